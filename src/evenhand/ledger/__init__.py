@@ -1,0 +1,1 @@
+"""The accounts of what was spent and what is in flight."""

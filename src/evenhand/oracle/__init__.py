@@ -1,0 +1,1 @@
+"""Running checks so that they fail closed, and reusable kinds of check."""

@@ -1,0 +1,1 @@
+"""Who serves a model, with which key, and at what price."""

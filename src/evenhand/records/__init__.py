@@ -1,0 +1,1 @@
+"""Frozen typed records and the three Protocols. Imports nothing else of Evenhand."""

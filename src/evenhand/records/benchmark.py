@@ -1,0 +1,45 @@
+"""The benchmark Protocol."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from evenhand.records.base import Record
+from evenhand.records.call import Endpoint, Role
+from evenhand.records.check import Finding
+from evenhand.records.problem import Problem, Snapshot
+from evenhand.records.sandbox import Limits, Sandbox
+
+
+class BenchmarkInfo(Record):
+    name: str
+    oracle: str
+    """Names the way of grading, with any setting of it. Hashed with the problems, so change it when grading changes."""
+    limits: Limits | None = None
+    """Of the sandbox that grades. None if grading runs no code."""
+    roles: tuple[Role, ...] = ()
+    """Which of `user` and `judge` it calls; the recipe names their models."""
+    models: tuple[str, ...] = ()
+    """The models it calls itself, in the `benchmark` role."""
+    notes: tuple[str, ...] = ()
+    """What the user should know of how the data was read."""
+
+
+@dataclass(frozen=True, slots=True)
+class Grading:
+    """What the oracle may use."""
+
+    sandbox: Sandbox | None = None
+    """Set if the benchmark states limits."""
+    endpoints: Mapping[Role, Endpoint] = field(default_factory=dict)
+
+
+class Benchmark(Protocol):
+    @property
+    def info(self) -> BenchmarkInfo: ...
+
+    @property
+    def problems(self) -> Sequence[Problem]: ...
+
+    async def grade(self, problem: Problem, snapshot: Snapshot, grading: Grading) -> Iterable[Finding]:
+        """Report each of the problem's checks. One left out has failed; raise SandboxError if the machine did."""

@@ -1,0 +1,41 @@
+"""A check as planned, and as it came out."""
+
+from enum import StrEnum
+
+from pydantic import Field
+
+from evenhand.records.base import Record
+
+
+class Status(StrEnum):
+    PASS = "PASS"
+    FAIL = "FAIL"
+    NOT_ATTEMPTED = "NOT_ATTEMPTED"
+    SKIPPED = "SKIPPED"
+    INFRA = "INFRA"
+
+    @property
+    def decided(self) -> bool:
+        """False where the check says nothing about the agent, and so is never a zero."""
+        return self not in (Status.SKIPPED, Status.INFRA)
+
+
+class Check(Record):
+    id: str
+    weight: float = Field(default=1, gt=0)
+    required: bool = True
+
+
+class Finding(Record):
+    """What a benchmark reports of one check."""
+
+    check: str
+    status: Status
+    detail: str = ""
+    doubtful: bool = False
+    """The machine may have caused this failure (a time limit, say), so the solution control must confirm it."""
+
+
+class CheckResult(Check):
+    status: Status
+    detail: str = ""

@@ -1,0 +1,1 @@
+"""The proxy that every model call passes. It alone holds provider keys."""

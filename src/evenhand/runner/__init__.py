@@ -1,0 +1,1 @@
+"""Planning a run, a unit's life, and resuming."""
