@@ -1,8 +1,11 @@
-"""A model call: who makes it, where it goes, and what it used."""
+"""A model call: who makes it, where it goes, what it used and what it cost."""
 
 from dataclasses import dataclass, field
+from decimal import Decimal
 from enum import StrEnum
+from typing import Any
 
+from evenhand.records.base import ZERO
 from evenhand.records.provider import Api
 
 
@@ -11,6 +14,31 @@ class Role(StrEnum):
     USER = "user"
     JUDGE = "judge"
     BENCHMARK = "benchmark"
+
+    @property
+    def under_unit_cap(self) -> bool:
+        return self in (Role.AGENT, Role.USER)
+
+
+class Source(StrEnum):
+    """How a call's cost is known."""
+
+    REPORTED = "reported"
+    COMPUTED = "computed"
+    UNSETTLED = "unsettled"
+    """It may have been billed, so its booking stands in for its cost."""
+    UNPRICED = "unpriced"
+    UNBILLED = "unbilled"
+    """Never sent, or plainly refused by the provider."""
+
+
+class Refused(StrEnum):
+    """Why the relay did not let a call out."""
+
+    RUN = "run"
+    UNIT = "unit"
+    PRICE = "price"
+    LEDGER = "ledger"
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,3 +50,69 @@ class Endpoint:
     token: str = field(repr=False)
     model: str
     api: Api
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Token counts in one convention, whatever the protocol's."""
+
+    input: int = 0
+    """Includes cache reads and writes."""
+    output: int = 0
+    """Includes reasoning."""
+    cache_read: int = 0
+    cache_write: int = 0
+    """Includes the long-lived writes."""
+    cache_write_long: int = 0
+    reasoning: int = 0
+    searches: int = 0
+    media: dict[str, int] = field(default_factory=dict)
+    """The part of the input or output that has a rate of its own: `input_audio`, `output_audio`, `output_image`."""
+    tier: str | None = None
+    us_only: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Sent:
+    """A call as it left, or as it came in if it was refused."""
+
+    unit: str
+    try_number: int
+    role: Role
+    model: str
+    path: str
+    started: float
+    booked_usd: Decimal = ZERO
+    limit_asked: int | None = None
+    limit_sent: int | None = None
+    sampler: dict[str, Any] = field(default_factory=dict)
+    request: bytes = b""
+
+
+@dataclass(frozen=True, slots=True)
+class Settled:
+    """How a call ended."""
+
+    source: Source
+    cost_usd: Decimal = ZERO
+    status: int | None = None
+    fault: str | None = None
+    refused: Refused | None = None
+    replied: bool = False
+    """The caller was given some of a model's reply."""
+    truncated: bool = False
+    served: str | None = None
+    """The model that the reply names."""
+    seconds: float = 0
+    usage: Usage | None = None
+    response: bytes = b""
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    sent: Sent
+    settled: Settled
+
+    @property
+    def overrun_usd(self) -> Decimal:
+        return max(self.settled.cost_usd - self.sent.booked_usd, ZERO)

@@ -24,6 +24,10 @@ class SandboxError(EvenhandError):
     """The sandbox itself failed, as opposed to the code inside it."""
 
 
+class AgentCrashError(EvenhandError):
+    """The agent's own code failed, as opposed to Evenhand's."""
+
+
 class StoreError(EvenhandError):
     """Evidence could not be written."""
 

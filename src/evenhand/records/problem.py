@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import Field, JsonValue, model_validator
 
-from evenhand.records.base import Record
+from evenhand.records.base import Record, digest
 from evenhand.records.check import Check
 
 
@@ -18,6 +18,10 @@ class Problem(Record):
     """What a prompt template may use. Never the answer."""
     reference: JsonValue = None
     """What the oracle needs and the agent must not see."""
+
+    @property
+    def hash(self) -> str:
+        return digest(self.model_dump())
 
     @model_validator(mode="after")
     def _can_fail(self) -> Self:

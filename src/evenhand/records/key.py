@@ -1,0 +1,56 @@
+"""The facts that must be equal for two runs to be pooled or compared."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from evenhand.records.agent import AgentInfo
+from evenhand.records.base import Money, Record
+from evenhand.records.call import Role
+from evenhand.records.recipe import CapMode
+from evenhand.records.sandbox import Limits
+
+
+class Budgets(Record):
+    """What each unit may use."""
+
+    usd: Money | None = None
+    calls: int | None = None
+    tokens: int | None = None
+    seconds: float | None = None
+
+
+class ModelKey(Record):
+    name: str
+    serving_provider: str | None = None
+    served: tuple[str, ...] = ()
+    """What the replies called the model. Known only once there are some."""
+
+
+class Key(Record):
+    benchmark: str
+    """One hash over the instructions, solutions, checks and oracle of all its problems."""
+    problems: str
+    """A hash of the ids chosen."""
+    agent: AgentInfo
+    models: dict[Role, tuple[ModelKey, ...]]
+    sampler: dict[str, int | float]
+    context_window: int | None
+    budgets: Budgets
+    cap_mode: CapMode
+    sandbox: str | None
+    sandbox_limits: Limits | None
+    toolchain: dict[str, str]
+    runner: str
+    """A hash of Evenhand's code that affects results."""
+
+    def differences(self, other: "Key") -> list[tuple[str, Any, Any]]:
+        """Each field that differs, by its dotted name, with this key's value and the other's."""
+        return list(_differences("", self.model_dump(mode="json"), other.model_dump(mode="json")))
+
+
+def _differences(name: str, ours: Any, theirs: Any) -> Iterator[tuple[str, Any, Any]]:
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        for part in ours | theirs:
+            yield from _differences(f"{name}.{part}".lstrip("."), ours.get(part), theirs.get(part))
+    elif ours != theirs:
+        yield name, ours, theirs

@@ -1,0 +1,24 @@
+"""What a run tells whoever is watching it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+
+from evenhand.records.outcome import Outcome
+from evenhand.records.result import Manifest
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    folder: Path
+    manifest: Manifest
+    planned: int
+    outcomes: Mapping[Outcome, int]
+    """Of the units that have ended, with those scored in earlier sittings."""
+    spent_usd: Decimal
+    unsettled_usd: Decimal
+    priced: bool
+    seconds_left: float | None
+    stopping: str | None
+    """Why no more units will start."""

@@ -1,0 +1,93 @@
+"""What is known of a run as a whole: `result.json`."""
+
+from typing import Any, Literal
+
+from evenhand.records.base import Money, Record
+from evenhand.records.call import Refused, Role, Source
+from evenhand.records.key import Key
+from evenhand.records.outcome import Cause, Event, Outcome
+from evenhand.records.recipe import CapMode, Recipe
+from evenhand.records.unit import Tokens
+
+
+class Manifest(Record):
+    """What a run's folder holds about the run itself."""
+
+    recipe: Recipe
+    key: Key
+    benchmark: str
+    scripted: bool
+    notes: tuple[str, ...] = ()
+    version: str
+    started: str
+    seconds: float = 0
+    stop: Event | None = None
+    """Why the latest sitting ended early."""
+
+
+class Score(Record):
+    pass_rate: float
+    interval: tuple[float, float]
+    interval_method: str
+    weighted_score_pct: float | None
+    """Withheld while any check is undecided."""
+    weighted_bounds_pct: tuple[float, float]
+    pass_at_k: dict[str, float]
+    pass_hat_k: dict[str, float]
+    redrawn: int
+    pass_rate_redrawn_as_misses: float
+
+
+class Provisional(Record):
+    rate_of_scored: float | None
+    bounds: tuple[float, float]
+
+
+class Spending(Record):
+    max_usd: Money | None
+    unit_max_usd: Money | None
+    cap_mode: CapMode
+    spent_usd: Money
+    unsettled_usd: Money
+    over_unit: tuple[str, ...]
+    stopped: bool
+    """The run's cap cut the run short."""
+    by_role: dict[Role, Money]
+    by_source: dict[Source, Money]
+    unpriced_calls: int
+    overrun_usd: Money
+    lowered_calls: int
+    refusals: dict[Refused, int]
+
+
+class CauseCount(Record):
+    units: int
+    example: str
+
+
+class Result(Record):
+    format: Literal[1] = 1
+    status: Literal["complete", "partial"]
+    benchmark: str
+    agent: str
+    model: str | None
+    scripted: bool
+    """The replies came from a script, not from a model."""
+    problems: int
+    k: int
+    planned: int
+    outcomes: dict[Outcome, int]
+    causes: dict[Cause, CauseCount]
+    score: Score | None
+    provisional: Provisional | None
+    stop_cause: Cause | None
+    stop_reason: str | None
+    budget: Spending
+    tokens: dict[Role, Tokens]
+    samplers_sent: tuple[dict[str, Any], ...]
+    """The distinct sampler settings in the agent's calls, as the relay forwarded them."""
+    notes: tuple[str, ...]
+    started: str
+    seconds: float
+    version: str
+    key: Key

@@ -1,0 +1,68 @@
+"""One attempt at one problem: as planned, as tried, and as reported."""
+
+from dataclasses import dataclass
+
+from pydantic import Field
+
+from evenhand.records.base import ZERO, Money, Record
+from evenhand.records.call import Role
+from evenhand.records.check import CheckResult
+from evenhand.records.outcome import Cause, Event, Outcome
+from evenhand.records.problem import Problem, Snapshot
+
+
+def unit_id(problem: str, attempt: int) -> str:
+    return f"{problem}#{attempt}"
+
+
+@dataclass(frozen=True, slots=True)
+class Unit:
+    problem: Problem
+    attempt: int
+
+    @property
+    def id(self) -> str:
+        return unit_id(self.problem.id, self.attempt)
+
+
+class Try(Record):
+    """The evidence of one go at a unit. Until it is graded and classified, it reads as interrupted."""
+
+    number: int
+    outcome: Outcome = Outcome.INFRASTRUCTURE
+    cause: Cause | None = Cause.INTERRUPTED
+    detail: str = "Evenhand was stopped before this unit ended."
+    events: tuple[Event, ...] = ()
+    """Up to the agent's end, in the order in which they count."""
+    snapshot: Snapshot | None = None
+    """Set if the agent's part stands, so that only grading can need another go."""
+    checks: tuple[CheckResult, ...] = ()
+    seconds: float = 0
+
+
+class Tokens(Record):
+    calls: int = 0
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    reasoning: int = 0
+
+
+class UnitResult(Record):
+    """A line of `units.jsonl`. Costs and tokens cover all of the unit's tries."""
+
+    id: str
+    problem: str
+    attempt: int
+    redrawn: bool = False
+    outcome: Outcome
+    cause: Cause | None = None
+    detail: str = ""
+    cost_usd: Money = ZERO
+    unsettled_usd: Money = ZERO
+    unpriced_calls: int = 0
+    tokens: dict[Role, Tokens] = Field(default_factory=dict)
+    tries: int = 0
+    seconds: float = 0
+    checks: tuple[CheckResult, ...]

@@ -1,0 +1,141 @@
+"""`run.sqlite`: the plan, every try and every call. Results are derived from it."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
+from typing import Any
+
+import orjson
+from pydantic import TypeAdapter
+
+from evenhand.records.base import plain
+from evenhand.records.call import Call, Refused, Role, Sent, Settled, Source, Usage
+from evenhand.records.check import Check
+from evenhand.records.errors import StoreError
+from evenhand.records.problem import Problem
+from evenhand.records.result import Manifest
+from evenhand.records.unit import Try
+
+# Bodies are each row's last column, so that a scan of the figures never reads them.
+MIGRATIONS = [
+    [
+        "CREATE TABLE manifest (only INTEGER PRIMARY KEY CHECK (only = 1), json TEXT NOT NULL)",
+        "CREATE TABLE problems (position INTEGER PRIMARY KEY, id TEXT NOT NULL, hash TEXT NOT NULL, checks TEXT)",
+        "CREATE TABLE tries (unit TEXT, number INTEGER, json TEXT NOT NULL, PRIMARY KEY (unit, number))",
+        """CREATE TABLE calls (id INTEGER PRIMARY KEY, unit TEXT, try INTEGER, role TEXT, model TEXT, path TEXT,
+            started REAL, booked_usd TEXT, limit_asked INTEGER, limit_sent INTEGER, sampler TEXT, request BLOB)""",
+        "CREATE INDEX calls_by_unit ON calls (unit)",
+        """CREATE TABLE settlements (call INTEGER PRIMARY KEY REFERENCES calls, source TEXT, cost_usd TEXT,
+            status INTEGER, fault TEXT, refused TEXT, replied INTEGER, truncated INTEGER, served TEXT, seconds REAL,
+            usage TEXT, response BLOB)""",
+    ]
+]
+
+_CALLS = """SELECT unit, try, role, model, path, started, booked_usd, limit_asked, limit_sent, sampler, {request},
+    source, cost_usd, status, fault, refused, replied, truncated, served, seconds, usage, {response}
+    FROM calls LEFT JOIN settlements ON call = id {where} ORDER BY id"""
+_CHECKS = TypeAdapter(tuple[Check, ...])
+
+
+class Evidence:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def plan(self, manifest: Manifest, problems: Iterable[Problem]) -> None:
+        """Fix the run's denominator, and each problem's checks."""
+        try:
+            with self._db:
+                self._db.execute("BEGIN")
+                self._db.executemany(
+                    "INSERT INTO problems (id, hash, checks) VALUES (?, ?, ?)",
+                    ((p.id, p.hash, _CHECKS.dump_json(p.checks).decode()) for p in problems),
+                )
+                self.put_manifest(manifest)
+        except sqlite3.Error as error:
+            raise StoreError(f"The run's plan could not be written: {error}") from error
+
+    def put_manifest(self, manifest: Manifest) -> None:
+        self._write("INSERT OR REPLACE INTO manifest VALUES (1, ?)", [manifest.model_dump_json()])
+
+    def put_try(self, unit: str, tried: Try) -> None:
+        self._write("INSERT OR REPLACE INTO tries VALUES (?, ?, ?)", [unit, tried.number, tried.model_dump_json()])
+
+    def put_sent(self, sent: Sent) -> int:
+        return self._write(
+            "INSERT INTO calls VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            [
+                *(sent.unit, sent.try_number, sent.role.value, sent.model, sent.path, sent.started),
+                *(plain(sent.booked_usd), sent.limit_asked, sent.limit_sent, _json(sent.sampler), sent.request),
+            ],
+        )
+
+    def put_settled(self, call: int, end: Settled) -> None:
+        self._write(
+            "INSERT INTO settlements VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            [
+                *(call, end.source.value, plain(end.cost_usd), end.status, end.fault, end.refused, end.replied),
+                *(end.truncated, end.served, end.seconds, end.usage and _json(end.usage), end.response),
+            ],
+        )
+
+    def manifest(self) -> Manifest | None:
+        row = self._db.execute("SELECT json FROM manifest").fetchone()
+        return Manifest.model_validate_json(row[0]) if row else None
+
+    def problems(self) -> Iterator[tuple[str, tuple[Check, ...]]]:
+        for problem, checks in self._db.execute("SELECT id, checks FROM problems ORDER BY position"):
+            yield problem, _CHECKS.validate_json(checks)
+
+    def tries(self, unit: str) -> list[Try]:
+        """In order. A try that was killed before it wrote anything is known by its calls."""
+        rows = self._db.execute(
+            """SELECT number, json FROM tries WHERE unit = :unit UNION SELECT try, NULL FROM calls WHERE unit = :unit
+            AND try NOT IN (SELECT number FROM tries WHERE unit = :unit) ORDER BY 1""",
+            {"unit": unit},
+        )
+        return [Try.model_validate_json(text) if text else Try(number=number) for number, text in rows]
+
+    def calls(self, unit: str | None = None, *, bodies: bool = False) -> Iterator[Call]:
+        """A unit's calls, or the whole run's, in the order in which they were booked."""
+        query = _CALLS.format(
+            request="request" if bodies else "x''",
+            response="response" if bodies else "x''",
+            where="" if unit is None else "WHERE unit = ?",
+        )
+        for row in self._db.execute(query, [] if unit is None else [unit]):
+            sent = _sent(*row[:11])
+            yield Call(sent, _settled(*row[11:]) if row[11] else Settled(Source.UNSETTLED, sent.booked_usd))
+
+    def _write(self, statement: str, values: Sequence[Any]) -> int:
+        try:
+            return self._db.execute(statement, values).lastrowid or 0
+        except sqlite3.Error as error:
+            raise StoreError(f"The run's evidence could not be written: {error}") from error
+
+
+def _json(value: Any) -> str:
+    return orjson.dumps(value).decode()
+
+
+def _sent(*row: Any) -> Sent:
+    unit, number, role, model, path, started, booked, asked, limit, sampler, request = row
+    return Sent(
+        unit, number, Role(role), model, path, started, Decimal(booked), asked, limit, orjson.loads(sampler), request
+    )
+
+
+def _settled(*row: Any) -> Settled:
+    source, cost, status, fault, refused, replied, truncated, served, seconds, usage, response = row
+    return Settled(
+        source=Source(source),
+        cost_usd=Decimal(cost),
+        status=status,
+        fault=fault,
+        refused=refused and Refused(refused),
+        replied=bool(replied),
+        truncated=bool(truncated),
+        served=served,
+        seconds=seconds,
+        usage=usage and Usage(**orjson.loads(usage)),
+        response=response,
+    )
