@@ -1,0 +1,108 @@
+"""What the ledger counts: money against a cap, and the replies a model has given."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from enum import Enum, auto
+
+from evenhand.records.base import ZERO
+from evenhand.records.call import Refused
+from evenhand.records.outcome import Cause, Event
+
+NO_CAP = Decimal("Infinity")
+
+
+class Refusal(Exception):
+    """A call may not go out."""
+
+    def __init__(self, kind: Refused, cause: Cause, detail: str) -> None:
+        super().__init__(detail)
+        self.kind = kind
+        self.event = Event(cause, detail)
+
+    def again(self) -> "Refusal":
+        """The same refusal for another call, without this one's traceback."""
+        return Refusal(self.kind, *self.event)
+
+
+class Busy(Exception):
+    """A call waited its turn in vain. It may be sent again."""
+
+
+@dataclass(slots=True, eq=False)
+class Account:
+    """The run's money, or one try of a unit's."""
+
+    cap: Decimal = NO_CAP
+    settled: Decimal = ZERO
+    unsettled: Decimal = ZERO
+    booked: Decimal = ZERO
+    closed: Refusal | None = None
+
+    @property
+    def capped(self) -> bool:
+        return self.cap.is_finite()
+
+    @property
+    def left(self) -> Decimal:
+        """What there would be with nothing in flight."""
+        return self.cap - self.settled - self.unsettled
+
+    @property
+    def free(self) -> Decimal:
+        return self.left - self.booked
+
+
+@dataclass(slots=True)
+class Replies:
+    """One model's reply lengths in this run, in tokens."""
+
+    count: int = 0
+    total: int = 0
+    longest: int = 0
+
+    def add(self, tokens: int) -> None:
+        self.count += 1
+        self.total += tokens
+        self.longest = max(self.longest, tokens)
+
+    def mean(self, before_any: int) -> int:
+        return -(-self.total // self.count) if self.count else before_any
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    """A call, in the ledger's terms."""
+
+    model: str
+    input_usd: Decimal
+    token_usd: Decimal
+    """What one more token of output limit can cost, over all of the call's choices."""
+    limit: int | None = None
+    """The caller's output limit, else the model's maximum if that is known."""
+    least: int = 1
+    """The lowest limit that keeps the request valid."""
+
+    def cost(self, tokens: int) -> Decimal:
+        return self.input_usd + tokens * self.token_usd
+
+    def tokens_for(self, usd: Decimal) -> int:
+        return int((usd - self.input_usd) // self.token_usd)
+
+
+class Bound(Enum):
+    """What set a call's output limit, and so who answers for a reply that it cuts."""
+
+    CALLER = auto()
+    SHARE = auto()
+    UNIT = auto()
+    RUN = auto()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Booking:
+    ask: Ask
+    unit: Account | None
+    usd: Decimal
+    limit: int | None = None
+    """The output limit that must be sent. None leaves the request as it is."""
+    bound: Bound = Bound.CALLER

@@ -1,0 +1,129 @@
+"""Finding a model's price: the user's override, else the price list's entry."""
+
+import re
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import TYPE_CHECKING, Protocol
+
+from evenhand.providers.rates import Rates
+from evenhand.records.base import ZERO
+from evenhand.records.price import PriceOverride
+from evenhand.records.provider import Route
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo
+
+# Listed prices change only on the half hour, so rates are kept for this long.
+_SLOT = 1800
+_MEDIA = ("input_audio", "output_audio", "output_image")
+# Only these can be a project's default tier; any other applies only when a request names it.
+_DEFAULT_TIERS = (None, "priority")
+
+
+class Price(Protocol):
+    window: int | None
+
+    def rates(self, input_tokens: int, tier: str | None, when: float) -> Rates: ...
+
+    def possible(self, input_tokens: int, tier: str | None, when: float) -> list[Rates]:
+        """All the rates at which a call of up to this size may be billed. No tier means the account's default."""
+
+
+class FixedPrice:
+    window: int | None = None
+
+    def __init__(self, given: PriceOverride) -> None:
+        self._rates = Rates(
+            given.input, given.output, given.cache_read, given.cache_write, given.cache_write_1h, given.search
+        )
+
+    def rates(self, input_tokens: int, tier: str | None, when: float) -> Rates:
+        return self._rates
+
+    def possible(self, input_tokens: int, tier: str | None, when: float) -> list[Rates]:
+        return [self._rates]
+
+
+class ListedPrice:
+    """An entry of genai-prices, whose rates can depend on the prompt's length, the service tier and the time."""
+
+    def __init__(self, provider: str, entry: "ModelInfo") -> None:
+        self.window = entry.context_window
+        self._entry = entry
+        # DeepSeek's peak hours are on weekdays only, which the list cannot say.
+        self._weekends_off_peak = provider == "deepseek" and entry.id.startswith(("deepseek-v4", "deepseek-flash"))
+        self._kept: dict[tuple[int, str | None], list[tuple[int, Rates]]] = {}
+
+    def rates(self, input_tokens: int, tier: str | None, when: float) -> Rates:
+        return self._steps(input_tokens, tier, when)[-1]
+
+    def possible(self, input_tokens: int, tier: str | None, when: float) -> list[Rates]:
+        # A provider may serve a call at the standard tier whatever was asked, and bill it by the time it ended.
+        tiers = (None, tier) if tier else _DEFAULT_TIERS
+        return [rates for t in tiers for at in (when, when + _SLOT) for rates in self._steps(input_tokens, t, at)]
+
+    def _steps(self, input_tokens: int, tier: str | None, when: float) -> list[Rates]:
+        slot = int(when // _SLOT)
+        if (slot, tier) not in self._kept:
+            if len(self._kept) > 64:
+                self._kept.clear()
+            self._kept[slot, tier] = self._read(tier, datetime.fromtimestamp(slot * _SLOT, UTC))
+        return [rates for above, rates in self._kept[slot, tier] if input_tokens > above]
+
+    def _read(self, tier: str | None, when: datetime) -> list[tuple[int, Rates]]:
+        """The rates for prompts above each length at which they change."""
+        from genai_prices.types import TieredPrices
+
+        if self._weekends_off_peak and when.weekday() >= 5:
+            when = when.replace(hour=12)
+        context = {"service_tier": tier, "speed": tier, "processing": tier} if tier else None
+        listed = vars(self._entry.get_prices(when, context))
+
+        def rates(above: int) -> Rates:
+            def rate(name: str, per: int = 1) -> Decimal | None:
+                price = listed.get(name)
+                if isinstance(price, TieredPrices):
+                    price = next((step.price for step in reversed(price.tiers) if above >= step.start), price.base)
+                return None if price is None else price / per
+
+            return Rates(
+                input=rate("input_mtok") or ZERO,
+                output=rate("output_mtok") or ZERO,
+                cache_read=rate("cache_read_mtok"),
+                cache_write=rate("cache_write_mtok"),
+                cache_write_long=rate("cache_write_1h_mtok"),
+                search=rate("web_searches_kcount", 1000),
+                request=rate("requests_kcount", 1000) or ZERO,
+                media={kind: value for kind in _MEDIA if (value := rate(f"{kind}_mtok")) is not None},
+            )
+
+        starts = {step.start for price in listed.values() if isinstance(price, TieredPrices) for step in price.tiers}
+        return [(above, rates(above)) for above in sorted({-1, *starts})]
+
+
+def find_price(route: Route, override: PriceOverride | None = None) -> Price | None:
+    listed = _listed(route)
+    if override is None:
+        return listed
+    fixed = FixedPrice(override)
+    fixed.window = listed.window if listed else None
+    return fixed
+
+
+def _listed(route: Route) -> ListedPrice | None:
+    provider = route.provider
+    if provider.local and not provider.price_list:
+        return None
+    from genai_prices.data_snapshot import get_snapshot
+
+    url = next(iter(provider.urls.values()))
+    for listed in get_snapshot().providers:
+        if listed.id == provider.price_list if provider.price_list else re.match(listed.api_pattern, url):
+            entry = listed.find_model(route.model.removeprefix("models/"))
+            return ListedPrice(listed.id, entry) if entry and _by_the_token(entry, route) else None
+    return None
+
+
+def _by_the_token(entry: "ModelInfo", route: Route) -> bool:
+    """An entry with no token rate (a router, a model billed by the hour) must not read as free."""
+    return entry.get_prices(datetime.now(UTC)).input_mtok is not None or route.model.endswith(":free")

@@ -1,0 +1,74 @@
+"""A model's rates under one set of conditions, and the cost of a usage at those rates."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+from enum import Enum, auto
+
+from evenhand.records.base import ZERO
+from evenhand.records.call import Usage
+
+MILLION = 10**6
+# What Anthropic and OpenAI both charge, for a price that does not name these rates.
+WRITE_FACTOR, LONG_WRITE_FACTOR, SEARCH_USD = Decimal("1.25"), 2, Decimal("0.01")
+US_ONLY_FACTOR = Decimal("1.1")
+
+
+class Writes(Enum):
+    """The dearest cache write that a request can bring about."""
+
+    NONE = auto()
+    AUTOMATIC = auto()
+    SHORT = auto()
+    LONG = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Rates:
+    """USD per million tokens, but for `search` and `request`, which are for one."""
+
+    input: Decimal
+    output: Decimal
+    cache_read: Decimal | None = None
+    cache_write: Decimal | None = None
+    cache_write_long: Decimal | None = None
+    search: Decimal | None = None
+    request: Decimal = ZERO
+    media: Mapping[str, Decimal] = field(default_factory=dict)
+
+    def cost(self, usage: Usage) -> Decimal:
+        long_writes = min(usage.cache_write_long, usage.cache_write)
+        tokens = (
+            max(usage.input - usage.cache_read - usage.cache_write, 0) * self.input
+            + usage.cache_read * _or(self.cache_read, self.input)
+            + (usage.cache_write - long_writes) * self._write(Writes.SHORT)
+            + long_writes * self._write(Writes.LONG)
+            + usage.output * self.output
+        )
+        for kind, count in usage.media.items():
+            if kind in self.media:
+                tokens += count * (self.media[kind] - (self.input if kind.startswith("input") else self.output))
+        if usage.us_only:
+            tokens *= US_ONLY_FACTOR
+        return tokens / MILLION + usage.searches * _or(self.search, SEARCH_USD) + self.request
+
+    def dearest_input(self, writes: Writes, media: bool) -> Decimal:
+        rate = max(self.input, self.cache_read or ZERO, self._write(writes))
+        if writes is Writes.LONG:
+            rate = max(rate, self._write(Writes.SHORT))
+        return max(rate, self.media.get("input_audio", ZERO)) if media else rate
+
+    def dearest_output(self) -> Decimal:
+        return max(self.output, *(self.media.get(kind, ZERO) for kind in ("output_audio", "output_image")))
+
+    def _write(self, writes: Writes) -> Decimal:
+        if writes is Writes.LONG:
+            return _or(self.cache_write_long, self.input * LONG_WRITE_FACTOR)
+        if writes is Writes.SHORT:
+            return _or(self.cache_write, self.input * WRITE_FACTOR)
+        return _or(self.cache_write, self.input) if writes is Writes.AUTOMATIC else self.input
+
+
+def _or(rate: Decimal | None, default: Decimal) -> Decimal:
+    # A rate of zero is a rate.
+    return default if rate is None else rate
