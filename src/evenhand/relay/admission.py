@@ -1,0 +1,108 @@
+"""Reading a caller's request: which model it is for, whether that is allowed, and the recipe's pins."""
+
+from dataclasses import dataclass
+
+import orjson
+
+from evenhand.records.call import Role
+from evenhand.records.errors import InputError
+from evenhand.records.outcome import Cause
+from evenhand.relay.line import Caller
+from evenhand.relay.rules import Rules
+from evenhand.relay.target import Target
+from evenhand.relay.wire import OTHER, Destination
+from evenhand.relay.wire.base import MALFORMED, Demands, Json
+
+
+class Rejection(Exception):
+    """The request itself is at fault."""
+
+    def __init__(self, status: int, cause: Cause | None, message: str) -> None:
+        super().__init__(message)
+        self.status, self.cause = status, cause
+
+
+@dataclass(slots=True)
+class Request:
+    to: Destination
+    target: Target
+    path: str
+    body: Json
+    raw: bytes
+    """The body as it would go out now."""
+    demands: Demands
+    pinned: tuple[str, ...] = ()
+    hides_usage: bool = False
+
+    @property
+    def streams(self) -> bool:
+        return bool(self.body.get("stream")) or self.path.endswith(":streamGenerateContent")
+
+
+def admit(caller: Caller, to: Destination, raw: bytes, rules: Rules) -> Request:
+    try:
+        return _admit(caller, to, raw, rules)
+    except (*MALFORMED, orjson.JSONEncodeError) as error:
+        message = f"The body is not a valid {to.api} request: {error}"
+        raise Rejection(400, None if to.wire is OTHER else Cause.INVALID_REQUEST, message) from error
+
+
+def _admit(caller: Caller, to: Destination, raw: bytes, rules: Rules) -> Request:
+    body = orjson.loads(raw) if raw or not to.free else {}
+    name = to.model or body.get("model")
+    if not to.free and not isinstance(name, str):
+        raise ValueError("it names no model, so its cost cannot be booked")
+    target = _allowed(caller, name)
+    # OpenRouter falls back on these, and bills at their prices.
+    if any(_allowed(caller, other) is not target for other in body.get("models") or ()):
+        raise Rejection(403, Cause.FORBIDDEN_MODEL, "A call may name only one model.")
+    route = target.route
+    if to.api not in route.provider.urls:
+        message = f"The provider '{route.provider.name}' has no URL for the {to.api} protocol."
+        raise Rejection(404, None if to.free else Cause.INVALID_REQUEST, message)
+
+    request = Request(to, target, to.path, body, raw, to.wire.demands(body, raw))
+    renamed = name is not None and name != route.model
+    if renamed and to.model:
+        request.path = to.path.replace(to.model, route.model.removeprefix("models/"), 1)
+    elif renamed:
+        body["model"] = route.model
+    request.hides_usage = to.wire.ask_for_usage(body)
+    if caller.role is Role.AGENT and to.wire.limit_fields:
+        request.pinned = _pin(request, rules)
+    if renamed or request.hides_usage or request.pinned:
+        request.raw = orjson.dumps(body)
+    return request
+
+
+def _allowed(caller: Caller, name: str | None) -> Target:
+    try:
+        target = caller.find(name)
+    except InputError as error:
+        raise Rejection(404, None, str(error)) from error
+    if target is None:
+        raise Rejection(403, Cause.FORBIDDEN_MODEL, f"The model {str(name)[:200]!r} is not one that this run allows.")
+    return target
+
+
+def _pin(request: Request, rules: Rules) -> tuple[str, ...]:
+    """Returns the names of the fields that it set."""
+    wire, body, provider = request.to.wire, request.body, request.target.route.provider
+    pinned = []
+    for name, value in rules.pins.items():
+        if name == "max_tokens":
+            wire.set_limit(body, int(value), provider)
+            pinned.append(wire.limit_field(provider))
+        else:
+            wire.pin(body, name, value)
+            pinned.append(name)
+    routing: Json = {}
+    if rules.serving_provider:
+        routing = {"order": [rules.serving_provider], "only": [rules.serving_provider], "allow_fallbacks": False}
+    # OpenRouter otherwise drops, without a word, a setting that the serving provider lacks.
+    if pinned and (routing or provider.price_list == "openrouter"):
+        routing["require_parameters"] = True
+    if routing:
+        body["provider"] = {**(body.get("provider") or {}), **routing}
+        pinned.append("provider.order")
+    return tuple(pinned)

@@ -1,0 +1,126 @@
+"""Whose fault a provider's error is, read from its status and body."""
+
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import orjson
+
+from evenhand.records.outcome import Cause
+
+_NO_CREDIT_CODES = (
+    "insufficient_quota",
+    "credit_balance_exhausted",
+    "usage_limit_exceeded",
+    "spend_limit_exceeded",
+    "billing_error",
+)
+_NO_CREDIT = ("credit balance is too low", "api usage limits", "spend limit", "spending cap", "insufficient balance")
+_BAD_KEY = (
+    "api_key_invalid",
+    "api key not valid",
+    "valid api key",
+    "api key expired",
+    "incorrect api key",
+    "invalid_api_key",
+)
+_NO_MODEL = (
+    "model_not_found",
+    "not a valid model",
+    "model not exist",
+    "model not found",
+    "invalid model",
+    "unknown model",
+    "no models loaded",
+)
+_OVERFLOW = (
+    *("context_length_exceeded", "exceed_context_size_error", "maximum context length", "prompt is too long"),
+    *("prompt too long", "exceeds the maximum number of tokens", "context window", "context length", "context size"),
+)
+# The status that an error inside a 200 would have had.
+_STATUS_OF = {
+    "invalid_request_error": 400,
+    "invalid_prompt": 400,
+    "authentication_error": 401,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+}
+# A time-out or a gateway says nothing of what the model behind it did.
+_MAY_BE_BILLED = (408, 502, 504)
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    cause: Cause
+    message: str
+    transient: bool = False
+    rate_limited: bool = False
+    unreachable: bool = False
+    retry_after: float | None = None
+
+
+def plainly_refused(status: int) -> bool:
+    return status >= 300 and status not in _MAY_BE_BILLED
+
+
+def error_in(body: bytes) -> Any:
+    try:
+        parsed = orjson.loads(body)
+    except orjson.JSONDecodeError:
+        return body[:2000].decode(errors="replace")
+    if isinstance(parsed, list) and parsed:
+        parsed = parsed[0]
+    return parsed.get("error") or parsed if isinstance(parsed, dict) else parsed
+
+
+def diagnose(status: int, error: Any, headers: Mapping[str, str], request: bytes) -> Fault:
+    fields = error if isinstance(error, dict) else {"message": error}
+    codes = [str(fields.get(name)).lower() for name in ("code", "type")]
+    whole, asked = orjson.dumps(error).decode().lower(), request.lower()
+    message = f"HTTP {status}: {' '.join(str(fields.get('message') or error).split())[:400]}"
+    if status < 300:
+        code = fields.get("code")
+        named = next((_STATUS_OF[name] for name in codes if name in _STATUS_OF), 500)
+        status = code if type(code) is int and 400 <= code < 600 else named
+
+    def says(phrases: tuple[str, ...]) -> bool:
+        # Errors quote the request, and words that the caller chose must not decide the blame.
+        return any(phrase in codes or (phrase in whole and phrase.encode() not in asked) for phrase in phrases)
+
+    if status == 402 and "openrouter_in_flight_budget" in whole:
+        return Fault(Cause.PROVIDER, message, True, True, retry_after=_retry_after(headers))
+    if status == 402 or any(code.endswith(_NO_CREDIT_CODES) for code in codes) or (status < 500 and says(_NO_CREDIT)):
+        return Fault(Cause.NO_CREDIT, message)
+    if status == 403 and says(("flagged",)):
+        return Fault(Cause.INVALID_REQUEST, message)
+    if status in (401, 403) or (status == 400 and says(_BAD_KEY)):
+        return Fault(Cause.BAD_KEY, message)
+    if status in (400, 413, 422, 500) and any(phrase in whole for phrase in _OVERFLOW[: 2 if status == 500 else None]):
+        return Fault(Cause.CONTEXT_WINDOW, message)
+    if status in (404, 405) or (status in (400, 422) and says(_NO_MODEL)):
+        return Fault(Cause.UNKNOWN_MODEL, message)
+    if status in (400, 413, 415, 422):
+        return Fault(Cause.INVALID_REQUEST, message)
+    transient = status >= 500 or status in (408, 409, 425, 429)
+    return Fault(Cause.PROVIDER, message, transient, status == 429, retry_after=_retry_after(headers))
+
+
+def highest_limit(message: str, rejected: int) -> int | None:
+    """The model's own output limit, which providers name when they reject a higher one."""
+    numbers = (int(number) for number in re.findall(r"(?<![\w.-])\d{4,7}(?![\w-])", message.replace(",", " ")))
+    return max((number for number in numbers if number < rejected), default=None)
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    given = headers.get("Retry-After", "")
+    try:
+        if "retry-after-ms" in headers:
+            seconds = float(headers["retry-after-ms"]) / 1000
+        else:
+            seconds = float(given) if given[:1].isdigit() else parsedate_to_datetime(given).timestamp() - time.time()
+    except ValueError:
+        return None
+    return seconds if seconds >= 0 else None

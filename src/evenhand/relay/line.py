@@ -1,0 +1,117 @@
+"""One try of one unit, as the relay sees it: its money, its budgets, its clock and what befell its calls."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Protocol
+
+from evenhand.ledger.accounts import NO_CAP, Account
+from evenhand.records.call import Role
+from evenhand.records.key import Budgets
+from evenhand.records.outcome import Cause, Event
+from evenhand.relay.bounds import Memory
+from evenhand.relay.target import Target
+
+# Only the first decides; a few more help a reader.
+KEPT_EVENTS = 8
+
+
+class Clock:
+    """The agent's time. It stands still while calls wait and none is with a provider."""
+
+    def __init__(self) -> None:
+        self._used = 0.0
+        self._since = time.monotonic()
+        self._waiting = self._flying = 0
+
+    @property
+    def used(self) -> float:
+        stopped = self._waiting and not self._flying
+        return self._used + (0 if stopped else time.monotonic() - self._since)
+
+    @contextmanager
+    def during(self, *, waiting: int = 0, flying: int = 0) -> Iterator[None]:
+        self._shift(waiting, flying)
+        try:
+            yield
+        finally:
+            self._shift(-waiting, -flying)
+
+    def refund(self, seconds: float) -> None:
+        """Give back what a provider's fault took."""
+        self._used -= min(seconds, self.used)
+
+    def _shift(self, waiting: int, flying: int) -> None:
+        self._used, self._since = self.used, time.monotonic()
+        self._waiting += waiting
+        self._flying += flying
+
+
+class OpenCall(Protocol):
+    role: Role
+    done: asyncio.Future[None]
+
+    def stop_waiting(self) -> None: ...
+
+
+class Line:
+    def __init__(self, unit: str, try_number: int, budgets: Budgets | None) -> None:
+        """With no budgets the callers are not one unit, and refusing one call leaves the others alone."""
+        self.unit = unit
+        self.try_number = try_number
+        self.budgets = budgets or Budgets()
+        self.account = Account(budgets.usd or NO_CAP) if budgets else None
+        self.memory = Memory()
+        self.clock = Clock()
+        self.calls = self.tokens = 0
+        self.events: list[Event] = []
+        """What decides the unit, whatever its callers do next."""
+        self.open: set[OpenCall] = set()
+        self.ended: set[Role] = set()
+        self.rerun = False
+        """A reply was cut by a limit that would be higher next time."""
+        self._setbacks: dict[Role, tuple[float, Event]] = {}
+
+    @property
+    def setbacks(self) -> list[Event]:
+        """Failed calls that their callers did not recover from."""
+        return [event for _, event in sorted(self._setbacks.values())]
+
+    def note(self, event: Event) -> None:
+        if len(self.events) < KEPT_EVENTS and event not in self.events:
+            self.events.append(event)
+
+    def set_back(self, role: Role, event: Event) -> None:
+        if role is not Role.AGENT and event.cause.outcome.scored:
+            event = Event(Cause.PROVIDER, f"A call of the {role} role failed: {event.detail}")
+        self._setbacks[role] = (time.monotonic(), event)
+
+    def recover(self, role: Role, began: float) -> None:
+        if role in self._setbacks and self._setbacks[role][0] < began:
+            del self._setbacks[role]
+
+    def forget(self) -> None:
+        """Start a new stage, whose events are its own."""
+        self.events.clear()
+        self._setbacks.clear()
+
+    async def hang_up(self, roles: Iterable[Role]) -> None:
+        """Take no more calls in these roles, and let those that are with a provider settle."""
+        self.ended.update(roles)
+        calls = [call for call in self.open if call.role in self.ended]
+        for call in calls:
+            call.stop_waiting()
+        if calls:
+            await asyncio.wait([call.done for call in calls])
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """The holder of a token."""
+
+    line: Line
+    role: Role
+    find: Callable[[str | None], Target | None]
+    """The model of that name, or with None the main one, if this caller may use it."""

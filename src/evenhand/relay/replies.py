@@ -1,0 +1,43 @@
+"""The relay's own answers, in the caller's protocol."""
+
+import orjson
+from aiohttp import web
+
+from evenhand.ledger.accounts import Refusal
+from evenhand.records.call import Refused
+from evenhand.records.provider import Api
+from evenhand.relay.upstream import Exchange
+from evenhand.relay.wire import WIRES
+
+_REFUSAL_TYPES = {
+    Refused.RUN: "spending_cap",
+    Refused.UNIT: "unit_spending_cap",
+    Refused.PRICE: "no_price",
+    Refused.LEDGER: "ledger_error",
+}
+
+
+def error(api: Api, status: int, kind: str, message: str, *, retry: bool = False) -> web.Response:
+    body = orjson.dumps(WIRES[api].error_body(status, kind, message))
+    headers = {"x-should-retry": "true" if retry else "false"}
+    return web.Response(status=status, body=body, headers=headers, content_type="application/json")
+
+
+def refusal(api: Api, refused: Refusal) -> web.Response:
+    response = error(api, 402, _REFUSAL_TYPES[refused.kind], refused.event.detail)
+    response.headers["x-evenhand-refused"] = refused.kind.value
+    return response
+
+
+def passed_on(api: Api, exchange: Exchange) -> web.StreamResponse:
+    """The provider's answer as it came. The relay has done the retrying, so the caller is told not to."""
+    if exchange.downstream:
+        if exchange.fault and not exchange.reading.error:
+            exchange.downstream.break_off()
+        return exchange.downstream.response
+    if not exchange.fault:
+        return web.Response(status=exchange.status or 200, body=exchange.body, headers=exchange.headers)
+    if exchange.status is None or (exchange.status < 400 and not exchange.reading.error):
+        return error(api, 502, "provider_error", exchange.fault.message)
+    headers = {**exchange.headers, "x-should-retry": "false"}
+    return web.Response(status=exchange.status, body=exchange.body, headers=headers)

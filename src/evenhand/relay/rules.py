@@ -1,0 +1,36 @@
+"""What a recipe fixes for every call."""
+
+from dataclasses import dataclass, field
+
+from evenhand.records.recipe import Recipe
+
+LONGEST_SILENCE, LEAST_SILENCE = 600.0, 45.0
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    pins: dict[str, int | float] = field(default_factory=dict)
+    """Sampler settings that replace the agent's own. `max_tokens` stands for each protocol's output limit."""
+    serving_provider: str | None = None
+    context_window: int | None = None
+    retries: int = 4
+    silence: float = LONGEST_SILENCE
+    """How long a provider may send nothing."""
+    backoff: float = 0.5
+    """The first pause before a retry. It doubles each time."""
+    gives_up: bool = True
+    """Stop altogether on a bad key, an unknown model, an empty account or a dead provider."""
+
+    @classmethod
+    def of(cls, recipe: Recipe, *, gives_up: bool = True) -> "Rules":
+        pins = {"temperature": recipe.temperature, "max_tokens": recipe.max_tokens}
+        # A call that outlives its unit is waited for, since only its end tells a slow model from a dead provider.
+        silence = min(LONGEST_SILENCE, max(LEAST_SILENCE, 5 * (recipe.timeout or LONGEST_SILENCE)))
+        return cls(
+            pins={name: value for name, value in pins.items() if value is not None},
+            serving_provider=recipe.serving_provider,
+            context_window=recipe.context_window,
+            retries=recipe.retries,
+            silence=recipe.call_timeout or silence,
+            gives_up=gives_up,
+        )

@@ -1,0 +1,61 @@
+"""A model that the relay can call, what it has learnt of it, and when to give up on it."""
+
+from dataclasses import dataclass, field
+
+from evenhand.providers.prices import Price
+from evenhand.records.outcome import Cause, Event
+from evenhand.records.provider import Route
+from evenhand.relay.faults import Fault
+from evenhand.relay.pace import Pace
+
+# Calls in a row, each with all its retries, after which going on only wastes time.
+UNREACHABLE_CALLS, FAILED_CALLS, REJECTED_CALLS = 3, 50, 10
+LONGEST_RETRY_AFTER = 300
+
+_ADVICE = {
+    Cause.BAD_KEY: "The provider of {model} refused the API key. Set a working one, then resume.",
+    Cause.UNKNOWN_MODEL: "The provider does not know the model {model}. Check its name and the provider's URL.",
+    Cause.NO_CREDIT: "The account for {model} is out of credit or over its own limit. Top it up, then resume.",
+    Cause.SETTING_REJECTED: "{model} rejects a setting that the recipe pins. Change it or leave it out.",
+}
+
+
+@dataclass(eq=False)
+class Target:
+    route: Route
+    price: Price | None
+    pace: Pace = field(default_factory=lambda: Pace(cautious=False))
+    served_before: frozenset[str] = frozenset()
+    """What its replies called it in the run's earlier sittings."""
+    answered: bool = False
+    max_output: int | None = None
+    _failed: int = 0
+    _unreachable: int = 0
+    _rejected: int = 0
+
+    def succeeded(self) -> None:
+        self.answered = True
+        self._failed = self._unreachable = 0
+        self.pace.answered()
+
+    def failed(self, fault: Fault) -> Event | None:
+        """Count a call that failed for good. Returns why the run must stop, if it must."""
+        model, said = self.route.name, f" It said: {fault.message}"
+        if fault.cause in _ADVICE:
+            return Event(fault.cause, _ADVICE[fault.cause].format(model=model) + said)
+        if fault.cause is Cause.INVALID_REQUEST and not self.answered:
+            self._rejected += 1
+            if self._rejected >= REJECTED_CALLS:
+                return Event(Cause.INVALID_REQUEST, f"{model} has rejected every request, and answered none.{said}")
+        if fault.cause is not Cause.PROVIDER:
+            return None
+        self._failed += 1
+        self._unreachable = self._unreachable + 1 if fault.unreachable else 0
+        if (fault.retry_after or 0) > LONGEST_RETRY_AFTER:
+            return Event(
+                Cause.PROVIDER, f"{model} asks for a pause of {fault.retry_after:.0f} s. Resume after it.{said}"
+            )
+        if self._unreachable >= UNREACHABLE_CALLS or self._failed >= FAILED_CALLS:
+            down = f"The last {self._failed} calls to {model} failed. Resume once it is up. Last: {fault.message}"
+            return Event(Cause.PROVIDER, down)
+        return None

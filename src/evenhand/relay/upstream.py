@@ -1,0 +1,165 @@
+"""One exchange with a provider: send, pass the reply on, and say how it went."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+import orjson
+from aiohttp import web
+
+from evenhand.records.outcome import Cause
+from evenhand.records.provider import Api, Route
+from evenhand.relay.faults import Fault, diagnose, error_in, plainly_refused
+from evenhand.relay.stream import DONE, Downstream, events_in, opens_with_error, without_usage_event
+from evenhand.relay.wire import OTHER, WIRES
+from evenhand.relay.wire.base import MALFORMED, Reading, Wire
+
+MAX_REPLY_BYTES = 256 * 2**20
+CONNECT_SECONDS = 30
+# A reply that keeps trickling in may take this many times the longest silence.
+DEADLINE_FACTOR = 6
+_REQUEST_HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta", "user-agent")
+_REPLY_HEADERS = ("Content-Type", "Retry-After", "request-id", "x-request-id", "x-generation-id")
+_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL)
+
+
+@dataclass(slots=True)
+class Exchange:
+    """Filled in as the reply arrives, so that what was seen is kept however it ends."""
+
+    wire: Wire
+    request: bytes
+    streams: bool = False
+    hides_usage: bool = False
+    notes: Mapping[str, str] = field(default_factory=dict)
+    """The relay's own headers for the caller."""
+
+    status: int | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    body: bytearray = field(default_factory=bytearray)
+    downstream: Downstream | None = None
+    """Set once some of the reply has gone to the caller, after which there can be no retry."""
+    reading: Reading = field(default_factory=Reading)
+    fault: Fault | None = None
+    unbilled: bool = False
+
+
+class Upstream:
+    def __init__(self, silence: float) -> None:
+        self._deadline = silence * DEADLINE_FACTOR
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(sock_connect=min(CONNECT_SECONDS, silence), sock_read=silence),
+        )
+
+    async def aclose(self) -> None:
+        await self._session.close()
+
+    async def send(self, exchange: Exchange, route: Route, api: Api, path: str, caller: web.BaseRequest) -> None:
+        headers = {name: caller.headers[name] for name in _REQUEST_HEADERS if name in caller.headers}
+        headers["Content-Type"] = "application/json"
+        if route.key:
+            headers.update(WIRES[api].key_headers(route.key))
+        broken: Exception | None = None
+        reply_headers: Mapping[str, str] = {}
+        try:
+            async with (
+                asyncio.timeout(self._deadline),
+                self._session.request(
+                    caller.method,
+                    route.provider.urls[api] + path,
+                    # Gemini's callers may put their token in the query.
+                    params=[pair for pair in caller.query.items() if pair[0] != "key"] if caller.query_string else None,
+                    data=exchange.request or None,
+                    headers=headers,
+                    allow_redirects=False,
+                    proxy=None if route.provider.local else _proxy_for(route.provider.urls[api]),
+                ) as reply,
+            ):
+                exchange.status, reply_headers = reply.status, reply.headers
+                exchange.headers = {name: reply.headers[name] for name in _REPLY_HEADERS if name in reply.headers}
+                exchange.headers.update(exchange.notes)
+                await _receive(exchange, reply, caller, _secret(route.key, reply.status))
+        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+            broken = error
+        _judge(exchange, reply_headers, broken)
+
+
+@cache
+def _proxy_for(url: str) -> str | None:
+    """The environment's proxy, looked up once: aiohttp's `trust_env` costs a thread hop for every call."""
+    parts = urlsplit(url)
+    return None if proxy_bypass(parts.netloc) else getproxies().get(parts.scheme)
+
+
+def _secret(key: str | None, status: int) -> bytes:
+    """The key as it must be blanked in a reply. A short one, such as `ollama`, is a word that a model may use."""
+    return key.encode() if key and len(key) >= (16 if status < 300 else 4) else b""
+
+
+async def _receive(exchange: Exchange, reply: aiohttp.ClientResponse, caller: web.BaseRequest, secret: bytes) -> None:
+    body, passed = exchange.body, 0
+    is_events = reply.content_type == "text/event-stream"
+    live = reply.status < 300 and (is_events or exchange.streams and exchange.wire.api is Api.GEMINI)
+    try:
+        async for chunk in reply.content.iter_any():
+            body += chunk
+            if len(body) > MAX_REPLY_BYTES:
+                raise ValueError(f"the reply passed {MAX_REPLY_BYTES >> 20} MB")
+            # Events go on as whole lines, so that none of what is looked for can be split.
+            end = chunk.rfind(b"\n") + 1 if is_events else len(chunk)
+            if not live or not end:
+                continue
+            end += len(body) - len(chunk)
+            if exchange.downstream is None:
+                failed = opens_with_error(bytes(body[passed:end])) if is_events else False
+                if failed is not False:
+                    live, passed = not failed, end
+                    continue
+                exchange.downstream = Downstream(caller, exchange.headers)
+                passed = 0
+            await _pass_on(exchange, bytes(body[passed:end]), secret)
+            passed = end
+        if exchange.downstream and passed < len(body):
+            await _pass_on(exchange, bytes(body[passed:]), secret)
+    finally:
+        if secret and secret in body:
+            exchange.body = body.replace(secret, b"[key]")
+
+
+async def _pass_on(exchange: Exchange, lines: bytes, secret: bytes) -> None:
+    assert exchange.downstream
+    lines = lines.replace(secret, b"[key]") if secret else lines
+    if lines := without_usage_event(lines) if exchange.hides_usage else lines:
+        await exchange.downstream.write(lines)
+
+
+def _judge(exchange: Exchange, headers: Mapping[str, str], broken: Exception | None) -> None:
+    status, body = exchange.status, bytes(exchange.body)
+    if status is not None and status >= 300:
+        exchange.unbilled = plainly_refused(status)
+        exchange.fault = diagnose(status, error_in(body), headers, exchange.request)
+        return
+    is_events = exchange.headers.get("Content-Type", "").startswith("text/event-stream")
+    try:
+        parsed = events_in(body) if is_events else orjson.loads(body)
+        exchange.reading = exchange.wire.read(parsed if isinstance(parsed, list) else [parsed])
+    except MALFORMED:
+        # Other routes may answer with sound or a picture.
+        exchange.reading.complete = exchange.wire is OTHER and not broken
+    reading = exchange.reading
+    if status and reading.error:
+        exchange.fault = diagnose(status, reading.error, headers, exchange.request)
+    elif broken and not (reading.complete and reading.usage):
+        exchange.unbilled = isinstance(broken, _NEVER_SENT)
+        silent = status is None and isinstance(broken, TimeoutError)
+        why = "no reply within the call's deadline" if silent else f"{type(broken).__name__}: {broken}"
+        exchange.fault = Fault(Cause.PROVIDER, why, transient=True, unreachable=exchange.unbilled or silent)
+    elif not reading.complete and not (is_events and DONE in body[-32:] and b'"delta"' in body):
+        start = body[:200].decode(errors="replace")
+        exchange.fault = Fault(Cause.PROVIDER, f"HTTP {status}, but no whole reply: {start!r}", transient=True)

@@ -1,0 +1,93 @@
+"""OpenAI Chat Completions, as OpenAI, OpenRouter, DeepSeek and local servers speak it."""
+
+from contextlib import suppress
+
+from evenhand.providers.rates import Writes
+from evenhand.records.call import Usage
+from evenhand.records.provider import Api, Provider
+from evenhand.relay.wire.base import (
+    LEAST_LIMIT,
+    MALFORMED,
+    Demands,
+    Json,
+    Reading,
+    Wire,
+    count,
+    reported_usd,
+    required,
+    router_tool,
+    text,
+)
+from evenhand.relay.wire.messages import cache_writes
+
+TOOL_FRAMING = 1024
+
+
+class Chat(Wire):
+    api = Api.CHAT
+    turns_field = "messages"
+    # llama.cpp lets n_predict override the other two.
+    limit_fields = ("max_completion_tokens", "max_tokens", "n_predict")
+    media_marks = (b'"image_url":', b'"input_audio":', b'"file":', b'"video_url":', b'"audio":')
+
+    def limit_field(self, provider: Provider) -> str:
+        return provider.limit_field
+
+    def ask_for_usage(self, body: Json) -> bool:
+        options = body.get("stream_options") or {}
+        if not body.get("stream") or options.get("include_usage"):
+            return False
+        body["stream_options"] = {**options, "include_usage": True}
+        return True
+
+    def demands(self, body: Json, raw: bytes) -> Demands:
+        tools = body.get("tools") or ()
+        kinds = (tool.get("type") for tool in tools)
+        tool = next((kind for kind in kinds if kind not in (None, "function", "custom")), None)
+        writes = cache_writes(raw)
+        tier = text(body.get("service_tier"))
+        return Demands(
+            choices=max(count(body.get("n")), 1),
+            least_limit=max(LEAST_LIMIT, count((body.get("reasoning") or {}).get("max_tokens")) + 1),
+            tier=None if tier == "auto" else tier,
+            writes=Writes.AUTOMATIC if writes is Writes.NONE else writes,
+            hidden_tokens=TOOL_FRAMING if tools or body.get("functions") or body.get("response_format") else 0,
+            provider_tool="web_search_options" if "web_search_options" in body else tool or router_tool(body),
+        )
+
+    def read(self, events: list[Json]) -> Reading:
+        reading, usage, tier = Reading(), None, None
+        for event in events:
+            reading.error = event.get("error") or reading.error
+            reading.served = text(event.get("model")) or reading.served
+            usage, tier = event.get("usage") or usage, text(event.get("service_tier")) or tier
+            for choice in event.get("choices") or ():
+                reason = choice.get("finish_reason")
+                if reason in ("error", "insufficient_system_resource") or choice.get("error"):
+                    reading.error = reading.error or choice.get("error") or {"message": f"finish_reason: {reason}"}
+                reading.complete |= bool(reason) or isinstance(choice.get("message"), dict)
+                reading.truncated |= reason == "length"
+        # Some servers put running totals in every chunk, so those of a broken stream are not final.
+        if reading.complete and usage:
+            with suppress(*MALFORMED):
+                reading.reported_usd = reported_usd(usage)
+                reading.usage = read_usage(usage, tier)
+        return reading
+
+
+def read_usage(usage: Json, tier: str | None) -> Usage:
+    prompt = required(usage.get("prompt_tokens"))
+    given, made = usage.get("prompt_tokens_details") or {}, usage.get("completion_tokens_details") or {}
+    media = {"input_audio": count(given.get("audio_tokens")), "output_audio": count(made.get("audio_tokens"))}
+    return Usage(
+        input=prompt,
+        # Some providers leave reasoning out of completion_tokens, but not out of the total.
+        output=max(required(usage.get("completion_tokens")), count(usage.get("total_tokens")) - prompt),
+        cache_read=count(
+            given.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
+        ),
+        cache_write=count(given.get("cache_write_tokens")),
+        reasoning=count(made.get("reasoning_tokens")),
+        media={kind: tokens for kind, tokens in media.items() if tokens},
+        tier=tier,
+    )

@@ -1,0 +1,104 @@
+"""Anthropic Messages."""
+
+from contextlib import suppress
+
+from evenhand.providers.rates import Writes
+from evenhand.records.call import Usage
+from evenhand.records.provider import Api
+from evenhand.relay.wire.base import (
+    LEAST_LIMIT,
+    MALFORMED,
+    Demands,
+    Json,
+    Reading,
+    Wire,
+    count,
+    reported_usd,
+    required,
+    router_tool,
+    text,
+)
+
+TOOL_FRAMING, BUILT_IN_TOOL = 1024, 8192
+_CALLER_RUNS = ("bash_", "text_editor_", "memory_", "computer_", "browser_")
+
+
+class Messages(Wire):
+    api = Api.MESSAGES
+    turns_field = "messages"
+    limit_fields = ("max_tokens",)
+    media_marks = (b'"source":',)
+
+    def key_headers(self, key: str) -> dict[str, str]:
+        # Anthropic takes either; the servers that imitate it take one or the other.
+        return {"x-api-key": key, "Authorization": f"Bearer {key}"}
+
+    def error_body(self, status: int, kind: str, message: str) -> Json:
+        return {"type": "error", "error": {"type": kind, "message": message}}
+
+    def demands(self, body: Json, raw: bytes) -> Demands:
+        kinds = [tool["type"] for tool in body.get("tools") or () if tool.get("type") not in (None, "custom")]
+        edits = [str(edit.get("type")) for edit in (body.get("context_management") or {}).get("edits") or ()]
+        unbounded = [
+            *(kind for kind in kinds if not kind.startswith(_CALLER_RUNS)),
+            *(edit for edit in edits if edit.startswith("compact")),
+            *(name for name in ("mcp_servers", "container", "fallbacks") if body.get(name)),
+        ]
+        framed = body.get("tools") or body.get("output_config")
+        return Demands(
+            least_limit=max(LEAST_LIMIT, count((body.get("thinking") or {}).get("budget_tokens")) + 1),
+            tier=text(body.get("speed")) or "standard",
+            writes=cache_writes(raw),
+            # Unless the request says otherwise, the workspace's own setting decides.
+            us_only=body.get("inference_geo") != "global",
+            hidden_tokens=TOOL_FRAMING + BUILT_IN_TOOL * len(kinds) if framed else 0,
+            provider_tool=unbounded[0] if unbounded else router_tool(body),
+        )
+
+    def read(self, events: list[Json]) -> Reading:
+        reading = Reading()
+        usage: Json = {}
+        for event in events:
+            kind = event.get("type")
+            reading.error = event.get("error") or reading.error
+            if kind in ("content_block_delta", "content_block_start", "content_block_stop", "ping"):
+                continue
+            message = event.get("message") or event
+            reading.served = text(message.get("model")) or reading.served
+            # A stream's counts are running totals: later ones replace earlier ones.
+            usage.update({name: value for name, value in (message.get("usage") or {}).items() if value is not None})
+            reason = (event.get("delta") or event).get("stop_reason")
+            reading.complete |= bool(reason) or kind == "message_stop" or "content" in event
+            reading.truncated |= reason == "max_tokens"
+            reading.overflowed |= reason == "model_context_window_exceeded"
+        if reading.complete:
+            with suppress(*MALFORMED):
+                reading.reported_usd = reported_usd(usage)
+                reading.usage = _read_usage(usage)
+        return reading
+
+
+def cache_writes(raw: bytes) -> Writes:
+    if b'"cache_control"' not in raw:
+        return Writes.NONE
+    return Writes.LONG if b'"1h"' in raw else Writes.SHORT
+
+
+def _read_usage(usage: Json) -> Usage:
+    # The top-level counts leave out the passes that are not part of the reply.
+    passes = [usage, *(one for one in usage.get("iterations") or () if one.get("type") == "compaction")]
+    reads = sum(count(one.get("cache_read_input_tokens")) for one in passes)
+    writes = sum(count(one.get("cache_creation_input_tokens")) for one in passes)
+    return Usage(
+        input=sum(required(one.get("input_tokens")) for one in passes) + reads + writes,
+        output=sum(required(one.get("output_tokens")) for one in passes),
+        cache_read=reads,
+        cache_write=writes,
+        cache_write_long=sum(
+            count((one.get("cache_creation") or {}).get("ephemeral_1h_input_tokens")) for one in passes
+        ),
+        reasoning=count((usage.get("output_tokens_details") or {}).get("thinking_tokens")),
+        searches=count((usage.get("server_tool_use") or {}).get("web_search_requests")),
+        tier="fast" if usage.get("speed") == "fast" else text(usage.get("service_tier")),
+        us_only=usage.get("inference_geo") == "us",
+    )

@@ -1,0 +1,43 @@
+"""Any other route that names a model. It is booked like the rest, and settled if its usage is in a known form."""
+
+from contextlib import suppress
+
+from evenhand.records.provider import Api
+from evenhand.relay.wire import chat, responses
+from evenhand.relay.wire.base import MALFORMED, Demands, Json, Reading, Wire, count, reported_usd, text
+
+
+class Completions(chat.Chat):
+    """The older /completions, which takes a list of prompts."""
+
+    limit_fields = ("max_tokens", "n_predict")
+
+    def limit_field(self, provider: object) -> str:
+        return "max_tokens"
+
+    def demands(self, body: Json, raw: bytes) -> Demands:
+        prompt = body.get("prompt")
+        prompts = len(prompt) if isinstance(prompt, list) and prompt and not isinstance(prompt[0], int) else 1
+        return Demands(choices=prompts * max(count(body.get("n")), count(body.get("best_of")), 1))
+
+
+class Other(Wire):
+    api = Api.CHAT
+    turns_field = "input"
+    limit_fields = ()
+    media_marks = chat.Chat.media_marks + responses.Responses.media_marks
+
+    def demands(self, body: Json, raw: bytes) -> Demands:
+        return Demands(choices=max(count(body.get("n")), 1), continues=text(body.get("previous_response_id")))
+
+    def read(self, events: list[Json]) -> Reading:
+        reading = Reading(complete=True)
+        for event in events:
+            reading.error = event.get("error") or reading.error
+            if usage := event.get("usage"):
+                with suppress(*MALFORMED):
+                    reading.reported_usd = reported_usd(usage)
+                    reading.usage = (
+                        responses.read_usage(event) if "input_tokens" in usage else chat.read_usage(usage, None)
+                    )
+        return reading

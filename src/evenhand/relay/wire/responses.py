@@ -1,0 +1,101 @@
+"""OpenAI Responses."""
+
+from contextlib import suppress
+
+from evenhand.providers.rates import Writes
+from evenhand.records.call import Usage
+from evenhand.records.provider import Api
+from evenhand.relay.wire.base import (
+    MALFORMED,
+    Demands,
+    Json,
+    Reading,
+    Wire,
+    count,
+    reported_usd,
+    required,
+    router_tool,
+    text,
+)
+
+TOOL_FRAMING, BUILT_IN_TOOL = 1024, 2048
+_CALLERS_OWN = ("function", "custom", "namespace")
+_BUILT_IN = ("local_shell", "apply_patch", "computer", "computer_use_preview")
+
+
+class Responses(Wire):
+    api = Api.RESPONSES
+    turns_field = "input"
+    limit_fields = ("max_output_tokens",)
+    media_marks = (
+        b'"image_url":',
+        b'"file_id":',
+        b'"file_url":',
+        b'"file_data":',
+        b'"input_audio":',
+        b'"item_reference"',
+    )
+
+    def demands(self, body: Json, raw: bytes) -> Demands:
+        tools = [tool for tool in body.get("tools") or () if tool.get("type") not in _CALLERS_OWN]
+        tool = next((str(tool.get("type")) for tool in tools if not _caller_runs(tool)), None)
+        tier = text(body.get("service_tier"))
+        return Demands(
+            tier=None if tier == "auto" else tier,
+            writes=Writes.LONG if (body.get("prompt_cache_options") or {}).get("ttl") == "12h" else Writes.AUTOMATIC,
+            hidden_tokens=TOOL_FRAMING + BUILT_IN_TOOL * len(tools) if body.get("tools") or body.get("text") else 0,
+            provider_tool="context_management" if body.get("context_management") else tool or router_tool(body),
+            continues=text(body.get("previous_response_id")),
+            stored_input=bool(body.get("conversation") or body.get("prompt") or _names_stored_reasoning(body)),
+        )
+
+    def read(self, events: list[Json]) -> Reading:
+        reading = Reading()
+        for event in events:
+            if event.get("type") == "error":
+                reading.error = event.get("error") or event
+                continue
+            reply = event.get("response") or event
+            reading.error = reply.get("error") or reading.error
+            if "output" not in reply:
+                continue
+            reading.id, reading.served = text(reply.get("id")), text(reply.get("model"))
+            reading.truncated = (reply.get("incomplete_details") or {}).get("reason") == "max_output_tokens"
+            pending = reply.get("status") in ("queued", "in_progress")
+            # A background call is answered before it has run, so its cost stays unknown.
+            reading.complete = not pending or reply is event
+            if reply.get("usage") and not pending:
+                with suppress(*MALFORMED):
+                    reading.reported_usd = reported_usd(reply["usage"])
+                    reading.usage = read_usage(reply)
+        return reading
+
+
+def read_usage(reply: Json) -> Usage:
+    usage = reply["usage"]
+    given = usage.get("input_tokens_details") or {}
+    return Usage(
+        input=required(usage.get("input_tokens")),
+        output=required(usage.get("output_tokens")),
+        cache_read=count(given.get("cached_tokens")),
+        cache_write=count(given.get("cache_write_tokens")),
+        cache_write_long=count((given.get("cache_write_tokens_details") or {}).get("ttl_12h_tokens")),
+        reasoning=count((usage.get("output_tokens_details") or {}).get("reasoning_tokens")),
+        searches=count(((reply.get("tool_usage") or {}).get("web_search") or {}).get("num_requests")),
+        tier=text(reply.get("service_tier")),
+    )
+
+
+def _caller_runs(tool: Json) -> bool:
+    if tool.get("type") == "shell":
+        return (tool.get("environment") or {}).get("type") in (None, "local")
+    return tool.get("type") in _BUILT_IN or tool.get("execution") == "client"
+
+
+def _names_stored_reasoning(body: Json) -> bool:
+    """A reasoning item without its encrypted text, or a bare id, is filled in from the provider's store."""
+    items = body.get("input")
+    return isinstance(items, list) and any(
+        item.keys() == {"id"} or (item.get("type") == "reasoning" and not item.get("encrypted_content"))
+        for item in items
+    )
