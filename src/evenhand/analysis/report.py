@@ -1,0 +1,139 @@
+"""Deriving a run's units and result from its evidence."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+from evenhand.analysis.scores import Scoresheet
+from evenhand.analysis.spending import RunTotals, Totals
+from evenhand.records.call import Call, Refused, Role
+from evenhand.records.check import Check, CheckResult, Status
+from evenhand.records.key import Key
+from evenhand.records.outcome import Cause, Outcome
+from evenhand.records.result import CauseCount, Manifest, Result, Spending
+from evenhand.records.unit import Try, UnitResult, unit_id
+from evenhand.store.evidence import Evidence
+
+ENOUGH_ATTEMPTS = 5
+
+
+def units(evidence: Evidence, k: int) -> Iterator[tuple[UnitResult, list[Call]]]:
+    """Every planned unit, whatever became of it."""
+    for problem, checks in evidence.problems():
+        for attempt in range(k):
+            unit = unit_id(problem, attempt)
+            calls = list(evidence.calls(unit))
+            yield _unit(problem, attempt, checks, evidence.tries(unit), calls), calls
+
+
+def result(evidence: Evidence, manifest: Manifest, each: Callable[[UnitResult], object] = lambda unit: None) -> Result:
+    recipe, stop = manifest.recipe, manifest.stop
+    problems = [problem for problem, _ in evidence.problems()]
+    sheet, totals = Scoresheet(problems, recipe.k), RunTotals()
+    outcomes = dict.fromkeys(Outcome, 0)
+    causes: Counter[Cause] = Counter()
+    examples: dict[Cause, str] = {}
+    over_unit = []
+    for unit, calls in units(evidence, recipe.k):
+        each(unit)
+        sheet.add(unit)
+        outcomes[unit.outcome] += 1
+        if unit.cause:
+            causes[unit.cause] += 1
+            examples.setdefault(unit.cause, f"{unit.id}: {unit.detail}")
+        if unit.cause is Cause.UNIT_CAP:
+            over_unit.append(unit.id)
+        for call in calls:
+            totals.add(call)
+    score = sheet.score()
+    agents_models = manifest.key.models.get(Role.AGENT)
+    return Result(
+        status="complete" if score else "partial",
+        benchmark=manifest.benchmark,
+        agent=manifest.key.agent.name,
+        model=agents_models[0].name if agents_models else None,
+        scripted=manifest.scripted,
+        problems=len(problems),
+        k=recipe.k,
+        planned=sheet.planned,
+        outcomes=outcomes,
+        causes={cause: CauseCount(units=count, example=examples[cause]) for cause, count in causes.most_common()},
+        score=score,
+        provisional=sheet.provisional(),
+        stop_cause=stop.cause if stop else None,
+        stop_reason=stop.detail if stop else None,
+        budget=_spending(manifest, totals, over_unit),
+        tokens=totals.tokens,
+        samplers_sent=tuple(totals.samplers),
+        notes=(*manifest.notes, *_cautions(manifest, totals)),
+        started=manifest.started,
+        seconds=round(manifest.seconds, 3),
+        version=manifest.version,
+        key=_as_served(manifest.key, totals),
+    )
+
+
+def _unit(problem: str, attempt: int, checks: Sequence[Check], tries: list[Try], calls: list[Call]) -> UnitResult:
+    last = tries[-1] if tries else Try(number=0, outcome=Outcome.NOT_RUN, cause=None, detail="")
+    totals = Totals()
+    for call in calls:
+        totals.add(call)
+    # A try that only graded again made no calls for the agent, so it is no second draw.
+    drawn = {call.sent.try_number for call in calls if call.sent.role is Role.AGENT}
+    replied = {call.sent.try_number for call in calls if call.sent.role is Role.AGENT and call.settled.replied}
+    return UnitResult(
+        id=unit_id(problem, attempt),
+        problem=problem,
+        attempt=attempt,
+        redrawn=bool(replied) and min(replied) < max(drawn),
+        outcome=last.outcome,
+        cause=last.cause,
+        detail=last.detail,
+        cost_usd=totals.spent,
+        unsettled_usd=totals.unsettled,
+        unpriced_calls=totals.unpriced,
+        tokens=totals.tokens,
+        tries=len(tries),
+        seconds=round(last.seconds, 3),
+        checks=last.checks
+        or tuple(CheckResult(**dict(c), status=Status.SKIPPED, detail="Not graded.") for c in checks),
+    )
+
+
+def _spending(manifest: Manifest, totals: RunTotals, over_unit: list[str]) -> Spending:
+    recipe, stop = manifest.recipe, manifest.stop
+    return Spending(
+        max_usd=recipe.max_usd,
+        unit_max_usd=recipe.max_usd_per_unit,
+        cap_mode=recipe.cap_mode,
+        spent_usd=totals.spent,
+        unsettled_usd=totals.unsettled,
+        over_unit=tuple(over_unit),
+        stopped=stop is not None and stop.cause is Cause.RUN_CAP,
+        by_role=dict(totals.by_role),
+        by_source=dict(totals.by_source),
+        unpriced_calls=totals.unpriced,
+        overrun_usd=totals.overrun,
+        lowered_calls=totals.lowered,
+        refusals={kind: totals.refusals[kind] for kind in Refused},
+    )
+
+
+def _as_served(key: Key, totals: RunTotals) -> Key:
+    models = {
+        role: tuple(
+            model.model_copy(update={"served": tuple(sorted(totals.served[role, model.name]))}) for model in named
+        )
+        for role, named in key.models.items()
+    }
+    return key.model_copy(update={"models": models})
+
+
+def _cautions(manifest: Manifest, totals: RunTotals) -> Iterator[str]:
+    k = manifest.recipe.k
+    if k < ENOUGH_ATTEMPTS and not manifest.key.agent.control:
+        yield f"Too few attempts (k = {k}) to tell a steady agent from a lucky one: use -k {ENOUGH_ATTEMPTS} or more."
+    if totals.truncated:
+        yield f"Replies that ended at an output limit or a full context window: {totals.truncated}."
+    for (_, model), names in totals.served.items():
+        if len(names) > 1:
+            yield f"{model} was served under several names, which may be different models: {', '.join(sorted(names))}."

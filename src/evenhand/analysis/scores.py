@@ -1,0 +1,78 @@
+"""A run's score, or its bounds while any unit is unscored."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from evenhand.analysis.intervals import pass_rate_interval
+from evenhand.records.check import CheckResult, Status
+from evenhand.records.outcome import Outcome
+from evenhand.records.result import Provisional, Score
+from evenhand.records.unit import UnitResult
+
+
+class Scoresheet:
+    """Takes units one at a time. The denominator is the plan's, so a unit that is never added is unscored."""
+
+    def __init__(self, problems: Sequence[str], k: int) -> None:
+        self._k = k
+        self._passes = dict.fromkeys(problems, 0)
+        self.planned = len(problems) * k
+        self._scored = self._redrawn = self._redrawn_passes = 0
+        self._earned = self._undecided = 0.0
+
+    def add(self, unit: UnitResult) -> None:
+        if not unit.outcome.scored:
+            return
+        passed = unit.outcome is Outcome.PASSED
+        self._scored += 1
+        self._passes[unit.problem] += passed
+        self._redrawn += unit.redrawn
+        self._redrawn_passes += unit.redrawn and passed
+        earned, undecided = weighted(unit.checks)
+        self._earned += earned
+        self._undecided += undecided
+
+    def score(self) -> Score | None:
+        if self._scored < self.planned:
+            return None
+        passes, k = list(self._passes.values()), self._k
+        interval, method = pass_rate_interval(passes, k)
+        low, high = (100 * share / self.planned for share in (self._earned, self._earned + self._undecided))
+        problems_with, n = Counter(passes), len(passes)
+
+        def all_of(j: int, *, passing: bool) -> float:
+            """The chance that j of a problem's k attempts, drawn without replacement, all pass, or all miss."""
+            ways = sum(problems * math.comb(c if passing else k - c, j) for c, problems in problems_with.items())
+            return ways / (n * math.comb(k, j))
+
+        rate = sum(passes) / self.planned
+        return Score(
+            pass_rate=rate,
+            interval=interval,
+            interval_method=method,
+            weighted_score_pct=None if self._undecided else low,
+            weighted_bounds_pct=(low, high),
+            pass_at_k={str(j): rate if j == 1 else 1 - all_of(j, passing=False) for j in range(1, k + 1)},
+            pass_hat_k={str(j): all_of(j, passing=True) for j in range(1, k + 1)},
+            redrawn=self._redrawn,
+            pass_rate_redrawn_as_misses=(sum(passes) - self._redrawn_passes) / self.planned,
+        )
+
+    def provisional(self) -> Provisional | None:
+        unscored, passed = self.planned - self._scored, sum(self._passes.values())
+        if not unscored:
+            return None
+        return Provisional(
+            rate_of_scored=passed / self._scored if self._scored else None,
+            bounds=(passed / self.planned, (passed + unscored) / self.planned),
+        )
+
+
+def weighted(checks: Sequence[CheckResult]) -> tuple[float, float]:
+    """The share of a unit's weight that passed, and the share that is undecided."""
+    total = math.fsum(check.weight for check in checks)
+    if not total:
+        return 0, 0
+    earned = math.fsum(check.weight for check in checks if check.status is Status.PASS)
+    return earned / total, math.fsum(check.weight for check in checks if not check.status.decided) / total

@@ -1,0 +1,60 @@
+"""Grading a snapshot so that it fails closed: one status for each planned check, whatever the benchmark does."""
+
+from collections.abc import Iterable
+
+from evenhand.records.benchmark import Benchmark, Grading
+from evenhand.records.check import Check, CheckResult, Finding, Status
+from evenhand.records.errors import SandboxError
+from evenhand.records.problem import Problem, Snapshot
+
+MAX_DETAIL = 2000
+
+
+async def grade(
+    benchmark: Benchmark, problem: Problem, snapshot: Snapshot, grading: Grading
+) -> tuple[CheckResult, ...]:
+    findings, crashed = await _findings(benchmark, problem, snapshot, grading)
+    if any(finding.doubtful for finding in findings.values()):
+        control, _ = await _findings(benchmark, problem, Snapshot(answer=problem.solution), grading)
+        if crashed:
+            # A passing fault of the machine's does not come twice; one that the answer causes does.
+            findings, _ = await _findings(benchmark, problem, snapshot, grading)
+        for check, finding in findings.items():
+            if finding.doubtful and control[check].status is not Status.PASS:
+                detail = f"{finding.detail} The reference solution does not pass here either: {control[check].detail}"
+                findings[check] = Finding(check=check, status=Status.INFRA, detail=detail)
+    return tuple(result_of(check, findings[check.id].status, findings[check.id].detail) for check in problem.checks)
+
+
+def result_of(check: Check, status: Status, detail: str) -> CheckResult:
+    # Through bytes, since an answer's own error message may hold what JSON cannot.
+    text = detail[:MAX_DETAIL].encode(errors="backslashreplace").decode()
+    return CheckResult(id=check.id, weight=check.weight, required=check.required, status=status, detail=text)
+
+
+async def _findings(
+    benchmark: Benchmark, problem: Problem, snapshot: Snapshot, grading: Grading
+) -> tuple[dict[str, Finding], bool]:
+    """A finding for each check, and whether the grader crashed."""
+    try:
+        return _one_each(problem, await benchmark.grade(problem, snapshot, grading)), False
+    except SandboxError as error:
+        return {c.id: Finding(check=c.id, status=Status.INFRA, detail=str(error)) for c in problem.checks}, False
+    except Exception as error:
+        detail = f"The grader crashed: {type(error).__name__}: {error}."
+        return {
+            c.id: Finding(check=c.id, status=Status.FAIL, detail=detail, doubtful=True) for c in problem.checks
+        }, True
+
+
+def _one_each(problem: Problem, reported: Iterable[object]) -> dict[str, Finding]:
+    found: dict[str, Finding] = {}
+    for finding in reported:
+        # Of two reports on one check, a pass never wins.
+        if isinstance(finding, Finding) and (finding.check not in found or found[finding.check].status is Status.PASS):
+            found[finding.check] = finding
+    return {
+        check.id: found.get(check.id)
+        or Finding(check=check.id, status=Status.FAIL, detail="The check reported nothing.")
+        for check in problem.checks
+    }

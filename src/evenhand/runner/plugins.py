@@ -1,0 +1,90 @@
+"""Finding a benchmark or a sandbox by name. Built-in ones come through the same door as a user's."""
+
+import inspect
+import pkgutil
+import sys
+from collections import Counter
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any
+
+from evenhand.records.benchmark import Benchmark, BenchmarkInfo
+from evenhand.records.errors import EvenhandError, InputError, SandboxError, suggest
+from evenhand.records.problem import Problem
+from evenhand.records.recipe import Recipe
+from evenhand.records.sandbox import Sandbox
+from evenhand.sandbox.choose import NAMES, choose
+
+BENCHMARKS = {name: f"evenhand.benchmarks.{name}:load" for name in ("humaneval", "gsm8k", "warmup")}
+TABLE = "evenhand.benchmarks.table:load"
+
+
+def is_file(benchmark: str) -> bool:
+    return _locate(benchmark) == TABLE
+
+
+def load_benchmark(recipe: Recipe) -> tuple[Benchmark, str]:
+    """The benchmark, and the source of its module if that is a user's, since it is part of the oracle."""
+    where = _locate(recipe.benchmark)
+    if where == TABLE and recipe.data:
+        raise InputError("--data is for a built-in benchmark's data. A table is its own data.")
+    if where in BENCHMARKS.values() and (recipe.grader or recipe.columns or recipe.sheet):
+        raise InputError(f"--grader, --columns and --sheet are for a table. {recipe.benchmark} has its own oracle.")
+    found = _build(where, recipe)
+    if not isinstance(getattr(found, "info", None), BenchmarkInfo) or not hasattr(found, "grade"):
+        raise InputError(f"{where} is not a benchmark: it needs `info` (a BenchmarkInfo), `problems` and `grade`.")
+    problems = getattr(found, "problems", None)
+    if not isinstance(problems, list | tuple) or not problems or not all(isinstance(p, Problem) for p in problems):
+        raise InputError(f"{recipe.benchmark} has no problems: `problems` must be a list of Problem.")
+    repeated, count = Counter(problem.id for problem in problems).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"{recipe.benchmark} has {count} problems with the id '{repeated}'.")
+    own = where.startswith("evenhand.")
+    return found, "" if own else inspect.getsource(sys.modules[type(found).__module__])
+
+
+async def load_sandbox(recipe: Recipe, *, trusted: bool) -> Sandbox:
+    where = None if recipe.sandbox in (*NAMES, "auto") else _plugin("sandboxes", recipe.sandbox)
+    if where is None:
+        return await choose(recipe.sandbox, trusted=trusted)
+    sandbox: Sandbox = _build(where, recipe)
+    try:
+        await sandbox.preflight()
+    except SandboxError as error:
+        raise InputError(f"The sandbox {recipe.sandbox} does not work: {error}") from error
+    return sandbox
+
+
+def _locate(name: str) -> str:
+    if name.lower() in BENCHMARKS:
+        return BENCHMARKS[name.lower()]
+    if Path(name).expanduser().exists():
+        return TABLE
+    if where := _plugin("benchmarks", name):
+        return where
+    if Path(name).suffix or "/" in name:
+        raise InputError(f"There is no file {name}.")
+    raise InputError(
+        f"Unknown benchmark '{name}'.{suggest(name, BENCHMARKS)} Give one of {', '.join(BENCHMARKS)}, "
+        "a table of questions, a recipe, or module:object."
+    )
+
+
+def _plugin(group: str, name: str) -> str | None:
+    if ":" in name and "/" not in name:
+        return name
+    return next((point.value for point in entry_points(group=f"evenhand.{group}", name=name)), None)
+
+
+def _build(where: str, recipe: Recipe) -> Any:
+    """The object itself, or what it returns when called with the recipe."""
+    own = where.startswith("evenhand.")
+    if not own and (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
+    try:
+        found = pkgutil.resolve_name(where)
+        return found(recipe) if callable(found) else found
+    except Exception as error:
+        if own or isinstance(error, EvenhandError):
+            raise
+        raise InputError(f"Cannot load {where}: {type(error).__name__}: {error}") from error

@@ -1,0 +1,40 @@
+"""Reading a run's folder, finished or not."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+from evenhand.analysis import report
+from evenhand.records.call import Call
+from evenhand.records.result import Result
+from evenhand.records.unit import Try, UnitResult
+from evenhand.runner.publish import manifest_of
+from evenhand.store.folder import reading
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    result: Result
+
+    def units(self) -> Iterator[UnitResult]:
+        with reading(self.folder) as evidence:
+            for unit, _ in report.units(evidence, self.result.k):
+                yield unit
+
+    def tries(self, unit: str) -> list[Try]:
+        with reading(self.folder) as evidence:
+            return evidence.tries(unit)
+
+    def calls(self, unit: str | None = None) -> Iterator[Call]:
+        """Each call as it was sent and as it was answered."""
+        with reading(self.folder) as evidence:
+            yield from evidence.calls(unit, bodies=True)
+
+
+def show(folder: str | PathLike[str]) -> Run:
+    """Open a run. The result is derived from the evidence, so it is current also after a kill."""
+    path = Path(folder)
+    with reading(path) as evidence:
+        return Run(path, report.result(evidence, manifest_of(evidence, path)))

@@ -1,0 +1,37 @@
+"""Choosing a run's problems: by pattern, then by seeded sample, then the first few."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from evenhand.records.base import digest
+from evenhand.records.errors import InputError
+from evenhand.records.problem import Problem
+from evenhand.records.recipe import Recipe
+
+MAX_UNITS = 10_000_000
+
+
+def select(problems: Sequence[Problem], recipe: Recipe) -> list[Problem]:
+    included = _matching(problems, recipe.include, "--include")
+    excluded = _matching(problems, recipe.exclude, "--exclude")
+    chosen = [p for p in problems if (p.id in included or not recipe.include) and p.id not in excluded]
+    if not chosen:
+        raise InputError("--include and --exclude leave no problem to run.")
+    if recipe.sample:
+        # By hash, so a seed picks the same problems on any Python, and a larger sample holds the smaller.
+        drawn = set(sorted((p.id for p in chosen), key=lambda name: digest([str(recipe.seed), name]))[: recipe.sample])
+        chosen = [p for p in chosen if p.id in drawn]
+    chosen = chosen[: recipe.limit]
+    if len(chosen) * recipe.k > MAX_UNITS:
+        raise InputError(f"That is {len(chosen) * recipe.k:,} units, and a run may have {MAX_UNITS:,}.")
+    return chosen
+
+
+def _matching(problems: Sequence[Problem], patterns: Sequence[str], option: str) -> set[str]:
+    found: set[str] = set()
+    for pattern in patterns:
+        matches = {p.id for p in problems if p.id == pattern or fnmatchcase(p.id, pattern)}
+        if not matches:
+            raise InputError(f"{option} '{pattern}' matches no problem. Ids look like '{problems[0].id}'.")
+        found |= matches
+    return found

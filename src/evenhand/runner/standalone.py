@@ -1,0 +1,82 @@
+"""The relay on its own, so that any program can be put under a cap."""
+
+import secrets
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+from pathlib import Path
+
+from evenhand.analysis.spending import RunTotals
+from evenhand.ledger.ledger import Ledger
+from evenhand.providers.registry import Registry
+from evenhand.providers.routing import SCRIPTED
+from evenhand.records.call import Role
+from evenhand.records.errors import InputError
+from evenhand.records.recipe import Recipe
+from evenhand.relay.rules import Rules
+from evenhand.relay.server import Relay
+from evenhand.relay.target import Target
+from evenhand.runner.models import Model, find_route, price_of, require_prices
+from evenhand.runner.plan import DEFAULT_CONCURRENCY
+from evenhand.store.evidence import Evidence
+from evenhand.store.folder import writing
+
+KEPT_MODELS = 256
+
+
+@dataclass(frozen=True)
+class Serving:
+    relay: Relay
+    token: str
+    folder: Path
+
+    def totals(self) -> RunTotals:
+        totals = RunTotals()
+        for call in self.relay.evidence.calls():
+            totals.add(call)
+        return totals
+
+
+@asynccontextmanager
+async def serving(
+    settings: Recipe, models: Sequence[str] = (), *, port: int = 0, token: str | None = None
+) -> AsyncIterator[Serving]:
+    """`settings` gives the cap, the prices, the pins and the folder. With no `models`, any model may be called."""
+    folder = settings.out or Path("runs") / f"{datetime.now():%Y%m%d-%H%M%S}-relay-{secrets.token_hex(2)}"
+    with Registry.open() as registry:
+
+        @lru_cache(KEPT_MODELS)
+        def target(name: str) -> Target:
+            route = find_route(settings, registry, name, Role.AGENT)
+            if route.provider == SCRIPTED:
+                raise InputError("The scripted provider answers a benchmark's problems, so it works only in a run.")
+            return Target(route, price_of(settings, route, Role.AGENT))
+
+        allowed: dict[str | None, Target] = {}
+        for name in models:
+            one = target(name)
+            require_prices([Model(Role.AGENT, one.route, one.price, next(iter(one.route.provider.urls)))])
+            allowed |= {name: one, one.route.name: one, one.route.model: one, None: allowed.get(None, one)}
+        if settings.base_url:
+            target("any")
+
+        def find(name: str | None) -> Target | None:
+            # A list of models names none, and goes to the provider of a bare name.
+            return allowed.get(name) if allowed else target(name or "any")
+
+        with writing(folder) as evidence:
+            ledger = _restored(settings, evidence, folder)
+            async with Relay(ledger, evidence, Rules.of(settings, gives_up=False), port=port) as relay:
+                line = relay.open("relay", 0, None)
+                yield Serving(relay, relay.issue(line, Role.AGENT, find, token), folder)
+
+
+def _restored(settings: Recipe, evidence: Evidence, folder: Path) -> Ledger:
+    if evidence.manifest():
+        raise InputError(f"{folder} holds a run. Give the relay a folder of its own.")
+    ledger = Ledger(settings.max_usd, settings.cap_mode, settings.concurrency or DEFAULT_CONCURRENCY)
+    for call in evidence.calls():
+        ledger.restore(call)
+    return ledger
