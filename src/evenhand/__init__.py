@@ -48,7 +48,19 @@ __all__ = [
     "show",
 ]
 
-_RECORDS = ("errors", "benchmark", "call", "check", "outcome", "problem", "progress", "recipe", "result", "sandbox", "unit")
+_RECORDS = (
+    "errors",
+    "benchmark",
+    "call",
+    "check",
+    "outcome",
+    "problem",
+    "progress",
+    "recipe",
+    "result",
+    "sandbox",
+    "unit",
+)
 _HOMES = (*(f"records.{name}" for name in _RECORDS), "runner.reading", "runner.runs")
 
 

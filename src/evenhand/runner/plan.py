@@ -69,7 +69,9 @@ async def planned(recipe: Recipe) -> AsyncIterator[Plan]:
         agents_model = next((model for model in models if model.role is Role.AGENT), None)
         sandbox = None
         if benchmark.info.limits:
-            sandbox = await load_sandbox(recipe, trusted=agent.info.control or bool(agents_model and agents_model.scripted))
+            sandbox = await load_sandbox(
+                recipe, trusted=agent.info.control or bool(agents_model and agents_model.scripted)
+            )
             stack.push_async_callback(sandbox.aclose)
         key = await make_key(recipe, benchmark, oracle_source, problems, agent.info, models, sandbox)
         notes = [*benchmark.info.notes, *unused_models(recipe, models)]
@@ -90,7 +92,9 @@ def _agent(recipe: Recipe, prompts: Prompts, everything: Sequence[Problem], chos
             return fixed.nothing()
         case ("replay", ":", path) if path:
             return fixed.replay(Path(path).expanduser(), everything, chosen, recipe.k)
-    raise InputError(f"Unknown agent '{recipe.agent}'.{suggest(str(recipe.agent), AGENTS)} Give one of {', '.join(AGENTS)}.")
+    raise InputError(
+        f"Unknown agent '{recipe.agent}'.{suggest(str(recipe.agent), AGENTS)} Give one of {', '.join(AGENTS)}."
+    )
 
 
 def _anchored(recipe: Recipe) -> Recipe:

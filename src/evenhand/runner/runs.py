@@ -48,7 +48,9 @@ async def run(recipe: Recipe, *, watch: Watcher | None = None, stop: asyncio.Eve
                 raise InputError(f"Another process has just made a run in {folder}.")
             evidence.plan(manifest, plan.problems)
             done = await _sit(plan, folder, evidence, manifest, watch, stop)
-    if done.result.stop_cause is Cause.SETTING_REJECTED and {c.settled.source for c in done.calls()} == {Source.UNBILLED}:
+    if done.result.stop_cause is Cause.SETTING_REJECTED and {c.settled.source for c in done.calls()} == {
+        Source.UNBILLED
+    }:
         folders.discard(folder)
         raise InputError(f"{done.result.stop_reason} Nothing was spent.")
     return done

@@ -15,6 +15,7 @@ from evenhand.providers.routing import SCRIPTED
 from evenhand.records.call import Role
 from evenhand.records.errors import InputError
 from evenhand.records.recipe import Recipe
+from evenhand.relay.line import Line
 from evenhand.relay.rules import Rules
 from evenhand.relay.server import Relay
 from evenhand.relay.target import Target
@@ -29,8 +30,20 @@ KEPT_MODELS = 256
 @dataclass(frozen=True)
 class Serving:
     relay: Relay
+    line: Line
     token: str
     folder: Path
+
+    @property
+    def refusing(self) -> str | None:
+        """Why no further call will go out."""
+        closed = self.relay.ledger.run.closed
+        why = self.relay.stopped or (closed and closed.event)
+        return why.detail if why else None
+
+    async def drain(self) -> None:
+        """Take no more calls, and let those in flight settle."""
+        await self.line.hang_up(Role)
 
     def totals(self) -> RunTotals:
         totals = RunTotals()
@@ -70,7 +83,7 @@ async def serving(
             ledger = _restored(settings, evidence, folder)
             async with Relay(ledger, evidence, Rules.of(settings, gives_up=False), port=port) as relay:
                 line = relay.open("relay", 0, None)
-                yield Serving(relay, relay.issue(line, Role.AGENT, find, token), folder)
+                yield Serving(relay, line, relay.issue(line, Role.AGENT, find, token), folder)
 
 
 def _restored(settings: Recipe, evidence: Evidence, folder: Path) -> Ledger:

@@ -33,7 +33,9 @@ class Switchboard:
 
     def endpoints(self, line: Line, *roles: Role) -> dict[Role, Endpoint]:
         return {
-            role: Endpoint(self.relay.url, self.relay.issue(line, role, self._targets[role].get), model.route.model, model.api)
+            role: Endpoint(
+                self.relay.url, self.relay.issue(line, role, self._targets[role].get), model.route.model, model.api
+            )
             for role in roles
             if (model := self._main.get(role))
         }

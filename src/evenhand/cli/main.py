@@ -1,0 +1,44 @@
+"""The `evenhand` command. Every command imports what it needs when it runs, so that `--help` is quick."""
+
+import io
+import sys
+from typing import Annotated
+
+import typer
+
+from evenhand.cli import doctor, providers, relay, runs, show
+from evenhand.cli.terminal import printable
+from evenhand.records.errors import EvenhandError
+
+# Rich's help costs more than all the rest of start-up, and its tracebacks can show a key.
+app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+for command in (runs.run, runs.resume, show.show, runs.demo, doctor.doctor, relay.relay):
+    app.command()(command)
+app.add_typer(providers.app, name="providers")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"evenhand {version('evenhand')}")
+        raise typer.Exit
+
+
+@app.callback(context_settings={"help_option_names": ["-h", "--help"]})
+def _evenhand(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Benchmark LLM agents: a number you can defend, at a cost you set."""
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="evenhand")
+    except EvenhandError as error:
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(error.exit_status)

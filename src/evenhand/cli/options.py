@@ -1,0 +1,34 @@
+"""Options that several commands share. Values stay text here: the recipe validates them, as it does a file's."""
+
+from typing import Annotated, Any
+
+import typer
+
+
+def option(metavar: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, show_default=False)
+
+
+Text = str | None
+Texts = list[str] | None
+
+BaseUrl = Annotated[Text, option("URL", "A server that is not in the registry. The URL ends in /v1.")]
+ApiKeyEnv = Annotated[Text, option("NAME", "The environment variable that holds the key.")]
+ServingProvider = Annotated[Text, option("NAME", "On OpenRouter, the one provider that may serve the model.")]
+Price = Annotated[
+    Text, option("IN,OUT", "USD per million tokens, in place of the price list's. Cache rates may follow: READ,WRITE.")
+]
+MaxTokens = Annotated[Text, option("N", "Pin each call's output limit.")]
+Temperature = Annotated[Text, option("T", "Pin each call's temperature.")]
+ContextWindow = Annotated[Text, option("N", "The model's context window, in tokens.")]
+CapMode = Annotated[Text, option("strict|average", "strict (default) never passes a cap; average never alters a call.")]
+Retries = Annotated[Text, option("N", "Of a call that the provider failed (4).")]
+CallTimeout = Annotated[Text, option("SECONDS", "How long a provider may stay silent (600).")]
+Concurrency = Annotated[Text, option("N", "Units at a time (16, or 1 for a local provider).")]
+Out = Annotated[Text, option("DIR", "The folder to write. By default a new one under runs/.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Folder = Annotated[str, typer.Argument(metavar="DIR", help="A run's folder.", show_default=False)]
+
+
+def given(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None and value != []}

@@ -1,0 +1,96 @@
+"""`evenhand relay`: the relay alone, in front of any program."""
+
+import os
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from evenhand.cli import options
+from evenhand.cli.options import Text, Texts, given, option
+from evenhand.cli.terminal import printable
+from evenhand.records.errors import InputError
+
+if TYPE_CHECKING:
+    from evenhand.records.recipe import Recipe
+
+TOKEN_VARIABLE = "EVENHAND_RELAY_TOKEN"
+
+
+def relay(
+    max_usd: Annotated[str, option("USD", "The spending cap.")],
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="On 127.0.0.1. 0 picks a free one.")] = 0,
+    model: Annotated[
+        Texts, option("[PROVIDER/]ID", "A model that may be called. May be repeated. Default: any.")
+    ] = None,
+    token: Annotated[
+        Text, option("TEXT", f"What callers give as their key. Default: ${TOKEN_VARIABLE}, or a new one.")
+    ] = None,
+    base_url: options.BaseUrl = None,
+    api_key_env: options.ApiKeyEnv = None,
+    serving_provider: options.ServingProvider = None,
+    price: options.Price = None,
+    cap_mode: options.CapMode = None,
+    max_tokens: options.MaxTokens = None,
+    temperature: options.Temperature = None,
+    context_window: options.ContextWindow = None,
+    retries: options.Retries = None,
+    call_timeout: options.CallTimeout = None,
+    concurrency: Annotated[Text, option("N", "The calls to expect at a time, for sharing out the money (16).")] = None,
+    out: Annotated[Text, option("DIR", "The ledger's folder. Give it again to go on under the same cap.")] = None,
+) -> None:
+    """Put any program under a spending cap."""
+    values = {name: value for name, value in given(locals()).items() if name not in ("port", "model", "token")}
+
+    import asyncio
+
+    from evenhand.inputs.recipes import make_recipe
+
+    token = os.environ.get(TOKEN_VARIABLE) if token is None else token
+    if token is not None and not (token.isascii() and token.isprintable() and token and " " not in token):
+        raise InputError("The relay's token must be one word of ASCII characters, since it travels in a header.")
+    asyncio.run(_serve(make_recipe(values | {"benchmark": "relay"}), model or [], port, token))
+
+
+async def _serve(settings: "Recipe", models: list[str], port: int, token: str | None) -> None:
+    import asyncio
+    import shlex
+    import sys
+    from contextlib import suppress
+
+    from evenhand.cli.attend import on_signals
+    from evenhand.cli.summary import print_rows, spent
+    from evenhand.cli.wording import counted, usd
+    from evenhand.records.base import ZERO, plain
+    from evenhand.runner.sitting import GRACE
+    from evenhand.runner.standalone import serving
+
+    cap, signalled = f"${plain(settings.max_usd or ZERO)} ({settings.cap_mode})", asyncio.Event()
+    on_signals(signalled.set)
+    async with serving(settings, models, port=port, token=token) as served:
+        url, account = served.relay.url, served.relay.ledger.run
+        print(printable(f"# Relay on {url}, cap {cap}, {usd(account.settled)} spent so far, in {served.folder}"))
+        for base_name, base, key_name in (
+            ("OPENAI_BASE_URL", f"{url}/v1", "OPENAI_API_KEY"),
+            ("ANTHROPIC_BASE_URL", url, "ANTHROPIC_API_KEY"),
+            ("GOOGLE_GEMINI_BASE_URL", url, "GEMINI_API_KEY"),
+        ):
+            print(f"export {base_name}={base}\nexport {key_name}={shlex.quote(served.token)}", flush=True)
+        told = None
+        while not signalled.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(signalled.wait(), 0.5)
+            if (why := served.refusing) and why != told:
+                told = why
+                print(printable(f"Refusing all calls: {why}"), file=sys.stderr)
+        signalled.clear()
+        ending = [asyncio.create_task(wait) for wait in (served.drain(), signalled.wait())]
+        await asyncio.wait(ending, timeout=GRACE, return_when=asyncio.FIRST_COMPLETED)
+        totals = served.totals()
+    calls = sum(tokens.calls for tokens in totals.tokens.values())
+    print_rows(
+        [
+            *spent(totals.spent, totals.by_source),
+            ("Calls", f"{counted(calls, 'call')} sent, {totals.refusals.total():,} refused"),
+            ("Run cap", f"{cap}: {'reached' if account.closed else 'not reached'}"),
+        ]
+    )

@@ -1,0 +1,73 @@
+"""`evenhand show`: a run's summary, or all the evidence of one unit."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from evenhand.cli import options
+from evenhand.cli.terminal import printable
+from evenhand.records.errors import InputError
+
+if TYPE_CHECKING:
+    from evenhand.records.call import Call
+    from evenhand.runner.reading import Run
+
+
+def show(
+    folder: options.Folder,
+    units: Annotated[bool, typer.Option("--units", help="List every unit with its outcome.")] = False,
+    unit: Annotated[options.Text, options.option("ID", "One unit's or problem's answers, checks and calls.")] = None,
+    json: options.Json = False,
+) -> None:
+    """Print a run's result, also while it runs."""
+    from evenhand.cli.summary import report
+    from evenhand.runner import reading
+
+    run = reading.show(folder)
+    if unit is None and not units:
+        raise typer.Exit(report(run, as_json=json))
+    found = False
+    for one in run.units():
+        if unit not in (None, one.id, one.problem):
+            continue
+        found = True
+        if json:
+            print(one.model_dump_json())
+            continue
+        line = "\t".join(" ".join(part.split()) for part in (one.id, one.outcome, one.cause or "-", one.detail))
+        print(printable(line.rstrip()))
+        if unit is not None:
+            _evidence(run, one.id)
+    if not found:
+        raise InputError(f"{folder} has no unit '{unit}'. --units lists them.")
+
+
+def _evidence(run: "Run", unit: str) -> None:
+    calls = list(run.calls(unit))
+    for tried in run.tries(unit):
+        _block(f"Try {tried.number + 1}: {tried.outcome} {tried.cause or ''}", tried.detail if tried.cause else "")
+        for call in calls:
+            if call.sent.try_number == tried.number:
+                _call(call)
+        if tried.snapshot:
+            _block("Answer", tried.snapshot.answer)
+        for check in tried.checks:
+            _block(f"Check {check.id}: {check.status}", check.detail)
+
+
+def _call(call: "Call") -> None:
+    from evenhand.cli.wording import usd
+    from evenhand.records.call import Source
+
+    sent, end = call.sent, call.settled
+    cost = end.source if end.source in (Source.UNPRICED, Source.UNBILLED) else f"{usd(end.cost_usd)} {end.source}"
+    _block(f"Call by {sent.role} to {sent.model} {sent.path}", sent.request.decode(errors="replace"))
+    heading = f"Refused by the relay ({end.refused})" if end.refused else f"Reply: HTTP {end.status or '-'}, {cost}"
+    _block(heading, end.response.decode(errors="replace") or end.fault or "")
+
+
+def _block(heading: str, text: str) -> None:
+    typer.secho(printable(f"\n{heading}"), bold=True)
+    # Indented, so that no reply can pass for a heading.
+    for line in printable(text).splitlines():
+        print(f"    {line}")

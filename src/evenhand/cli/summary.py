@@ -1,0 +1,116 @@
+"""A run's result, for a reader."""
+
+import shlex
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from decimal import Decimal
+
+import typer
+
+from evenhand.cli.terminal import printable
+from evenhand.cli.wording import SCRIPTED, counted, duration, outcomes, percent, usd
+from evenhand.records.base import plain
+from evenhand.records.call import Source
+from evenhand.records.outcome import Cause
+from evenhand.records.result import Result, Score
+from evenhand.runner.reading import Run
+
+PARTIAL = 3
+LISTED = 5
+Row = tuple[str, str]
+
+
+def report(run: Run, *, as_json: bool = False, told: Collection[str] = ()) -> int:
+    """Print the result, without the notes that were `told` already. Returns the exit status."""
+    result = run.result
+    if as_json:
+        print(result.model_dump_json(indent=2))
+    else:
+        by = f"{result.agent}, {result.model}" if result.model else result.agent
+        typer.secho(printable(f"\n{result.benchmark}: {by}"), bold=True)
+        print_rows([*_headline(result), *_units(result), *_money(result), ("Folder", str(run.folder))])
+        notes = [SCRIPTED] * result.scripted + [note for note in result.notes if note not in told]
+        if lines := [*notes, *_next_step(run)]:
+            print(printable("\n".join(["", *lines])))
+    return 0 if result.score else PARTIAL
+
+
+def print_rows(rows: Iterable[Row]) -> None:
+    for label, text in rows:
+        typer.echo(f"  {typer.style(f'{label:<11}', bold=True)} {printable(' '.join(text.splitlines()))}")
+
+
+def spent(settled: Decimal, by_source: Mapping[Source, Decimal]) -> Iterator[Row]:
+    known = {source: by_source[source] for source in (Source.REPORTED, Source.COMPUTED) if source in by_source}
+    says = {Source.REPORTED: "reported by the provider", Source.COMPUTED: "computed from usage and prices"}
+    how = ", ".join(f"{usd(amount)} " * (len(known) > 1) + says[source] for source, amount in known.items())
+    yield "Spent", f"{usd(settled)} ({how})" if how else usd(settled)
+    if unsettled := by_source.get(Source.UNSETTLED):
+        yield "Unsettled", f"{usd(unsettled)}, held for calls that gave no usage and may have been billed"
+
+
+def _headline(result: Result) -> Iterator[Row]:
+    if result.score:
+        yield from _score(result.score, result.k)
+    if result.provisional:
+        low, high = result.provisional.bounds
+        unscored = sum(count for outcome, count in result.outcomes.items() if not outcome.scored)
+        yield "No score", f"the run is partial: {unscored:,} of {counted(result.planned, 'unit')} unscored"
+        yield "Bounds", f"the pass rate will lie between {percent(low)} and {percent(high)}"
+    if result.stop_reason:
+        yield "Stopped", result.stop_reason
+
+
+def _score(score: Score, k: int) -> Iterator[Row]:
+    low, high = map(percent, score.interval)
+    yield "Pass rate", f"{percent(score.pass_rate)} (95% interval {low} to {high}; {score.interval_method})"
+    low, high = (percent(bound / 100) for bound in score.weighted_bounds_pct)
+    withheld = f"withheld, as some checks could not be carried out: between {low} and {high}"
+    yield "Weighted", withheld if score.weighted_score_pct is None else low
+    shown = [str(j) for j in sorted({*range(1, min(k, LISTED) + 1), k})]
+    if k > 1:
+        yield "Any of j", ", ".join(f"pass@{j} {percent(score.pass_at_k[j])}" for j in shown)
+        yield "All of j", ", ".join(f"pass^{j} {percent(score.pass_hat_k[j])}" for j in shown)
+    if score.redrawn:
+        strict = percent(score.pass_rate_redrawn_as_misses)
+        yield "Redrawn", f"{counted(score.redrawn, 'unit')} ran again after a reply; with those as misses, {strict}"
+
+
+def _units(result: Result) -> Iterator[Row]:
+    plan = f"{counted(result.problems, 'problem')}, {counted(result.k, 'attempt')} each"
+    yield "Units", f"{outcomes(result.outcomes)} ({plan}, in {duration(result.seconds)})"
+    for cause, count in result.causes.items():
+        example = "" if cause is result.stop_cause else f", such as {count.example}"
+        yield "", f"{count.units:,} {cause}{example}"
+
+
+def _money(result: Result) -> Iterator[Row]:
+    budget = result.budget
+    if budget.by_source or not budget.unpriced_calls:
+        yield from spent(budget.spent_usd, budget.by_source)
+    if budget.unpriced_calls:
+        yield "Cost", f"unknown for {counted(budget.unpriced_calls, 'call')} with no price (--price IN,OUT gives one)"
+    for role, tokens in result.tokens.items():
+        cost = f"{usd(budget.by_role[role])}, " if role in budget.by_role else ""
+        cached = f" ({tokens.cache_read:,} cached)" if tokens.cache_read else ""
+        reasoning = f" ({tokens.reasoning:,} reasoning)" if tokens.reasoning else ""
+        used = f"{tokens.input:,} tokens in{cached}, {tokens.output:,} out{reasoning}"
+        yield f"  {role}", f"{cost}{counted(tokens.calls, 'call')}, {used}"
+    if budget.overrun_usd and budget.cap_mode == "strict" and (budget.max_usd or budget.unit_max_usd):
+        yield "Overrun", f"{usd(budget.overrun_usd)} was billed beyond what was booked"
+    if budget.max_usd:
+        yield (
+            "Run cap",
+            f"${plain(budget.max_usd)} ({budget.cap_mode}): {'reached' if budget.stopped else 'not reached'}",
+        )
+    if budget.unit_max_usd:
+        over = budget.over_unit
+        which = f" ({', '.join(over[:LISTED])}{', ...' * (len(over) > LISTED)})" if over else ""
+        reached = f"{counted(len(over), 'unit')} reached it{which}"
+        yield "Unit cap", f"${plain(budget.unit_max_usd)} ({budget.cap_mode}): {reached}"
+
+
+def _next_step(run: Run) -> Iterator[str]:
+    result = run.result
+    if result.provisional and result.stop_cause is not Cause.UNKNOWN_MODEL:
+        more = " --max-usd NEW_TOTAL" if result.budget.stopped or Cause.UNSETTLED is result.stop_cause else ""
+        yield f"To finish it: evenhand resume {shlex.quote(str(run.folder))}{more}"

@@ -1,0 +1,34 @@
+"""How amounts, times and counts are written."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+
+from evenhand.records.base import plain
+from evenhand.records.outcome import Outcome
+
+SCRIPTED = "The model is scripted: its results say nothing about any real model, and nobody is billed."
+
+
+def usd(amount: Decimal) -> str:
+    """To a millionth of a dollar, the least that a cap can be. What is less still never reads as nothing."""
+    whole, _, fraction = plain(round(amount, 6) or amount).partition(".")
+    return f"${whole}.{fraction:0<2}" if fraction else f"${whole}"
+
+
+def percent(rate: float) -> str:
+    """Only all is 100%, and only none is 0%."""
+    return f"{min(max(rate, 0.001), 0.999) if 0 < rate < 1 else rate:.1%}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def outcomes(counts: Mapping[Outcome, int]) -> str:
+    return ", ".join(f"{counts[outcome]:,} {outcome}" for outcome in Outcome if counts.get(outcome))
