@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from evenhand.providers.rates import Rates
 from evenhand.records.base import ZERO
+from evenhand.records.errors import InputError, suggest
 from evenhand.records.price import PriceOverride
 from evenhand.records.provider import Route
 
@@ -108,6 +109,15 @@ def find_price(route: Route, override: PriceOverride | None = None) -> Price | N
     fixed = FixedPrice(override)
     fixed.window = listed.window if listed else None
     return fixed
+
+
+def checked_price_list(name: str) -> str:
+    from genai_prices.data_snapshot import get_snapshot
+
+    known = sorted(listed.id for listed in get_snapshot().providers)
+    if name not in known:
+        raise InputError(f"genai-prices has no list '{name}'.{suggest(name, known)} It has: {', '.join(known)}.")
+    return name
 
 
 def _listed(route: Route) -> ListedPrice | None:

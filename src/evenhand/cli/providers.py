@@ -1,0 +1,247 @@
+"""`evenhand providers`: list, add, edit, remove and test the rows of the registry."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+if TYPE_CHECKING:
+    from evenhand.providers.registry import Registry
+    from evenhand.records.provider import Api, Provider
+
+SHOWN_MODELS = 10
+
+app = typer.Typer(help="List, add, edit, remove and test model providers.")
+
+Name = Annotated[str, typer.Argument(help="The provider's name, as in --model NAME/ID.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Urls = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--url",
+        metavar="URL",
+        help="Up to and including the version. PROTOCOL=URL sets one of chat, responses, embeddings, messages and "
+        "gemini; a bare URL sets all; PROTOCOL= drops one. Repeatable.",
+    ),
+]
+KeyEnv = Annotated[str | None, typer.Option(metavar="VARIABLE", help="The environment variable that holds the key.")]
+AskKey = Annotated[
+    bool, typer.Option("--ask-key", "--key-stdin", help="Store a key, read from a hidden prompt or standard input.")
+]
+Local = Annotated[
+    bool | None, typer.Option("--local/--remote", help="A local one needs no key, and gets one unit at a time.")
+]
+LimitField = Annotated[
+    Literal["max_tokens", "max_completion_tokens"] | None,
+    typer.Option(help="The output limit that its Chat Completions honours."),
+]
+PriceList = Annotated[str | None, typer.Option(metavar="ID", help="Its id in genai-prices; '' for none.")]
+
+
+@app.callback(invoke_without_command=True)
+def providers(context: typer.Context, as_json: AsJson = False) -> None:
+    if context.invoked_subcommand is None:
+        list_(as_json)
+
+
+@app.command("list")
+def list_(as_json: AsJson = False) -> None:
+    """Show every provider, and whether its key is at hand."""
+    import json
+
+    from evenhand.providers.registry import Registry
+
+    with Registry.open() as registry:
+        marked = registry.default()
+        rows = [
+            {**row.model_dump(mode="json"), "key": _key_state(registry, row), "default": row == marked}
+            for row in registry.all()
+        ]
+    _say(json.dumps(rows, indent=2) if as_json else _table(rows))
+
+
+@app.command()
+def add(
+    name: Name,
+    urls: Urls = None,
+    key_env: KeyEnv = None,
+    ask_key: AskKey = False,
+    local: Local = None,
+    limit_field: LimitField = None,
+    price_list: PriceList = None,
+) -> None:
+    """Add a provider. One on loopback is local unless --remote is given."""
+    from evenhand.providers.registry import Registry, canonical
+    from evenhand.providers.urls import is_loopback
+    from evenhand.records.provider import Provider
+
+    name = canonical(name)
+    with Registry.open() as registry:
+        registry.check_new(name)
+        found = _with_urls({}, urls or [])
+        local = all(map(is_loopback, found.values())) if local is None else local
+        provider = Provider(name=name, urls=found, **_changes(key_env, ask_key, local, limit_field, price_list))
+        key = _read_key() if ask_key else None
+        registry.add(provider)
+        if key:
+            registry.store_key(name, key)
+    _say(f"Added {name}. Try it with: evenhand providers test {name}")
+
+
+@app.command()
+def edit(
+    name: Name,
+    urls: Urls = None,
+    key_env: KeyEnv = None,
+    ask_key: AskKey = False,
+    no_key: Annotated[bool, typer.Option("--no-key", help="Send no key, and delete a stored one.")] = False,
+    local: Local = None,
+    limit_field: LimitField = None,
+    price_list: PriceList = None,
+) -> None:
+    """Change what is given, and keep the rest."""
+    from evenhand.providers.registry import Registry
+    from evenhand.records.errors import InputError
+
+    if no_key and (ask_key or key_env is not None):
+        raise InputError("Give only one of --key-env, --ask-key and --no-key.")
+    with Registry.open() as registry:
+        provider = registry.get(name)
+        changes = _changes(key_env, ask_key, local, limit_field, price_list)
+        if urls:
+            changes["urls"] = _with_urls(provider.urls, urls)
+        if no_key:
+            changes["key_env"] = None
+        if not changes and not ask_key:
+            raise InputError("Nothing to change. See: evenhand providers edit --help")
+        key = _read_key() if ask_key else None
+        registry.update(provider.model_copy(update=changes))
+        if key:
+            registry.store_key(name, key)
+        if no_key:
+            registry.forget_key(name)
+    _say(f"Changed {provider.name}.")
+
+
+@app.command()
+def remove(name: Name) -> None:
+    """Remove a provider and its stored key."""
+    from evenhand.providers.registry import Registry
+
+    with Registry.open() as registry:
+        registry.remove(name)
+    _say(f"Removed {name}.")
+
+
+@app.command()
+def default(
+    name: Annotated[str | None, typer.Argument(help="Without one, show the default.")] = None,
+    clear: Annotated[bool, typer.Option("--clear", help="Have no default.")] = False,
+) -> None:
+    """Mark the provider that serves an agent's model which names none."""
+    from evenhand.providers.registry import Registry
+    from evenhand.records.errors import InputError
+
+    if clear and name is not None:
+        raise InputError("Give a name or --clear, not both.")
+    with Registry.open() as registry:
+        if clear or name is not None:
+            registry.set_default(name)
+        marked = registry.default()
+    _say(f"The default provider is {marked.name}." if marked else "No provider is the default.")
+
+
+@app.command()
+def test(name: Name, timeout: Annotated[float, typer.Option(min=0.01, max=3600, help="Seconds to wait.")] = 20) -> None:
+    """Ask for the provider's list of models, which is free, and say what is wrong."""
+    import asyncio
+
+    from evenhand.providers.probe import list_models
+    from evenhand.providers.registry import Registry
+    from evenhand.providers.routing import key_for
+
+    with Registry.open() as registry:
+        provider = registry.get(name)
+        key = key_for(provider, registry)
+    models = asyncio.run(list_models(provider, key, timeout))
+    shown = ", ".join(models[:SHOWN_MODELS]) + (", ..." if len(models) > SHOWN_MODELS else "")
+    _say(f"{provider.name} answers. Models listed: {len(models)}" + (f" ({shown})." if models else "."))
+
+
+def _changes(
+    key_env: str | None, ask_key: bool, local: bool | None, limit_field: str | None, price_list: str | None
+) -> dict[str, Any]:
+    from evenhand.providers.keys import checked_variable
+    from evenhand.providers.prices import checked_price_list
+    from evenhand.records.errors import InputError
+
+    given = {"local": local, "limit_field": limit_field}
+    changes: dict[str, Any] = {field: value for field, value in given.items() if value is not None}
+    if key_env is not None:
+        if ask_key:
+            raise InputError("Give --key-env or --ask-key, not both.")
+        changes["key_env"] = checked_variable(key_env, "--key-env")
+    if price_list is not None:
+        changes["price_list"] = checked_price_list(price_list) if price_list else None
+    return changes
+
+
+def _with_urls(before: "dict[Api, str]", given: list[str]) -> "dict[Api, str]":
+    from evenhand.providers.urls import checked_url
+    from evenhand.records.errors import InputError, suggest
+    from evenhand.records.provider import Api
+
+    urls = dict(before)
+    for one in given:
+        protocol, equals, url = one.partition("=")
+        if not equals or "/" in protocol:
+            urls = dict.fromkeys(urls or Api, checked_url(one, "--url"))
+        elif protocol not in list(Api):
+            raise InputError(f"--url names an unknown protocol.{suggest(protocol, Api)} There are: {', '.join(Api)}.")
+        elif url:
+            urls[Api(protocol)] = checked_url(url, f"--url {protocol}")
+        else:
+            urls.pop(Api(protocol), None)
+    if not urls:
+        raise InputError("A provider needs a URL, such as --url http://localhost:8000/v1")
+    return urls
+
+
+def _read_key() -> str:
+    from evenhand.providers.keys import LONGEST_KEY, checked_key
+    from evenhand.records.errors import InputError
+
+    if sys.stdin.isatty():
+        given = typer.prompt("API key", hide_input=True, err=True)
+    else:
+        given = sys.stdin.buffer.read(2 * LONGEST_KEY).decode("utf-8-sig", errors="replace")
+    if key := checked_key(given, "the input"):
+        return key
+    raise InputError("No key was given. Type it at the prompt, or pipe it in.")
+
+
+def _key_state(registry: "Registry", provider: "Provider") -> str:
+    import os
+
+    if provider.key_env:
+        return "set" if os.environ.get(provider.key_env, "").strip() else "not set"
+    return "stored" if registry.has_stored_key(provider) else "none"
+
+
+def _table(rows: list[dict[str, Any]]) -> str:
+    lines = [("Provider", "Key", "Protocols", "URL")]
+    for row in rows:
+        marks = [mark for mark in ("default", "local") if row[mark]]
+        name = f"{row['name']} ({', '.join(marks)})" if marks else row["name"]
+        key = f"{row['key_env']} ({row['key']})" if row["key_env"] else row["key"]
+        for url in dict.fromkeys(row["urls"].values()):
+            lines.append((name, key, ", ".join(api for api, its in row["urls"].items() if its == url), url))
+            name = key = ""
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def _say(text: str) -> None:
+    from evenhand.cli.terminal import console, printable
+
+    console().print(printable(text))

@@ -1,0 +1,83 @@
+"""From a model's name, as the user wrote it, to its provider, its id there and its key."""
+
+from evenhand.providers.keys import checked_variable, key_in
+from evenhand.providers.registry import Registry, canonical
+from evenhand.providers.seeds import SEEDS
+from evenhand.providers.urls import checked_url, is_loopback
+from evenhand.records.call import Role
+from evenhand.records.errors import InputError, suggest
+from evenhand.records.provider import Api, Provider, Route
+
+LONGEST_NAME = 1000
+# It stands in until a run starts the real one, whose port is not known before.
+SCRIPTED = Provider(name="scripted", urls=dict.fromkeys(Api, "scripted:"), local=True)
+
+
+def route(
+    name: str, *, role: Role, registry: Registry, base_url: str | None = None, api_key_env: str | None = None
+) -> Route:
+    name = name.strip()
+    if not 0 < len(name) <= LONGEST_NAME or not name.isprintable():
+        raise InputError(f"A model's name has 1 to {LONGEST_NAME} printable characters, and {name[:60]!r} has not.")
+    if base_url and role is Role.AGENT:
+        return _custom(name, base_url, api_key_env)
+    if api_key_env and not base_url:
+        raise InputError(
+            "--api-key-env goes with --base-url. To give a provider of the registry another variable: "
+            "evenhand providers edit NAME --key-env VARIABLE"
+        )
+    prefix, slash, model = name.partition("/")
+    if canonical(prefix) == SCRIPTED.name:
+        return _scripted(model)
+    if slash and (provider := registry.find(prefix)):
+        if not model:
+            raise InputError(f"'{name}' names a provider but no model. Write {provider.name}/ID.")
+        return Route(provider, model, key_for(provider, registry))
+    if base_url:
+        return _custom(name, base_url, api_key_env)
+    if role is Role.AGENT and (provider := registry.default()):
+        return Route(provider, name, key_for(provider, registry))
+    raise InputError(_no_provider(name, prefix if slash else None, role, [*registry.names(), SCRIPTED.name]))
+
+
+def key_for(provider: Provider, registry: Registry) -> str | None:
+    """A local server may do without the key that its row names."""
+    key = registry.key(provider)
+    if key is None and provider.key_env and not provider.local:
+        raise InputError(
+            f"The provider '{provider.name}' needs a key, and {provider.key_env} is not set or is empty. Set it, or "
+            f"store a key with: evenhand providers edit {provider.name} --ask-key"
+        )
+    return key
+
+
+def _scripted(model: str) -> Route:
+    from evenhand.providers.scripted.models import MODELS
+
+    if model not in MODELS:
+        known = ", ".join(f"scripted/{one}" for one in MODELS)
+        raise InputError(f"There is no scripted model '{model}'. There are: {known}.")
+    return Route(SCRIPTED, model)
+
+
+def _custom(model: str, base_url: str, api_key_env: str | None) -> Route:
+    url = checked_url(base_url, "--base-url")
+    variable = checked_variable(api_key_env, "--api-key-env") if api_key_env else None
+    key = key_in(variable) if variable else None
+    if variable and not key:
+        raise InputError(f"--api-key-env names {variable}, which is not set or is empty.")
+    # A well-known provider has the same limit field and prices under any name.
+    known = next((row for row in SEEDS if url in row["urls"].values()), {})
+    facts = {field: known[field] for field in ("limit_field", "price_list") if field in known}
+    provider = Provider(name="custom", urls=dict.fromkeys(Api, url), key_env=variable, local=is_loopback(url), **facts)
+    return Route(provider, model, key)
+
+
+def _no_provider(name: str, prefix: str | None, role: Role, known: list[str]) -> str:
+    what = f"The {role}'s model '{name}' names no provider."
+    if prefix is not None:
+        what = f"The {role}'s model '{name}' names the unknown provider '{prefix}'.{suggest(prefix, known)}"
+    how = f"Write PROVIDER/ID, with one of: {', '.join(known)}."
+    if role is Role.AGENT:
+        how += " Or give --base-url, or mark a provider as the default: evenhand providers default NAME"
+    return f"{what} {how}"

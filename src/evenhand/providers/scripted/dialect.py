@@ -1,0 +1,104 @@
+"""What the scripted provider must know to speak a protocol."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import orjson
+
+from evenhand.providers.scripted.billing import Output
+from evenhand.providers.scripted.script import Json, Reply, Request, tokens_in
+from evenhand.records.provider import Api
+
+SHORTEST_PIECE, MOST_PIECES = 16, 64
+_NOT_TEXT = frozenset(("role", "type", "cache_control"))
+
+
+class Stream(NamedTuple):
+    """A stream's events, parted at the point where a fault strikes."""
+
+    text: list[bytes]
+    ending: list[bytes]
+
+
+class Dialect(ABC):
+    api: ClassVar[Api]
+    turns_field: ClassVar[str]
+    other_input: ClassVar[tuple[str, ...]] = ()
+
+    def read(self, path: str, model: str, body: Json, headers: Mapping[str, str], number: int) -> Request:
+        return Request(
+            api=self.api,
+            path=path,
+            model=model,
+            body=body,
+            headers=headers,
+            prompt=_last_user_text(body[self.turns_field]),
+            stream=bool(body.get("stream")) or path.endswith(":streamGenerateContent"),
+            limit=_positive(self.limit(body)),
+            input_tokens=self.input_tokens(body),
+            number=number,
+            choices=_positive(self.choices(body)) or 1,
+        )
+
+    def input_tokens(self, body: Json) -> int:
+        return tokens_in(_text_bytes([body.get(name) for name in (self.turns_field, *self.other_input)]))
+
+    def limit(self, body: Json) -> Any:
+        return None
+
+    def choices(self, body: Json) -> Any:
+        return None
+
+    @abstractmethod
+    def whole(self, request: Request, reply: Reply, made: Output) -> Json: ...
+
+    def stream(self, request: Request, reply: Reply, made: Output) -> Stream:
+        return Stream([], [event(self.whole(request, reply, made))])
+
+    @abstractmethod
+    def error(self, status: int, fields: Json) -> Json: ...
+
+    def error_event(self, status: int, fields: Json) -> bytes:
+        return event(self.error(status, fields))
+
+    @abstractmethod
+    def model_list(self, names: list[str]) -> Json: ...
+
+
+def event(data: Json) -> bytes:
+    return b"data: %b\n\n" % orjson.dumps(data)
+
+
+def named_event(kind: str, **fields: Any) -> bytes:
+    return b"event: %b\n%b" % (kind.encode(), event({"type": kind, **fields}))
+
+
+def pieces(text: str) -> list[str]:
+    size = max(SHORTEST_PIECE, -(-len(text) // MOST_PIECES))
+    return [text[start : start + size] for start in range(0, len(text), size)] or [""]
+
+
+def _positive(value: Any) -> int | None:
+    if value is None or (type(value) is int and value > 0):
+        return value
+    raise ValueError(f"{value!r} is not a whole number above 0")
+
+
+def _last_user_text(turns: Any) -> str:
+    for turn in reversed(turns if isinstance(turns, list) else [turns]):
+        if isinstance(turn, str):
+            return turn
+        if isinstance(turn, dict) and turn.get("role", "user") == "user":
+            content = turn.get("content") or turn.get("parts") or ()
+            if text := content if isinstance(content, str) else "".join(part.get("text", "") for part in content):
+                return text
+    return ""
+
+
+def _text_bytes(value: Any) -> int:
+    if isinstance(value, str):
+        return len(value.encode())
+    if isinstance(value, dict):
+        return sum(_text_bytes(inner) for name, inner in value.items() if name not in _NOT_TEXT)
+    return sum(map(_text_bytes, value)) if isinstance(value, list) else 0

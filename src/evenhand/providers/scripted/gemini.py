@@ -1,0 +1,76 @@
+"""Gemini's generateContent, from the provider's side."""
+
+from typing import Any
+
+from evenhand.providers.scripted.billing import Output
+from evenhand.providers.scripted.dialect import Dialect, Stream, event, pieces
+from evenhand.providers.scripted.script import Json, Reply, Request
+from evenhand.records.provider import Api
+
+_STATUS = {
+    401: "UNAUTHENTICATED",
+    402: "RESOURCE_EXHAUSTED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    429: "RESOURCE_EXHAUSTED",
+    503: "UNAVAILABLE",
+    504: "DEADLINE_EXCEEDED",
+}
+
+
+class Gemini(Dialect):
+    api = Api.GEMINI
+    turns_field = "contents"
+    other_input = ("systemInstruction", "system_instruction", "tools")
+
+    def limit(self, body: Json) -> Any:
+        return _setting(body, "maxOutputTokens", "max_output_tokens")
+
+    def choices(self, body: Json) -> Any:
+        return _setting(body, "candidateCount", "candidate_count")
+
+    def whole(self, request: Request, reply: Reply, made: Output) -> Json:
+        return _last_chunk(request, reply, made, made.text)
+
+    def stream(self, request: Request, reply: Reply, made: Output) -> Stream:
+        so_far = {"promptTokenCount": made.input, "totalTokenCount": made.input}
+        text = [event(_chunk(request, reply, piece, {}, so_far)) for piece in pieces(made.text)]
+        return Stream(text, [event(_last_chunk(request, reply, made, ""))])
+
+    def error(self, status: int, fields: Json) -> Json:
+        name = _STATUS.get(status, "INTERNAL" if status >= 500 else "INVALID_ARGUMENT")
+        return {"error": {"code": status, "status": name, **fields}}
+
+    def model_list(self, names: list[str]) -> Json:
+        return {"models": [{"name": f"models/{name}", "displayName": name} for name in names]}
+
+
+def _setting(body: Json, camel: str, snake: str) -> Any:
+    settings = body.get("generationConfig") or body.get("generation_config") or {}
+    return settings.get(camel, settings.get(snake))
+
+
+def _last_chunk(request: Request, reply: Reply, made: Output, text: str) -> Json:
+    counts = {
+        "cachedContentTokenCount": made.cache_read,
+        "candidatesTokenCount": made.output - made.reasoning,
+        "thoughtsTokenCount": made.reasoning,
+    }
+    usage = {
+        "promptTokenCount": made.input,
+        # Gemini leaves out a count of zero.
+        **{name: count for name, count in counts.items() if count},
+        "totalTokenCount": made.input + made.output,
+        **reply.extra_usage,
+    }
+    return _chunk(request, reply, text, {"finishReason": "MAX_TOKENS" if made.truncated else "STOP"}, usage)
+
+
+def _chunk(request: Request, reply: Reply, text: str, ending: Json, usage: Json) -> Json:
+    content = {"role": "model", "parts": [{"text": text}]}
+    return {
+        "candidates": [{"content": content, "index": index, **ending} for index in range(request.choices)],
+        "usageMetadata": usage,
+        "modelVersion": reply.served or request.model,
+        "responseId": f"reply-{request.number}",
+    }

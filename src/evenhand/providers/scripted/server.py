@@ -1,0 +1,184 @@
+"""The scripted provider's server: routes, its key, its bill and its faults."""
+
+import asyncio
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from decimal import Decimal
+from types import TracebackType
+from typing import Self
+
+import orjson
+from aiohttp import web
+
+from evenhand.providers.scripted.anthropic import Messages
+from evenhand.providers.scripted.billing import Output, produce
+from evenhand.providers.scripted.dialect import Dialect
+from evenhand.providers.scripted.gemini import Gemini
+from evenhand.providers.scripted.openai import Chat, Embeddings, Responses, empty_response
+from evenhand.providers.scripted.script import Json, Reply, Request, Script
+from evenhand.records.provider import Api, Provider
+
+# Lets the caller read what came before a break, and sets how soon a stall sees that its caller has left.
+_MOMENT = 0.02
+_CHAT, _RESPONSES, _MESSAGES, _GEMINI = Chat(), Responses(), Messages(), Gemini()
+_CALLS: dict[str, Dialect] = {
+    "/v1/chat/completions": _CHAT,
+    "/v1/responses": _RESPONSES,
+    "/v1/embeddings": Embeddings(),
+    "/v1/messages": _MESSAGES,
+}
+_GEMINI_CALL = re.compile(r"/v1(?:beta)?/models/(.+):(?:generateContent|streamGenerateContent)")
+_CANCEL = re.compile(r"/v1/responses/([\w-]+)/cancel")
+_MALFORMED = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
+_WRONG_KEY = Reply(status=401, error="The API key is wrong.")
+
+
+class ScriptedProvider:
+    """Serves `script` on loopback, in all five protocols, for as long as it is entered."""
+
+    def __init__(
+        self, script: Script, *, key: str | None = None, models: Iterable[str] | None = None, keep: bool = True
+    ) -> None:
+        self.script = script
+        self.requests: list[Request] = []
+        """Every call to a model, refused or not. Free routes are left out."""
+        self.bill = Decimal(0)
+        self.bills: list[tuple[Request, Decimal]] = []
+        self.peak = 0
+        self._key, self._keep = key, keep
+        self._models = None if models is None else list(models)
+        self._arrived = self._open = 0
+
+    async def __aenter__(self) -> Self:
+        self._runner = web.ServerRunner(web.Server(self._handle, access_log=None), shutdown_timeout=_MOMENT)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=4096).start()
+        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}/v1"
+        urls = {**dict.fromkeys(Api, self.url), Api.GEMINI: f"{self.url}beta"}
+        self.provider = Provider(name="scripted", urls=urls, local=True)
+        return self
+
+    async def __aexit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        await self._runner.cleanup()
+
+    async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
+        named = None if http.path in _CALLS else _GEMINI_CALL.fullmatch(http.path)
+        dialect = _CALLS.get(http.path) or _dialect_of(http)
+        try:
+            raw = await http.content.read()
+            body = orjson.loads(raw) if raw else {}
+            if http.method != "POST" or not (named or http.path in _CALLS):
+                return self._free(dialect, http, body)
+            request = dialect.read(http.path, named[1] if named else body["model"], body, http.headers, self._arrived)
+        except (*_MALFORMED, ConnectionError) as error:
+            return _error(dialect, Reply(status=400, error=f"The request is not valid: {error!r}"))
+        self._arrived += 1
+        if self._keep:
+            self.requests.append(request)
+        self._open += 1
+        self.peak = max(self.peak, self._open)
+        try:
+            return await self._answer(dialect, request, http)
+        finally:
+            self._open -= 1
+
+    async def _answer(self, dialect: Dialect, request: Request, http: web.BaseRequest) -> web.StreamResponse:
+        if not self._has_key(http):
+            return _error(dialect, _WRONG_KEY)
+        if self._models is not None and request.model not in self._models:
+            return _error(dialect, Reply(status=404, error=f"There is no model named {request.model}."))
+        scripted = self.script(request)
+        reply = scripted if isinstance(scripted, Reply) else await scripted
+        made = produce(request, reply)
+        # Billed at once, so that nothing the caller does later can undo it.
+        if reply.status < 300 and reply.fault != "error_in_200":
+            self.bill += made.usd
+            if self._keep:
+                self.bills.append((request, made.usd))
+        if reply.delay:
+            await asyncio.sleep(reply.delay)
+        if reply.status >= 300:
+            return _error(dialect, reply)
+        if request.stream or reply.fault:
+            return await _send_in_parts(http, reply, *_parts(dialect, request, reply, made))
+        return _json(dialect.whole(request, reply, made), reply)
+
+    def _free(self, dialect: Dialect, http: web.BaseRequest, body: Json) -> web.Response:
+        if not self._has_key(http):
+            return _error(dialect, _WRONG_KEY)
+        path, posted = http.path, http.method == "POST"
+        if http.method == "GET" and path in ("/v1/models", "/v1beta/models"):
+            return _json(dialect.model_list(self._models or []))
+        if posted and path == "/v1/messages/count_tokens":
+            return _json({"input_tokens": dialect.input_tokens(body)})
+        if posted and path == "/v1/responses/input_tokens":
+            return _json({"object": "response.input_tokens", "input_tokens": dialect.input_tokens(body)})
+        if posted and path.endswith(":countTokens"):
+            return _json({"totalTokens": dialect.input_tokens(body.get("generateContentRequest") or body)})
+        if posted and (cancelled := _CANCEL.fullmatch(path)):
+            return _json(empty_response(cancelled[1], "scripted", "cancelled"))
+        return _error(dialect, Reply(status=404, error={"message": f"There is no route {path}.", "code": 404}))
+
+    def _has_key(self, http: web.BaseRequest) -> bool:
+        return self._key is None or self._key in (
+            http.headers.get("Authorization", "").removeprefix("Bearer "),
+            http.headers.get("x-api-key"),
+            http.headers.get("x-goog-api-key"),
+            http.query.get("key"),
+        )
+
+
+def _dialect_of(http: web.BaseRequest) -> Dialect:
+    if http.path.startswith("/v1beta") or ":" in http.path:
+        return _GEMINI
+    if http.path.startswith("/v1/messages") or "anthropic-version" in http.headers:
+        return _MESSAGES
+    return _RESPONSES if http.path.startswith("/v1/responses") else _CHAT
+
+
+def _json(body: Json, reply: Reply | None = None) -> web.Response:
+    status, headers = (reply.status, reply.headers) if reply else (200, {})
+    return web.Response(status=status, body=orjson.dumps(body), headers={"Content-Type": "application/json", **headers})
+
+
+def _error(dialect: Dialect, reply: Reply) -> web.Response:
+    return _json(dialect.error(reply.status, _error_fields(reply)), reply)
+
+
+def _error_fields(reply: Reply) -> Json:
+    given = {"message": reply.error} if isinstance(reply.error, str) else reply.error or {}
+    return {"message": "The script asked for this error.", **given}
+
+
+def _parts(dialect: Dialect, request: Request, reply: Reply, made: Output) -> tuple[str, list[bytes]]:
+    """The content type, and all that is written before the reply ends, breaks or stalls."""
+    failing = reply.fault in ("error_in_200", "error_midstream")
+    if not request.stream:
+        whole = orjson.dumps(
+            dialect.error(500, _error_fields(reply)) if failing else dialect.whole(request, reply, made)
+        )
+        cut = [whole[: whole.rfind(b'"usage') // 2]] if reply.fault == "cut" else []
+        return "application/json", [whole] if failing else cut
+    text, ending = dialect.stream(request, reply, made)
+    if reply.fault:
+        ending = [dialect.error_event(500, _error_fields(reply))] if failing else []
+    return "text/event-stream", ending if reply.fault in ("drop", "error_in_200") else text + ending
+
+
+async def _send_in_parts(http: web.BaseRequest, reply: Reply, kind: str, parts: list[bytes]) -> web.StreamResponse:
+    response = web.StreamResponse(status=reply.status, headers={"Content-Type": kind, **reply.headers})
+    with suppress(ConnectionError):
+        for index, part in enumerate(parts):
+            if not index:
+                await response.prepare(http)
+            elif reply.chunk_delay:
+                await asyncio.sleep(reply.chunk_delay)
+            await response.write(part)
+    if reply.fault == "cut":
+        await asyncio.sleep(_MOMENT)
+    while reply.fault == "stall" and http.transport and not http.transport.is_closing():
+        await asyncio.sleep(_MOMENT)
+    if reply.fault in ("drop", "cut") and http.transport:
+        http.transport.close()
+    return response

@@ -1,0 +1,53 @@
+"""The rows that a new registry starts with. They are its first migration: a later change needs a new one."""
+
+from typing import Any
+
+_OPENAI = ("chat", "responses", "embeddings")
+
+
+def _local(name: str, port: int, key_env: str | None) -> dict[str, Any]:
+    urls = dict.fromkeys((*_OPENAI, "messages"), f"http://localhost:{port}/v1")
+    return {"name": name, "urls": urls, "key_env": key_env, "local": True}
+
+
+SEEDS: tuple[dict[str, Any], ...] = (
+    {
+        "name": "openai",
+        "urls": dict.fromkeys(_OPENAI, "https://api.openai.com/v1"),
+        "key_env": "OPENAI_API_KEY",
+        "limit_field": "max_completion_tokens",
+        "price_list": "openai",
+    },
+    {
+        "name": "anthropic",
+        "urls": dict.fromkeys(("messages", "chat"), "https://api.anthropic.com/v1"),
+        "key_env": "ANTHROPIC_API_KEY",
+        "price_list": "anthropic",
+    },
+    {
+        "name": "gemini",
+        "urls": {
+            "gemini": "https://generativelanguage.googleapis.com/v1beta",
+            **dict.fromkeys(("chat", "embeddings"), "https://generativelanguage.googleapis.com/v1beta/openai"),
+        },
+        "key_env": "GEMINI_API_KEY",
+        "price_list": "google",
+    },
+    {
+        "name": "openrouter",
+        "urls": dict.fromkeys((*_OPENAI, "messages"), "https://openrouter.ai/api/v1"),
+        "key_env": "OPENROUTER_API_KEY",
+        "price_list": "openrouter",
+    },
+    {
+        "name": "deepseek",
+        "urls": {"chat": "https://api.deepseek.com/v1", "messages": "https://api.deepseek.com/anthropic/v1"},
+        "key_env": "DEEPSEEK_API_KEY",
+        "price_list": "deepseek",
+    },
+    _local("ollama", 11434, None),
+    _local("llamacpp", 8080, "LLAMA_API_KEY"),
+    _local("vllm", 8000, "VLLM_API_KEY"),
+    _local("lmstudio", 1234, "LM_API_TOKEN"),
+    _local("omlx", 8000, "OMLX_API_KEY"),
+)
