@@ -1,15 +1,19 @@
 """All that is needed to start a run. Flags and TOML both make this object."""
 
+import re
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
 from evenhand.records.base import Money, Record
-from evenhand.records.price import PriceOverride
+from evenhand.records.errors import suggest
+from evenhand.records.price import PriceOverride, dollars
 
-Cap = Annotated[Money, Field(ge=Decimal("0.000001"), le=10**9)]
+COLUMN_ROLES = ("question", "answer", "id", "choices", "example")
+
+Cap = Annotated[Money, Field(ge=Decimal("0.000001"), le=10**9), BeforeValidator(dollars)]
 CapMode = Literal["strict", "average"]
 Count = Annotated[int, Field(ge=1, le=10**12)]
 Seconds = Annotated[float, Field(gt=0, le=10**7)]
@@ -25,7 +29,7 @@ class Recipe(Record):
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     sample: Count | None = None
-    seed: int = 0
+    seed: int = Field(default=0, ge=-(2**63), lt=2**63)
     limit: Count | None = None
     k: int = Field(default=1, ge=1, le=1000)
 
@@ -60,3 +64,57 @@ class Recipe(Record):
     concurrency: int | None = Field(default=None, ge=1, le=4096)
     sandbox: str = "auto"
     out: Path | None = None
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _plain(cls, value: Any, info: ValidationInfo) -> Any:
+        # Python would take true for 1, and an empty path for the current folder.
+        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation is not bool:
+            raise ValueError("it takes a value, not true or false")
+        # Turning 1e999999999 into a whole number would take minutes.
+        if isinstance(value, Decimal) and abs(value.adjusted()) > 100:
+            raise ValueError("it is out of range")
+        if isinstance(value, str) and not (value := value.strip()):
+            raise ValueError("give a value, or leave the option out")
+        return value
+
+    @field_validator("include", "exclude", "sheet", mode="before")
+    @classmethod
+    def _names(cls, value: Any, info: ValidationInfo) -> Any:
+        """Ids and sheets are often called by a number."""
+
+        def text(name: Any) -> Any:
+            return str(name) if type(name) is int else name
+
+        if info.field_name == "sheet":
+            return text(value)
+        return [text(name) for name in (value if isinstance(value, list | tuple) else [value])]
+
+    @field_validator("cap_mode", mode="before")
+    @classmethod
+    def _any_case(cls, value: Any) -> Any:
+        return value.lower() if isinstance(value, str) else value
+
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _pairs(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            # A comma starts a new pair only before `role=`, so a column's name may hold one.
+            pairs = [part.partition("=")[::2] for part in re.split(r",(?=\s*\w+\s*=)", value.rstrip(","))]
+        elif isinstance(value, dict):
+            pairs = list(value.items())
+        else:
+            pairs = [("", "")]
+        columns: dict[str, str] = {}
+        for key, name in pairs:
+            role = str(key).strip().lower()
+            if role in cls.model_fields:
+                raise ValueError(f"'{role}' is an option, not a column. In a recipe, move it above the first [heading]")
+            if not role or not isinstance(name, str) or not name.strip():
+                raise ValueError("give question=NAME,answer=NAME, with names from the table's header")
+            if role not in COLUMN_ROLES:
+                raise ValueError(f"unknown key '{role}'.{suggest(role, COLUMN_ROLES)} Use {', '.join(COLUMN_ROLES)}")
+            if role in columns:
+                raise ValueError(f"'{role}' is given twice")
+            columns[role] = name.strip()
+        return columns

@@ -1,0 +1,96 @@
+"""The system prompt and the prompt template: parts of the agent, not of the benchmark."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from evenhand.inputs.rows import plain_name
+from evenhand.inputs.text import read_text
+from evenhand.oracle.options import is_option_column
+from evenhand.records.base import digest
+from evenhand.records.errors import InputError, suggest
+from evenhand.records.problem import Problem
+
+MAX_BYTES = 16 * 2**20
+_BRACES = re.compile(
+    r"\{\{(?P<double>[^{}\n]{1,200})\}\}|(?P<latex>\\[a-zA-Z]{2,}(?:\{[^{}\n]*\})+)|\{(?P<single>[^{}\n]{1,200})\}"
+)
+_NAME = re.compile(r"[^\W\d]\w*")
+
+
+class _Slot(NamedTuple):
+    name: str
+
+
+@dataclass(frozen=True)
+class Prompts:
+    system: str | None
+    hashes: dict[str, str]
+    _parts: tuple[str | _Slot, ...] = (_Slot("instruction"),)
+    _places_options: bool = False
+
+    @classmethod
+    def load(cls, system_prompt: Path | None, template: Path | None, problems: Sequence[Problem]) -> Self:
+        system = _read(system_prompt) if system_prompt else None
+        hashes = {"system": digest(system)} if system else {}
+        if template is None:
+            return cls(system, hashes)
+        text = _read(template)
+        parts = _parse(text, template, {"question", "instruction"}.union(*(problem.fields for problem in problems)))
+        places_options = any(isinstance(part, _Slot) and is_option_column(part.name) for part in parts)
+        return cls(system, hashes | {"template": digest(text)}, parts, places_options)
+
+    def user(self, problem: Problem) -> str:
+        values = {"question": problem.instruction} | problem.fields | {"instruction": problem.instruction}
+        if "instruction" in problem.fields:
+            values["instruction"] = problem.fields["instruction"] if "template" in self.hashes else problem.instruction
+        # A question whose options were never shown could only be guessed at.
+        if "choices" in problem.fields and not self._places_options:
+            values["question"] = problem.instruction
+        return "".join(values.get(part.name, "") if isinstance(part, _Slot) else part for part in self._parts)
+
+
+def _read(path: Path) -> str:
+    # Editors add and drop a last newline, which should not make another agent.
+    if text := read_text(path, MAX_BYTES).strip():
+        return text
+    raise InputError(f"{path} is empty. Write the prompt in it, or leave the option out.")
+
+
+def _parse(text: str, path: Path, known: set[str]) -> tuple[str | _Slot, ...]:
+    """Literal text and slots in turn. Parsing once means that braces in a value are never looked at."""
+    by_plain_name = {plain_name(name): name for name in known}
+    parts: list[str | _Slot] = []
+    end = 0
+    for match in _BRACES.finditer(text):
+        written = match["double"] or match["single"] or ""
+        name = plain_name(written)
+        if name in by_plain_name:
+            parts += [text[end : match.start()], _Slot(by_plain_name[name])]
+            end = match.end()
+        elif match["single"] and _NAME.fullmatch(name):
+            line = text.count("\n", 0, match.start()) + 1
+            raise InputError(
+                f"{path}, line {line}: unknown placeholder {match[0]}.{suggest(name, known)} The template may use "
+                f"{', '.join(f'{{{name}}}' for name in sorted(known))}, and never the expected answer. "
+                f"For the text {match[0]} itself, write {{{match[0]}}}."
+            )
+    if not parts:
+        raise InputError(f"{path} has no placeholder, so every problem would get the same prompt. Add {{question}}.")
+    parts.append(text[end:])
+    return _unescaped(parts)
+
+
+def _unescaped(parts: list[str | _Slot]) -> tuple[str | _Slot, ...]:
+    literal = " ".join(part for part in parts if isinstance(part, str))
+    # A template written for str.format doubles every brace. In any other, `}}` closes two JSON objects.
+    all_doubled = not re.search("[{}]", literal.replace("{{", "").replace("}}", ""))
+
+    def single(text: str) -> str:
+        if all_doubled:
+            return text.replace("{{", "{").replace("}}", "}")
+        return re.sub(r"\{(\{[\w -]+\})\}", r"\1", text)
+
+    return tuple(single(part) if isinstance(part, str) else part for part in parts)

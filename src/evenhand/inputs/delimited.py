@@ -1,0 +1,85 @@
+"""CSV and TSV. The separator is whichever one splits some line into the columns that are wanted."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+from evenhand.inputs.grid import HEADER_WITHIN, Line, blank, no_header, table_of
+from evenhand.inputs.rows import Table, Wanted
+from evenhand.inputs.text import MAX_BYTES
+from evenhand.records.errors import InputError
+
+SEPARATORS = ",\t;|"
+_DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*$', re.IGNORECASE | re.MULTILINE)
+_LINE = re.compile(r".*\n|.+")
+_HEADER_LINES = 10
+_HEADER_CHARACTERS = 100_000
+
+
+def read_delimited(text: str, source: str, wanted: Wanted, *, keep_spaces: bool) -> Table:
+    csv.field_size_limit(MAX_BYTES)
+    declared = _DECLARED.match(text)
+    separators = declared[1] if declared and declared[1] != '"' else SEPARATORS
+    top = list(islice(_lines(text), HEADER_WITHIN))
+    tried: list[Line] = []
+    for start in range(bool(declared), len(top)):
+        splits = {separator: _first_record(top[start : start + _HEADER_LINES], separator) for separator in separators}
+        for separator, cells in splits.items():
+            if wanted.missing(cells):
+                continue
+            table = _read_from(text, start, separator, source, wanted, keep_spaces)
+            if not all(blank(cells) for _, cells in tried):
+                note = f"{source}: the header is on line {start + 1}. What stands above it was left out."
+                return replace(table, notes=(note, *table.notes))
+            return table
+        tried.append((start + 1, max(splits.values(), key=len)))
+    raise no_header(tried, wanted, source, "line")
+
+
+def _lines(text: str) -> Iterator[str]:
+    # Not splitlines, which also breaks at form feeds and U+2028.
+    return (match[0] for match in _LINE.finditer(text))
+
+
+def _first_record(lines: Sequence[str], separator: str) -> list[str]:
+    clipped = (line[:_HEADER_CHARACTERS] for line in lines)
+    return next(csv.reader(clipped, delimiter=separator, skipinitialspace=separator != " "))
+
+
+def _read_from(text: str, start: int, separator: str, source: str, wanted: Wanted, keep_spaces: bool) -> Table:
+    # In `1, "a, b", 2` the space is padding. Before unquoted code it is indentation.
+    header = next(islice(_lines(text), start, None))
+    padded = f"{separator} " in header and (not keep_spaces or f'{separator} "' in text)
+    try:
+        return _table(_records(text, start, separator, source, padded, '"'), wanted, source, separator)
+    except _QuoteError:
+        # Plain TSV knows no quoting, and a cell may well begin with a quotation.
+        if separator != "\t" or any(line.count('"') % 2 for line in islice(_lines(text), start, None)):
+            raise
+        return _table(_records(text, start, separator, source, padded, None), wanted, source, separator)
+
+
+def _table(records: Iterator[Line], wanted: Wanted, source: str, separator: str) -> Table:
+    return table_of(next(records), records, wanted, source, separator)
+
+
+class _QuoteError(InputError):
+    """A quoted cell does not end where a cell can."""
+
+
+def _records(text: str, start: int, separator: str, source: str, padded: bool, quote: str | None) -> Iterator[Line]:
+    lines = islice(_lines(text), start, None)
+    quoting = csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
+    reader = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=padded, quoting=quoting)
+    number = start + 1
+    try:
+        for cells in reader:
+            yield number, cells
+            number = start + reader.line_num + 1
+    except csv.Error as error:
+        raise _QuoteError(
+            f"{source}, line {number}: a quote is not closed, or text follows the closing quote ({error}). "
+            'Put quotes around the whole cell, and write a quote inside it as "".'
+        ) from None

@@ -1,0 +1,62 @@
+"""From lines of cells, as in a CSV file or a sheet, to rows under a header."""
+
+from collections.abc import Iterable, Sequence
+
+from evenhand.inputs.rows import Row, Table, Wanted, check_size, plain_name
+from evenhand.records.errors import InputError
+
+HEADER_WITHIN = 100
+"""Lines, so that a title and notes may stand above it."""
+
+Line = tuple[int, Sequence[str]]
+
+
+def blank(cells: Sequence[str]) -> bool:
+    return not any(cell.strip() for cell in cells)
+
+
+def no_header(candidates: Iterable[Line], wanted: Wanted, source: str, counts: str) -> InputError:
+    """The error for the line that looks most like a header."""
+    lines = [(number, cells) for number, cells in candidates if not blank(cells)]
+    if not lines:
+        return InputError(f"{source} has no header in its first {HEADER_WITHIN} {counts}s: they are empty.")
+    number, cells = min(lines, key=lambda line: (len(wanted.missing(line[1])), sum(map(bool, line[1])) < 2, line[0]))
+    return wanted.not_found(wanted.missing(cells)[0], cells, f"{source}, {counts} {number}")
+
+
+def table_of(header: Line, body: Iterable[Line], wanted: Wanted, source: str, separator: str | None = None) -> Table:
+    counts = "line" if separator else "row"
+    where = f"{source}, {counts} {header[0]}"
+    check_size(0, sum(map(bool, header[1])), source)
+    positions: dict[str, int] = {}
+    for position, name in enumerate(map(plain_name, header[1])):
+        if name and positions.setdefault(name, position) != position:
+            raise InputError(f"{where}: duplicate column '{name}'. Rename or remove one of the two.")
+    roles = wanted.roles(positions, where)
+
+    named, width = set(positions.values()), len(header[1])
+    last = max(named)
+    # An unquoted separator pushes cells to the right. With an optional last column, all that shows is an empty cell.
+    can_hide_a_shift = last not in (positions[roles[column.role]] for column in wanted.columns if column.required)
+    rows: list[Row] = []
+    notes: dict[str, str] = {}
+    first_width = 0
+    for number, cells in body:
+        if blank(cells):
+            continue
+        first_width = first_width or len(cells)
+        uneven = len(cells) > width and can_hide_a_shift and len(cells) != first_width
+        if len(cells) <= last or not blank(cells[width:]) or uneven:
+            fix = f"Put quotes around a cell that holds {separator!r} or a line break."
+            raise InputError(
+                f"{source}, {counts} {number}: ragged row, with {len(cells)} cell{'s' * (len(cells) > 1)} where the "
+                f"header has {width}. {fix}"
+            )
+        if all(plain_name(cells[position]) == name for name, position in positions.items()):
+            notes.setdefault("header", f"{source}, {counts} {number} repeats the header, and was left out.")
+            continue
+        if "unnamed" not in notes and any(cell.strip() for at, cell in enumerate(cells) if at not in named):
+            notes["unnamed"] = f"{source}, {counts} {number}: cells in a column with no name were left out."
+        rows.append(Row(number, {name: cells[position] for name, position in positions.items()}))
+        check_size(len(rows), 0, source)
+    return Table(source, tuple(positions), roles, rows, separator, counts, tuple(notes.values()))

@@ -1,0 +1,137 @@
+"""A table as read, whatever its format: rows of text that know their line, and the columns that the caller wants."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from evenhand.records.errors import InputError, suggest
+
+MAX_ROWS = 1_000_000
+MAX_COLUMNS = 1000
+
+
+class Number(str):
+    """A cell that its file stores as a number, so its point is known to be a decimal point."""
+
+    __slots__ = ()
+
+
+class Nested(str):
+    """A JSON list or object in a cell: its text, and its parts."""
+
+    parts: list[Any] | dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column that the caller wants."""
+
+    role: str
+    names: tuple[str, ...]
+    """What it may be called, as plain names."""
+    required: bool = True
+    ranked: int = 1
+    """So many of the first names win over any later one. Two of the rest together are ambiguous."""
+
+
+@dataclass(frozen=True)
+class Wanted:
+    columns: tuple[Column, ...]
+    hint: str = "Rename the column."
+    """How the user can say which column is meant."""
+
+    def missing(self, header: Iterable[str]) -> list[Column]:
+        names = {plain_name(cell) for cell in header}
+        return [column for column in self.columns if column.required and names.isdisjoint(column.names)]
+
+    def roles(self, names: Collection[str], where: str) -> dict[str, str]:
+        """The name of the column that plays each role."""
+        if missing := self.missing(names):
+            raise self.not_found(missing[0], names, where)
+        found = {}
+        for column in self.columns:
+            present = [name for name in column.names if name in names]
+            if len(present) > 1 and present[0] not in column.names[: column.ranked]:
+                raise InputError(
+                    f"{where}: both '{present[0]}' and '{present[1]}' could be the {column.role}. {self.hint}"
+                )
+            if present:
+                found[column.role] = present[0]
+        return found
+
+    def not_found(self, column: Column, header: Iterable[str], where: str) -> InputError:
+        names = [plain_name(cell)[:40] for cell in header if cell.strip()][:30]
+        others = f" (or {', '.join(column.names[1:])})" if column.names[1:] else ""
+        return InputError(
+            f"{where}: there is no column '{column.names[0]}'{others}. The header, which must name the columns, "
+            f"reads: {', '.join(names)}.{suggest(column.names[0], names)} {self.hint}"
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    line: int
+    """Where it starts, counted from 1. In a workbook, its row."""
+    cells: dict[str, str]
+    """By plain name. An object in a JSON file may lack some that others have."""
+
+
+@dataclass(frozen=True)
+class Table:
+    source: str
+    """The file, and the sheet if it has any."""
+    columns: tuple[str, ...]
+    roles: dict[str, str]
+    rows: Sequence[Row]
+    separator: str | None = None
+    counts: str = "line"
+    notes: tuple[str, ...] = ()
+
+    def place(self, row: Row) -> str:
+        return f"{self.source}, {self.counts} {row.line}"
+
+    def error(self, row: Row, message: str) -> InputError:
+        return InputError(f"{self.place(row)}: {message}")
+
+    def cell(self, row: Row, role: str) -> str:
+        """The single value that plays this role in the row. It may be empty."""
+        name = self.roles[role]
+        if name not in row.cells:
+            raise self.error(row, f"'{name}' is missing.")
+        if isinstance(row.cells[name], Nested):
+            raise self.error(row, f"'{name}' is a list or an object. Give one text or number.")
+        return row.cells[name]
+
+    def filled(self, row: Row, role: str) -> str:
+        """The same, without outer spaces, and refused if empty."""
+        cell = self.cell(row, role)
+        if not cell.strip():
+            formulas = " A formula needs a saved value that is not an error." * (self.counts == "row")
+            raise self.error(row, f"'{self.roles[role]}' is empty. Fill it in, or remove the row.{formulas}")
+        return cell if isinstance(cell, Number) else cell.strip()
+
+    def unique(self, role: str) -> list[str]:
+        """Each row's value for the role, refused if two are the same."""
+        seen: dict[str, Row] = {}
+        for row in self.rows:
+            value = str(self.filled(row, role))
+            if (first := seen.setdefault(value, row)) is not row:
+                raise self.error(row, f"duplicate {role} '{value}', first used on {self.counts} {first.line}.")
+        return list(seen)
+
+
+def plain_name(name: str) -> str:
+    """`Task ID`, `task-id` and ` task_id ` are one name."""
+    if len(name) > 200:
+        return name
+    visible = "".join(c for c in unicodedata.normalize("NFKC", name) if unicodedata.category(c) != "Cf")
+    return re.sub(r"[\s_-]+", "_", visible.strip().casefold())
+
+
+def check_size(rows: int, columns: int, source: str) -> None:
+    if rows > MAX_ROWS:
+        raise InputError(f"{source} has more rows than the limit of {MAX_ROWS:,}.")
+    if columns > MAX_COLUMNS:
+        raise InputError(f"{source} has more columns than the limit of {MAX_COLUMNS:,}.")

@@ -1,0 +1,63 @@
+"""Multiple choice: how options are named, and which one a reply picks."""
+
+import re
+from collections.abc import Sequence
+from string import ascii_uppercase as LETTERS
+
+from evenhand.oracle.replies import MAX_MARKED, folded, marked, undecorated
+
+OPTION_COLUMN = re.compile(r"(?:(?:option|choice|answer)_?)?(?P<letter>[a-z])|(?:option|choice)_?(?P<number>\d\d?)")
+LIST_COLUMNS = ("choices", "options")
+
+_ALONE = re.compile(r"(?:(?:option|choice) )?[(\[]?([a-z])[)\].:]*", re.IGNORECASE)
+_LEADING = re.compile(r"(?:(?i:option|choice) )?[(\[]?([A-Z]|[a-z](?=\)))(?:[)\].:,]|\s+[-–—(]|\s+(?:is|because)\b|$)")
+_NAMED = re.compile(r"(?:\b(?i:option|choice|choose|pick|select|go with|be|is|it's) \(?|\()([A-Z])(?![\w'’]| [a-z])")
+_LABEL = re.compile(r"(?<![\w'’.°])\(?([A-Z])(?:[).:](?!\w)|(?=,|/| or\b| and\b|$))", re.MULTILINE)
+_HEDGE = re.compile(r"(?:\b(?:or|and|maybe)\b|[,/&;])\s*(?:(?i:option|choice) )?\(?([A-Z])(?![\w'’]| [a-z]{3})")
+
+
+def is_option_column(name: str) -> bool:
+    return name in LIST_COLUMNS or bool(OPTION_COLUMN.fullmatch(name))
+
+
+def listed(options: Sequence[str]) -> str:
+    return "\n".join(f"{letter}. {option}" for letter, option in zip(LETTERS, options, strict=False))
+
+
+def letter_alone(text: str) -> str | None:
+    """B, from `B`, `(b)`, `B.` or `Option B`."""
+    match = _ALONE.fullmatch(text.strip())
+    return match[1].upper() if match else None
+
+
+def picked(reply: str, options: Sequence[str]) -> str | None:
+    """The one letter that the reply commits to. With no options, they are taken to be in the question."""
+    letters = set(LETTERS[: len(options) or None])
+    if picks := [pick for passage in marked(reply) if (pick := _picks(undecorated(passage), options) & letters)]:
+        return picks[-1].copy().pop() if len(picks[-1]) == 1 and len(set().union(*picks)) <= MAX_MARKED else None
+    lines = [line for line in map(undecorated, reply.split("\n")) if line]
+    by_line = [_picks(line, options) & letters for line in lines]
+    alone = {letter for line in lines if (letter := letter_alone(line))} & letters
+    # A bare letter that opens or closes the reply settles it, whatever the explanation mentions.
+    if len(alone) == 1 and (letter_alone(lines[0]) or letter_alone(lines[-1])):
+        return alone.pop()
+    found = set().union(*by_line)
+    return found.pop() if len(found) == 1 else None
+
+
+def _picks(line: str, options: Sequence[str]) -> set[str]:
+    """Every option that a line puts forward."""
+    if letter := letter_alone(line):
+        if not options or letter in LETTERS[: len(options)]:
+            return {letter}
+    text = folded(line).rstrip(".")
+    if same := {LETTERS[at] for at, option in enumerate(options) if folded(undecorated(option)).rstrip(".") == text}:
+        return same
+    if leading := _LEADING.match(line):
+        rest = line[leading.end(1) :]
+        # The option's own text may hold letters: "D. Both A and B".
+        for option in options[LETTERS.index(leading[1].upper()) :][:1]:
+            rest = rest.replace(undecorated(option), "")
+        return {leading[1].upper(), *_HEDGE.findall(rest), *re.findall(r"\s\(?([A-Z])[).:](?=\s\S)", rest)}
+    named = set(_NAMED.findall(line)) | set(_LABEL.findall(line))
+    return set() if re.search(r"(?i)\b(?:not|isn't|neither)\b", line) and len(named) == 1 else named
