@@ -28,7 +28,7 @@ class _Slot(NamedTuple):
 class Prompts:
     system: str | None
     hashes: dict[str, str]
-    _parts: tuple[str | _Slot, ...] = (_Slot("instruction"),)
+    _parts: tuple[str | _Slot, ...] = ()
     _places_options: bool = False
 
     @classmethod
@@ -43,9 +43,9 @@ class Prompts:
         return cls(system, hashes | {"template": digest(text)}, parts, places_options)
 
     def user(self, problem: Problem) -> str:
-        values = {"question": problem.instruction} | problem.fields | {"instruction": problem.instruction}
-        if "instruction" in problem.fields:
-            values["instruction"] = problem.fields["instruction"] if "template" in self.hashes else problem.instruction
+        if not self._parts:
+            return problem.instruction
+        values = {"question": problem.instruction, "instruction": problem.instruction} | problem.fields
         # A question whose options were never shown could only be guessed at.
         if "choices" in problem.fields and not self._places_options:
             values["question"] = problem.instruction

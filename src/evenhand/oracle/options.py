@@ -47,9 +47,8 @@ def picked(reply: str, options: Sequence[str]) -> str | None:
 
 def _picks(line: str, options: Sequence[str]) -> set[str]:
     """Every option that a line puts forward."""
-    if letter := letter_alone(line):
-        if not options or letter in LETTERS[: len(options)]:
-            return {letter}
+    if (letter := letter_alone(line)) and letter in LETTERS[: len(options) or None]:
+        return {letter}
     text = folded(line).rstrip(".")
     if same := {LETTERS[at] for at, option in enumerate(options) if folded(undecorated(option)).rstrip(".") == text}:
         return same
