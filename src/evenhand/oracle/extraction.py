@@ -119,16 +119,21 @@ def _up_to_prose(text: str) -> str:
 
 
 def _assemble(blocks: Sequence[str], stub: str, name: str, *, strict: bool = False) -> list[str] | None:
-    """The last block that defines the function, or else the last that is a body for it, with the helpers it needs."""
+    """The last block that defines the function, or else the last that is a body for it, with the helpers it needs.
+
+    Unless `strict`, any text that parses as a body is taken for one.
+    """
     modules = [code for block in blocks if (code := _parse(block) or _parse(textwrap.dedent(block)))]
     for code in reversed(modules):
         if any(name in _bound(statement) and _does_something(statement) for statement in code.statements):
             others = [other for other in modules if other is not code]
             kept = _without_examples(code, name)
             return [stub, *_helpers(kept, others), code.keeping(kept)]
-    for block in reversed(blocks):
-        # A body has a `return` of its own, so it is no module.
-        if strict and _parse(textwrap.dedent(block)):
+    squeezed = {block: "".join(block.split()) for block in blocks}
+    for number, block in reversed(list(enumerate(blocks))):
+        quoted = any(squeezed[block] in squeezed[earlier] for earlier in blocks[:number])
+        # Lines quoted from an earlier block are no body. Nor is a module: a body has a `return` of its own.
+        if strict and (quoted or _parse(textwrap.dedent(block))):
             continue
         if body := next(filter(None, (_parse(stub + text) for text in _indentations(block))), None):
             kept = _without_examples(body, name)
@@ -202,7 +207,7 @@ def _used(statement: ast.stmt) -> set[str]:
     """The names that it takes from outside itself."""
     nodes = list(ast.walk(statement))
     used = {node.id for node in nodes if isinstance(node, ast.Name)}
-    if isinstance(statement, ast.FunctionDef):
+    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
         used -= {node.arg for node in nodes if isinstance(node, ast.arg)}
         used -= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
         used |= {name for node in nodes if isinstance(node, ast.Global) for name in node.names}

@@ -1,10 +1,13 @@
 """Checking a Python function against a test that it can neither read nor answer for."""
 
 import asyncio
+import marshal
 import os
 import secrets
+import sys
 from collections.abc import Sequence
 from functools import cache
+from importlib.util import MAGIC_NUMBER, source_hash
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -14,7 +17,7 @@ from evenhand.records.check import Finding, Status
 from evenhand.records.sandbox import Limits, Ran, Sandbox
 
 # No site packages: a verdict must not depend on what happens to be installed.
-_COMMAND = ("python3", "-S", "-B", "referee.py")
+_COMMAND = ("python3", "-S", "-B", "-c", "import referee; referee.main()")
 _slots: WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakValueDictionary()
 
 
@@ -35,10 +38,10 @@ async def check_function(
     job = referee.pack((password, list(sources), test.name, test.prelude, test.test))
     # More at once than there are CPUs would turn load into time-outs.
     async with _slots.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(cpus())):
-        ran = await sandbox.run(_COMMAND, limits, files={"referee.py": _referee()}, stdin=job)
-        if not ran.stdout and not ran.exceeded:
-            # Something killed the referee. If that was not the solution, it will not happen twice.
-            ran = await sandbox.run(_COMMAND, limits, files={"referee.py": _referee()}, stdin=job)
+        ran = await sandbox.run(_COMMAND, limits, files=_referee(), stdin=job)
+        if not sandbox.isolated and not ran.stdout and not ran.exceeded:
+            # Such a sandbox cannot tell who killed the referee. If it was not the solution, it will not happen twice.
+            ran = await sandbox.run(_COMMAND, limits, files=_referee(), stdin=job)
     return _finding(check, ran, password, limits)
 
 
@@ -65,5 +68,9 @@ def _finding(check: str, ran: Ran, password: str, limits: Limits) -> Finding:
 
 
 @cache
-def _referee() -> bytes:
-    return Path(referee.__file__).read_bytes()
+def _referee() -> dict[str, bytes]:
+    """With its bytecode (PEP 552), which saves a tenth of a grading. Another version of Python ignores that."""
+    source = Path(referee.__file__).read_bytes()
+    code = marshal.dumps(compile(source, "referee.py", "exec", dont_inherit=True))
+    cached = MAGIC_NUMBER + (1).to_bytes(4, "little") + source_hash(source) + code
+    return {"referee.py": source, f"__pycache__/referee.{sys.implementation.cache_tag}.pyc": cached}

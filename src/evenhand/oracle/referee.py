@@ -6,14 +6,9 @@ password that it prints only if the test ends well. Only plain values pass betwe
 The sandbox's Python may be older than Evenhand's, and each import here is paid for by every unit.
 """
 
-import sys
-
-if __name__ == "__main__":
-    # The solution can write to the work folder, so nothing may be imported from there.
-    del sys.path[0]
-
 import io
 import os
+import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -212,6 +207,8 @@ def brief(text: str, most: int = 200) -> str:
 
 
 def main() -> None:
+    # The solution can write to the work folder, so nothing more may be imported from there.
+    del sys.path[0]
     calls, replies = os.pipe(), os.pipe()
     if os.fork() == 0:
         os.close(calls[1])
@@ -220,7 +217,3 @@ def main() -> None:
     os.close(calls[0])
     os.close(replies[1])
     judge(Channel(replies[0], calls[1]))
-
-
-if __name__ == "__main__":
-    main()

@@ -68,6 +68,7 @@ class Bubblewrap:
                     env={"PATH": f"{_BIN}:{_SYSTEM_PATH}", "HOME": _WORK},
                     stdin=stdin,
                     pass_fds=[status.fileno(), *given.values()],
+                    contained=True,
                 )
                 status.seek(0)
                 # A kill may cut the last line short.
@@ -124,6 +125,8 @@ def _pythons() -> list[Path]:
 def _advice(error: str) -> str:
     if "Unknown option" in error:
         return _INSTALL
+    if "setpriv: failed to execute" in error:
+        return "Root starts bwrap as nobody, so install it where every user can run it."
     if "python" in error:
         return "Install a Python that every user can run (`apt install python3`)."
     return _NAMESPACES if any(word in error for word in ("namespace", "not permitted", "Permission denied")) else ""

@@ -11,7 +11,7 @@ import psutil
 
 from evenhand.records.errors import SandboxError
 from evenhand.records.sandbox import Limit, Limits, Ran
-from evenhand.sandbox.supervisor import MAX_OPEN_FILES, MB, Supervisor, checked, python_version
+from evenhand.sandbox.supervisor import MAX_OPEN_FILES, MB, Supervisor, checked, library_path, python_version
 from evenhand.sandbox.trees import remove
 
 _BLOCK = 512
@@ -41,10 +41,11 @@ class Local:
             folder = Path(tempfile.mkdtemp(dir=self._supervisor.folder))
             try:
                 work = _furnish(folder, checked(files))
+                path = f"{folder}/bin:/usr/local/bin:/usr/bin:/bin"
                 return await self._supervisor.run(
                     ["/bin/sh", "-c", script, "sh", *command],
                     limits,
-                    env={"PATH": f"{folder}/bin:/usr/local/bin:/usr/bin:/bin", "HOME": str(work), "TMPDIR": str(work)},
+                    env={"PATH": path, "HOME": str(work), "TMPDIR": str(work), **library_path()},
                     stdin=stdin,
                     cwd=work,
                     watch=lambda members: _exceeded(members, work, limits),

@@ -39,7 +39,7 @@ class Supervisor:
         if self._warden is None:
             self._warden = subprocess.Popen(
                 [sys.executable, "-S", "-P", "-m", "evenhand.sandbox.warden", self._mark, self.folder],
-                env={"PATH": os.defpath, "PYTHONPATH": os.pathsep.join(_homes())},
+                env={"PATH": os.defpath, "PYTHONPATH": os.pathsep.join(_homes()), **library_path()},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -67,7 +67,9 @@ class Supervisor:
         cwd: Path = Path("/"),
         pass_fds: Sequence[int] = (),
         watch: Watch = lambda _: None,
+        contained: bool = False,
     ) -> Ran:
+        """`contained` says that when the command exits, the kernel ends all that it started."""
         self.start()
         mark, older = f"{self._mark}-{secrets.token_hex(8)}", set(psutil.pids())
         with ExitStack() as stack:
@@ -93,7 +95,8 @@ class Supervisor:
             try:
                 exceeded = await _watch(ended, tree, limits, watch)
             finally:
-                tree.end()
+                if not (contained and ended.done() and ended.result() == 0):
+                    tree.end()
                 self._sessions.discard(process.pid)
                 self._tell(f"-{process.pid}")
                 status = await asyncio.shield(ended)
@@ -127,6 +130,11 @@ async def python_version(sandbox: Sandbox) -> str:
 
 def last_line(output: bytes) -> str:
     return output.decode(errors="replace").strip().rpartition("\n")[2]
+
+
+def library_path() -> dict[str, str]:
+    """Some builds of Python do not start without it."""
+    return {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH") if name in os.environ}
 
 
 def _homes() -> list[str]:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import time
 from collections import defaultdict
@@ -46,6 +47,10 @@ class Tree:
         dying: set[psutil.Process] = set()
         # A dying process has no environment any more, so those once found are remembered.
         while (dying := {*self.members(), *filter(alive, dying)}) and time.monotonic() < deadline:
+            for leader in self.sessions:
+                # All of a group at one stroke, which forking cannot outrun.
+                with suppress(OSError):
+                    os.killpg(leader, signal.SIGKILL)
             for process in dying:
                 with suppress(psutil.Error):
                     process.kill()

@@ -1,0 +1,44 @@
+"""Real sandboxes for tests, and a way to see what they leave running."""
+
+import secrets
+import time
+from contextlib import aclosing, asynccontextmanager, suppress
+
+import psutil
+
+from evenhand.records.errors import SandboxError
+from evenhand.sandbox.choose import working
+from tests.real_parts import require
+
+BOTH = ["bubblewrap", "local"]
+
+
+@asynccontextmanager
+async def opened(name):
+    try:
+        sandbox = await working(name)
+    except SandboxError as error:
+        require(False, str(error))
+    async with aclosing(sandbox):
+        yield sandbox
+
+
+def nap():
+    """An argument for `sleep` that no other process has. It is short, in case a test fails and leaves one."""
+    return f"60.{secrets.randbelow(10**12)}"
+
+
+def sleepers(argument):
+    found = []
+    for pid in psutil.pids():
+        with suppress(psutil.Error):
+            if psutil.Process(pid).cmdline() == ["sleep", argument]:
+                found.append(pid)
+    return found
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not (met := condition()) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return met
