@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 
 # Listed prices change only on the half hour, so rates are kept for this long.
 _SLOT = 1800
-_MEDIA = ("input_audio", "output_audio", "output_image")
-# Only these can be a project's default tier; any other applies only when a request names it.
-_DEFAULT_TIERS = (None, "priority")
+_MEDIA = [f"{side}_{kind}" for side in ("input", "output") for kind in ("audio", "image", "video")]
+# An OpenAI project can make one of these its default. Elsewhere a tier applies only when a request names it.
+_PROJECT_TIERS = ("priority", "fast")
 
 
 class Price(Protocol):
@@ -51,6 +51,7 @@ class ListedPrice:
     def __init__(self, provider: str, entry: "ModelInfo") -> None:
         self.window = entry.context_window
         self._entry = entry
+        self._default_tiers = _PROJECT_TIERS if provider == "openai" else ()
         # DeepSeek's peak hours are on weekdays only, which the list cannot say.
         self._weekends_off_peak = provider == "deepseek" and entry.id.startswith(("deepseek-v4", "deepseek-flash"))
         self._kept: dict[tuple[int, str | None], list[tuple[int, Rates]]] = {}
@@ -60,7 +61,7 @@ class ListedPrice:
 
     def possible(self, input_tokens: int, tier: str | None, when: float) -> list[Rates]:
         # A provider may serve a call at the standard tier whatever was asked, and bill it by the time it ended.
-        tiers = (None, tier) if tier else _DEFAULT_TIERS
+        tiers = (None, "default", *((tier,) if tier else self._default_tiers))
         return [rates for t in tiers for at in (when, when + _SLOT) for rates in self._steps(input_tokens, t, at)]
 
     def _steps(self, input_tokens: int, tier: str | None, when: float) -> list[Rates]:

@@ -56,10 +56,13 @@ class Rates:
         rate = max(self.input, self.cache_read or ZERO, self._write(writes))
         if writes is Writes.LONG:
             rate = max(rate, self._write(Writes.SHORT))
-        return max(rate, self.media.get("input_audio", ZERO)) if media else rate
+        return max([rate, *self._media_rates("input")]) if media else rate
 
     def dearest_output(self) -> Decimal:
-        return max(self.output, *(self.media.get(kind, ZERO) for kind in ("output_audio", "output_image")))
+        return max([self.output, *self._media_rates("output")])
+
+    def _media_rates(self, side: str) -> list[Decimal]:
+        return [rate for kind, rate in self.media.items() if kind.startswith(side)]
 
     def _write(self, writes: Writes) -> Decimal:
         if writes is Writes.LONG:

@@ -41,7 +41,10 @@ SEEDS: tuple[dict[str, Any], ...] = (
     },
     {
         "name": "deepseek",
-        "urls": {"chat": "https://api.deepseek.com/v1", "messages": "https://api.deepseek.com/anthropic/v1"},
+        "urls": {
+            **dict.fromkeys(("chat", "responses"), "https://api.deepseek.com/v1"),
+            "messages": "https://api.deepseek.com/anthropic/v1",
+        },
         "key_env": "DEEPSEEK_API_KEY",
         "price_list": "deepseek",
     },

@@ -18,7 +18,16 @@ _NO_CREDIT_CODES = (
     "spend_limit_exceeded",
     "billing_error",
 )
-_NO_CREDIT = ("credit balance is too low", "api usage limits", "spend limit", "spending cap", "insufficient balance")
+_NO_CREDIT = (
+    "credit balance is too low",
+    "api usage limits",
+    "spend limit",
+    "spending cap",
+    "insufficient balance",
+    "enforced_spend_limit_reached",
+    "credits are depleted",
+    "key limit exceeded",
+)
 _BAD_KEY = (
     "api_key_invalid",
     "api key not valid",
@@ -39,17 +48,20 @@ _NO_MODEL = (
 _OVERFLOW = (
     *("context_length_exceeded", "exceed_context_size_error", "maximum context length", "prompt is too long"),
     *("prompt too long", "exceeds the maximum number of tokens", "context window", "context length", "context size"),
+    "exceed context limit",
 )
 # The status that an error inside a 200 would have had.
 _STATUS_OF = {
     "invalid_request_error": 400,
     "invalid_prompt": 400,
     "authentication_error": 401,
+    "permission_error": 403,
+    "not_found_error": 404,
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
 }
 # A time-out or a gateway says nothing of what the model behind it did.
-_MAY_BE_BILLED = (408, 502, 504)
+_MAY_BE_BILLED = (408, 502, 504, 524)
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +93,8 @@ def diagnose(status: int, error: Any, headers: Mapping[str, str], request: bytes
     codes = [str(fields.get(name)).lower() for name in ("code", "type")]
     whole, asked = orjson.dumps(error).decode().lower(), request.lower()
     message = f"HTTP {status}: {' '.join(str(fields.get('message') or error).split())[:400]}"
+    # A real 500 may speak of the context for many reasons, so only its code counts.
+    overflow = _OVERFLOW[:2] if status == 500 else _OVERFLOW
     if status < 300:
         code = fields.get("code")
         named = next((_STATUS_OF[name] for name in codes if name in _STATUS_OF), 500)
@@ -96,21 +110,27 @@ def diagnose(status: int, error: Any, headers: Mapping[str, str], request: bytes
         return Fault(Cause.NO_CREDIT, message)
     if status == 403 and says(("flagged",)):
         return Fault(Cause.INVALID_REQUEST, message)
+    if status == 403 and "model_not_found" in codes:
+        return Fault(Cause.UNKNOWN_MODEL, message)
     if status in (401, 403) or (status == 400 and says(_BAD_KEY)):
         return Fault(Cause.BAD_KEY, message)
-    if status in (400, 413, 422, 500) and any(phrase in whole for phrase in _OVERFLOW[: 2 if status == 500 else None]):
+    if status in (400, 413, 422, 500) and any(phrase in whole for phrase in overflow):
         return Fault(Cause.CONTEXT_WINDOW, message)
     if status in (404, 405) or (status in (400, 422) and says(_NO_MODEL)):
         return Fault(Cause.UNKNOWN_MODEL, message)
     if status in (400, 413, 415, 422):
         return Fault(Cause.INVALID_REQUEST, message)
     transient = status >= 500 or status in (408, 409, 425, 429)
-    return Fault(Cause.PROVIDER, message, transient, status == 429, retry_after=_retry_after(headers))
+    # Gemini names its pause in the body.
+    delay = re.search(r'"retrydelay":"(\d+(?:\.\d+)?)s"', whole)
+    pause = float(delay[1]) if delay else _retry_after(headers)
+    return Fault(Cause.PROVIDER, message, transient, status == 429, retry_after=pause)
 
 
 def highest_limit(message: str, rejected: int) -> int | None:
     """The model's own output limit, which providers name when they reject a higher one."""
-    numbers = (int(number) for number in re.findall(r"(?<![\w.-])\d{4,7}(?![\w-])", message.replace(",", " ")))
+    found = re.findall(r"(?<![\w.-])(\d{1,3},\d{3}|\d{4,7})(?![\w-])( \(exclusive\))?", message)
+    numbers = (int(digits.replace(",", "")) - bool(exclusive) for digits, exclusive in found)
     return max((number for number in numbers if number < rejected), default=None)
 
 
@@ -121,6 +141,6 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
             seconds = float(headers["retry-after-ms"]) / 1000
         else:
             seconds = float(given) if given[:1].isdigit() else parsedate_to_datetime(given).timestamp() - time.time()
-    except ValueError:
+    except (ValueError, OverflowError):
         return None
     return seconds if seconds >= 0 else None

@@ -71,7 +71,13 @@ def without_usage_event(lines: bytes) -> bytes:
         event = _parse(line[5:]) if b'"prompt_tokens"' in line else None
         return isinstance(event, dict) and not event.get("choices") and not event.get("error")
 
-    return b"".join(line for line in lines.splitlines(keepends=True) if not is_usage(line))
+    kept, dropped = [], False
+    for line in lines.splitlines(keepends=True):
+        # The blank line that ends the event goes with it.
+        ends_it, dropped = dropped and not line.strip(), is_usage(line)
+        if not (dropped or ends_it):
+            kept.append(line)
+    return b"".join(kept)
 
 
 def _parse(data: bytes) -> Any:

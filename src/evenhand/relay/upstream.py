@@ -3,14 +3,12 @@
 import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache
-from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import orjson
 from aiohttp import web
 
+from evenhand.providers.urls import proxy_for
 from evenhand.records.outcome import Cause
 from evenhand.records.provider import Api, Route
 from evenhand.relay.faults import Fault, diagnose, error_in, plainly_refused
@@ -24,7 +22,12 @@ CONNECT_SECONDS = 30
 DEADLINE_FACTOR = 6
 _REQUEST_HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta", "user-agent")
 _REPLY_HEADERS = ("Content-Type", "Retry-After", "request-id", "x-request-id", "x-generation-id")
-_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL)
+_NEVER_SENT = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ClientHttpProxyError,
+    aiohttp.ConnectionTimeoutError,
+    aiohttp.InvalidURL,
+)
 
 
 @dataclass(slots=True)
@@ -78,7 +81,7 @@ class Upstream:
                     data=exchange.request or None,
                     headers=headers,
                     allow_redirects=False,
-                    proxy=None if route.provider.local else _proxy_for(route.provider.urls[api]),
+                    proxy=None if route.provider.local else proxy_for(route.provider.urls[api]),
                 ) as reply,
             ):
                 exchange.status, reply_headers = reply.status, reply.headers
@@ -90,13 +93,6 @@ class Upstream:
         _judge(exchange, reply_headers, broken)
 
 
-@cache
-def _proxy_for(url: str) -> str | None:
-    """The environment's proxy, looked up once: aiohttp's `trust_env` costs a thread hop for every call."""
-    parts = urlsplit(url)
-    return None if proxy_bypass(parts.netloc) else getproxies().get(parts.scheme)
-
-
 def _secret(key: str | None, status: int) -> bytes:
     """The key as it must be blanked in a reply. A short one, such as `ollama`, is a word that a model may use."""
     return key.encode() if key and len(key) >= (16 if status < 300 else 4) else b""
@@ -105,7 +101,7 @@ def _secret(key: str | None, status: int) -> bytes:
 async def _receive(exchange: Exchange, reply: aiohttp.ClientResponse, caller: web.BaseRequest, secret: bytes) -> None:
     body, passed = exchange.body, 0
     is_events = reply.content_type == "text/event-stream"
-    live = reply.status < 300 and (is_events or exchange.streams and exchange.wire.api is Api.GEMINI)
+    live = reply.status < 300 and (is_events or (exchange.streams and exchange.wire.api is Api.GEMINI))
     try:
         async for chunk in reply.content.iter_any():
             body += chunk
@@ -139,6 +135,12 @@ async def _pass_on(exchange: Exchange, lines: bytes, secret: bytes) -> None:
         await exchange.downstream.write(lines)
 
 
+def _described(error: Exception) -> str:
+    """Without the URL that aiohttp adds, which for a proxy may hold a password."""
+    detail = f"HTTP {error.status}" if isinstance(error, aiohttp.ClientResponseError) else error
+    return f"{type(error).__name__}: {detail}"
+
+
 def _judge(exchange: Exchange, headers: Mapping[str, str], broken: Exception | None) -> None:
     status, body = exchange.status, bytes(exchange.body)
     if status is not None and status >= 300:
@@ -158,7 +160,7 @@ def _judge(exchange: Exchange, headers: Mapping[str, str], broken: Exception | N
     elif broken and not (reading.complete and reading.usage):
         exchange.unbilled = isinstance(broken, _NEVER_SENT)
         silent = status is None and isinstance(broken, TimeoutError)
-        why = "no reply within the call's deadline" if silent else f"{type(broken).__name__}: {broken}"
+        why = "no reply within the call's deadline" if silent else _described(broken)
         exchange.fault = Fault(Cause.PROVIDER, why, transient=True, unreachable=exchange.unbilled or silent)
     elif not reading.complete and not (is_events and DONE in body[-32:] and b'"delta"' in body):
         start = body[:200].decode(errors="replace")

@@ -7,7 +7,7 @@ from evenhand.records.provider import Api
 from evenhand.relay.wire.base import Wire
 from evenhand.relay.wire.chat import Chat
 from evenhand.relay.wire.embeddings import Embeddings
-from evenhand.relay.wire.gemini import Gemini
+from evenhand.relay.wire.gemini import Gemini, GeminiEmbedding, GeminiEmbeddings
 from evenhand.relay.wire.messages import Messages
 from evenhand.relay.wire.other import Completions, Other
 from evenhand.relay.wire.responses import Responses
@@ -22,11 +22,23 @@ _BOOKED = {
     "/messages": WIRES[Api.MESSAGES],
     "/completions": Completions(),
 }
+_GEMINI_CALLS = {
+    "generateContent": WIRES[Api.GEMINI],
+    "streamGenerateContent": WIRES[Api.GEMINI],
+    "embedContent": GeminiEmbedding(),
+    "batchEmbedContents": GeminiEmbeddings(),
+}
+# Work that is billed later, at a cost that no booking bounds.
+_DEFERRED = re.compile(
+    r"/(batches|fine_tuning|cachedContents|tunedModels|videos)(/|$)|:(batchGenerate|async|predict)", re.I
+)
+# Another way to a known route, where it would escape its pins and its output limit.
+_DISGUISED = re.compile(r"(/(completions|responses|embeddings|messages)|/completions/.+|generateContent)$", re.I)
 _FREE_POST = re.compile(r"/messages/count_tokens|/responses/input_tokens|/responses/[\w-]+/cancel")
 _FREE_GET = re.compile(r"/models(/.+)?|/responses/[\w-]+(/input_items)?")
 _GEMINI = re.compile(r"/models/(.+):(\w+)")
 # No empty or dotted segment and no escape, so the provider reads the same route as the relay.
-_PATH = re.compile(r"(/v1(?:beta|alpha)?)((?:/\w[\w.:@+-]*)+)/?", re.ASCII)
+_PATH = re.compile(r"(/v1beta/openai|/v1(?:beta|alpha)?)((?:/\w[\w.:@+-]*)+)/?", re.ASCII)
 
 
 class Destination(NamedTuple):
@@ -49,13 +61,15 @@ def destination(method: str, path: str, anthropic: bool) -> Destination | None:
     version, rest = match.groups()
     if method == "POST" and rest in _BOOKED:
         return Destination(_BOOKED[rest], _BOOKED[rest].api, rest)
-    if method == "POST" and (call := _GEMINI.fullmatch(rest)):
-        wire = WIRES[Api.GEMINI] if call[2] in ("generateContent", "streamGenerateContent") else OTHER
-        # A batch or a long operation is billed later, at a cost that no booking bounds.
-        deferred = call[2].startswith(("batchGenerate", "async", "predict"))
-        return None if deferred else Destination(wire, Api.GEMINI, rest, call[2] == "countTokens", call[1])
+    call = _GEMINI.fullmatch(rest) if method == "POST" else None
+    if call and call[2] in _GEMINI_CALLS:
+        return Destination(_GEMINI_CALLS[call[2]], Api.GEMINI, rest, model=call[1])
+    if method == "POST" and (_DEFERRED.search(rest) or _DISGUISED.search(rest)):
+        return None
+    if call:
+        return Destination(OTHER, Api.GEMINI, rest, call[2] == "countTokens", call[1])
     api = Api.CHAT
-    if version != "/v1":
+    if version in ("/v1beta", "/v1alpha"):
         api = Api.GEMINI
     elif rest.startswith("/responses"):
         api = Api.RESPONSES

@@ -14,6 +14,7 @@ Json = dict[str, Any]
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 # The lowest output limit that every provider accepts.
 LEAST_LIMIT = 16
+_FREE_PLUGINS = ("context-compression",)
 
 
 @dataclass(slots=True)
@@ -129,8 +130,8 @@ def reported_usd(usage: Any) -> Decimal | None:
     cost = Decimal(repr(usage["cost"]))
     if not usage.get("is_byok"):
         return cost
-    upstream = (usage.get("cost_details") or {}).get("upstream_inference_cost")
-    return cost + Decimal(repr(upstream)) if type(upstream) in (int, float) else None
+    upstream: Any = (usage.get("cost_details") or {}).get("upstream_inference_cost")
+    return cost + Decimal(repr(upstream)) if type(upstream) in (int, float) and upstream >= 0 else None
 
 
 def router_tool(body: Json) -> str | None:
@@ -138,4 +139,4 @@ def router_tool(body: Json) -> str | None:
     if str(body.get("model")).endswith(":online"):
         return ":online"
     plugins = (plugin for plugin in body.get("plugins") or () if plugin.get("enabled") is not False)
-    return next((f"plugin {plugin.get('id')}" for plugin in plugins), None)
+    return next((f"plugin {plugin.get('id')}" for plugin in plugins if plugin.get("id") not in _FREE_PLUGINS), None)

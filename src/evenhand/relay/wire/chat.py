@@ -1,6 +1,7 @@
 """OpenAI Chat Completions, as OpenAI, OpenRouter, DeepSeek and local servers speak it."""
 
 from contextlib import suppress
+from typing import ClassVar
 
 from evenhand.providers.rates import Writes
 from evenhand.records.call import Usage
@@ -27,7 +28,7 @@ class Chat(Wire):
     api = Api.CHAT
     turns_field = "messages"
     # llama.cpp lets n_predict override the other two.
-    limit_fields = ("max_completion_tokens", "max_tokens", "n_predict")
+    limit_fields: ClassVar[tuple[str, ...]] = ("max_completion_tokens", "max_tokens", "n_predict")
     media_marks = (b'"image_url":', b'"input_audio":', b'"file":', b'"video_url":', b'"audio":')
 
     def limit_field(self, provider: Provider) -> str:
@@ -44,19 +45,21 @@ class Chat(Wire):
         tools = body.get("tools") or ()
         kinds = (tool.get("type") for tool in tools)
         tool = next((kind for kind in kinds if kind not in (None, "function", "custom")), None)
-        writes = cache_writes(raw)
+        writes = cache_writes(body, raw)
         tier = text(body.get("service_tier"))
+        searches = body.get("web_search_options") is not None
         return Demands(
             choices=max(count(body.get("n")), 1),
             least_limit=max(LEAST_LIMIT, count((body.get("reasoning") or {}).get("max_tokens")) + 1),
             tier=None if tier == "auto" else tier,
             writes=Writes.AUTOMATIC if writes is Writes.NONE else writes,
             hidden_tokens=TOOL_FRAMING if tools or body.get("functions") or body.get("response_format") else 0,
-            provider_tool="web_search_options" if "web_search_options" in body else tool or router_tool(body),
+            provider_tool="web_search_options" if searches else tool or router_tool(body),
         )
 
     def read(self, events: list[Json]) -> Reading:
         reading, usage, tier = Reading(), None, None
+        finished: dict[object, bool] = {}
         for event in events:
             reading.error = event.get("error") or reading.error
             reading.served = text(event.get("model")) or reading.served
@@ -65,10 +68,13 @@ class Chat(Wire):
                 reason = choice.get("finish_reason")
                 if reason in ("error", "insufficient_system_resource") or choice.get("error"):
                     reading.error = reading.error or choice.get("error") or {"message": f"finish_reason: {reason}"}
-                reading.complete |= bool(reason) or isinstance(choice.get("message"), dict)
+                if reason or isinstance(choice.get("message"), dict):
+                    finished[choice.get("index") or 0] = True
+                finished.setdefault(choice.get("index") or 0, False)
                 reading.truncated |= reason == "length"
+        reading.complete = bool(finished) and all(finished.values())
         # Some servers put running totals in every chunk, so those of a broken stream are not final.
-        if reading.complete and usage:
+        if usage and (reading.complete or (events[-1].get("usage") and events[-1].get("choices") == [])):
             with suppress(*MALFORMED):
                 reading.reported_usd = reported_usd(usage)
                 reading.usage = read_usage(usage, tier)
@@ -78,7 +84,11 @@ class Chat(Wire):
 def read_usage(usage: Json, tier: str | None) -> Usage:
     prompt = required(usage.get("prompt_tokens"))
     given, made = usage.get("prompt_tokens_details") or {}, usage.get("completion_tokens_details") or {}
-    media = {"input_audio": count(given.get("audio_tokens")), "output_audio": count(made.get("audio_tokens"))}
+    media = {
+        f"{side}_{kind}": count(details.get(f"{kind}_tokens"))
+        for side, details in (("input", given), ("output", made))
+        for kind in ("audio", "image")
+    }
     return Usage(
         input=prompt,
         # Some providers leave reasoning out of completion_tokens, but not out of the total.

@@ -1,7 +1,7 @@
-"""Gemini's generateContent. Every field of a request may be spelt in camel case or with underscores."""
+"""Gemini's own protocol. Every field of a request may be spelt in camel case or with underscores."""
 
 from contextlib import suppress
-from typing import Any
+from typing import Any, ClassVar
 
 from evenhand.providers.rates import Writes
 from evenhand.records.call import Usage
@@ -10,13 +10,14 @@ from evenhand.relay.wire.base import MALFORMED, Demands, Json, Reading, Wire, co
 
 TOOL_FRAMING = 1024
 _CALLER_RUNS = ("functionDeclarations", "function_declarations")
+_STORED = ("cachedContent", "cached_content", "continuationToken", "continuation_token")
 _STATUS = {400: "INVALID_ARGUMENT", 401: "UNAUTHENTICATED", 402: "RESOURCE_EXHAUSTED", 403: "PERMISSION_DENIED"}
 
 
 class Gemini(Wire):
     api = Api.GEMINI
     turns_field = "contents"
-    limit_fields = ("maxOutputTokens", "max_output_tokens")
+    limit_fields: ClassVar[tuple[str, ...]] = ("maxOutputTokens", "max_output_tokens")
     media_marks = (b'"inlineData":', b'"inline_data":', b'"fileData":', b'"file_data":')
     sampler_fields = ("temperature", "topP", "top_p", "topK", "top_k", "seed", "thinkingConfig", "thinking_config")
 
@@ -37,19 +38,25 @@ class Gemini(Wire):
 
     def demands(self, body: Json, raw: bytes) -> Demands:
         settings, tools = self.settings(body), body.get("tools") or []
-        names = [name for tool in (tools if isinstance(tools, list) else [tools]) for name in tool]
+        names = [
+            name
+            for tool in (tools if isinstance(tools, list) else [tools])
+            for name, value in tool.items()
+            if value is not None
+        ]
         return Demands(
             choices=max(count(settings.get("candidateCount")), count(settings.get("candidate_count")), 1),
             tier=str(body.get("serviceTier") or body.get("service_tier") or "standard").lower(),
             writes=Writes.NONE,
             hidden_tokens=TOOL_FRAMING if tools else 0,
             provider_tool=next((name for name in names if name not in _CALLER_RUNS), None),
-            stored_input=bool(body.get("cachedContent") or body.get("cached_content")),
+            stored_input=any(body.get(name) for name in _STORED),
         )
 
     def read(self, events: list[Json]) -> Reading:
         reading, usage = Reading(), None
         searches: set[str] = set()
+        finished: dict[object, bool] = {}
         for event in events:
             reading.error = event.get("error") or reading.error
             reading.served = text(event.get("modelVersion")) or reading.served
@@ -57,13 +64,35 @@ class Gemini(Wire):
             usage = event.get("usageMetadata") or usage
             reading.complete |= bool((event.get("promptFeedback") or {}).get("blockReason"))
             for candidate in event.get("candidates") or ():
-                reading.complete |= bool(candidate.get("finishReason"))
+                index = candidate.get("index") or 0
+                finished[index] = finished.get(index) or bool(candidate.get("finishReason"))
                 reading.truncated |= candidate.get("finishReason") == "MAX_TOKENS"
                 searches.update((candidate.get("groundingMetadata") or {}).get("webSearchQueries") or ())
+        reading.complete |= bool(finished) and all(finished.values())
         if reading.complete and usage:
             with suppress(*MALFORMED):
                 reading.usage = _read_usage(usage, len(searches))
         return reading
+
+
+class GeminiEmbedding(Gemini):
+    turns_field = "content"
+    limit_fields = ()
+    generates = False
+
+    def demands(self, body: Json, raw: bytes) -> Demands:
+        return Demands(writes=Writes.NONE, tier="standard")
+
+    def read(self, events: list[Json]) -> Reading:
+        reply = events[-1]
+        reading = Reading(complete="embedding" in reply or "embeddings" in reply, error=reply.get("error"))
+        with suppress(*MALFORMED):
+            reading.usage = _read_usage(reply["usageMetadata"], 0)
+        return reading
+
+
+class GeminiEmbeddings(GeminiEmbedding):
+    turns_field = "requests"
 
 
 def _read_usage(usage: Json, searches: int) -> Usage:
@@ -71,12 +100,12 @@ def _read_usage(usage: Json, searches: int) -> Usage:
     output, thoughts = count(usage.get("candidatesTokenCount")), count(usage.get("thoughtsTokenCount"))
     if count(usage.get("totalTokenCount")) != prompt + fetched + output:
         output += thoughts
-    media = {
-        "input_audio": _of_modality(usage, "promptTokensDetails", "AUDIO")
-        - _of_modality(usage, "cacheTokensDetails", "AUDIO"),
-        "output_audio": _of_modality(usage, "candidatesTokensDetails", "AUDIO"),
-        "output_image": _of_modality(usage, "candidatesTokensDetails", "IMAGE"),
-    }
+    media = {}
+    for kind in ("audio", "image", "video"):
+        # Embeddings spell the field differently.
+        given = _of_modality(usage, "promptTokensDetails", kind) or _of_modality(usage, "promptTokenDetails", kind)
+        media[f"input_{kind}"] = given - _of_modality(usage, "cacheTokensDetails", kind)
+        media[f"output_{kind}"] = _of_modality(usage, "candidatesTokensDetails", kind)
     return Usage(
         # What a search retrieves is paid for by the search, not by the token.
         input=prompt + (0 if searches else fetched),
@@ -89,5 +118,6 @@ def _read_usage(usage: Json, searches: int) -> Usage:
     )
 
 
-def _of_modality(usage: Json, details: str, modality: str) -> int:
+def _of_modality(usage: Json, details: str, kind: str) -> int:
+    modality = kind.upper()
     return sum(count(part.get("tokenCount")) for part in usage.get(details) or () if part.get("modality") == modality)

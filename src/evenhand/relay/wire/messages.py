@@ -1,6 +1,9 @@
 """Anthropic Messages."""
 
+import re
 from contextlib import suppress
+
+import orjson
 
 from evenhand.providers.rates import Writes
 from evenhand.records.call import Usage
@@ -21,6 +24,7 @@ from evenhand.relay.wire.base import (
 
 TOOL_FRAMING, BUILT_IN_TOOL = 1024, 8192
 _CALLER_RUNS = ("bash_", "text_editor_", "memory_", "computer_", "browser_")
+_ESCAPED_ASCII = re.compile(rb"\\u00[3-7]")
 
 
 class Messages(Wire):
@@ -42,43 +46,51 @@ class Messages(Wire):
         unbounded = [
             *(kind for kind in kinds if not kind.startswith(_CALLER_RUNS)),
             *(edit for edit in edits if edit.startswith("compact")),
-            *(name for name in ("mcp_servers", "container", "fallbacks") if body.get(name)),
+            *(name for name in ("mcp_servers", "container", "fallbacks", "compaction") if body.get(name)),
         ]
         framed = body.get("tools") or body.get("output_config")
         return Demands(
             least_limit=max(LEAST_LIMIT, count((body.get("thinking") or {}).get("budget_tokens")) + 1),
             tier=text(body.get("speed")) or "standard",
-            writes=cache_writes(raw),
+            writes=cache_writes(body, raw),
             # Unless the request says otherwise, the workspace's own setting decides.
             us_only=body.get("inference_geo") != "global",
             hidden_tokens=TOOL_FRAMING + BUILT_IN_TOOL * len(kinds) if framed else 0,
             provider_tool=unbounded[0] if unbounded else router_tool(body),
+            continues=text((body.get("thread") or {}).get("previous_message_id")),
+            stored_input=bool((body.get("resumption") or {}).get("token")),
         )
 
     def read(self, events: list[Json]) -> Reading:
         reading = Reading()
         usage: Json = {}
+        final = False
         for event in events:
             kind = event.get("type")
             reading.error = event.get("error") or reading.error
             if kind in ("content_block_delta", "content_block_start", "content_block_stop", "ping"):
                 continue
             message = event.get("message") or event
+            reading.id = text(message.get("id")) or reading.id
             reading.served = text(message.get("model")) or reading.served
             # A stream's counts are running totals: later ones replace earlier ones.
             usage.update({name: value for name, value in (message.get("usage") or {}).items() if value is not None})
+            # The count of output that opens a stream is not the reply's.
+            final |= kind != "message_start" and (message.get("usage") or {}).get("output_tokens") is not None
             reason = (event.get("delta") or event).get("stop_reason")
             reading.complete |= bool(reason) or kind == "message_stop" or "content" in event
             reading.truncated |= reason == "max_tokens"
             reading.overflowed |= reason == "model_context_window_exceeded"
-        if reading.complete:
+        if reading.complete and final:
             with suppress(*MALFORMED):
                 reading.reported_usd = reported_usd(usage)
                 reading.usage = _read_usage(usage)
         return reading
 
 
-def cache_writes(raw: bytes) -> Writes:
+def cache_writes(body: Json, raw: bytes) -> Writes:
+    # JSON may spell a letter or a digit as an escape.
+    raw = orjson.dumps(body) if _ESCAPED_ASCII.search(raw) else raw
     if b'"cache_control"' not in raw:
         return Writes.NONE
     return Writes.LONG if b'"1h"' in raw else Writes.SHORT

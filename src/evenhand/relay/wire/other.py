@@ -4,7 +4,9 @@ from contextlib import suppress
 
 from evenhand.records.provider import Api
 from evenhand.relay.wire import chat, responses
-from evenhand.relay.wire.base import MALFORMED, Demands, Json, Reading, Wire, count, reported_usd, text
+from evenhand.relay.wire.base import MALFORMED, Demands, Json, Reading, Wire, count, reported_usd
+
+_LIKE_RESPONSES = ("model", "tools", "plugins", "service_tier", "previous_response_id")
 
 
 class Completions(chat.Chat):
@@ -28,7 +30,11 @@ class Other(Wire):
     media_marks = chat.Chat.media_marks + responses.Responses.media_marks
 
     def demands(self, body: Json, raw: bytes) -> Demands:
-        return Demands(choices=max(count(body.get("n")), 1), continues=text(body.get("previous_response_id")))
+        # Such routes take tools and stored input in the form that Responses has.
+        demands = responses.Responses().demands({name: body.get(name) for name in _LIKE_RESPONSES}, raw)
+        demands.choices = max(count(body.get("n")), 1)
+        demands.stored_input = bool(body.get("previous_interaction_id"))
+        return demands
 
     def read(self, events: list[Json]) -> Reading:
         reading = Reading(complete=True)

@@ -57,10 +57,12 @@ class Responses(Wire):
                 continue
             reply = event.get("response") or event
             reading.error = reply.get("error") or reading.error
-            if "output" not in reply:
+            if "output" not in reply or "output_index" in reply:
                 continue
             reading.id, reading.served = text(reply.get("id")), text(reply.get("model"))
             reading.truncated = (reply.get("incomplete_details") or {}).get("reason") == "max_output_tokens"
+            if reply.get("status") == "failed":
+                reading.error = reading.error or {"message": "The response failed."}
             pending = reply.get("status") in ("queued", "in_progress")
             # A background call is answered before it has run, so its cost stays unknown.
             reading.complete = not pending or reply is event
