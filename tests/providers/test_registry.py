@@ -1,4 +1,6 @@
 import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -66,6 +68,20 @@ def test_a_stored_key_is_in_one_file_that_only_its_owner_can_read(monkeypatch):
 def test_a_name_that_is_taken_or_cannot_be_a_prefix_is_refused(name):
     with Registry.open() as registry, pytest.raises(InputError, match=r"name|exists"):
         registry.add(Provider(name=name, urls={Api.CHAT: "http://localhost:9000/v1"}))
+
+
+def test_shards_that_start_together_can_all_make_the_first_use(monkeypatch, tmp_path):
+    together = threading.Barrier(4)
+
+    def first_use(_):
+        with Registry.open() as registry:
+            together.wait()
+            return len(registry.all())
+
+    with ThreadPoolExecutor(4) as pool:
+        for attempt in range(15):
+            monkeypatch.setenv("EVENHAND_HOME", str(tmp_path / str(attempt)))
+            assert list(pool.map(first_use, range(4))) == [10] * 4
 
 
 def test_a_registry_of_format_1_opens():

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import orjson
 import platformdirs
+from filelock import FileLock
 
 from evenhand.providers.keys import checked_key, key_in
 from evenhand.providers.seeds import SEEDS
@@ -149,7 +150,9 @@ class Registry:
         with self._using(self.path):
             if self._db is None:
                 self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                self._db = connect(self.path, MIGRATIONS)
+                # SQLite does not wait its turn when several processes put a new file into WAL mode at once.
+                with FileLock(self.path.with_suffix(".lock"), timeout=30):
+                    self._db = connect(self.path, MIGRATIONS)
             return self._db.execute(statement, values).fetchall()
 
     @contextmanager
