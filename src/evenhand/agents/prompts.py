@@ -54,8 +54,8 @@ class Prompts:
 
 def _read(path: Path) -> str:
     # Editors add and drop a last newline, which should not make another agent.
-    if text := read_text(path, MAX_BYTES).strip():
-        return text
+    if (text := read_text(path, MAX_BYTES)).strip():
+        return text.rstrip()
     raise InputError(f"{path} is empty. Write the prompt in it, or leave the option out.")
 
 
@@ -70,12 +70,12 @@ def _parse(text: str, path: Path, known: set[str]) -> tuple[str | _Slot, ...]:
         if name in by_plain_name:
             parts += [text[end : match.start()], _Slot(by_plain_name[name])]
             end = match.end()
-        elif match["single"] and _NAME.fullmatch(name):
+        elif _NAME.fullmatch(name) and (match["single"] or suggest(name, known)):
             line = text.count("\n", 0, match.start()) + 1
+            escape = f" For the text {match[0]} itself, write {{{match[0]}}}." * (not suggest(name, known))
             raise InputError(
                 f"{path}, line {line}: unknown placeholder {match[0]}.{suggest(name, known)} The template may use "
-                f"{', '.join(f'{{{name}}}' for name in sorted(known))}, and never the expected answer. "
-                f"For the text {match[0]} itself, write {{{match[0]}}}."
+                f"{', '.join(f'{{{name}}}' for name in sorted(known))}, and never the expected answer.{escape}"
             )
     if not parts:
         raise InputError(f"{path} has no placeholder, so every problem would get the same prompt. Add {{question}}.")

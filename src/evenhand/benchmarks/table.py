@@ -40,7 +40,7 @@ def load(recipe: Recipe) -> Benchmark:
         raise InputError(f"Unknown grader '{grader}'.{suggest(grader, GRADERS)} Give one of {', '.join(GRADERS)}.")
     table = read_table(path, _wanted(recipe.columns, grader), sheet=recipe.sheet)
     notes = list(table.notes)
-    ids = table.unique("id") if "id" in table.roles else [str(number + 1) for number in range(len(table.rows))]
+    ids = _ids(table)
     questions = [_text(table, row, "question") for row in table.rows]
     answers = [_text(table, row, "answer") for row in table.rows]
     if recipe.grader is None and _is_multiple_choice(table, answers):
@@ -73,6 +73,14 @@ def _wanted(chosen: dict[str, str], grader: str) -> Wanted:
             free = tuple(name for name in names if name not in named.values())
             columns.append(Column(role, free, required=role in ("question", "answer")))
     return Wanted(tuple(columns), "Say which column is which with --columns question=NAME,answer=NAME[,id=NAME].")
+
+
+def _ids(table: Table) -> list[str]:
+    if "id" not in table.roles:
+        return [str(number + 1) for number in range(len(table.rows))]
+    ids = table.unique("id")
+    # A data frame writes the ids 1, 2 as 1.0, 2.0. Beside 1.1, the id 1.0 is meant.
+    return [name[:-2] for name in ids] if all(re.fullmatch(r"\d+\.0", name) for name in ids) else ids
 
 
 def _text(table: Table, row: Row, role: str) -> str:

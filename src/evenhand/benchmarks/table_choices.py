@@ -44,7 +44,7 @@ def options_of(table: Table, row: Row, columns: Sequence[str]) -> Options:
         raise table.error(
             row,
             'give 2 to 26 options, with no empty one between them. In one cell, write them as ["one", "two"], '
-            "as one|two, or each on a line.",
+            "as one|two, or each on a line. If this is not multiple choice, pass --grader default.",
         )
     labels = [re.match(rf"\(?{letter}[.):]\s+", text, re.I) for letter, text in zip(LETTERS, options, strict=False)]
     if all(labels):

@@ -49,16 +49,26 @@ def _first_record(lines: Sequence[str], separator: str) -> list[str]:
 
 
 def _read_from(text: str, start: int, separator: str, source: str, wanted: Wanted, keep_spaces: bool) -> Table:
-    # In `1, "a, b", 2` the space is padding. Before unquoted code it is indentation.
-    header = next(islice(_lines(text), start, None))
-    padded = f"{separator} " in header and (not keep_spaces or f'{separator} "' in text)
+    padded = f"{separator} " in next(islice(_lines(text), start, None))
+    if padded and keep_spaces:
+        text, padded = _unpadded(text, start, separator), False
     try:
-        return _table(_records(text, start, separator, source, padded, '"'), wanted, source, separator)
+        return _table(_records(text, start, separator, source, padded, quotes=True), wanted, source, separator)
     except _QuoteError:
         # Plain TSV knows no quoting, and a cell may well begin with a quotation.
         if separator != "\t" or any(line.count('"') % 2 for line in islice(_lines(text), start, None)):
             raise
-        return _table(_records(text, start, separator, source, padded, None), wanted, source, separator)
+        return _table(_records(text, start, separator, source, padded, quotes=False), wanted, source, separator)
+
+
+def _unpadded(text: str, start: int, separator: str) -> str:
+    """Without the one space that follows every separator, if one does. Any more is the indentation of code."""
+    body = "".join(islice(_lines(text), start, None))
+    mark = re.escape(separator)
+    token = re.compile(rf'(?:^|(?<={mark})|(?<={mark} ))"(?:[^"]++|"")*+"|{mark}( *)', re.MULTILINE)
+    if any(match[1] is not None and len(match[1]) % 2 == 0 for match in token.finditer(body)):
+        return text
+    return "\n" * start + token.sub(lambda match: match[0][:-1] if match[1] else match[0], body)
 
 
 def _table(records: Iterator[Line], wanted: Wanted, source: str, separator: str) -> Table:
@@ -69,10 +79,11 @@ class _QuoteError(InputError):
     """A quoted cell does not end where a cell can."""
 
 
-def _records(text: str, start: int, separator: str, source: str, padded: bool, quote: str | None) -> Iterator[Line]:
+def _records(text: str, start: int, separator: str, source: str, padded: bool, *, quotes: bool) -> Iterator[Line]:
     lines = islice(_lines(text), start, None)
-    quoting = csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
-    reader = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=padded, quoting=quoting)
+    reader = csv.reader(
+        lines, delimiter=separator, strict=True, skipinitialspace=padded, quotechar='"' if quotes else None
+    )
     number = start + 1
     try:
         for cells in reader:

@@ -35,7 +35,7 @@ def values(text: str, source: str, decoder: json.JSONDecoder, inside: Value | No
             begun = f", in the value that starts on line {line}" * (error.lineno != line)
             raise InputError(
                 f"{source}, line {error.lineno}, column {error.colno}: not valid JSON{begun}. "
-                f"{error.msg.removesuffix(' at')}."
+                f"{error.msg.removesuffix(' at')}, near {text[max(error.pos - 20, 0) : error.pos + 20]!r}."
             ) from None
         except RecursionError:
             raise InputError(f"{source}, line {line}: nested deeper than the limit of {MAX_DEPTH} levels.") from None

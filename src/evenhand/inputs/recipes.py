@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+import unicodedata
 from collections.abc import Mapping
 from decimal import Decimal
 from pathlib import Path
@@ -44,12 +45,14 @@ def read_recipe(path: Path) -> dict[str, Any]:
         if isinstance(value, str) and re.search(r"[\x00-\x1f]", value.strip(" ")):
             raise refuse(f"{key} holds a control character: {value!r}. {_BACKSLASH_HINT}", key)
         values[name], spelt[name] = value, key
+    if not values:
+        raise InputError(f'{path} sets no option. A recipe starts with a line such as benchmark = "gsm8k".')
     try:
         recipe = Recipe.model_validate({"benchmark": "given later"} | values)
     except ValidationError as invalid:
-        error = invalid.errors()[0]
-        name, *inner = error["loc"]
-        raise refuse(_explain(error, str(name)), spelt[str(name)], *inner) from None
+        error = _cause(invalid)
+        name = str(error["loc"][0])
+        raise refuse(_explain(error, name), spelt[name], *error["loc"][1:]) from None
     return _anchored({name: getattr(recipe, name) for name in values}, path.expanduser().parent)
 
 
@@ -58,8 +61,8 @@ def make_recipe(values: Mapping[str, Any]) -> Recipe:
     try:
         return Recipe.model_validate({name: value for name, value in values.items() if value is not None})
     except ValidationError as invalid:
-        errors = {str(error["loc"][0]): error for error in reversed(invalid.errors())}
-        raise InputError("\n".join(_explain(error, _flag(name)) for name, error in reversed(errors.items()))) from None
+        error = _cause(invalid)
+        raise InputError(_explain(error, _flag(str(error["loc"][0])))) from None
 
 
 def recipe_toml(recipe: Recipe) -> str:
@@ -75,9 +78,12 @@ def _parse(text: str, path: Path) -> dict[str, Any]:
         at = re.search(r"at line (\d+)", str(error))
         number = int(at[1]) if at else text.rstrip().count("\n") + 1
         line = text.split("\n")[number - 1].strip()
+        if odd := re.search(r"[^\S \t]|[\u200b“”‘’]", line):
+            what = unicodedata.name(odd[0], "control character").lower()
+            raise InputError(f"{path}, line {number}: not valid TOML. Retype the {what} as a plain one.") from None
         hint = 'Write one `key = value` a line, each key once, with text in straight quotes: model = "name".'
         raise InputError(
-            f"{path}, line {number}: not valid TOML: {error}. The line reads: {line[:200]}\n"
+            f"{path}, line {number}: not valid TOML: {error}. The line reads {line[:200]!r}. "
             + (_BACKSLASH_HINT if "\\" in line else hint)
         ) from None
 
@@ -91,6 +97,11 @@ def _line_of(text: str, keys: tuple[str | int, ...]) -> int:
         if found := re.compile(pattern, re.MULTILINE).search(text, position):
             position = found.start()
     return text.count("\n", 0, position) + 1
+
+
+def _cause(invalid: ValidationError) -> ErrorDetails:
+    """A misspelt key comes first, since it is why another is missing."""
+    return min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
 
 
 def _flag(name: str) -> str:
@@ -109,8 +120,12 @@ def _explain(error: ErrorDetails, option: str) -> str:
             return f"unknown key '{name}'. Move '{last}' above the first [heading]."
         return f"unknown key '{name}'.{suggest(last, (PriceOverride if outer else Recipe).model_fields)}"
     given = error["input"]
-    shown = repr(given) if isinstance(given, str) else "this" if isinstance(given, dict | list) else str(given)
     reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    if last == "[key]":
+        return f"{option}: {reason}."
+    if isinstance(given, dict | list):
+        return f"{name}: {reason}."
+    shown = repr(given) if isinstance(given, str) else str(given)
     return f"{name} cannot be {shown[:200]}: {reason}."
 
 

@@ -10,6 +10,7 @@ from evenhand.records.errors import InputError, suggest
 
 MAX_ROWS = 1_000_000
 MAX_COLUMNS = 1000
+_SPACES = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\u200b\u200e\u200f\u00ad\ufeff"
 
 
 class Number(str):
@@ -107,10 +108,11 @@ class Table:
     def filled(self, row: Row, role: str) -> str:
         """The same, without outer spaces, and refused if empty."""
         cell = self.cell(row, role)
-        if not cell.strip():
+        text = cell if isinstance(cell, Number) else trimmed(cell)
+        if not text:
             formulas = " A formula needs a saved value that is not an error." * (self.counts == "row")
             raise self.error(row, f"'{self.roles[role]}' is empty. Fill it in, or remove the row.{formulas}")
-        return cell if isinstance(cell, Number) else cell.strip()
+        return text
 
     def unique(self, role: str) -> list[str]:
         """Each row's value for the role, refused if two are the same."""
@@ -120,6 +122,11 @@ class Table:
             if (first := seen.setdefault(value, row)) is not row:
                 raise self.error(row, f"duplicate {role} '{value}', first used on {self.counts} {first.line}.")
         return list(seen)
+
+
+def trimmed(text: str) -> str:
+    """Without outer spaces, including the invisible ones that pasted text brings along."""
+    return text.strip(_SPACES)
 
 
 def plain_name(name: str) -> str:

@@ -28,9 +28,17 @@ _NUMBER = re.compile(
     """,
     re.VERBOSE,
 )
-_SCALES = {"%": Fraction(1, 100), "percent": Fraction(1, 100), "thousand": 10**3, "million": 10**6, "billion": 10**9}
+_PERCENT = Fraction(1, 100)
+_SCALES: dict[str, Fraction | int] = {
+    "%": _PERCENT,
+    "percent": _PERCENT,
+    "thousand": 10**3,
+    "million": 10**6,
+    "billion": 10**9,
+}
 _EITHER_WAY = re.compile(r"\D{0,3}[1-9]\d{0,2}[.,]\d{3}\D*")
 _IN_A_LIST = re.compile(r"[\s,;|/–-]*(?:and|to)?[\s,]*|.{0,30}\b(?:or|maybe|perhaps|possibly)\b.{0,30}")
+_ASIDE = re.compile(r"\((?![^()]*\b(?:or|maybe)\b)[^()]*\)")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
 _NOISE = Fraction(1, 10**12)
 
@@ -97,8 +105,9 @@ def final_number(reply: str, question: str = "") -> str | None:
         values = {parse_number(pick) for pick in picks if pick}
         return picks[-1] if len(values) <= MAX_MARKED else None
     sentences = [part for part in _SENTENCE_END.split(reply) if _NUMBER.search(undecorated(part))]
-    bare = [parse_number(undecorated(part).strip("-•.,;?() ")) for part in sentences[-2:]]
-    if not sentences or (len(set(bare)) == 2 and None not in bare):
+    # Two closing sentences that differ only in their numbers are items of a list.
+    closing = {undecorated(part).strip("-•.,;?() ") for part in sentences[-2:]}
+    if not sentences or (len(closing) == 2 and len({_NUMBER.sub("", part) for part in closing}) == 1):
         return None
     return _pick(sentences[-1], given, declared=False)
 
@@ -114,16 +123,19 @@ def _pick(passage: str, given: set[Written], *, declared: bool) -> str | None:
     """The answer among the numbers of one sentence."""
     bold = [found for part in passage.split("**")[1::2] for found in _NUMBER.finditer(undecorated(part))]
     text = undecorated(passage)
-    asides = r"\((?![^()]*\b(?:or|maybe)\b)[^()]*\)"
-    for narrowed in (lambda: re.sub(asides, " ", text), lambda: text.rpartition("=")[2]):
-        if not re.search(r"\bor\b[^=]*=", text) and _NUMBER.search(narrowed()):
-            text = narrowed()
-    found = list(_NUMBER.finditer(text))
+    if _NUMBER.search(without_asides := _ASIDE.sub(" ", text)):
+        text = without_asides
+    working, _, result = text.rpartition("=")
+    if _NUMBER.search(result) and not re.search(r"\bor\b", working):
+        text = result
+    found = [match for match in _NUMBER.finditer(text) if not text.endswith(("not ", "n't "), 0, match.start())]
+    if not found:
+        return None
     for left, right in pairwise(found):
         between = text[left.end() : right.start()]
         if _IN_A_LIST.fullmatch(between[:200]) and not _written(left).equals(_written(right)):
             return None
-    if len(bold) == 1:
+    if len(bold) == 1 and bold[0][0] in (match[0] for match in found):
         return bold[0][0]
     new = [match for match in found if _written(match) not in given]
     if declared and not text[: found[0].start()].strip():

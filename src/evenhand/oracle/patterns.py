@@ -84,9 +84,10 @@ class _Example:
                 return self._groups.get(value, "")
             case "MAX_REPEAT" | "MIN_REPEAT" | "POSSESSIVE_REPEAT":
                 text = self.of(value[2])
-                return text * min(max(int(value[0]), self._least), int(value[1]), MAX_REPEATS // (len(text) or 1))
+                times: int = min(max(int(value[0]), self._least), int(value[1]), MAX_REPEATS // (len(text) or 1))
+                return text * times
             case "ASSERT" if self._looks:
-                return self.of(value[1]) + " " * (value[0] > 0)
+                return self.of(value[1]) + (" " if value[0] > 0 else "")
         return ""
 
 

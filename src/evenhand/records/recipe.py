@@ -5,7 +5,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
 from evenhand.records.base import Money, Record
 from evenhand.records.errors import suggest
@@ -19,11 +19,19 @@ Count = Annotated[int, Field(ge=1, le=10**12)]
 Seconds = Annotated[float, Field(gt=0, le=10**7)]
 
 
+def _role(name: str) -> str:
+    if name in Recipe.model_fields:
+        raise ValueError(f"'{name}' is an option, not a column. In a recipe, move it above the first [heading]")
+    if name not in COLUMN_ROLES:
+        raise ValueError(f"unknown key '{name}'.{suggest(name, COLUMN_ROLES)} Use {', '.join(COLUMN_ROLES)}")
+    return name
+
+
 class Recipe(Record):
     benchmark: str = Field(min_length=1)
     data: Path | None = None
     grader: str | None = None
-    columns: dict[str, str] = Field(default_factory=dict)
+    columns: dict[Annotated[str, AfterValidator(_role)], str] = Field(default_factory=dict)
     sheet: str | None = None
 
     include: tuple[str, ...] = ()
@@ -105,16 +113,12 @@ class Recipe(Record):
             pairs = list(value.items())
         else:
             pairs = [("", "")]
-        columns: dict[str, str] = {}
+        columns: dict[str, Any] = {}
         for key, name in pairs:
             role = str(key).strip().lower()
-            if role in cls.model_fields:
-                raise ValueError(f"'{role}' is an option, not a column. In a recipe, move it above the first [heading]")
-            if not role or not isinstance(name, str) or not name.strip():
+            if not role or not str(name).strip():
                 raise ValueError("give question=NAME,answer=NAME, with names from the table's header")
-            if role not in COLUMN_ROLES:
-                raise ValueError(f"unknown key '{role}'.{suggest(role, COLUMN_ROLES)} Use {', '.join(COLUMN_ROLES)}")
             if role in columns:
                 raise ValueError(f"'{role}' is given twice")
-            columns[role] = name.strip()
+            columns[role] = name.strip() if isinstance(name, str) else name
         return columns
