@@ -77,7 +77,9 @@ def test_a_partial_run_has_no_score_and_bounds_that_its_endings_reach(grid):
         assert sheet.provisional() is None
         return
     assert sheet.score() is None
-    endings = [[[one if one.scored else end for one in row] for row in grid] for end in (Outcome.FAILED, Outcome.PASSED)]
+    endings = [
+        [[one if one.scored else end for one in row] for row in grid] for end in (Outcome.FAILED, Outcome.PASSED)
+    ]
     assert sheet.provisional().bounds == tuple(sheet_of(ending).score().pass_rate for ending in endings)
 
 

@@ -67,7 +67,7 @@ class Usage:
     reasoning: int = 0
     searches: int = 0
     media: dict[str, int] = field(default_factory=dict)
-    """The part of the input or output that has a rate of its own: `input_audio`, `output_audio`, `output_image`."""
+    """The part of the input or output that has a rate of its own, such as `input_audio` or `output_image`."""
     tier: str | None = None
     us_only: bool = False
 

@@ -50,8 +50,8 @@ class Meter:
             raise Refusal(Refused.PRICE, Cause.NO_PRICE, f"{name} has no price, so a cap cannot hold. Give --price.")
         limit = min(filter(None, (self.asked or self._target.max_output, self._ceiling())), default=None)
         if not self._wire.limit_fields:
-            # No limit can be sent on this route, so none can be lowered.
-            limit = DEFAULT_LIMIT
+            # No limit can be sent on this route, so only the window bounds its reply.
+            limit = (self._promises and (self._window or (price and price.window))) or DEFAULT_LIMIT
             demands = replace(demands, least_limit=limit, choices=demands.choices if self._wire.generates else 0)
         if not self._ledger.strict:
             return make_ask(name, price, estimate(len(request.raw)), limit, demands, dearest=False)
@@ -147,9 +147,12 @@ class Meter:
     def _was_cut(self, booking: Booking, exchange: Exchange) -> bool:
         """Whether the reply ran into a limit that neither its caller nor the model set."""
         sent, usage = self.limit_to_send(booking), exchange.reading.usage
-        if not exchange.reading.truncated or sent is None or (booking.bound is Bound.CALLER and sent != self.room):
+        if sent is None or (booking.bound is Bound.CALLER and sent != self.room):
             return False
-        return usage is None or usage.output >= _AT_THE_LIMIT * sent
+        if exchange.reading.truncated:
+            return usage is None or usage.output >= _AT_THE_LIMIT * sent
+        # llama.cpp's Responses calls a cut reply complete.
+        return usage is not None and usage.output == sent * self._request.demands.choices
 
     def _note_cut(self, booking: Booking) -> None:
         cut = f"A reply was cut at {self.limit_to_send(booking)} tokens"

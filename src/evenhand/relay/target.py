@@ -29,12 +29,14 @@ class Target:
     """What its replies called it in the run's earlier sittings."""
     answered: bool = False
     max_output: int | None = None
+    rejecting: Event | None = None
+    """Set while it has rejected requests and answered none, which points to its set-up and not to the agent."""
     _failed: int = 0
     _unreachable: int = 0
     _rejected: int = 0
 
     def succeeded(self) -> None:
-        self.answered = True
+        self.answered, self.rejecting = True, None
         self._failed = self._unreachable = 0
         self.pace.answered()
 
@@ -45,8 +47,8 @@ class Target:
             return Event(fault.cause, _ADVICE[fault.cause].format(model=model) + said)
         if fault.cause is Cause.INVALID_REQUEST and not self.answered:
             self._rejected += 1
-            if self._rejected >= REJECTED_CALLS:
-                return Event(Cause.INVALID_REQUEST, f"{model} has rejected every request, and answered none.{said}")
+            self.rejecting = Event(fault.cause, f"{model} has rejected every request, and answered none.{said}")
+            return self.rejecting if self._rejected >= REJECTED_CALLS else None
         if fault.cause is not Cause.PROVIDER:
             return None
         self._failed += 1

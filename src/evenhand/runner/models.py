@@ -64,7 +64,13 @@ def require_prices(models: Sequence[Model]) -> None:
 
 
 def find_route(recipe: Recipe, registry: Registry, name: str, role: Role) -> Route:
-    return route(name, role=role, registry=registry, base_url=recipe.base_url, api_key_env=recipe.api_key_env)
+    found = route(name, role=role, registry=registry, base_url=recipe.base_url, api_key_env=recipe.api_key_env)
+    # Any other provider would reject the pin or, worse, ignore it. A server of the user's own may be OpenRouter's.
+    provider = found.provider
+    elsewhere = provider == SCRIPTED or provider.price_list not in (None, "openrouter")
+    if recipe.serving_provider and role is Role.AGENT and elsewhere:
+        raise InputError(f"--serving-provider is for a model on OpenRouter, and {found.name} is not.")
+    return found
 
 
 def price_of(recipe: Recipe, found: Route, role: Role) -> Price | None:

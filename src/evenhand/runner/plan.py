@@ -67,11 +67,9 @@ async def planned(recipe: Recipe) -> AsyncIterator[Plan]:
         stack.push_async_callback(agent.aclose)
         models = models_called(recipe, agent.info, benchmark.info)
         agents_model = next((model for model in models if model.role is Role.AGENT), None)
-        sandbox = None
-        if benchmark.info.limits:
-            sandbox = await load_sandbox(
-                recipe, trusted=agent.info.control or bool(agents_model and agents_model.scripted)
-            )
+        trusted = agent.info.control or bool(agents_model and agents_model.scripted)
+        sandbox = await load_sandbox(recipe, needed=bool(benchmark.info.limits), trusted=trusted)
+        if sandbox:
             stack.push_async_callback(sandbox.aclose)
         key = await make_key(recipe, benchmark, oracle_source, problems, agent.info, models, sandbox)
         notes = [*benchmark.info.notes, *unused_models(recipe, models)]

@@ -43,8 +43,12 @@ def load_benchmark(recipe: Recipe) -> tuple[Benchmark, str]:
     return found, "" if own else inspect.getsource(sys.modules[type(found).__module__])
 
 
-async def load_sandbox(recipe: Recipe, *, trusted: bool) -> Sandbox:
-    where = None if recipe.sandbox in (*NAMES, "auto") else _plugin("sandboxes", recipe.sandbox)
+async def load_sandbox(recipe: Recipe, *, needed: bool, trusted: bool) -> Sandbox | None:
+    """One that is not needed is not started, so that a table of questions runs on any machine."""
+    built_in = recipe.sandbox in (*NAMES, "auto")
+    where = None if built_in else _plugin("sandboxes", recipe.sandbox)
+    if not needed and (built_in or where):
+        return None
     if where is None:
         return await choose(recipe.sandbox, trusted=trusted)
     sandbox: Sandbox = _build(where, recipe)

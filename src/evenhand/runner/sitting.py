@@ -56,6 +56,9 @@ class Sitting:
                     for worker in workers:
                         worker.cancel()
                     await asyncio.gather(*workers, return_exceptions=True)
+                    if board.rejecting:
+                        self._relay.stop(board.rejecting)
+                        self._take_back_rejections()
         except asyncio.CancelledError:
             self._relay.stop(_INTERRUPTED)
             raise
@@ -126,9 +129,7 @@ class Sitting:
 
     def _finish(self) -> Result:
         stop = self._stop or self._cut_off
-        if stop and stop.cause is Cause.INVALID_REQUEST:
-            self._take_back_rejections()
-        elif stop and stop.cause is not Cause.LIMIT_IGNORED:
+        if stop and stop.cause is not Cause.LIMIT_IGNORED:
             scored = sum(count for outcome, count in self._outcomes.items() if outcome.scored)
             stop = None if scored == self._planned else stop
         self._save(stop)
@@ -141,6 +142,7 @@ class Sitting:
             for tried in self._evidence.tries(unit.id)[-1:]:
                 if tried.cause is Cause.INVALID_REQUEST:
                     self._evidence.put_try(unit.id, tried.model_copy(update=update))
+                    self._outcomes.update({Outcome.AGENT_ERROR: -1, Outcome.INFRASTRUCTURE: 1})
 
     def _save(self, stop: Event | None) -> None:
         seconds = self._manifest.seconds + time.monotonic() - self._began

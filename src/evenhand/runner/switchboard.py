@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from evenhand.records.call import Call, Endpoint, Role
+from evenhand.records.outcome import Event
 from evenhand.relay.line import Line
 from evenhand.relay.pace import Pace
 from evenhand.relay.server import Relay
@@ -19,17 +20,24 @@ class Switchboard:
         self._main: dict[Role, Model] = {}
         self._targets: dict[Role, dict[str | None, Target]] = {}
         served: dict[str, set[str]] = {model.route.name: set() for model in models}
+        answered = set()
         for call in earlier:
             relay.ledger.restore(call)
-            if call.settled.served and call.settled.replied:
-                served[call.sent.model].add(call.settled.served)
+            if call.settled.replied:
+                answered.add(call.sent.model)
+                served[call.sent.model].update(filter(None, [call.settled.served]))
         paces = {name: Pace(cautious=True) for name in served}
         for model in models:
             name = model.route.name
-            target = Target(model.route, model.price, paces[name], frozenset(served[name]), answered=bool(served[name]))
+            target = Target(model.route, model.price, paces[name], frozenset(served[name]), answered=name in answered)
             self._main.setdefault(model.role, model)
             names = self._targets.setdefault(model.role, {None: target})
             names[name] = names[model.route.model] = target
+
+    @property
+    def rejecting(self) -> Event | None:
+        targets = self._targets.get(Role.AGENT)
+        return targets[None].rejecting if targets else None
 
     def endpoints(self, line: Line, *roles: Role) -> dict[Role, Endpoint]:
         return {

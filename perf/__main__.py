@@ -1,0 +1,24 @@
+"""python -m perf [runs] [relay] [caps]: measure each target, and exit 1 if one is missed."""
+
+import os
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+from perf import caps, relay, runs
+
+PARTS = {"runs": runs.measure, "relay": relay.measure, "caps": caps.measure}
+
+if unknown := set(sys.argv[1:]) - PARTS.keys():
+    sys.exit(f"Unknown part {unknown.pop()}. Give any of: {', '.join(PARTS)}.")
+print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}\n")
+print("| Measure | Evenhand | Beside | Ratio | Target | Met |\n|---|---|---|---|---|---|", flush=True)
+missed = False
+for name in sys.argv[1:] or PARTS:
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["EVENHAND_HOME"] = folder
+        for row in PARTS[name](Path(folder)):
+            print(f"| {' | '.join(row[:-1])} | {'yes' if row.met else 'NO'} |", flush=True)
+            missed |= not row.met
+sys.exit(missed)

@@ -1,0 +1,124 @@
+"""How each cut-off is scored."""
+
+import random
+from decimal import Decimal
+
+import pytest
+
+import evenhand
+from evenhand import Cause, InputError, Role
+from evenhand.providers.scripted import ScriptedProvider
+from tests.runner.stand_ins import judged
+from tests.runs import asked, outcomes, recipe, right, table
+
+MODES = ["strict", "average"]
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("run_cap", [None, "5"])
+async def test_of_eight_units_the_one_too_large_for_its_cap_is_cut_off_alone(tmp_path, mode, run_cap):
+    questions = str(table(tmp_path, 8, {5: "word " * 20_000}))
+    async with ScriptedProvider(right) as provider:
+        caps = {"max_usd_per_unit": "0.05", "max_usd": run_cap, "cap_mode": mode}
+        run = await evenhand.run(recipe(tmp_path, provider, benchmark=questions, **caps))
+    result = run.result
+    assert (result.status, result.score.pass_rate) == ("complete", 7 / 8)
+    assert (result.budget.over_unit, result.budget.stopped, result.budget.spent_usd) == (("5#0",), False, provider.bill)
+    assert [(unit.outcome, unit.cause) for unit in run.units() if unit.cause] == [("agent_error", Cause.UNIT_CAP)]
+    assert any("too small for a first call on problem 5" in note for note in result.notes)
+
+
+@pytest.mark.parametrize("mode", MODES)
+async def test_the_runs_cap_leaves_a_partial_run_that_goes_on_with_the_same_ledger(tmp_path, mode):
+    async with ScriptedProvider(lambda request: right(request, output_tokens=200)) as provider:
+        run = await evenhand.run(recipe(tmp_path, provider, 60, max_usd="0.05", cap_mode=mode))
+        assert outcomes(run.result).keys() == {"passed", "spending_cap", "not_run"}
+        assert (run.result.score, run.result.budget.stopped) == (None, True)
+        assert run.result.budget.spent_usd == provider.bill <= Decimal("0.05")
+
+        await evenhand.resume(run.folder)
+        assert provider.bill <= Decimal("0.05")
+        with pytest.raises(InputError, match="total for the whole run"):
+            await evenhand.resume(run.folder, max_usd="0.01")
+        result = (await evenhand.resume(run.folder, max_usd="1")).result
+    assert (result.score.pass_rate, result.budget.stopped) == (1, False)
+    assert (result.budget.spent_usd, result.budget.max_usd) == (provider.bill, 1)
+
+
+async def test_a_cap_of_a_quarter_of_the_cost_is_nearly_all_used(tmp_path):
+    def script(request):
+        return right(request, output_tokens=int(random.Random(asked(request)).lognormvariate(6, 1)) + 1)
+
+    questions = str(table(tmp_path, 400, {n: "word " * (n * 37 % 1100) for n in range(400)}))
+    async with ScriptedProvider(script) as provider:
+        await evenhand.run(recipe(tmp_path, provider, benchmark=questions, concurrency=16))
+        whole = provider.bill
+        cap = whole / 4
+        await evenhand.run(
+            recipe(tmp_path, provider, benchmark=questions, concurrency=16, max_usd=cap, out=tmp_path / "b")
+        )
+    assert cap * Decimal("0.95") <= provider.bill - whole <= cap
+
+
+async def test_a_reply_cut_by_the_relays_own_limit_is_drawn_again_with_a_higher_one(tmp_path):
+    async with ScriptedProvider(lambda r: right(r, output_tokens=20_000 if asked(r) == 1 else 10)) as provider:
+        run = await evenhand.run(recipe(tmp_path, provider, max_usd="5"))
+    assert [request.limit for request in provider.requests if asked(request) == 1] == [16_384, 32_768]
+    assert [(tried.outcome, tried.cause) for tried in run.tries("1#0")] == [
+        ("spending_cap", Cause.LOWERED_LIMIT),
+        ("passed", None),
+    ]
+    score = run.result.score
+    assert (score.pass_rate, score.pass_rate_redrawn_as_misses, run.result.budget.spent_usd) == (1, 0.75, provider.bill)
+
+
+async def test_a_provider_that_ignores_the_limit_stops_a_strict_run_at_its_true_cost(tmp_path):
+    async with ScriptedProvider(lambda request: right(request, output_tokens=2000, ignore_limit=True)) as provider:
+        result = (await evenhand.run(recipe(tmp_path, provider, 50, max_usd="5", max_tokens=100))).result
+    assert (result.stop_cause, result.score) == (Cause.LIMIT_IGNORED, None)
+    assert len(provider.requests) <= 4
+    assert result.budget.spent_usd == provider.bill > result.budget.overrun_usd > 0
+
+
+async def test_spend_is_kept_by_role_and_the_oracles_calls_are_outside_the_units_cap(tmp_path):
+    async with ScriptedProvider(lambda r: right(r, output_tokens=10 if r.model == "m" else 3000)) as provider:
+        result = (await evenhand.run(recipe(tmp_path, provider, **judged(max_usd_per_unit="0.01")))).result
+    assert result.score.pass_rate == 1
+    billed = {model: sum(usd for r, usd in provider.bills if r.model == model) for model in ("m", "judge", "embedder")}
+    assert result.budget.by_role == dict(zip((Role.AGENT, Role.JUDGE, Role.BENCHMARK), billed.values(), strict=True))
+
+
+async def test_a_unit_whose_benchmark_call_the_runs_cap_refuses_is_unscored_and_keeps_its_answer(tmp_path):
+    def script(request):
+        return right(request, output_tokens=3000 if request.model == "embedder" else 10)
+
+    async with ScriptedProvider(script) as provider:
+        run = await evenhand.run(recipe(tmp_path, provider, **judged(max_usd="0.08", concurrency=1)))
+        cut = [unit for unit in run.units() if unit.outcome == "spending_cap"]
+        assert cut and {unit.cause for unit in cut} == {Cause.RUN_CAP}
+        assert outcomes(run.result).keys() <= {"passed", "spending_cap", "not_run"}
+        result = (await evenhand.resume(run.folder, max_usd=5)).result
+    assert (result.score.pass_rate, result.score.redrawn) == (1, 0)
+    assert sorted(asked(request) for request in provider.requests if request.model == "m") == list(range(6))
+
+
+async def test_a_missing_price_is_refused_by_name_but_not_for_a_model_that_a_control_never_calls(tmp_path):
+    async with ScriptedProvider(right) as provider:
+        with pytest.raises(InputError) as refusal:
+            await evenhand.run(recipe(tmp_path, provider, **judged(max_usd=1, price=None, prices={})))
+        assert all(f"custom/{name}" in str(refusal.value) for name in ("m", "user", "judge", "embedder"))
+        assert "--price" in str(refusal.value)
+        assert (provider.requests, (tmp_path / "run").exists()) == ([], False)
+
+        prices = {"judge": "2,10", "embedder": "2,10"}
+        run = await evenhand.run(
+            recipe(tmp_path, provider, **judged(max_usd=1, price=None, prices=prices, agent="solution"))
+        )
+    assert run.result.score.pass_rate == 1
+
+
+async def test_an_unpriced_model_is_not_shown_as_free_and_its_token_budget_holds(tmp_path):
+    async with ScriptedProvider(lambda r: right(r, output_tokens=5000 if asked(r) == 3 else 10)) as provider:
+        result = (await evenhand.run(recipe(tmp_path, provider, price=None, max_tokens_per_unit=500))).result
+    assert (result.budget.unpriced_calls, result.budget.by_source) == (4, {})
+    assert (result.score.pass_rate, list(result.causes)) == (0.75, [Cause.TOKEN_BUDGET])

@@ -1,0 +1,81 @@
+"""Making small benchmarks, and running them as a user does."""
+
+import asyncio
+import json
+import sys
+from typing import NamedTuple
+
+from evenhand import Recipe
+from evenhand.providers.scripted import Reply
+
+
+class Ended(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+def table(folder, rows, padding=None):
+    """Question n has the answer n. `padding` lengthens some of the questions."""
+    lines = [f"{n},Say {n} {(padding or {}).get(n, '')},{n}\n" for n in range(rows)]
+    path = folder / "questions.csv"
+    path.write_text("id,question,answer\n" + "".join(lines))
+    return path
+
+
+def asked(request):
+    return int(request.prompt.split("Say ")[1].split()[0])
+
+
+def right(request, **fields):
+    return Reply(text=str(asked(request)), **fields)
+
+
+def settings(folder, provider, rows=4, **more):
+    fixed = {"model": "m", "base_url": provider.url, "price": "2,10", "out": folder / "run", "concurrency": 4}
+    return {"benchmark": more.pop("benchmark", None) or str(table(folder, rows))} | fixed | more
+
+
+def recipe(*args, **more):
+    return Recipe(**settings(*args, **more))
+
+
+def flags(*args, **more):
+    values = settings(*args, **more)
+    benchmark = values.pop("benchmark")
+    named = ((f"--{name.replace('_', '-')}" if len(name) > 1 else f"-{name}", value) for name, value in values.items())
+    return ["run", benchmark, *(part for name, value in named if value is not None for part in (name, value))]
+
+
+async def start(*args, **options):
+    pipes = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.PIPE, "stdin": asyncio.subprocess.DEVNULL}
+    return await asyncio.create_subprocess_exec(sys.executable, "-m", "evenhand", *map(str, args), **pipes | options)
+
+
+async def finish(process):
+    out, err = await process.communicate()
+    assert b"Traceback" not in err, err.decode()
+    return Ended(process.returncode, out.decode(), err.decode())
+
+
+async def evenhand(*args, **options):
+    return await finish(await start(*args, **options))
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.01)
+
+
+def result_in(folder):
+    return json.loads((folder / "result.json").read_text())
+
+
+def units_in(folder):
+    return [json.loads(line) for line in (folder / "units.jsonl").read_text().splitlines()]
+
+
+def outcomes(result):
+    counts = result["outcomes"] if isinstance(result, dict) else result.outcomes
+    return {str(outcome): count for outcome, count in counts.items() if count}

@@ -1,0 +1,99 @@
+"""Against a real llama.cpp server, which .ci/serve-model starts."""
+
+import os
+from urllib.request import urlopen
+
+import aiohttp
+import orjson
+import pytest
+from filelock import FileLock
+
+import evenhand as api
+from evenhand import Cause, Role
+from evenhand.records.provider import Api, Provider
+from tests.real_parts import public_data, require
+from tests.rig import rigged_to
+from tests.runs import evenhand, outcomes, result_in, table
+
+
+@pytest.fixture
+def url(tmp_path_factory):
+    """One test at a time, so that the server's counters are that test's own."""
+    found = os.environ.get("EVENHAND_TEST_MODEL_URL")
+    require(found, "no model server: start .ci/serve-model, and set EVENHAND_TEST_MODEL_URL to its /v1")
+    with FileLock(tmp_path_factory.getbasetemp().parent / "model.lock"):
+        yield found
+
+
+def tokens_generated(url):
+    with urlopen(url.removesuffix("/v1") + "/metrics") as reply:
+        lines = reply.read().decode().splitlines()
+    return next(int(float(line.split()[1])) for line in lines if line.startswith("llamacpp:tokens_predicted_total"))
+
+
+async def prompt_tokens(url, request):
+    """By the server's own template and tokenizer."""
+    async with aiohttp.ClientSession(url.removesuffix("/v1")) as session:
+        prompt = await (await session.post("/apply-template", json=orjson.loads(request))).json()
+        tokens = await (await session.post("/tokenize", json={"content": prompt["prompt"]})).json()
+    return len(tokens["tokens"])
+
+
+async def test_humaneval_with_token_counts_equal_to_the_servers(tmp_path, url):
+    before = tokens_generated(url)
+    ended = await evenhand(
+        *("run", "humaneval", "--data", public_data("humaneval"), "--base-url", url, "--model", "smollm2-360M"),
+        *(part for number in (23, 35, 53) for part in ("--include", f"HumanEval/{number}")),
+        *("--temperature", 0, "--max-tokens", 200, "--price", "1,2", "--max-usd", 1, "--out", tmp_path),
+    )
+    run = api.show(tmp_path)
+    assert (ended.status, run.result.scripted, run.result.key.sandbox) == (0, False, "bubblewrap")
+    assert outcomes(run.result)["passed"] >= 2
+    tokens = run.result.tokens[Role.AGENT]
+    assert tokens.output == tokens_generated(url) - before
+    assert tokens.input == sum([await prompt_tokens(url, call.sent.request) for call in list(run.calls())])
+    assert run.result.budget.spent_usd * 10**6 == tokens.input + 2 * tokens.output
+
+
+async def test_gsm8k(tmp_path, url):
+    ended = await evenhand(
+        *("run", "gsm8k", "--data", public_data("gsm8k"), "--base-url", url, "--model", "smollm2-360M"),
+        *("--limit", 1, "--max-tokens", 24, "--out", tmp_path),
+    )
+    assert (ended.status, result_in(tmp_path)["tokens"]["agent"]["output"]) == (0, 24)
+    assert "95% interval" in ended.out and "unknown for 1 call with no price" in ended.out
+
+
+@pytest.mark.parametrize("protocol", ["chat", "responses", "messages"])
+async def test_the_built_in_agent_speaks_each_protocol_and_an_overflow_is_its_own(tmp_path, url, protocol):
+    assert (await evenhand("providers", "add", "mine", "--url", f"{protocol}={url}", "--local")).status == 0
+    recipe = api.Recipe(
+        benchmark=str(table(tmp_path, 2, {1: "word " * 5000})),
+        model="mine/smollm2-360M",
+        max_tokens=8,
+        out=tmp_path / "run",
+    )
+    run = await api.run(recipe)
+    assert [unit.cause for unit in run.units()] == [None, Cause.CONTEXT_WINDOW]
+    assert run.tries("0#0")[0].snapshot.answer.strip()
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("path", "turns"), [("chat/completions", "messages"), ("responses", "input"), ("messages", "messages")]
+)
+async def test_each_protocol_is_metered_and_keeps_the_cap(url, path, turns, stream):
+    body = {
+        "model": "m",
+        turns: [{"role": "user", "content": "Count from 1 to 100."}],
+        "temperature": 0,
+        "stream": stream,
+    }
+    before = tokens_generated(url)
+    async with rigged_to(Provider(name="llama", urls=dict.fromkeys(Api, url), local=True), price="0,1000") as rig:
+        caller = rig.caller(usd="0.018")
+        assert (await caller.post(f"/v1/{path}", body)).status == 200
+        (call,) = rig.calls()
+    assert call.settled.usage.output == tokens_generated(url) - before == call.sent.limit_sent
+    assert 0 < call.settled.usage.input < 128
+    assert caller.causes == [Cause.UNIT_CAP]
