@@ -14,7 +14,8 @@ from tests.runs import result_in, units_in
 
 ROOT = Path(__file__).parents[1]
 PUBLIC = """Benchmark BenchmarkInfo Call Cause Check Endpoint EvenhandError Finding Grading InputError KeyMismatchError
-    Limits Outcome Problem Progress Recipe Result Role Run Sandbox SandboxError Snapshot Status UnitResult resume run show"""
+    Limits Outcome Problem Progress Recipe Result Role Run Sandbox SandboxError Snapshot Status UnitResult
+    resume run show"""
 
 
 def test_the_public_names_are_all_there():

@@ -24,7 +24,9 @@ async def test_the_result_files_hold_what_scripts_rely_on(tmp_path):
     result = result_in(tmp_path / "run")
     assert (ended.status, json.loads(ended.out)) == (0, result)
     assert (result["format"], result["status"], result["planned"], result["provisional"]) == (1, "complete", 10, None)
-    assert result["outcomes"] == dict(passed=8, failed=2, agent_error=0, infrastructure=0, spending_cap=0, not_run=0)
+    assert result["outcomes"] == {"passed": 8, "failed": 2} | dict.fromkeys(
+        ("agent_error", "infrastructure", "spending_cap", "not_run"), 0
+    )
     score = {"pass_rate": 0.8, "weighted_score_pct": 80, "pass_at_k": {"1": 0.8, "2": 0.8}}
     assert result["score"].items() >= score.items()
     budget = {"max_usd": "5", "unit_max_usd": "0.05", "spent_usd": "0.0007", "unsettled_usd": "0", "over_unit": []}

@@ -2,21 +2,18 @@
 
 from evenhand.agents.client import DIALECTS, Client
 from evenhand.agents.prompts import Prompts
-from evenhand.records.agent import AgentInfo
-from evenhand.records.call import Endpoint
-from evenhand.records.problem import Snapshot
-from evenhand.records.unit import Unit
+from evenhand.records.agent import Agent, AgentInfo, Work
 
 
-class Direct:
+class Direct(Agent):
     def __init__(self, prompts: Prompts) -> None:
         self.info = AgentInfo(name="direct", version="1", prompts=prompts.hashes, apis=tuple(DIALECTS))
-        self._prompts = prompts
+        self._system = prompts.system
         self._client = Client()
 
-    async def act(self, unit: Unit, endpoint: Endpoint | None) -> Snapshot:
-        assert endpoint
-        return Snapshot(answer=await self._client.ask(endpoint, self._prompts.system, self._prompts.user(unit.problem)))
+    async def act(self, work: Work) -> str:
+        assert work.endpoint
+        return await self._client.ask(work.endpoint, self._system, work.step.instruction)
 
     async def aclose(self) -> None:
         await self._client.aclose()

@@ -1,32 +1,39 @@
 """Agents that call no model: the two controls, and `replay`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from evenhand.agents.replay_file import read_answers
-from evenhand.records.agent import AgentInfo
+from evenhand.records.agent import Agent, AgentInfo, Work
 from evenhand.records.base import digest
-from evenhand.records.call import Endpoint
 from evenhand.records.errors import InputError
-from evenhand.records.problem import Problem, Snapshot
+from evenhand.records.problem import Problem
 from evenhand.records.unit import Unit
 
 
-@dataclass(frozen=True)
-class Fixed:
-    info: AgentInfo
-    answer: Callable[[Unit], str]
+class Fixed(Agent):
+    def __init__(self, info: AgentInfo, answer: Callable[[Unit], str]) -> None:
+        self.info, self._answer = info, answer
 
-    async def act(self, unit: Unit, endpoint: Endpoint | None) -> Snapshot:
-        return Snapshot(answer=self.answer(unit))
-
-    async def aclose(self) -> None:
-        """It holds nothing."""
+    async def act(self, work: Work) -> str:
+        return self._answer(work.unit)
 
 
-def solution() -> Fixed:
-    return Fixed(AgentInfo(name="solution", version="1", control=True), lambda unit: unit.problem.solution)
+class Solution(Agent):
+    info = AgentInfo(name="solution", version="1", control=True)
+
+    async def act(self, work: Work) -> str:
+        box, step = work.box, work.step
+        if box is None or step.solution is None:
+            return work.unit.problem.solution
+        await box.copy(step.solution, "/solution")
+        script, env = box.path("/solution/solve.sh"), {"DEBIAN_FRONTEND": "noninteractive", **step.solution_env}
+        await box.exec(["chmod", "+x", script], user="root")
+        ran = await box.exec(["bash", "-c", '"$0"', script], env=env, user=step.user)
+        # As in Harbor, only the verifier says whether the script did its job.
+        work.log(f"{(ran.stdout + ran.stderr).decode(errors='replace')}\nsolve.sh ended with {ran.exit_status}.")
+        await box.remove("/solution")
+        return ""
 
 
 def nothing() -> Fixed:

@@ -16,13 +16,13 @@ from evenhand.store.evidence import Evidence
 ENOUGH_ATTEMPTS = 5
 
 
-def units(evidence: Evidence, k: int) -> Iterator[tuple[UnitResult, list[Call]]]:
+def units(evidence: Evidence, k: int, key: Key) -> Iterator[tuple[UnitResult, list[Call]]]:
     """Every planned unit, whatever became of it."""
     for problem, checks in evidence.problems():
         for attempt in range(k):
             unit = unit_id(problem, attempt)
             calls = list(evidence.calls(unit))
-            yield _unit(problem, attempt, checks, evidence.tries(unit), calls), calls
+            yield _unit(problem, attempt, checks, key.labels.get(problem, ()), evidence.tries(unit), calls), calls
 
 
 def result(evidence: Evidence, manifest: Manifest, each: Callable[[UnitResult], object] = lambda unit: None) -> Result:
@@ -33,7 +33,7 @@ def result(evidence: Evidence, manifest: Manifest, each: Callable[[UnitResult], 
     causes: Counter[Cause] = Counter()
     examples: dict[Cause, str] = {}
     over_unit = []
-    for unit, calls in units(evidence, recipe.k):
+    for unit, calls in units(evidence, recipe.k, manifest.key):
         each(unit)
         sheet.add(unit)
         outcomes[unit.outcome] += 1
@@ -52,6 +52,9 @@ def result(evidence: Evidence, manifest: Manifest, each: Callable[[UnitResult], 
         agent=manifest.key.agent.name,
         model=agents_models[0].name if agents_models else None,
         scripted=manifest.scripted,
+        origin=manifest.origin,
+        audit=manifest.audit,
+        idle_pass_rate=len(manifest.idle_passes) / len(problems),
         problems=len(problems),
         k=recipe.k,
         planned=sheet.planned,
@@ -72,7 +75,9 @@ def result(evidence: Evidence, manifest: Manifest, each: Callable[[UnitResult], 
     )
 
 
-def _unit(problem: str, attempt: int, checks: Sequence[Check], tries: list[Try], calls: list[Call]) -> UnitResult:
+def _unit(
+    problem: str, attempt: int, checks: Sequence[Check], labels: tuple[str, ...], tries: list[Try], calls: list[Call]
+) -> UnitResult:
     last = tries[-1] if tries else Try(number=0, outcome=Outcome.NOT_RUN, cause=None, detail="")
     totals = Totals()
     for call in calls:
@@ -84,7 +89,7 @@ def _unit(problem: str, attempt: int, checks: Sequence[Check], tries: list[Try],
         id=unit_id(problem, attempt),
         problem=problem,
         attempt=attempt,
-        redrawn=bool(replied) and min(replied) < max(drawn),
+        redrawn=last.redrawn or (bool(replied) and min(replied) < max(drawn)),
         outcome=last.outcome,
         cause=last.cause,
         detail=last.detail,
@@ -94,6 +99,8 @@ def _unit(problem: str, attempt: int, checks: Sequence[Check], tries: list[Try],
         tokens=totals.tokens,
         tries=len(tries),
         seconds=round(last.seconds, 3),
+        labels=labels,
+        measures=last.measures,
         checks=last.checks
         or tuple(CheckResult(**dict(c), status=Status.SKIPPED, detail="Not graded.") for c in checks),
     )
@@ -121,7 +128,8 @@ def _spending(manifest: Manifest, totals: RunTotals, over_unit: list[str]) -> Sp
 def _as_served(key: Key, totals: RunTotals) -> Key:
     models = {
         role: tuple(
-            model.model_copy(update={"served": tuple(sorted(totals.served[role, model.name]))}) for model in named
+            model.model_copy(update={"served": tuple(sorted({*model.served, *totals.served[role, model.name]}))})
+            for model in named
         )
         for role, named in key.models.items()
     }

@@ -25,6 +25,8 @@ CapMode = Annotated[Text, option("strict|average", "strict (default) never passe
 Retries = Annotated[Text, option("N", "Of a call that the provider failed (4).")]
 CallTimeout = Annotated[Text, option("SECONDS", "How long a provider may stay silent (600).")]
 Concurrency = Annotated[Text, option("N", "Units at a time (16, or 1 for a local provider).")]
+Sandbox = Annotated[Text, option("auto|bubblewrap|docker|local", "Where code runs. local does not isolate it.")]
+AllowEnv = Annotated[Texts, option("NAME", "A variable of yours that a task or an agent may read. May be repeated.")]
 Out = Annotated[Text, option("DIR", "The folder to write. By default a new one under runs/.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Folder = Annotated[str, typer.Argument(metavar="DIR", help="A run's folder.", show_default=False)]

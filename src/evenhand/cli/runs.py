@@ -10,6 +10,10 @@ from evenhand.cli.options import Text, Texts, given, option
 from evenhand.records.errors import InputError
 
 DEMO = {"benchmark": "warmup", "model": "scripted/good", "k": 5, "max_usd": "1"}
+_AGENTS = (
+    "direct (the default for questions), reference (for tasks), pi, mini-swe-agent, codex, claude-code, an agent.toml, "
+    "command:SHELL_LINE, module:object, solution, nothing or replay:FILE."
+)
 
 
 def run(
@@ -17,14 +21,15 @@ def run(
         str,
         typer.Argument(
             metavar="BENCHMARK|RECIPE.toml",
-            help="humaneval, gsm8k, warmup, a table of questions, module:object, or a recipe. Options override a recipe.",
+            help="humaneval, gsm8k, starter, warmup, a table of questions, a folder of tasks, git+URL@REV#folder, "
+            "module:object, or a recipe. Options override a recipe.",
             show_default=False,
         ),
     ],
     model: Annotated[
         Texts, option("[PROVIDER/]ID", "The agent's model. scripted/good tries a recipe for free.")
     ] = None,
-    agent: Annotated[Texts, option("NAME", "direct (default), solution, nothing or replay:FILE.")] = None,
+    agent: Annotated[Texts, option("NAME", _AGENTS)] = None,
     system_prompt: Annotated[Texts, option("FILE", "The agent's system prompt.")] = None,
     prompt_template: Annotated[Text, option("FILE", "The prompt, with {question} and a table's other columns.")] = None,
     user_model: Annotated[Text, option("PROVIDER/ID", "For a benchmark with a simulated user.")] = None,
@@ -48,16 +53,20 @@ def run(
     cap_mode: options.CapMode = None,
     max_calls_per_unit: Annotated[Text, option("N", "The calls that an agent may make in a unit.")] = None,
     max_tokens_per_unit: Annotated[Text, option("N", "The tokens, in and out, that it may use in a unit.")] = None,
+    max_turns: Annotated[Text, option("N", "The replies that it may have in a unit (200).")] = None,
     timeout: Annotated[Text, option("SECONDS", "The time that it may take in a unit.")] = None,
     max_tokens: options.MaxTokens = None,
     temperature: options.Temperature = None,
+    reasoning_effort: Annotated[Text, option("LEVEL", "Pin each call's reasoning effort, such as low or high.")] = None,
     context_window: options.ContextWindow = None,
     retries: options.Retries = None,
     call_timeout: options.CallTimeout = None,
     concurrency: options.Concurrency = None,
-    sandbox: Annotated[
-        Text, option("auto|bubblewrap|local", "Where code is graded. local does not isolate it.")
-    ] = None,
+    sandbox: options.Sandbox = None,
+    network: Annotated[Text, option("task|none", "Under Docker: the network that a task asks for, or none.")] = None,
+    verifier: Annotated[Text, option("task|fresh", "Under Docker: grade where a task asks, or always afresh.")] = None,
+    agent_docker: Annotated[bool | None, option("", "Give the agent Docker and Compose.", "--agent-docker")] = None,
+    allow_env: options.AllowEnv = None,
     out: options.Out = None,
     json: options.Json = False,
 ) -> None:

@@ -49,8 +49,12 @@ def _evidence(run: "Run", unit: str) -> None:
         for call in calls:
             if call.sent.try_number == tried.number:
                 _call(call)
+        if tried.log:
+            _block("The agent's output", tried.log)
         if tried.snapshot:
             _block("Answer", tried.snapshot.answer)
+            for name in tried.snapshot.archives:
+                _block("Snapshot", str(run.folder / "snapshots" / name))
         for check in tried.checks:
             _block(f"Check {check.id}: {check.status}", check.detail)
 

@@ -69,6 +69,13 @@ def recipe_toml(recipe: Recipe) -> str:
     return tomli_w.dumps(recipe.model_dump(mode="json", exclude_defaults=True))
 
 
+def is_agent_file(agent: str) -> bool:
+    """An agent.toml, or its folder."""
+    return not re.match(r"(command|replay):", agent) and (
+        "/" in agent or agent.lower().endswith(".toml") or agent == "."
+    )
+
+
 def _parse(text: str, path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text, parse_float=Decimal)
@@ -138,6 +145,8 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     values |= {name: beside(values[name]) for name in _PATHS if values.get(name)}
     if (agent := values.get("agent") or "").startswith("replay:") and agent != "replay:":
         values["agent"] = f"replay:{beside(agent.removeprefix('replay:'))}"
+    elif is_agent_file(agent):
+        values["agent"] = str(beside(agent))
     if _names_a_file(benchmark := values.get("benchmark", ""), folder):
         values["benchmark"] = str(beside(benchmark))
     return values
@@ -148,4 +157,4 @@ def _names_a_file(benchmark: str, folder: Path) -> bool:
     exists = os.path.isfile(folder / benchmark)  # noqa: PTH113 (Path.is_file raises for an overlong name)
     if ":" in benchmark:
         return exists
-    return "/" in benchmark or Path(benchmark).suffix.lower() in _TABLE_SUFFIXES or exists
+    return benchmark == "." or "/" in benchmark or Path(benchmark).suffix.lower() in _TABLE_SUFFIXES or exists

@@ -1,6 +1,6 @@
 """Grading a snapshot so that it fails closed: one status for each planned check, whatever the benchmark does."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 
 from evenhand.records.benchmark import Benchmark, Grading
 from evenhand.records.check import Check, CheckResult, Finding, Status
@@ -9,13 +9,16 @@ from evenhand.records.problem import Problem, Snapshot
 
 MAX_DETAIL = 2000
 
+Solved = Callable[[], Awaitable[tuple[Snapshot, Grading] | None]]
+"""Lets the solution control attempt the problem, and gives what it left. None if the problem has no solution."""
+
 
 async def grade(
-    benchmark: Benchmark, problem: Problem, snapshot: Snapshot, grading: Grading
+    benchmark: Benchmark, problem: Problem, snapshot: Snapshot, grading: Grading, solved: Solved | None = None
 ) -> tuple[CheckResult, ...]:
     findings, crashed = await _findings(benchmark, problem, snapshot, grading)
-    if any(finding.doubtful for finding in findings.values()):
-        control, _ = await _findings(benchmark, problem, Snapshot(answer=problem.solution), grading)
+    doubted = any(finding.doubtful for finding in findings.values())
+    if doubted and (control := await _control(benchmark, problem, grading, solved)):
         if crashed:
             # A passing fault of the machine's does not come twice; one that the answer causes does.
             findings, _ = await _findings(benchmark, problem, snapshot, grading)
@@ -32,6 +35,20 @@ def result_of(check: Check, status: Status, detail: str) -> CheckResult:
     return CheckResult(id=check.id, weight=check.weight, required=check.required, status=status, detail=text)
 
 
+async def _control(
+    benchmark: Benchmark, problem: Problem, grading: Grading, solved: Solved | None
+) -> dict[str, Finding] | None:
+    try:
+        left = await solved() if solved else (Snapshot(answer=problem.solution), grading)
+    except SandboxError as error:
+        return _each(problem, Status.INFRA, str(error))
+    return (await _findings(benchmark, problem, *left))[0] if left else None
+
+
+def _each(problem: Problem, status: Status, detail: str, *, doubtful: bool = False) -> dict[str, Finding]:
+    return {c.id: Finding(check=c.id, status=status, detail=detail, doubtful=doubtful) for c in problem.checks}
+
+
 async def _findings(
     benchmark: Benchmark, problem: Problem, snapshot: Snapshot, grading: Grading
 ) -> tuple[dict[str, Finding], bool]:
@@ -39,12 +56,9 @@ async def _findings(
     try:
         return _one_each(problem, await benchmark.grade(problem, snapshot, grading)), False
     except SandboxError as error:
-        return {c.id: Finding(check=c.id, status=Status.INFRA, detail=str(error)) for c in problem.checks}, False
+        return _each(problem, Status.INFRA, str(error)), False
     except Exception as error:
-        detail = f"The grader crashed: {type(error).__name__}: {error}."
-        return {
-            c.id: Finding(check=c.id, status=Status.FAIL, detail=detail, doubtful=True) for c in problem.checks
-        }, True
+        return _each(problem, Status.FAIL, f"The grader crashed: {type(error).__name__}: {error}.", doubtful=True), True
 
 
 def _one_each(problem: Problem, reported: Iterable[object]) -> dict[str, Finding]:

@@ -11,7 +11,8 @@ LIST_COLUMNS = ("choices", "options")
 
 _ALONE = re.compile(r"(?:(?:option|choice) )?[(\[]?([a-z])[)\].:]*", re.IGNORECASE)
 _LEADING = re.compile(
-    r"(?:(?i:option|choice) )?[(\[]?([A-Z]|[a-z](?=\)))(?:[)\].:,]|\s+[-–—(]|\s+(?:is(?! not| wrong| incorrect| false)|because|as|since)\b|$)"
+    r"(?:(?i:option|choice) )?[(\[]?([A-Z]|[a-z](?=\)))"
+    r"(?:[)\].:,]|\s+[-–—(]|\s+(?:is(?! not| wrong| incorrect| false)|because|as|since)\b|$)"
 )
 _NAMED = re.compile(r"(?:\b(?i:option|choice|choose|pick|select|go with|be|is|it's) \(?|\()([A-Z])(?![\w'’]| [a-z])")
 _LABEL = re.compile(r"(?<![\w'’.°])\(?([A-Z])(?:[).:](?!\w)|(?=,|/| or\b| and\b|$))", re.MULTILINE)

@@ -1,14 +1,19 @@
 """The agent Protocol."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 from pydantic import Field
 
 from evenhand.records.base import Record
+from evenhand.records.box import Box, Mount
 from evenhand.records.call import Endpoint
-from evenhand.records.problem import Snapshot
 from evenhand.records.provider import Api
+from evenhand.records.stage import Step
 from evenhand.records.unit import Unit
+
+ANSWER_FILE = "answer.txt"
 
 
 class AgentInfo(Record):
@@ -16,17 +21,48 @@ class AgentInfo(Record):
     version: str
     prompts: dict[str, str] = Field(default_factory=dict)
     """The hash of each prompt or file that shapes its answers."""
+    build: str | None = None
+    """The hash of its program, as installed."""
     apis: tuple[Api, ...] = ()
     """The protocols it can speak. None for an agent that calls no model."""
+    aliases: tuple[str, ...] = ()
+    """Patterns of the other model names that it asks for, which the relay sends to the run's model."""
+    side_models: tuple[str, ...] = ()
+    """Other models that it calls, as PROVIDER/ID."""
     control: bool = False
     """Its result is known beforehand, and none of its code comes from a model."""
 
 
+@dataclass(frozen=True, slots=True)
+class Work:
+    """One step of a unit, as the agent gets it."""
+
+    unit: Unit
+    step: Step
+    """Its instruction is the whole prompt: the recipe's template has been applied."""
+    endpoint: Endpoint | None
+    """As Evenhand's own process reaches the relay. From inside, its URL is `box.relay_url`."""
+    box: Box | None
+    log: Callable[[str], None]
+    """Keeps what the agent printed, for a reader. It decides nothing."""
+
+
 class Agent(Protocol):
-    @property
-    def info(self) -> AgentInfo: ...
+    info: AgentInfo
+    needs_box: bool = False
+    """It gets a box also for a question, where its answer is ANSWER_FILE in the work folder if it writes that."""
+    mounts: Sequence[Mount] = ()
 
-    async def act(self, unit: Unit, endpoint: Endpoint | None) -> Snapshot:
-        """Attempt the unit. Raises AgentCrashError for a crash of its own; any other error is Evenhand's."""
+    async def set_up(self, work: Work) -> None:
+        """Get ready for a step, off the clock. Any error is infrastructure."""
+        return
 
-    async def aclose(self) -> None: ...
+    async def act(self, work: Work) -> str:
+        """Attempt the step, and return its last words. It is cancelled when its time is up or a call is refused.
+
+        Raises AgentCrashError for a crash of its own; any other error is Evenhand's.
+        """
+
+    async def aclose(self) -> None:
+        """Free what it holds."""
+        return

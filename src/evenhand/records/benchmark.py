@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
 
 from evenhand.records.base import Record
@@ -21,6 +22,8 @@ class BenchmarkInfo(Record):
     """Which of `user` and `judge` it calls; the recipe names their models."""
     models: tuple[str, ...] = ()
     """The models it calls itself, in the `benchmark` role."""
+    idle_passes: tuple[str, ...] = ()
+    """The problems where doing nothing is right."""
     notes: tuple[str, ...] = ()
     """What the user should know of how the data was read."""
 
@@ -30,8 +33,12 @@ class Grading:
     """What the oracle may use."""
 
     sandbox: Sandbox | None = None
-    """Set if the benchmark states limits."""
+    """Set if the benchmark states limits, or is staged."""
     endpoints: Mapping[Role, Endpoint] = field(default_factory=dict)
+    archives: Sequence[Path] = ()
+    """The snapshot's archives: tars, compressed with gzip."""
+    reviewed: Sequence[Finding] = ()
+    """What was found while the agent's box was open. Those checks are not run again."""
 
 
 class Benchmark(Protocol):

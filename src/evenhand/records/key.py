@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from pydantic import Field
+
 from evenhand.records.agent import AgentInfo
 from evenhand.records.base import Money, Record
 from evenhand.records.call import Role
@@ -16,6 +18,7 @@ class Budgets(Record):
     usd: Money | None = None
     calls: int | None = None
     tokens: int | None = None
+    turns: int | None = None
     seconds: float | None = None
 
 
@@ -33,15 +36,21 @@ class Key(Record):
     """A hash of the ids chosen."""
     agent: AgentInfo
     models: dict[Role, tuple[ModelKey, ...]]
-    sampler: dict[str, int | float]
+    sampler: dict[str, int | float | str]
     context_window: int | None
     budgets: Budgets
     cap_mode: CapMode
     sandbox: str | None
     sandbox_limits: Limits | None
+    images: dict[str, str] = Field(default_factory=dict)
+    """The digests that each problem runs on."""
+    labels: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """For each problem that has any: whether it has the network, is graded live, or gives the agent Docker."""
     toolchain: dict[str, str]
     runner: str
     """A hash of Evenhand's code that affects results."""
+    unknown: tuple[str, ...] = ()
+    """The fields that an import cannot know. Their values mean nothing."""
 
     def differences(self, other: "Key") -> list[tuple[str, Any, Any]]:
         """Each field that differs, by its dotted name, with this key's value and the other's."""

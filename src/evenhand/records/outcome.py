@@ -26,6 +26,8 @@ class Cause(StrEnum):
     UNIT_CAP = "UnitSpendingCapError"
     CALL_BUDGET = "CallBudgetError"
     TOKEN_BUDGET = "TokenBudgetError"
+    TURN_BUDGET = "TurnBudgetError"
+    SANDBOX_LIMIT = "SandboxLimitError"
 
     RUN_CAP = "SpendingCapError"
     LOWERED_LIMIT = "LoweredLimitError"
@@ -41,6 +43,7 @@ class Cause(StrEnum):
     NO_PRICE = "NoPriceError"
     LEDGER = "LedgerError"
     UNSETTLED = "UnsettledSpendError"
+    SANDBOX = "SandboxError"
     CHECK = "CheckError"
     INTERRUPTED = "Interrupted"
     INTERNAL = "InternalError"
@@ -61,6 +64,8 @@ _AGENTS_OWN = {
     Cause.UNIT_CAP,
     Cause.CALL_BUDGET,
     Cause.TOKEN_BUDGET,
+    Cause.TURN_BUDGET,
+    Cause.SANDBOX_LIMIT,
 }
 _RUN_CAPS_OWN = {Cause.RUN_CAP, Cause.LOWERED_LIMIT, Cause.LEDGER_WAIT}
 

@@ -36,3 +36,5 @@ class Snapshot(Record):
     """All that the oracle sees of an attempt."""
 
     answer: str = ""
+    archives: tuple[str, ...] = ()
+    """For each step reached in a box, the name of a tar in the run's snapshots/ folder."""

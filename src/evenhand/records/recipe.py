@@ -15,6 +15,7 @@ COLUMN_ROLES = ("question", "answer", "id", "choices", "example")
 
 Cap = Annotated[Money, Field(ge=Decimal("0.000001"), le=10**9), BeforeValidator(dollars)]
 CapMode = Literal["strict", "average"]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Count = Annotated[int, Field(ge=1, le=10**12)]
 Seconds = Annotated[float, Field(gt=0, le=10**7)]
 
@@ -58,6 +59,7 @@ class Recipe(Record):
 
     max_tokens: Count | None = None
     temperature: float | None = Field(default=None, ge=0, le=2)
+    reasoning_effort: Effort | None = None
     context_window: Count | None = None
 
     max_usd: Cap | None = None
@@ -65,8 +67,16 @@ class Recipe(Record):
     cap_mode: CapMode = "strict"
     max_calls_per_unit: Count | None = None
     max_tokens_per_unit: Count | None = None
+    max_turns: Count = 200
     timeout: Seconds | None = None
 
+    network: Literal["task", "none"] = "task"
+    verifier: Literal["task", "fresh"] = "task"
+    agent_docker: bool = False
+    allow_env: tuple[str, ...] = ()
+    """The host's variables that a task or an agent.toml may read."""
+
+    fail_under: float | None = Field(default=None, ge=0, le=1)
     retries: int = Field(default=4, ge=0, le=100)
     call_timeout: Seconds | None = None
     concurrency: int | None = Field(default=None, ge=1, le=4096)
@@ -86,7 +96,7 @@ class Recipe(Record):
             raise ValueError("give a value, or leave the option out")
         return value
 
-    @field_validator("include", "exclude", "sheet", mode="before")
+    @field_validator("include", "exclude", "allow_env", "sheet", mode="before")
     @classmethod
     def _names(cls, value: Any, info: ValidationInfo) -> Any:
         """Ids and sheets are often called by a number."""
@@ -98,7 +108,7 @@ class Recipe(Record):
             return text(value)
         return [text(name) for name in (value if isinstance(value, list | tuple) else [value])]
 
-    @field_validator("cap_mode", mode="before")
+    @field_validator("cap_mode", "reasoning_effort", "network", "verifier", mode="before")
     @classmethod
     def _any_case(cls, value: Any) -> Any:
         return value.lower() if isinstance(value, str) else value

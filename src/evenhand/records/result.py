@@ -9,6 +9,10 @@ from evenhand.records.outcome import Cause, Event, Outcome
 from evenhand.records.recipe import CapMode, Recipe
 from evenhand.records.unit import Tokens
 
+Origin = Literal["run", "regrade", "import"]
+Audited = Literal["passed", "failed", "none"]
+"""What an audit on this machine has found of the benchmark's hash."""
+
 
 class Manifest(Record):
     """What a run's folder holds about the run itself."""
@@ -18,6 +22,10 @@ class Manifest(Record):
     benchmark: str
     scripted: bool
     notes: tuple[str, ...] = ()
+    origin: Origin = "run"
+    audit: Audited = "none"
+    idle_passes: tuple[str, ...] = ()
+    """The chosen problems where doing nothing is right."""
     version: str
     started: str
     seconds: float = 0
@@ -73,6 +81,10 @@ class Result(Record):
     model: str | None
     scripted: bool
     """The replies came from a script, not from a model."""
+    origin: Origin
+    audit: Audited
+    idle_pass_rate: float
+    """The share of its problems that doing nothing passes."""
     problems: int
     k: int
     planned: int

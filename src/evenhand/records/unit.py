@@ -6,7 +6,8 @@ from pydantic import Field
 
 from evenhand.records.base import ZERO, Money, Record
 from evenhand.records.call import Role
-from evenhand.records.check import CheckResult
+from evenhand.records.check import CheckResult, Finding
+from evenhand.records.measures import Measures
 from evenhand.records.outcome import Cause, Event, Outcome
 from evenhand.records.problem import Problem, Snapshot
 
@@ -35,7 +36,14 @@ class Try(Record):
     events: tuple[Event, ...] = ()
     """Up to the agent's end, in the order in which they count."""
     snapshot: Snapshot | None = None
-    """Set if the agent's part stands, so that only grading can need another go."""
+    stands: bool = False
+    """The agent's part is final, so that only grading can need another go."""
+    reviewed: tuple[Finding, ...] = ()
+    log: str = ""
+    """The end of what the agent printed."""
+    measures: Measures | None = None
+    redrawn: bool = False
+    """Its snapshot comes from another run, where it was a second draw."""
     checks: tuple[CheckResult, ...] = ()
     seconds: float = 0
 
@@ -65,4 +73,6 @@ class UnitResult(Record):
     tokens: dict[Role, Tokens] = Field(default_factory=dict)
     tries: int = 0
     seconds: float = 0
+    labels: tuple[str, ...] = ()
+    measures: Measures | None = None
     checks: tuple[CheckResult, ...]

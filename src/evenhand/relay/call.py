@@ -49,7 +49,7 @@ class RelayedCall:
         try:
             return await self._keep_trying()
         except Refusal as refusal:
-            self._line.note(refusal.event)
+            self._line.refuse(refusal.event)
             self._record_refusal(refusal)
             return replies.refusal(self._api, refusal)
         except Busy as busy:
@@ -58,7 +58,7 @@ class RelayedCall:
         except _CalledOff:
             stop = self._relay.stopped
             if stop:
-                self._line.note(stop)
+                self._line.refuse(stop)
             return replies.error(self._api, 503, "stopped", stop.detail if stop else "The unit has ended.")
         finally:
             self._line.open.discard(self)

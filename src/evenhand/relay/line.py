@@ -65,9 +65,11 @@ class Line:
         self.account = Account(budgets.usd or NO_CAP) if budgets else None
         self.memory = Memory()
         self.clock = Clock()
-        self.calls = self.tokens = 0
+        self.calls = self.tokens = self.turns = 0
         self.events: list[Event] = []
         """What decides the unit, whatever its callers do next."""
+        self.refused = asyncio.Event()
+        """Set once nothing that its callers do can change its outcome."""
         self.open: set[OpenCall] = set()
         self.ended: set[Role] = set()
         self.rerun = False
@@ -82,6 +84,10 @@ class Line:
     def note(self, event: Event) -> None:
         if len(self.events) < KEPT_EVENTS and event not in self.events:
             self.events.append(event)
+
+    def refuse(self, event: Event) -> None:
+        self.note(event)
+        self.refused.set()
 
     def set_back(self, role: Role, event: Event) -> None:
         if role is not Role.AGENT and event.cause.outcome.scored:

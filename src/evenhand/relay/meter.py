@@ -40,6 +40,8 @@ class Meter:
         line.calls += 1
         if budgets.calls and line.calls > budgets.calls:
             self._close(Refused.UNIT, Cause.CALL_BUDGET, f"The unit's budget of {budgets.calls} calls was spent.")
+        elif budgets.turns and line.turns >= budgets.turns:
+            self._close(Refused.UNIT, Cause.TURN_BUDGET, f"The agent used all of its {budgets.turns} turns.")
         elif budgets.tokens and line.tokens >= budgets.tokens:
             self._tokens_spent()
 
@@ -95,6 +97,7 @@ class Meter:
         if self._was_cut(booking, exchange):
             self._note_cut(booking)
         if self._role is Role.AGENT:
+            line.turns += self._wire.generates
             line.tokens += usage.input + usage.output if usage else estimate(len(exchange.request) + len(exchange.body))
             if line.budgets.tokens and line.tokens > line.budgets.tokens:
                 self._tokens_spent()
@@ -106,8 +109,8 @@ class Meter:
         if usage and sent and self._promises and usage.output > sent * self._request.demands.choices:
             return Event(
                 Cause.LIMIT_IGNORED,
-                f"{name} ignored an output limit: it billed {usage.output} tokens where {sent} were allowed, so a strict "
-                "cap cannot hold. Set the provider's --limit-field, or use --cap-mode average.",
+                f"{name} ignored an output limit: it billed {usage.output} tokens where {sent} were allowed, so a "
+                "strict cap cannot hold. Set the provider's --limit-field, or use --cap-mode average.",
             )
         return None
 

@@ -9,7 +9,7 @@ LONGEST_SILENCE, LEAST_SILENCE = 600.0, 45.0
 
 @dataclass(frozen=True, slots=True)
 class Rules:
-    pins: dict[str, int | float] = field(default_factory=dict)
+    pins: dict[str, int | float | str] = field(default_factory=dict)
     """Sampler settings that replace the agent's own. `max_tokens` stands for each protocol's output limit."""
     serving_provider: str | None = None
     context_window: int | None = None
@@ -23,7 +23,7 @@ class Rules:
 
     @classmethod
     def of(cls, recipe: Recipe, *, gives_up: bool = True) -> "Rules":
-        pins = {"temperature": recipe.temperature, "max_tokens": recipe.max_tokens}
+        pins = {name: getattr(recipe, name) for name in ("temperature", "max_tokens", "reasoning_effort")}
         # A call that outlives its unit is waited for, since only its end tells a slow model from a dead provider.
         silence = min(LONGEST_SILENCE, max(LEAST_SILENCE, 5 * (recipe.timeout or LONGEST_SILENCE)))
         return cls(

@@ -93,7 +93,7 @@ class Relay:
             return await self._answer(caller, to, http)
         except Rejection as rejection:
             if rejection.cause is Cause.FORBIDDEN_MODEL and caller.role is Role.AGENT:
-                caller.line.note(Event(rejection.cause, str(rejection)))
+                caller.line.refuse(Event(rejection.cause, str(rejection)))
             elif rejection.cause:
                 caller.line.set_back(caller.role, Event(rejection.cause, str(rejection)))
             return replies.error(api, rejection.status, "invalid_request_error", str(rejection))

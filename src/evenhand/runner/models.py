@@ -51,7 +51,7 @@ def unused_models(recipe: Recipe, models: Sequence[Model]) -> Iterator[str]:
 def require_prices(models: Sequence[Model]) -> None:
     hows = [
         f"{model.route.name} (give --price IN,OUT)"
-        if model.role is Role.AGENT
+        if model.role is Role.AGENT and model is models[0]
         else f'{model.route.name}, in the {model.role} role (in a recipe: prices."{model.route.name}" = "IN,OUT")'
         for model in models
         if model.price is None
@@ -73,9 +73,9 @@ def find_route(recipe: Recipe, registry: Registry, name: str, role: Role) -> Rou
     return found
 
 
-def price_of(recipe: Recipe, found: Route, role: Role) -> Price | None:
+def price_of(recipe: Recipe, found: Route, role: Role, *, main: bool = True) -> Price | None:
     override = recipe.prices.get(found.name) or recipe.prices.get(found.model)
-    if role is Role.AGENT:
+    if role is Role.AGENT and main:
         override = recipe.price or override
     if override is None and found.provider == SCRIPTED:
         from evenhand.providers.scripted import INPUT_PRICE, OUTPUT_PRICE
@@ -101,6 +101,8 @@ def _names(recipe: Recipe, agent: AgentInfo, benchmark: BenchmarkInfo) -> Iterat
             raise InputError(f"This run needs a model for its {role}: give {_OPTIONS[role]} PROVIDER/ID{hint}.")
         if needed[role] and name:
             yield role, name
+    for name in agent.side_models:
+        yield Role.AGENT, name
     for name in benchmark.models:
         yield Role.BENCHMARK, name
 
@@ -111,7 +113,8 @@ def _model(recipe: Recipe, registry: Registry, agent: AgentInfo, role: Role, nam
     api = next((api for api in found.provider.urls if api in spoken), None)
     if api is None:
         raise InputError(
-            f"The agent {agent.name} speaks {', '.join(spoken)}, and the provider '{found.provider.name}' has a URL only "
-            f"for {', '.join(found.provider.urls)}. Add one: evenhand providers edit {found.provider.name} --url PROTOCOL=URL"
+            f"The agent {agent.name} speaks {', '.join(spoken)}, and the provider '{found.provider.name}' has a URL "
+            f"only for {', '.join(found.provider.urls)}. "
+            f"Add one: evenhand providers edit {found.provider.name} --url PROTOCOL=URL"
         )
-    return Model(role, found, price_of(recipe, found, role), api)
+    return Model(role, found, price_of(recipe, found, role, main=name == recipe.model), api)

@@ -1,5 +1,6 @@
 """From a recipe to all that a run needs. Whatever can be refused is refused here, before any money is spent."""
 
+import os
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -7,30 +8,30 @@ from pathlib import Path
 
 import orjson
 
-from evenhand.agents import fixed
 from evenhand.agents.client import DIALECTS
-from evenhand.agents.direct import Direct
 from evenhand.agents.prompts import Prompts
+from evenhand.inputs.recipes import is_agent_file
 from evenhand.ledger.ledger import FIRST_REPLY
 from evenhand.records.agent import Agent
 from evenhand.records.base import plain
 from evenhand.records.benchmark import Benchmark
 from evenhand.records.call import Role
-from evenhand.records.errors import InputError, suggest
 from evenhand.records.key import Key
 from evenhand.records.problem import Problem
 from evenhand.records.recipe import Recipe
 from evenhand.records.sandbox import Sandbox
+from evenhand.records.stage import Conditions, Staged
 from evenhand.records.unit import Unit
 from evenhand.relay.bounds import FRAMING, estimate, make_ask
 from evenhand.relay.wire import WIRES
+from evenhand.runner.agents import load_agent
 from evenhand.runner.keys import make_key
 from evenhand.runner.models import Model, models_called, unused_models
-from evenhand.runner.plugins import is_file, load_benchmark, load_sandbox
+from evenhand.runner.plugins import is_file, load_benchmark
+from evenhand.runner.premises import premises
 from evenhand.runner.selection import select
 
-AGENTS = ("direct", "solution", "nothing", "replay:FILE")
-DEFAULT_CONCURRENCY = 16
+DEFAULT_CONCURRENCY, BOXES_A_CORE = 16, 2
 SHORT_REPLY = 256
 
 
@@ -38,11 +39,14 @@ SHORT_REPLY = 256
 class Plan:
     recipe: Recipe
     benchmark: Benchmark
+    staged: Staged | None
+    """The benchmark again, if its problems are solved in a box."""
     problems: Sequence[Problem]
     agent: Agent
     prompts: Prompts
     models: Sequence[Model]
     sandbox: Sandbox | None
+    conditions: Conditions
     key: Key
     notes: tuple[str, ...]
 
@@ -50,7 +54,9 @@ class Plan:
     def concurrency(self) -> int:
         # A local server queues what it cannot run at once, and the wait would be on the agent's clock.
         local = any(model.route.provider.local and not model.scripted for model in self.models)
-        return min(self.recipe.concurrency or (1 if local else DEFAULT_CONCURRENCY), len(self.problems) * self.recipe.k)
+        boxes = min(DEFAULT_CONCURRENCY, BOXES_A_CORE * (os.cpu_count() or 1))
+        usual = 1 if local else boxes if self.staged or self.agent.needs_box else DEFAULT_CONCURRENCY
+        return min(self.recipe.concurrency or usual, len(self.problems) * self.recipe.k)
 
     def units(self) -> Iterator[Unit]:
         """All first attempts before any second, so that a run cut short has touched as many problems as it could."""
@@ -58,41 +64,28 @@ class Plan:
 
 
 @asynccontextmanager
-async def planned(recipe: Recipe) -> AsyncIterator[Plan]:
-    benchmark, oracle_source = load_benchmark(recipe)
-    problems = select(benchmark.problems, recipe)
-    prompts = Prompts.load(recipe.system_prompt, recipe.prompt_template, problems)
+async def planned(recipe: Recipe, agent: Agent | None = None) -> AsyncIterator[Plan]:
+    """`agent` stands in for the recipe's."""
     async with AsyncExitStack() as stack:
-        agent = _agent(recipe, prompts, benchmark.problems, problems)
+        benchmark, oracle_source = load_benchmark(recipe)
+        staged = benchmark if isinstance(benchmark, Staged) else None
+        if staged:
+            stack.push_async_callback(staged.aclose)
+        problems = select(benchmark.problems, recipe)
+        prompts = Prompts.load(recipe.system_prompt, recipe.prompt_template, problems)
+        agent = agent or await load_agent(recipe, prompts, benchmark, problems)
         stack.push_async_callback(agent.aclose)
         models = models_called(recipe, agent.info, benchmark.info)
         agents_model = next((model for model in models if model.role is Role.AGENT), None)
         trusted = agent.info.control or bool(agents_model and agents_model.scripted)
-        sandbox = await load_sandbox(recipe, needed=bool(benchmark.info.limits), trusted=trusted)
-        if sandbox:
-            stack.push_async_callback(sandbox.aclose)
-        key = await make_key(recipe, benchmark, oracle_source, problems, agent.info, models, sandbox)
-        notes = [*benchmark.info.notes, *unused_models(recipe, models)]
-        if sandbox and not sandbox.isolated:
-            notes.append(f"Code is graded in the {sandbox.name} sandbox, which does not isolate it from this machine.")
+        sandbox, conditions = await stack.enter_async_context(premises(recipe, benchmark, problems, agent, trusted))
+        key = await make_key(recipe, benchmark, oracle_source, problems, agent.info, models, sandbox, conditions)
+        notes = [*benchmark.info.notes, *conditions.notes, *unused_models(recipe, models)]
         if agents_model:
             notes.extend(_warnings(recipe, agents_model, prompts, problems))
-        yield Plan(_anchored(recipe), benchmark, problems, agent, prompts, models, sandbox, key, tuple(notes))
-
-
-def _agent(recipe: Recipe, prompts: Prompts, everything: Sequence[Problem], chosen: Sequence[Problem]) -> Agent:
-    match (recipe.agent or "direct").partition(":"):
-        case ("direct", "", ""):
-            return Direct(prompts)
-        case ("solution", "", ""):
-            return fixed.solution()
-        case ("nothing", "", ""):
-            return fixed.nothing()
-        case ("replay", ":", path) if path:
-            return fixed.replay(Path(path).expanduser(), everything, chosen, recipe.k)
-    raise InputError(
-        f"Unknown agent '{recipe.agent}'.{suggest(str(recipe.agent), AGENTS)} Give one of {', '.join(AGENTS)}."
-    )
+        yield Plan(
+            _anchored(recipe), benchmark, staged, problems, agent, prompts, models, sandbox, conditions, key, (*notes,)
+        )
 
 
 def _anchored(recipe: Recipe) -> Recipe:
@@ -106,6 +99,8 @@ def _anchored(recipe: Recipe) -> Recipe:
         paths["benchmark"] = str(whole(recipe.benchmark))
     if recipe.agent and recipe.agent.startswith("replay:"):
         paths["agent"] = f"replay:{whole(recipe.agent.removeprefix('replay:'))}"
+    elif recipe.agent and is_agent_file(recipe.agent):
+        paths["agent"] = str(whole(recipe.agent))
     return recipe.model_copy(update=paths | {"out": None})
 
 

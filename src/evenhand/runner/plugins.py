@@ -4,31 +4,34 @@ import inspect
 import pkgutil
 import sys
 from collections import Counter
+from collections.abc import Sequence
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
 from evenhand.records.benchmark import Benchmark, BenchmarkInfo
+from evenhand.records.box import Environment
 from evenhand.records.errors import EvenhandError, InputError, SandboxError, suggest
 from evenhand.records.problem import Problem
 from evenhand.records.recipe import Recipe
 from evenhand.records.sandbox import Sandbox
 from evenhand.sandbox.choose import NAMES, choose
 
-BENCHMARKS = {name: f"evenhand.benchmarks.{name}:load" for name in ("humaneval", "gsm8k", "warmup")}
+BENCHMARKS = {name: f"evenhand.benchmarks.{name}:load" for name in ("humaneval", "gsm8k", "starter", "warmup")}
 TABLE = "evenhand.benchmarks.table:load"
+TASKS = "evenhand.benchmarks.tasks:load"
 
 
 def is_file(benchmark: str) -> bool:
-    return _locate(benchmark) == TABLE
+    return _locate(benchmark) in (TABLE, TASKS) and not benchmark.startswith("git+")
 
 
 def load_benchmark(recipe: Recipe) -> tuple[Benchmark, str]:
     """The benchmark, and the source of its module if that is a user's, since it is part of the oracle."""
     where = _locate(recipe.benchmark)
-    if where == TABLE and recipe.data:
-        raise InputError("--data is for a built-in benchmark's data. A table is its own data.")
-    if where in BENCHMARKS.values() and (recipe.grader or recipe.columns or recipe.sheet):
+    if where in (TABLE, TASKS) and recipe.data:
+        raise InputError("--data is for a built-in benchmark's data. A table or a task is its own data.")
+    if where in (*BENCHMARKS.values(), TASKS) and (recipe.grader or recipe.columns or recipe.sheet):
         raise InputError(f"--grader, --columns and --sheet are for a table. {recipe.benchmark} has its own oracle.")
     found = _build(where, recipe)
     if not isinstance(getattr(found, "info", None), BenchmarkInfo) or not hasattr(found, "grade"):
@@ -43,14 +46,17 @@ def load_benchmark(recipe: Recipe) -> tuple[Benchmark, str]:
     return found, "" if own else inspect.getsource(sys.modules[type(found).__module__])
 
 
-async def load_sandbox(recipe: Recipe, *, needed: bool, trusted: bool) -> Sandbox | None:
+async def load_sandbox(
+    recipe: Recipe, environments: Sequence[Environment], *, needed: bool, trusted: bool
+) -> Sandbox | None:
     """One that is not needed is not started, so that a table of questions runs on any machine."""
     built_in = recipe.sandbox in (*NAMES, "auto")
     where = None if built_in else _plugin("sandboxes", recipe.sandbox)
     if not needed and (built_in or where):
         return None
     if where is None:
-        return await choose(recipe.sandbox, trusted=trusted)
+        name = "docker" if recipe.agent_docker and recipe.sandbox == "auto" else recipe.sandbox
+        return await choose(name, trusted=trusted, environments=environments)
     sandbox: Sandbox = _build(where, recipe)
     try:
         await sandbox.preflight()
@@ -62,15 +68,17 @@ async def load_sandbox(recipe: Recipe, *, needed: bool, trusted: bool) -> Sandbo
 def _locate(name: str) -> str:
     if name.lower() in BENCHMARKS:
         return BENCHMARKS[name.lower()]
+    if name.startswith("git+") or Path(name).expanduser().is_dir():
+        return TASKS
     if Path(name).expanduser().exists():
         return TABLE
     if where := _plugin("benchmarks", name):
         return where
     if Path(name).suffix or "/" in name:
-        raise InputError(f"There is no file {name}.")
+        raise InputError(f"There is no file {name}, and no such folder.")
     raise InputError(
         f"Unknown benchmark '{name}'.{suggest(name, BENCHMARKS)} Give one of {', '.join(BENCHMARKS)}, "
-        "a table of questions, a recipe, or module:object."
+        "a table of questions, a folder of tasks, git+URL@REV#folder, a recipe, or module:object."
     )
 
 

@@ -20,7 +20,7 @@ class Run:
 
     def units(self) -> Iterator[UnitResult]:
         with reading(self.folder) as evidence:
-            for unit, _ in report.units(evidence, self.result.k):
+            for unit, _ in report.units(evidence, self.result.k, self.result.key):
                 yield unit
 
     def tries(self, unit: str) -> list[Try]:

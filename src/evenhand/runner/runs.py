@@ -21,6 +21,7 @@ from evenhand.runner.plan import Plan, planned
 from evenhand.runner.publish import manifest_of
 from evenhand.runner.reading import Run, show
 from evenhand.runner.sitting import Sitting, Watcher
+from evenhand.store import audits
 from evenhand.store import folder as folders
 from evenhand.store.evidence import Evidence
 
@@ -40,6 +41,8 @@ async def run(recipe: Recipe, *, watch: Watcher | None = None, stop: asyncio.Eve
             benchmark=plan.benchmark.info.name,
             scripted=any(model.scripted for model in plan.models),
             notes=plan.notes,
+            audit=audits.verdict(plan.key.benchmark),
+            idle_passes=tuple(p.id for p in plan.problems if p.id in plan.benchmark.info.idle_passes),
             version=version("evenhand"),
             started=datetime.now().astimezone().isoformat(timespec="seconds"),
         )

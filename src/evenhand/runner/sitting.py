@@ -15,7 +15,8 @@ from evenhand.relay.rules import Rules
 from evenhand.relay.server import Relay
 from evenhand.runner.plan import Plan
 from evenhand.runner.publish import publish
-from evenhand.runner.switchboard import Switchboard, live_models
+from evenhand.runner.scripted import live_models
+from evenhand.runner.switchboard import Switchboard
 from evenhand.runner.unit import try_unit
 from evenhand.store.evidence import Evidence
 
@@ -48,7 +49,7 @@ class Sitting:
         self._outcomes.update({outcome: count for outcome, count in before.items() if outcome.scored})
         try:
             async with live_models(self._plan) as models, self._relay:
-                board = Switchboard(self._relay, models, self._evidence.calls())
+                board = Switchboard(self._relay, models, self._plan.agent.info.aliases, self._evidence.calls())
                 workers = [asyncio.create_task(self._work(board)) for _ in range(self._plan.concurrency)]
                 try:
                     await self._oversee(workers, watch, stop)
@@ -82,7 +83,7 @@ class Sitting:
         if latest and latest.outcome.scored:
             return
         for _ in range(MAX_RERUNS + 1):
-            latest, again = await try_unit(self._plan, board, unit, latest)
+            latest, again = await try_unit(self._plan, board, self._folder, unit, latest)
             if not again or self._stop:
                 break
         assert latest
@@ -110,7 +111,7 @@ class Sitting:
     @property
     def _stop(self) -> Event | None:
         closed = self._ledger.run.closed
-        return self._relay.stopped or (closed and Event(Cause.RUN_CAP, closed.event.detail))
+        return self._relay.stopped or (Event(Cause.RUN_CAP, closed.event.detail) if closed else None)
 
     def _progress(self) -> Progress:
         left, stop = self._planned - self._outcomes.total(), self._stop
@@ -137,7 +138,7 @@ class Sitting:
 
     def _take_back_rejections(self) -> None:
         """A provider that rejects every request is set up wrongly, which is no result of the agent's."""
-        update = {"outcome": Outcome.INFRASTRUCTURE, "cause": Cause.PROVIDER, "snapshot": None, "checks": ()}
+        update = {"outcome": Outcome.INFRASTRUCTURE, "cause": Cause.PROVIDER, "stands": False, "checks": ()}
         for unit in self._plan.units():
             for tried in self._evidence.tries(unit.id)[-1:]:
                 if tried.cause is Cause.INVALID_REQUEST:

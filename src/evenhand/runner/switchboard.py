@@ -1,8 +1,8 @@
 """Giving each role of a unit its way to the relay, and to the models that it may call there."""
 
-from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import asynccontextmanager
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from functools import partial
 
 from evenhand.records.call import Call, Endpoint, Role
 from evenhand.records.outcome import Event
@@ -11,12 +11,11 @@ from evenhand.relay.pace import Pace
 from evenhand.relay.server import Relay
 from evenhand.relay.target import Target
 from evenhand.runner.models import Model
-from evenhand.runner.plan import Plan
 
 
 class Switchboard:
-    def __init__(self, relay: Relay, models: Sequence[Model], earlier: Iterable[Call]) -> None:
-        self.relay = relay
+    def __init__(self, relay: Relay, models: Sequence[Model], aliases: Sequence[str], earlier: Iterable[Call]) -> None:
+        self.relay, self._aliases = relay, aliases
         self._main: dict[Role, Model] = {}
         self._targets: dict[Role, dict[str | None, Target]] = {}
         served: dict[str, set[str]] = {model.route.name: set() for model in models}
@@ -25,7 +24,7 @@ class Switchboard:
             relay.ledger.restore(call)
             if call.settled.replied:
                 answered.add(call.sent.model)
-                served[call.sent.model].update(filter(None, [call.settled.served]))
+                served.setdefault(call.sent.model, set()).update(filter(None, [call.settled.served]))
         paces = {name: Pace(cautious=True) for name in served}
         for model in models:
             name = model.route.name
@@ -42,25 +41,14 @@ class Switchboard:
     def endpoints(self, line: Line, *roles: Role) -> dict[Role, Endpoint]:
         return {
             role: Endpoint(
-                self.relay.url, self.relay.issue(line, role, self._targets[role].get), model.route.model, model.api
+                self.relay.url, self.relay.issue(line, role, partial(self._find, role)), model.route.model, model.api
             )
             for role in roles
             if (model := self._main.get(role))
         }
 
-
-@asynccontextmanager
-async def live_models(plan: Plan) -> AsyncIterator[Sequence[Model]]:
-    """The plan's models, with the scripted provider started for those that need it."""
-    if not any(model.scripted for model in plan.models):
-        yield plan.models
-        return
-    from evenhand.providers.scripted import ScriptedProvider
-    from evenhand.providers.scripted.models import answering
-
-    script = answering({plan.prompts.user(problem): problem.solution for problem in plan.problems})
-    async with ScriptedProvider(script, keep=False) as scripted:
-        yield [
-            replace(model, route=replace(model.route, provider=scripted.provider)) if model.scripted else model
-            for model in plan.models
-        ]
+    def _find(self, role: Role, name: str | None) -> Target | None:
+        targets = self._targets[role]
+        if name not in targets and role is Role.AGENT and any(fnmatchcase(str(name), one) for one in self._aliases):
+            return targets[None]
+        return targets.get(name)

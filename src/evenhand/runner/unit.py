@@ -1,89 +1,103 @@
 """A unit's life: let the agent act, keep its snapshot, grade, classify, record."""
 
 import asyncio
+import tempfile
 import time
+from contextlib import ExitStack
+from pathlib import Path
 
+from evenhand.agents.fixed import Solution
 from evenhand.oracle.grading import grade
 from evenhand.records.benchmark import Grading
 from evenhand.records.call import Role
 from evenhand.records.check import CheckResult
-from evenhand.records.errors import AgentCrashError
+from evenhand.records.errors import SandboxError
 from evenhand.records.outcome import Cause, Event
 from evenhand.records.problem import Snapshot
 from evenhand.records.unit import Try, Unit
 from evenhand.relay.line import Line
+from evenhand.runner.attempt import Attempt
 from evenhand.runner.classify import classify
 from evenhand.runner.plan import Plan
 from evenhand.runner.switchboard import Switchboard
+from evenhand.runner.tracing import trace
+from evenhand.store.snapshots import Snapshots
 
-_TICK = 0.02
 
-
-async def try_unit(plan: Plan, board: Switchboard, unit: Unit, earlier: Try | None) -> tuple[Try, bool]:
+async def try_unit(plan: Plan, board: Switchboard, folder: Path, unit: Unit, earlier: Try | None) -> tuple[Try, bool]:
     """One try, on record. Also says whether another should follow at once, with a higher output limit."""
-    began, evidence = time.monotonic(), board.relay.evidence
+    began, evidence, snapshots = time.monotonic(), board.relay.evidence, Snapshots(folder)
     line = board.relay.open(unit.id, earlier.number + 1 if earlier else 0, plan.key.budgets)
-    snapshot: Snapshot | None
+    checks: tuple[CheckResult, ...] = ()
+    later: tuple[Event, ...] = ()
     try:
-        if earlier and earlier.snapshot:
-            events, snapshot = earlier.events, earlier.snapshot
+        if earlier and earlier.stands:
+            tried = Try(number=line.try_number, **{name: getattr(earlier, name) for name in _AGENTS_PART})
         else:
-            events, snapshot = await _act(plan, board, unit, line)
-        checks: tuple[CheckResult, ...] = ()
-        later: tuple[Event, ...] = ()
-        if events and not events[0].cause.outcome.scored:
-            snapshot = None
-        else:
+            earlier, tried = None, await _act(plan, board, folder, unit, line)
+        if tried.stands:
             # Kept first, so that a kill during grading does not pay for the agent twice.
-            evidence.put_try(unit.id, Try(number=line.try_number, events=events, snapshot=snapshot))
-            checks, later = await _grade(plan, board, unit, line, snapshot)
+            evidence.put_try(unit.id, tried)
+            checks, later = await _grade(plan, board, snapshots, unit, line, tried)
             checks = _keeping_decided(earlier, checks)
     finally:
         board.relay.close(line)
-    outcome, cause, detail = classify((*events, *later), checks)
-    tried = Try(
-        number=line.try_number,
-        outcome=outcome,
-        cause=cause,
-        detail=detail,
-        events=events,
-        snapshot=snapshot,
-        checks=checks,
-        seconds=time.monotonic() - began,
-    )
+    outcome, cause, detail = classify((*tried.events, *later), checks)
+    # What was found in the agent's live box cannot be looked at again.
+    lost = {c.id for c in checks if not c.status.decided} & {finding.check for finding in tried.reviewed}
+    seconds = time.monotonic() - began + (earlier.seconds if earlier else 0)
+    ended = {"outcome": outcome, "cause": cause, "detail": detail, "checks": checks, "seconds": seconds}
+    tried = tried.model_copy(update=ended | {"stands": tried.stands and (outcome.scored or not lost)})
     evidence.put_try(unit.id, tried)
     return tried, line.rerun and cause is Cause.LOWERED_LIMIT
 
 
-async def _act(plan: Plan, board: Switchboard, unit: Unit, line: Line) -> tuple[tuple[Event, ...], Snapshot]:
-    """What the agent left, and what befell it, in the order in which that counts."""
-    snapshot, ending, known = Snapshot(), [], None
-    seconds = plan.key.budgets.seconds
-    acting = asyncio.create_task(plan.agent.act(unit, board.endpoints(line, Role.AGENT).get(Role.AGENT)))
+_AGENTS_PART = ("events", "snapshot", "stands", "reviewed", "log", "measures", "redrawn")
+
+
+async def _act(plan: Plan, board: Switchboard, folder: Path, unit: Unit, line: Line) -> Try:
+    endpoint = board.endpoints(line, Role.AGENT).get(Role.AGENT)
+    attempt, evidence = Attempt(plan, plan.agent, unit, line, endpoint, Snapshots(folder)), board.relay.evidence
+
+    def so_far(*, stands: bool) -> Try:
+        return Try(
+            number=line.try_number,
+            events=attempt.events,
+            snapshot=attempt.snapshot,
+            stands=stands,
+            reviewed=attempt.reviewed,
+            log=attempt.log,
+            measures=trace(folder, evidence, plan.agent.info, unit.id, line.try_number),
+        )
+
     try:
-        while seconds and not acting.done() and line.clock.used < seconds:
-            await asyncio.wait([acting], timeout=max(seconds - line.clock.used, _TICK))
-        if seconds and not acting.done():
-            ending, known = [Event(Cause.AGENT_TIMEOUT, f"The agent used all of its {seconds:g} s.")], len(line.events)
-        else:
-            snapshot = await acting
-    except AgentCrashError as error:
-        ending = [Event(Cause.AGENT_CRASH, str(error))]
-    except Exception as error:
-        ending = [Event(Cause.INTERNAL, f"{type(error).__name__}: {error}")]
-    finally:
-        acting.cancel()
-    # A call that outlives the agent may yet show that the provider, not the model, took the time.
-    await line.hang_up((Role.AGENT, Role.USER))
-    return (*line.events[:known], *line.setbacks, *ending), snapshot
+        await attempt.make()
+    except asyncio.CancelledError:
+        evidence.put_try(unit.id, so_far(stands=False))
+        raise
+    return so_far(stands=not attempt.events or attempt.events[0].cause.outcome.scored)
 
 
 async def _grade(
-    plan: Plan, board: Switchboard, unit: Unit, line: Line, snapshot: Snapshot
+    plan: Plan, board: Switchboard, snapshots: Snapshots, unit: Unit, line: Line, tried: Try
 ) -> tuple[tuple[CheckResult, ...], tuple[Event, ...]]:
+    assert tried.snapshot
     line.forget()
-    grading = Grading(plan.sandbox, board.endpoints(line, Role.JUDGE, Role.BENCHMARK))
-    checks = await grade(plan.benchmark, unit.problem, snapshot, grading)
+    endpoints = board.endpoints(line, Role.JUDGE, Role.BENCHMARK)
+
+    async def solved() -> tuple[Snapshot, Grading] | None:
+        if plan.staged and not all(step.solution for step in plan.staged.steps(unit.problem)):
+            return None
+        scratch = Snapshots(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="evenhand-control-"))))
+        control = Attempt(plan, Solution(), unit, Line(unit.id, 0, None), None, scratch)
+        await control.make()
+        if control.events:
+            raise SandboxError(control.events[0].detail)
+        return control.snapshot, Grading(plan.sandbox, endpoints, scratch.paths(control.snapshot), control.reviewed)
+
+    with ExitStack() as stack:
+        grading = Grading(plan.sandbox, endpoints, snapshots.paths(tried.snapshot), tried.reviewed)
+        checks = await grade(plan.benchmark, unit.problem, tried.snapshot, grading, solved if plan.staged else None)
     await line.hang_up(Role)
     return checks, (*line.events, *line.setbacks)
 

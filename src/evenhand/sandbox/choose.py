@@ -1,12 +1,15 @@
 """Choosing a built-in sandbox, and proving that it works."""
 
+from collections.abc import Sequence
+
+from evenhand.records.box import Environment
 from evenhand.records.errors import InputError, SandboxError, suggest
 from evenhand.records.sandbox import Sandbox
 
 NAMES = ("bubblewrap", "docker", "local")
 
 
-async def choose(name: str, *, trusted: bool) -> Sandbox:
+async def choose(name: str, *, trusted: bool, environments: Sequence[Environment] = ()) -> Sandbox:
     """`trusted` says that none of the code comes from a real model, so that `auto` may run it unisolated."""
     if name == "docker":
         raise InputError("The docker sandbox is not available yet. Pass --sandbox bubblewrap or --sandbox local.")

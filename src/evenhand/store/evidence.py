@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 from pydantic import TypeAdapter
 
-from evenhand.records.base import plain
+from evenhand.records.base import digest, plain
 from evenhand.records.call import Call, Refused, Role, Sent, Settled, Source, Usage
 from evenhand.records.check import Check
 from evenhand.records.errors import StoreError
@@ -20,7 +20,8 @@ from evenhand.records.unit import Try
 MIGRATIONS = [
     [
         "CREATE TABLE manifest (only INTEGER PRIMARY KEY CHECK (only = 1), json TEXT NOT NULL)",
-        "CREATE TABLE problems (position INTEGER PRIMARY KEY, id TEXT NOT NULL, hash TEXT NOT NULL, checks TEXT)",
+        """CREATE TABLE problems (position INTEGER PRIMARY KEY, id TEXT NOT NULL, hash TEXT NOT NULL,
+            instruction_hash TEXT NOT NULL, checks TEXT NOT NULL)""",
         "CREATE TABLE tries (unit TEXT, number INTEGER, json TEXT NOT NULL, PRIMARY KEY (unit, number))",
         """CREATE TABLE calls (id INTEGER PRIMARY KEY, unit TEXT, try INTEGER, role TEXT, model TEXT, path TEXT,
             started REAL, booked_usd TEXT, limit_asked INTEGER, limit_sent INTEGER, sampler TEXT, request BLOB)""",
@@ -47,8 +48,8 @@ class Evidence:
             with self._db:
                 self._db.execute("BEGIN")
                 self._db.executemany(
-                    "INSERT INTO problems (id, hash, checks) VALUES (?, ?, ?)",
-                    ((p.id, p.hash, _CHECKS.dump_json(p.checks).decode()) for p in problems),
+                    "INSERT INTO problems VALUES (NULL, ?, ?, ?, ?)",
+                    ((p.id, p.hash, digest(p.instruction), _CHECKS.dump_json(p.checks).decode()) for p in problems),
                 )
                 self.put_manifest(manifest)
         except sqlite3.Error as error:
@@ -85,6 +86,11 @@ class Evidence:
     def problems(self) -> Iterator[tuple[str, tuple[Check, ...]]]:
         for problem, checks in self._db.execute("SELECT id, checks FROM problems ORDER BY position"):
             yield problem, _CHECKS.validate_json(checks)
+
+    def hashes(self) -> dict[str, tuple[str, str]]:
+        """Each problem's hash, and that of its instruction alone."""
+        rows = self._db.execute("SELECT id, hash, instruction_hash FROM problems ORDER BY position")
+        return {problem: (whole, instruction) for problem, whole, instruction in rows}
 
     def tries(self, unit: str) -> list[Try]:
         """In order. A try that was killed before it wrote anything is known by its calls."""

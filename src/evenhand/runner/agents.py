@@ -1,0 +1,53 @@
+"""Finding an agent by name. Each kind is imported only when it is asked for."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from evenhand.agents import fixed
+from evenhand.agents.direct import Direct
+from evenhand.agents.prompts import Prompts
+from evenhand.records.agent import Agent
+from evenhand.records.benchmark import Benchmark
+from evenhand.records.errors import InputError, suggest
+from evenhand.records.problem import Problem
+from evenhand.records.recipe import Recipe
+from evenhand.records.stage import Staged
+
+BUILT_IN = ("direct", "reference", "solution", "nothing", "pi", "mini-swe-agent", "codex", "claude-code")
+
+
+async def load_agent(recipe: Recipe, prompts: Prompts, benchmark: Benchmark, chosen: Sequence[Problem]) -> Agent:
+    staged = benchmark if isinstance(benchmark, Staged) else None
+    name = recipe.agent or ("reference" if staged else "direct")
+    match name.partition(":"):
+        case ("direct", "", "") | ("replay", ":", _) if staged:
+            raise InputError(
+                f"The agent {name} only gives an answer, and {benchmark.info.name} is graded on files. "
+                "Give --agent reference, or another that works in a sandbox."
+            )
+        case ("direct", "", ""):
+            return Direct(prompts)
+        case ("solution", "", ""):
+            if staged and (bare := [p.id for p in chosen if not all(step.solution for step in staged.steps(p))]):
+                raise InputError(f"{len(bare)} of the tasks have no solution/solve.sh, such as '{bare[0]}'.")
+            return fixed.Solution()
+        case ("nothing", "", ""):
+            return fixed.nothing()
+        case ("replay", ":", path) if path:
+            return fixed.replay(Path(path).expanduser(), benchmark.problems, chosen, recipe.k)
+        case ("reference", "", ""):
+            from evenhand.agents.reference import Reference
+
+            return Reference(prompts)
+        case ("cheat", ":", cheat):
+            from evenhand.agents.cheats import load_cheat
+
+            return load_cheat(cheat, benchmark)
+    from evenhand.agents.installed import load_installed
+
+    if agent := await load_installed(name, recipe, prompts):
+        return agent
+    raise InputError(
+        f"Unknown agent '{name}'.{suggest(name, BUILT_IN)} Give one of {', '.join(BUILT_IN)}, replay:FILE, "
+        "a path to an agent.toml, command:SHELL_LINE or module:object."
+    )
