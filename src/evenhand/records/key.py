@@ -32,6 +32,8 @@ class ModelKey(Record):
 class Key(Record):
     benchmark: str
     """One hash over the instructions, solutions, checks and oracle of all its problems."""
+    oracle: str
+    """A hash of the way of grading alone, which stays the same when problems are added or changed."""
     problems: str
     """A hash of the ids chosen."""
     agent: AgentInfo

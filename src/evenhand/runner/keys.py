@@ -41,6 +41,7 @@ async def make_key(
         by_role[model.role] = (*by_role.get(model.role, ()), ModelKey(name=model.route.name, serving_provider=serving))
     return Key(
         benchmark=benchmark_hash(benchmark, oracle_source),
+        oracle=digest([benchmark.info.oracle, oracle_source]),
         problems=digest(sorted(problem.id for problem in chosen)),
         agent=agent,
         models=by_role,
