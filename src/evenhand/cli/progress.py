@@ -5,8 +5,8 @@ import time
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Self
 
+from evenhand.analysis.wording import SCRIPTED, counted, duration, outcomes, usd
 from evenhand.cli.terminal import console, printable
-from evenhand.cli.wording import SCRIPTED, counted, duration, outcomes, usd
 from evenhand.records.base import plain
 from evenhand.records.progress import Progress
 

@@ -57,9 +57,9 @@ async def _serve(settings: "Recipe", models: list[str], port: int, token: str | 
     import sys
     from contextlib import suppress
 
+    from evenhand.analysis.wording import counted, usd
     from evenhand.cli.attend import on_signals
     from evenhand.cli.summary import print_rows, spent
-    from evenhand.cli.wording import counted, usd
     from evenhand.records.base import ZERO, plain
     from evenhand.runner.sitting import GRACE
     from evenhand.runner.standalone import serving

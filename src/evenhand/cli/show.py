@@ -60,7 +60,7 @@ def _evidence(run: "Run", unit: str) -> None:
 
 
 def _call(call: "Call") -> None:
-    from evenhand.cli.wording import usd
+    from evenhand.analysis.wording import usd
     from evenhand.records.call import Source
 
     sent, end = call.sent, call.settled

@@ -6,8 +6,8 @@ from decimal import Decimal
 
 import typer
 
+from evenhand.analysis.wording import SCRIPTED, counted, duration, outcomes, percent, usd
 from evenhand.cli.terminal import printable
-from evenhand.cli.wording import SCRIPTED, counted, duration, outcomes, percent, usd
 from evenhand.records.base import plain
 from evenhand.records.call import Source
 from evenhand.records.outcome import Cause
