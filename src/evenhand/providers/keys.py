@@ -4,6 +4,7 @@ import os
 import re
 
 from evenhand.records.errors import InputError
+from evenhand.records.recipe import Recipe
 
 LONGEST_KEY = 8000
 
@@ -32,3 +33,23 @@ def checked_variable(given: str, option: str) -> str:
             "What was given may be the key itself, so it is not shown."
         )
     return name
+
+
+def allowed_variables(recipe: Recipe) -> dict[str, str]:
+    """The host's variables that the recipe lets into a sandbox, of those that are set. A provider's key is refused."""
+    if not recipe.allow_env:
+        return {}
+    from evenhand.providers.registry import Registry  # It imports this module.
+
+    with Registry.open() as registry:
+        owners = {p.key_env: f"the provider {p.name}" for p in registry.all() if p.key_env}
+    if recipe.api_key_env:
+        owners[checked_variable(recipe.api_key_env, "--api-key-env")] = "--api-key-env"
+    names = [checked_variable(name, "--allow-env") for given in recipe.allow_env for name in given.split(",")]
+    for name in names:
+        if name in owners:
+            raise InputError(
+                f"--allow-env {name}: that variable holds the key of {owners[name]}, and no provider's key enters a "
+                "sandbox. Calls made with it would pass the relay by, and so the caps."
+            )
+    return {name: os.environ[name] for name in names if name in os.environ}
