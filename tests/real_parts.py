@@ -15,3 +15,7 @@ def public_data(name):
     root = Path(os.environ.get("EVENHAND_TEST_DATA") or Path(__file__).parents[2] / "shared" / "data")
     require((root / name).exists(), f"public data missing: set EVENHAND_TEST_DATA to a folder that holds {name}")
     return root / name
+
+
+def require_docker():
+    require(os.environ.get("EVENHAND_TEST_DOCKER"), 'no test engine: as root, run eval "$(.ci/engine-up)"')

@@ -29,7 +29,7 @@ async def test_auto_isolates_where_it_can(trusted):
 
 
 async def test_auto_never_runs_a_models_code_unisolated(programs):
-    with pytest.raises(InputError, match=r"bubblewrap.*--sandbox local"):
+    with pytest.raises(InputError, match=r"(?s)bubblewrap.*--sandbox local"):
         await choose("auto", trusted=False)
 
 
@@ -51,7 +51,7 @@ async def test_a_bwrap_that_does_not_work_is_found_out(programs, complaint, advi
         await choose("bubblewrap", trusted=True)
 
 
-@pytest.mark.parametrize(("name", "message"), [("docker", "not available yet"), ("bublewrap", "mean 'bubblewrap'")])
+@pytest.mark.parametrize(("name", "message"), [("bublewrap", "mean 'bubblewrap'")])
 async def test_other_names(name, message):
     with pytest.raises(InputError, match=message):
         await choose(name, trusted=True)

@@ -1,45 +1,69 @@
 """Choosing a built-in sandbox, and proving that it works."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
-from evenhand.records.box import Environment
+from evenhand.records.box import Environment, Host
 from evenhand.records.errors import InputError, SandboxError, suggest
 from evenhand.records.sandbox import Sandbox
 
 NAMES = ("bubblewrap", "docker", "local")
+_NAMED = 5
 
 
 async def choose(name: str, *, trusted: bool, environments: Sequence[Environment] = ()) -> Sandbox:
     """`trusted` says that none of the code comes from a real model, so that `auto` may run it unisolated."""
-    if name == "docker":
-        raise InputError("The docker sandbox is not available yet. Pass --sandbox bubblewrap or --sandbox local.")
     if name not in (*NAMES, "auto"):
         raise InputError(
-            f"Unknown sandbox '{name}'.{suggest(name, (*NAMES, 'auto'))} Give auto, bubblewrap, local or module:object."
+            f"Unknown sandbox '{name}'.{suggest(name, (*NAMES, 'auto'))} "
+            f"Give auto, {', '.join(NAMES)} or module:object."
         )
-    try:
-        return await working("bubblewrap" if name == "auto" else name)
-    except SandboxError as error:
-        if name != "auto":
-            raise InputError(f"The {name} sandbox does not work here: {error}") from error
-        if trusted:
-            return await choose("local", trusted=True)
-        raise InputError(
-            f"This benchmark runs a model's code, and there is no sandbox here to isolate it: {error} "
-            "To run that code unisolated, with your own rights, pass --sandbox local."
-        ) from error
+    portable = all(environment.portable for environment in environments)
+    # Docker comes last where it is not needed, since it may have to download an image.
+    order = ("bubblewrap", "local" if trusted else "docker") if portable else ("docker", "bubblewrap")
+    reasons = []
+    for candidate in order if name == "auto" else (name,):
+        try:
+            sandbox = await working(candidate)
+        except SandboxError as error:
+            reasons.append(f"The {candidate} sandbox does not work here: {error}")
+            continue
+        if not (lacking := _lacking(sandbox, environments)):
+            return sandbox
+        await sandbox.aclose()
+        other = "Leave" if name == "auto" or candidate == "docker" else "Pass --sandbox docker, or leave"
+        reasons.append(f"The {candidate} sandbox cannot run:\n{lacking}\n{other} such tasks out with --exclude.")
+    if name == "auto":
+        reasons.insert(0, "This benchmark runs code, and no sandbox here can run it in isolation.")
+        if portable and not trusted:
+            reasons.append("To run a model's code unisolated, with your own rights, pass --sandbox local.")
+    raise InputError("\n".join(reasons))
 
 
 async def working(name: str) -> Sandbox:
     """Raises SandboxError, with what to install, if it does not run code here."""
     # Late, so that a run with no code to grade does not load psutil.
     from evenhand.sandbox.bubblewrap import Bubblewrap
+    from evenhand.sandbox.docker.host import Docker
     from evenhand.sandbox.local import Local
 
-    sandbox: Sandbox = Bubblewrap() if name == "bubblewrap" else Local()
+    sandbox: Sandbox = Bubblewrap() if name == "bubblewrap" else Docker() if name == "docker" else Local()
     try:
         await sandbox.preflight()
     except BaseException:
         await sandbox.aclose()
         raise
     return sandbox
+
+
+def _lacking(sandbox: Sandbox, environments: Sequence[Environment]) -> str:
+    """A line for each feature that is missing, with the tasks that need it."""
+    needs: dict[str, dict[str, None]] = defaultdict(dict)
+    for environment in environments:
+        if feature := sandbox.lacks(environment) if isinstance(sandbox, Host) else "a box that stays open":
+            needs[feature][environment.name] = None
+    return "\n".join(f"  {_some([*names])}: {feature}" for feature, names in needs.items())
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")

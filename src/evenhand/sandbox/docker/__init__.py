@@ -1,0 +1,1 @@
+"""The docker sandbox: containers, driven through the Docker CLI."""
