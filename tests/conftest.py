@@ -13,3 +13,7 @@ def private_home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("EVENHAND_HOME", str(tmp_path_factory.mktemp("home")))
     for name in [name for name in os.environ if name.endswith("_API_KEY")]:
         monkeypatch.delenv(name)
+    if not os.environ.get("EVENHAND_TEST_DOCKER"):
+        # Nor does one reach the user's Docker engine.
+        monkeypatch.setenv("DOCKER_HOST", f"unix://{os.environ['EVENHAND_HOME']}/no-engine")
+        monkeypatch.delenv("DOCKER_CONTEXT", raising=False)
