@@ -1,0 +1,178 @@
+"""Running an agent's program inside the box."""
+
+import platform
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from evenhand.agents.installed.placeholders import fill, fill_file, names_in
+from evenhand.records.agent import Agent, AgentInfo, Work
+from evenhand.records.box import Box, Mount
+from evenhand.records.errors import AgentCrashError, SandboxError
+from evenhand.records.provider import Api
+from evenhand.records.sandbox import Ran
+
+INSIDE = "/opt/evenhand-agent"
+SMOKE_SECONDS = 300
+LONGEST_ARGUMENT = 128 * 1024 - 1
+"""Linux's limit, in bytes."""
+_OWN = ".evenhand"
+_LOOK = f'printf "%s\\n" "$HOME" "$(uname -sm)" "$(test -e "$HOME/{_OWN}" && echo again)"'
+_WRITE = 'mkdir -p "${1%/*}" && rm -rf "$1" && cat > "$1"'
+_RELAY = {
+    "EVENHAND_MODEL": "{{model}}",
+    "OPENAI_BASE_URL": "{{relay_url}}/v1",
+    "OPENAI_API_KEY": "{{api_key}}",
+    "ANTHROPIC_BASE_URL": "{{relay_url}}",
+    "ANTHROPIC_API_KEY": "{{api_key}}",
+    "GOOGLE_GEMINI_BASE_URL": "{{relay_url}}",
+    "GEMINI_API_KEY": "{{api_key}}",
+}
+RELAY_VARIABLES = ("EVENHAND_INSTRUCTION_FILE", *_RELAY)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How a program is started. The command, smoke test, variables and files may hold placeholders."""
+
+    command: Sequence[str]
+    smoke: Sequence[str] = ()
+    stdin: bool = False
+    env: Mapping[str, str] = field(default_factory=dict)
+    files: Mapping[str, str] = field(default_factory=dict)
+    protocols: Mapping[Api, str] = field(default_factory=dict)
+    """Its own name for each."""
+    values: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Of the placeholders that are the same for every unit."""
+    native: bool = False
+    """It holds programs of this machine's."""
+    hint: str = ""
+    """What to say if it does not start."""
+
+
+class Program(Agent):
+    needs_box = True
+
+    def __init__(self, info: AgentInfo, launch: Launch, system: str | None, mounts: Sequence[Mount] = ()) -> None:
+        self.info, self.mounts, self._launch, self._system = info, mounts, launch, system or ""
+        self._homes: dict[str, str] = {}
+
+    async def set_up(self, work: Work) -> None:
+        launch, box, user = self._launch, _box(work), work.step.user
+        looked = _succeeded(await box.exec(["sh", "-c", _LOOK], user=user, seconds=SMOKE_SECONDS), "find its HOME")
+        home, machine, again = looked.split("\n")[:3]
+        if launch.native and machine and machine != (host := f"{platform.system()} {platform.machine()}"):
+            raise SandboxError(foreign(self.info.name, host, machine))
+        self._homes[work.unit.id] = home
+        values = self._values(work, home)
+        _check_arguments(launch.command, values)
+        files = {f"{home}/{name}": fill_file(name, text, values) for name, text in launch.files.items()}
+        files[values["instruction_file"]] = values["instruction"]
+        if "system_prompt_file" in uses(launch):
+            files[values["system_prompt_file"]] = self._system
+        for path, text in files.items():
+            wrote = await box.exec(
+                ["sh", "-c", _WRITE, "sh", path], user=user, stdin=_bytes(text), seconds=SMOKE_SECONDS
+            )
+            _succeeded(wrote, f"write {path}")
+        # After a first step, a smoke test could fail for what the agent did.
+        if launch.smoke and not again:
+            # With no token, it cannot spend off the clock.
+            ran = await self._run(launch.smoke, work, values | {"api_key": "none"}, seconds=SMOKE_SECONDS)
+            _succeeded(ran, "pass its smoke test", launch.hint)
+
+    async def act(self, work: Work) -> str:
+        launch, values = self._launch, self._values(work, self._homes.pop(work.unit.id))
+        ran = await self._run(launch.command, work, values, stdin=_bytes(values["instruction"]) * launch.stdin)
+        said = ran.stdout.decode(errors="replace")
+        work.log(said + ran.stderr.decode(errors="replace"))
+        if ran.exit_status:
+            raise AgentCrashError(f"The agent {_ending(ran)} {launch.hint * (ran.exit_status in (2, 127))}".strip())
+        return said.removesuffix("\n")
+
+    async def _run(
+        self,
+        command: Sequence[str],
+        work: Work,
+        values: Mapping[str, str],
+        *,
+        seconds: float | None = None,
+        stdin: bytes = b"",
+    ) -> Ran:
+        env = {"EVENHAND_INSTRUCTION_FILE": "{{instruction_file}}", **(_RELAY if work.endpoint else {})}
+        return await _box(work).exec(
+            [fill(word, values) for word in command],
+            env={name: fill(text, values) for name, text in (env | dict(self._launch.env)).items()},
+            user=work.step.user,
+            seconds=seconds,
+            stdin=stdin,
+        )
+
+    def _values(self, work: Work, home: str) -> dict[str, str]:
+        box, endpoint = _box(work), work.endpoint
+        values = dict.fromkeys(("model", "protocol", "base_url", "relay_url", "api_key"), "")
+        if endpoint and box.relay_url:
+            values = {
+                "model": endpoint.model,
+                "protocol": self._launch.protocols.get(endpoint.api, endpoint.api.value),
+                "base_url": box.relay_url + "/v1" * (endpoint.api not in (Api.MESSAGES, Api.GEMINI)),
+                "relay_url": box.relay_url,
+                "api_key": endpoint.token,
+            }
+        return values | {
+            "instruction": work.step.instruction,
+            "instruction_file": f"{home}/{_OWN}/instruction.md",
+            "system_prompt": self._system,
+            "system_prompt_file": f"{home}/{_OWN}/system-prompt.md",
+            "home": home,
+            "workdir": box.path(box.workdir),
+            "folder": box.path(f"{INSIDE}/folder"),
+            "bin": box.path(f"{INSIDE}/bin"),
+            **self._launch.values,
+        }
+
+
+def uses(launch: Launch) -> set[str]:
+    """The placeholders that reach the program itself."""
+    return {name for text in (*launch.command, *launch.env.values(), *launch.files.values()) for name in names_in(text)}
+
+
+def foreign(name: str, host: str, machine: str) -> str:
+    return (
+        f"The agent {name} is built on this machine ({host}), so it cannot run in the sandbox ({machine}). "
+        "Run Evenhand on such a machine, or put the agent in the task's image and start it with command:SHELL_LINE."
+    )
+
+
+def _check_arguments(command: Sequence[str], values: Mapping[str, str]) -> None:
+    way_out = "In the agent.toml, pass it with stdin = true or as {{instruction_file}}."
+    for at, word in enumerate(command):
+        if "instruction" not in names_in(word):
+            continue
+        argument = fill(word, values)
+        if len(_bytes(argument)) > LONGEST_ARGUMENT or "\0" in argument:
+            raise SandboxError(
+                f"The instruction is over 128 KiB or holds a NUL, so it cannot be an argument. {way_out}"
+            )
+        if word.startswith("{") and argument.startswith("@" if "--" in command[:at] else ("-", "@")):
+            raise SandboxError(f"The instruction starts with {argument[0]}, and would be read as an option. {way_out}")
+
+
+def _box(work: Work) -> Box:
+    assert work.box
+    return work.box
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="replace")
+
+
+def _ending(ran: Ran) -> str:
+    last = (ran.stderr.strip() or ran.stdout.strip()).decode(errors="replace").rpartition("\n")[2][-500:]
+    how = f"passed the limit on {ran.exceeded}" if ran.exceeded else f"ended with exit status {ran.exit_status}"
+    return f"{how}: {last.rstrip('.')}." if last else f"{how}."
+
+
+def _succeeded(ran: Ran, what: str, hint: str = "") -> str:
+    if ran.exit_status or ran.exceeded:
+        raise SandboxError(f"The agent could not {what}. The command {_ending(ran)} {hint}".strip())
+    return ran.stdout.decode(errors="replace")
