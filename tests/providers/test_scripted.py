@@ -6,7 +6,7 @@ import pytest
 
 from evenhand.agents.client import Client
 from evenhand.providers.scripted import Reply, ScriptedProvider
-from evenhand.providers.scripted.models import MODELS, answering
+from evenhand.providers.scripted.models import MODELS, Answering
 from evenhand.records.call import Endpoint
 from evenhand.records.provider import Api
 from tests.relay.canned import GENERATING, ask
@@ -72,7 +72,7 @@ async def test_an_async_script_and_the_peak_of_calls_at_once():
 
 async def replies(model, prompts, api=Api.CHAT):
     client = Client()
-    async with ScriptedProvider(answering({str(n): f"solution {n}" for n in range(300)})) as provider:
+    async with ScriptedProvider(Answering({str(n): f"solution {n}" for n in range(300)})) as provider:
         endpoint = Endpoint(provider.url.removesuffix("/v1"), "token", model, api)
         answers = [await client.ask(endpoint, "Be brief.", prompt) for prompt in prompts]
         await client.aclose()

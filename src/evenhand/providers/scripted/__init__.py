@@ -1,7 +1,7 @@
 """A provider on loopback whose replies are scripted, for trying a recipe for free and for tests."""
 
 from evenhand.providers.scripted.billing import INPUT_PRICE, OUTPUT_PRICE
-from evenhand.providers.scripted.script import Reply, Request, Script
+from evenhand.providers.scripted.script import Reply, Request, Script, ToolCall
 from evenhand.providers.scripted.server import ScriptedProvider
 
-__all__ = ["INPUT_PRICE", "OUTPUT_PRICE", "Reply", "Request", "Script", "ScriptedProvider"]
+__all__ = ["INPUT_PRICE", "OUTPUT_PRICE", "Reply", "Request", "Script", "ScriptedProvider", "ToolCall"]

@@ -1,9 +1,10 @@
 """Anthropic Messages, from the provider's side."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from evenhand.providers.scripted.billing import Output
-from evenhand.providers.scripted.dialect import Dialect, Stream, named_event, pieces
+from evenhand.providers.scripted.dialect import SIGNATURE, Dialect, Stream, named_event, pieces
 from evenhand.providers.scripted.script import Json, Reply, Request
 from evenhand.records.provider import Api
 
@@ -27,13 +28,16 @@ class Messages(Dialect):
         return body["max_tokens"]
 
     def whole(self, request: Request, reply: Reply, made: Output) -> Json:
+        thinking = [{"type": "thinking", "thinking": reply.thought, "signature": SIGNATURE}] * bool(reply.thought)
+        text = [{"type": "text", "text": made.text}] * bool(made.text or not made.calls)
+        calls = [{"type": "tool_use", "id": call.id, "name": call.name, "input": call.parsed} for call in made.calls]
         return {
             "id": f"msg_{request.number}",
             "type": "message",
             "role": "assistant",
             "model": reply.served or request.model,
-            "content": [{"type": "text", "text": made.text}],
-            "stop_reason": "max_tokens" if made.truncated else "end_turn",
+            "content": [*thinking, *text, *calls],
+            "stop_reason": "max_tokens" if made.truncated else "tool_use" if calls else "end_turn",
             "stop_sequence": None,
             "usage": {
                 "input_tokens": made.uncached,
@@ -51,20 +55,15 @@ class Messages(Dialect):
         final = self.whole(request, reply, made)
         so_far = {**final["usage"], "output_tokens": min(made.output, 1), "output_tokens_details": None}
         totals = {name: n for name, n in final["usage"].items() if name not in ("cache_creation", "service_tier")}
-        deltas = ({"type": "text_delta", "text": piece} for piece in pieces(made.text))
-        text = [
+        arguments = {call.id: call.arguments for call in made.calls}
+        *text, closing = [
             named_event("message_start", message={**final, "content": [], "stop_reason": None, "usage": so_far}),
-            named_event("content_block_start", index=0, content_block={"type": "text", "text": ""}),
-            named_event("ping"),
-            *(named_event("content_block_delta", index=0, delta=delta) for delta in deltas),
+            *(one for index, block in enumerate(final["content"]) for one in _block_events(index, block, arguments)),
         ]
         stop = {"stop_reason": final["stop_reason"], "stop_sequence": None}
-        ending = [
-            named_event("content_block_stop", index=0),
-            named_event("message_delta", delta=stop, usage=totals),
-            named_event("message_stop"),
-        ]
-        return Stream(text, ending)
+        return Stream(
+            text, [closing, named_event("message_delta", delta=stop, usage=totals), named_event("message_stop")]
+        )
 
     def error(self, status: int, fields: Json) -> Json:
         kind = _TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
@@ -77,3 +76,22 @@ class Messages(Dialect):
         made = "1970-01-01T00:00:00Z"
         models = [{"id": name, "type": "model", "display_name": name, "created_at": made} for name in names]
         return {"data": models, "has_more": False, "first_id": None, "last_id": None}
+
+
+def _block_events(index: int, block: Json, arguments: dict[str, str]) -> Iterator[bytes]:
+    empty: Json
+    if block["type"] == "tool_use":
+        empty = {"input": {}}
+        deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in pieces(arguments[block["id"]])]
+    elif block["type"] == "thinking":
+        empty = {"thinking": "", "signature": ""}
+        deltas = [{"type": "thinking_delta", "thinking": piece} for piece in pieces(block["thinking"])]
+        deltas.append({"type": "signature_delta", "signature": block["signature"]})
+    else:
+        empty = {"text": ""}
+        deltas = [{"type": "text_delta", "text": piece} for piece in pieces(block["text"])]
+    yield named_event("content_block_start", index=index, content_block=block | empty)
+    if not index:
+        yield named_event("ping")
+    yield from (named_event("content_block_delta", index=index, delta=delta) for delta in deltas)
+    yield named_event("content_block_stop", index=index)

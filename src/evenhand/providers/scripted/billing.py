@@ -2,13 +2,29 @@
 
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import NamedTuple
 
-from evenhand.providers.scripted.script import Reply, Request, tokens_in
+import orjson
+
+from evenhand.providers.scripted.script import Json, Reply, Request, tokens_in
 from evenhand.records.provider import Api
 
 # USD per million tokens.
 INPUT_PRICE, OUTPUT_PRICE = Decimal(2), Decimal(10)
 CACHE_READ_PRICE, CACHE_WRITE_PRICE = Decimal("0.20"), Decimal("2.50")
+
+
+class Called(NamedTuple):
+    id: str
+    name: str
+    arguments: str
+
+    @property
+    def parsed(self) -> Json:
+        try:
+            return dict(orjson.loads(self.arguments))
+        except (TypeError, ValueError):
+            return {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +38,7 @@ class Output:
     cache_write: int
     output: int
     reasoning: int
+    calls: tuple[Called, ...] = ()
 
     @property
     def uncached(self) -> int:
@@ -41,17 +58,30 @@ def produce(request: Request, reply: Reply) -> Output:
     given = request.input_tokens if reply.input_tokens is None else reply.input_tokens
     if request.api is Api.EMBEDDINGS:
         return Output("", False, given, 0, 0, 0, 0)
-    text, wanted = reply.text, reply.output_tokens
+    texts = [reply.text, *(a if isinstance(a, str) else orjson.dumps(a).decode() for _, a in reply.tool_calls)]
+    wanted = reply.output_tokens
     if wanted is None:
-        wanted = tokens_in(len(text.encode())) + reply.reasoning
+        wanted = tokens_in(len("".join(texts).encode())) + reply.reasoning
     made = wanted if request.limit is None or reply.ignore_limit else min(wanted, request.limit)
     # Reasoning comes first, so a limit takes from the text.
     reasoning = min(reply.reasoning, made)
     if made < wanted:
-        text = text[: len(text) * (made - reasoning) // (wanted - reasoning)]
+        texts = _cut(texts, sum(map(len, texts)) * (made - reasoning) // (wanted - reasoning))
+    calls = tuple(
+        Called(f"call_{request.number}_{index}", call.name, arguments)
+        for index, (call, arguments) in enumerate(zip(reply.tool_calls, texts[1:], strict=False))
+    )
     # Gemini has no charge for writing to its cache in a call, and no field for one.
     writes = 0 if request.api is Api.GEMINI else reply.cache_write
     given = max(given, reply.cache_read + writes)
-    return Output(
-        text, made < wanted, given, reply.cache_read, writes, made * request.choices, reasoning * request.choices
-    )
+    times = request.choices
+    return Output(texts[0], made < wanted, given, reply.cache_read, writes, made * times, reasoning * times, calls)
+
+
+def _cut(texts: list[str], room: int) -> list[str]:
+    kept = []
+    for text in texts:
+        kept.append(text[:room])
+        if (room := room - len(text)) <= 0:
+            break
+    return kept

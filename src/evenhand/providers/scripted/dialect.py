@@ -1,16 +1,17 @@
 """What the scripted provider must know to speak a protocol."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import orjson
 
 from evenhand.providers.scripted.billing import Output
-from evenhand.providers.scripted.script import Json, Reply, Request, tokens_in
+from evenhand.providers.scripted.script import Heard, Json, Reply, Request, tokens_in
 from evenhand.records.provider import Api
 
 SHORTEST_PIECE, MOST_PIECES = 16, 64
+SIGNATURE = "c2NyaXB0ZWQ="
 _NOT_TEXT = frozenset(("role", "type", "cache_control"))
 
 
@@ -27,18 +28,22 @@ class Dialect(ABC):
     other_input: ClassVar[tuple[str, ...]] = ()
 
     def read(self, path: str, model: str, body: Json, headers: Mapping[str, str], number: int) -> Request:
+        turns = body[self.turns_field]
+        heard = tuple(one for turn in (turns if isinstance(turns, list) else [turns]) for one in _heard(turn))
         return Request(
             api=self.api,
             path=path,
             model=model,
             body=body,
             headers=headers,
-            prompt=_last_user_text(body[self.turns_field]),
+            prompt=next((text for source, text in reversed(heard) if source == "user"), ""),
             stream=bool(body.get("stream")) or path.endswith(":streamGenerateContent"),
             limit=_positive(self.limit(body)),
             input_tokens=self.input_tokens(body),
             number=number,
             choices=_positive(self.choices(body)) or 1,
+            tools=dict(_offered(body.get("tools") or ())),
+            heard=heard,
         )
 
     def input_tokens(self, body: Json) -> int:
@@ -85,15 +90,35 @@ def _positive(value: Any) -> int | None:
     raise ValueError(f"{value!r} is not a whole number above 0")
 
 
-def _last_user_text(turns: Any) -> str:
-    for turn in reversed(turns if isinstance(turns, list) else [turns]):
-        if isinstance(turn, str):
-            return turn
-        if isinstance(turn, dict) and turn.get("role", "user") == "user":
-            content = turn.get("content") or turn.get("parts") or ()
-            if text := content if isinstance(content, str) else "".join(part.get("text", "") for part in content):
-                return text
-    return ""
+def _offered(tools: Any) -> Iterator[tuple[str, Json]]:
+    for tool in tools:
+        if inner := tool.get("functionDeclarations") or tool.get("function_declarations"):
+            yield from _offered(inner)
+        elif "name" in (declared := tool.get("function") or tool):
+            fields = ("parameters", "input_schema", "parametersJsonSchema", "parameters_json_schema")
+            yield declared["name"], next((declared[name] for name in fields if name in declared), {})
+
+
+def _heard(turn: Any) -> Iterator[Heard]:
+    if isinstance(turn, str):
+        yield Heard("user", turn)
+    elif not isinstance(turn, dict):
+        return
+    elif turn.get("role") == "tool" or turn.get("type") == "function_call_output":
+        yield Heard("tool", _text(turn.get("content") or turn.get("output")))
+    elif turn.get("role", "user") == "user" and turn.get("type", "message") == "message":
+        content = turn.get("content") or turn.get("parts") or ()
+        for part in () if isinstance(content, str) else content:
+            if part.get("type") == "tool_result":
+                yield Heard("tool", _text(part.get("content")))
+            elif answer := part.get("functionResponse") or part.get("function_response"):
+                yield Heard("tool", "".join(map(str, answer["response"].values())))
+        if text := _text(content):
+            yield Heard("user", text)
+
+
+def _text(content: Any) -> str:
+    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content or ())
 
 
 def _text_bytes(value: Any) -> int:

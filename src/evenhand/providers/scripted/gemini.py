@@ -3,7 +3,7 @@
 from typing import Any
 
 from evenhand.providers.scripted.billing import Output
-from evenhand.providers.scripted.dialect import Dialect, Stream, event, pieces
+from evenhand.providers.scripted.dialect import SIGNATURE, Dialect, Stream, event, pieces
 from evenhand.providers.scripted.script import Json, Reply, Request
 from evenhand.records.provider import Api
 
@@ -30,12 +30,13 @@ class Gemini(Dialect):
         return _setting(body, "candidateCount", "candidate_count")
 
     def whole(self, request: Request, reply: Reply, made: Output) -> Json:
-        return _last_chunk(request, reply, made, made.text)
+        return _last_chunk(request, reply, made, _thoughts(reply), made.text)
 
     def stream(self, request: Request, reply: Reply, made: Output) -> Stream:
         so_far = {"promptTokenCount": made.input, "totalTokenCount": made.input}
-        text = [event(_chunk(request, reply, piece, {}, so_far)) for piece in pieces(made.text)]
-        return Stream(text, [event(_last_chunk(request, reply, made, ""))])
+        parts = [*_thoughts(reply), *({"text": piece} for piece in pieces(made.text))]
+        text = [event(_chunk(request, reply, [part], {}, so_far)) for part in parts]
+        return Stream(text, [event(_last_chunk(request, reply, made, [], ""))])
 
     def error(self, status: int, fields: Json) -> Json:
         name = _STATUS.get(status, "INTERNAL" if status >= 500 else "INVALID_ARGUMENT")
@@ -50,7 +51,17 @@ def _setting(body: Json, camel: str, snake: str) -> Any:
     return settings.get(camel, settings.get(snake))
 
 
-def _last_chunk(request: Request, reply: Reply, made: Output, text: str) -> Json:
+def _thoughts(reply: Reply) -> list[Json]:
+    return [{"text": reply.thought, "thought": True}] * bool(reply.thought)
+
+
+def _last_chunk(request: Request, reply: Reply, made: Output, thoughts: list[Json], text: str) -> Json:
+    # Gemini sends a call whole or not at all.
+    whole = made.calls[:-1] if made.truncated else made.calls
+    calls: list[Json] = [{"functionCall": {"name": call.name, "args": call.parsed}} for call in whole]
+    if calls and reply.thought:
+        calls[0]["thoughtSignature"] = SIGNATURE
+    parts = [*thoughts, *[{"text": text}] * bool(text or not calls), *calls]
     counts = {
         "cachedContentTokenCount": made.cache_read,
         "candidatesTokenCount": made.output - made.reasoning,
@@ -63,11 +74,11 @@ def _last_chunk(request: Request, reply: Reply, made: Output, text: str) -> Json
         "totalTokenCount": made.input + made.output,
         **reply.extra_usage,
     }
-    return _chunk(request, reply, text, {"finishReason": "MAX_TOKENS" if made.truncated else "STOP"}, usage)
+    return _chunk(request, reply, parts, {"finishReason": "MAX_TOKENS" if made.truncated else "STOP"}, usage)
 
 
-def _chunk(request: Request, reply: Reply, text: str, ending: Json, usage: Json) -> Json:
-    content = {"role": "model", "parts": [{"text": text}]}
+def _chunk(request: Request, reply: Reply, parts: list[Json], ending: Json, usage: Json) -> Json:
+    content = {"role": "model", "parts": parts}
     return {
         "candidates": [{"content": content, "index": index, **ending} for index in range(request.choices)],
         "usageMetadata": usage,

@@ -2,13 +2,13 @@
 
 import base64
 import hashlib
-import itertools
 import struct
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from evenhand.providers.scripted.billing import Output
-from evenhand.providers.scripted.dialect import Dialect, Stream, event, named_event, pieces
+from evenhand.providers.scripted.dialect import SIGNATURE, Dialect, Stream, event, named_event, pieces
 from evenhand.providers.scripted.script import Json, Reply, Request
 from evenhand.records.provider import Api
 
@@ -38,11 +38,12 @@ class Chat(_OpenAI):
         return body.get("n")
 
     def whole(self, request: Request, reply: Reply, made: Output) -> Json:
-        choice = {
-            "message": {"role": "assistant", "content": made.text, "refusal": None},
-            "logprobs": None,
-            "finish_reason": "length" if made.truncated else "stop",
-        }
+        message: Json = {"role": "assistant", "content": made.text, "refusal": None}
+        if made.calls:
+            message |= {"content": made.text or None, "tool_calls": [_chat_call(*call) for call in made.calls]}
+        if reply.thought:
+            message["reasoning_content"] = reply.thought
+        choice = {"message": message, "logprobs": None, "finish_reason": _finish_reason(made)}
         return {
             **self._head(request, reply, "chat.completion"),
             "choices": [{"index": index, **choice} for index in range(request.choices)],
@@ -62,8 +63,16 @@ class Chat(_OpenAI):
                 for index in range(request.choices)
             ]
 
-        text = chunks([{"role": "assistant", "content": ""}, *({"content": piece} for piece in pieces(made.text))])
-        ending = chunks([{}], "length" if made.truncated else "stop")
+        deltas: list[Json] = [{"role": "assistant", "content": ""}]
+        deltas += ({"reasoning_content": piece} for piece in pieces(reply.thought) if piece)
+        deltas += ({"content": piece} for piece in pieces(made.text))
+        for index, call in enumerate(made.calls):
+            parts = [
+                _chat_call(call.id, call.name, ""),
+                *({"function": {"arguments": p}} for p in pieces(call.arguments)),
+            ]
+            deltas += ({"tool_calls": [{"index": index, **part}]} for part in parts)
+        text, ending = chunks(deltas), chunks([{}], _finish_reason(made))
         if with_usage:
             ending.append(event({**head, "choices": [], "usage": self._usage(reply, made)}))
         return Stream(text, [*ending, b"data: [DONE]\n\n"])
@@ -83,6 +92,14 @@ class Chat(_OpenAI):
         }
 
 
+def _chat_call(name: str, tool: str, arguments: str) -> Json:
+    return {"id": name, "type": "function", "function": {"name": tool, "arguments": arguments}}
+
+
+def _finish_reason(made: Output) -> str:
+    return "length" if made.truncated else "tool_calls" if made.calls else "stop"
+
+
 class Responses(_OpenAI):
     api = Api.RESPONSES
     turns_field = "input"
@@ -95,10 +112,28 @@ class Responses(_OpenAI):
         status = "incomplete" if made.truncated else "completed"
         part = {"type": "output_text", "text": made.text, "annotations": []}
         item = {"id": f"msg_{request.number}", "type": "message", "role": "assistant", "status": status}
+        thought = {
+            "id": f"rs_{request.number}",
+            "type": "reasoning",
+            "summary": [{"type": "summary_text", "text": reply.thought}],
+            "encrypted_content": SIGNATURE,
+        }
+        calls = [
+            {
+                "id": f"fc_{name}",
+                "type": "function_call",
+                "status": status,
+                "call_id": name,
+                "name": tool,
+                "arguments": text,
+            }
+            for name, tool, text in made.calls
+        ]
+        said = [{**item, "content": [part]}] * bool(made.text or not calls)
         return {
             **empty_response(f"resp_{request.number}", reply.served or request.model, status),
             "incomplete_details": {"reason": "max_output_tokens"} if made.truncated else None,
-            "output": [{**item, "content": [part]}],
+            "output": [*[thought] * bool(reply.thought), *said, *calls],
             "usage": {
                 "input_tokens": made.input,
                 "input_tokens_details": {"cached_tokens": made.cache_read, "cache_write_tokens": made.cache_write},
@@ -111,32 +146,41 @@ class Responses(_OpenAI):
 
     def stream(self, request: Request, reply: Reply, made: Output) -> Stream:
         final = self.whole(request, reply, made)
-        item = final["output"][0]
-        part, at = item["content"][0], {"item_id": item["id"], "output_index": 0, "content_index": 0}
-        begun, numbers = empty_response(final["id"], final["model"], "in_progress"), itertools.count()
-
-        def step(kind: str, **fields: Any) -> bytes:
-            return named_event(f"response.{kind}", sequence_number=next(numbers), **fields)
-
-        text = [
-            step("created", response=begun),
-            step("in_progress", response=begun),
-            step("output_item.added", output_index=0, item={**item, "status": "in_progress", "content": []}),
-            step("content_part.added", **at, part={**part, "text": ""}),
-            *(step("output_text.delta", **at, delta=piece, logprobs=[]) for piece in pieces(made.text)),
+        begun = {"response": empty_response(final["id"], final["model"], "in_progress")}
+        steps = [
+            ("created", begun),
+            ("in_progress", begun),
+            *(step for index, item in enumerate(final["output"]) for step in _item_events(index, item)),
+            (final["status"], {"response": final}),
         ]
-        ending = [
-            step("output_text.done", **at, text=made.text, logprobs=[]),
-            step("content_part.done", **at, part=part),
-            step("output_item.done", output_index=0, item=item),
-            step(final["status"], response=final),
+        events = [
+            named_event(f"response.{kind}", sequence_number=n, **fields) for n, (kind, fields) in enumerate(steps)
         ]
-        return Stream(text, ending)
+        part = 1 + max(n for n, (kind, _) in enumerate(steps) if kind.endswith(".delta"))
+        return Stream(events[:part], events[part:])
 
     def error_event(self, status: int, fields: Json) -> bytes:
         error = self.error(status, fields)["error"]
         code = error["code"] or error["type"]
         return named_event("error", code=code, message=error["message"], param=None, sequence_number=0)
+
+
+def _item_events(index: int, item: Json) -> Iterator[tuple[str, Json]]:
+    at = {"item_id": item["id"], "output_index": index}
+    if item["type"] == "message":
+        part, at = item["content"][0], {**at, "content_index": 0}
+        yield "output_item.added", {"output_index": index, "item": {**item, "status": "in_progress", "content": []}}
+        yield "content_part.added", {**at, "part": {**part, "text": ""}}
+        yield from (("output_text.delta", {**at, "delta": piece, "logprobs": []}) for piece in pieces(part["text"]))
+        yield "output_text.done", {**at, "text": part["text"], "logprobs": []}
+        yield "content_part.done", {**at, "part": part}
+    elif item["type"] == "function_call":
+        yield "output_item.added", {"output_index": index, "item": {**item, "status": "in_progress", "arguments": ""}}
+        yield from (("function_call_arguments.delta", {**at, "delta": piece}) for piece in pieces(item["arguments"]))
+        yield "function_call_arguments.done", {**at, "name": item["name"], "arguments": item["arguments"]}
+    else:
+        yield "output_item.added", {"output_index": index, "item": {**item, "summary": []}}
+    yield "output_item.done", {"output_index": index, "item": item}
 
 
 def empty_response(name: str, model: str, status: str) -> Json:

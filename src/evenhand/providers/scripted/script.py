@@ -2,12 +2,23 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from evenhand.records.provider import Api
 
 Json = dict[str, Any]
 BYTES_A_TOKEN = 4
+
+
+class ToolCall(NamedTuple):
+    name: str
+    arguments: Json | str
+    """A string is sent as it stands, where the protocol carries arguments as text."""
+
+
+class Heard(NamedTuple):
+    source: Literal["user", "tool"]
+    text: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +37,14 @@ class Request:
     number: int
     """The order of arrival, from 0."""
     choices: int = 1
+    tools: Mapping[str, Json] = field(default_factory=dict)
+    """The schema of each tool offered, by name."""
+    heard: tuple[Heard, ...] = ()
+    """The user's texts and the tools' results, in order."""
+
+    @property
+    def tool_results(self) -> tuple[str, ...]:
+        return tuple(text for source, text in self.heard if source == "tool")
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +53,7 @@ class Reply:
     input_tokens: int | None = None
     """Includes cache reads and writes, on every protocol. By default, the request's count."""
     output_tokens: int | None = None
-    """For each choice, reasoning included. By default, the text's count plus the reasoning."""
+    """For each choice, reasoning included. By default, the count of the text and the calls, plus the reasoning."""
     cache_read: int = 0
     cache_write: int = 0
     reasoning: int = 0
@@ -51,6 +70,9 @@ class Reply:
     ignore_limit: bool = False
     extra_usage: Mapping[str, Any] = field(default_factory=dict)
     """Laid over the usage object. It does not change the bill."""
+    tool_calls: tuple[ToolCall, ...] = ()
+    thought: str = ""
+    """Reasoning that is shown, with a signature where the protocol has one. `reasoning` is what is billed for it."""
 
 
 Script = Callable[[Request], Reply | Awaitable[Reply]]

@@ -1,0 +1,51 @@
+"""The shell commands with which a built-in model hands in a solution."""
+
+import base64
+import gzip
+import hashlib
+import io
+import tarfile
+from pathlib import Path
+
+from evenhand.providers.scripted.script import Json, Request, ToolCall
+from evenhand.records.agent import ANSWER_FILE
+
+_SHELLS = {"bash": "command", "Bash": "command", "exec_command": "cmd"}
+# A solution expects to lie in /solution, which a user other than root may be unable to make.
+_MAKE = 'd="${EVENHAND_ROOT:-}/solution"; mkdir -p "$d" 2>/dev/null && test -w "$d" || d=$(mktemp -d)\n'
+_RUN = 'chmod +x "$d/solve.sh"; DEBIAN_FRONTEND=noninteractive bash -c \'"$0"\' "$d/solve.sh"; find "$d" -delete'
+
+
+def shell_of(request: Request) -> str | None:
+    return next((name for name in _SHELLS if name in request.tools), None)
+
+
+def call(request: Request, shell: str, command: str) -> ToolCall:
+    arguments: Json = {_SHELLS[shell]: command}
+    # Codex comes back after ten seconds unless it is told to wait.
+    if "yield_time_ms" in request.tools[shell].get("properties", ()):
+        arguments["yield_time_ms"] = 30_000
+    return ToolCall(shell, arguments)
+
+
+def writing_answer(answer: str) -> str:
+    return _fed(f"cat > {ANSWER_FILE}", answer)
+
+
+def running(solution: Path) -> str:
+    """solve.sh as text if it is alone, or else the whole folder, packed."""
+    script = (solution / "solve.sh").read_bytes()
+    text = script.decode(errors="replace")
+    if len(list(solution.iterdir())) == 1 and text.encode() == script and "\0" not in text:
+        return _MAKE + _fed('cat > "$d/solve.sh"', text) + _RUN
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as tar:
+        for path in sorted(solution.iterdir()):
+            tar.add(path, path.name, filter=lambda one: one.replace(mtime=1, uid=0, gid=0, uname="", gname=""))
+    encoded = base64.encodebytes(gzip.compress(packed.getvalue(), mtime=0)).decode()
+    return _MAKE + _fed('{ base64 -d | tar -xzmo -C "$d"; }', encoded) + _RUN
+
+
+def _fed(command: str, text: str) -> str:
+    end = f"END_{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+    return "\n".join([f"{command} <<'{end}'", text.removesuffix("\n"), end, ""])
