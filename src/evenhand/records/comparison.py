@@ -1,0 +1,142 @@
+"""What `compare` finds. Rates, scores and their differences lie between -1 and 1; a difference is A minus B."""
+
+from typing import Literal
+
+from pydantic import JsonValue
+
+from evenhand.records.base import Money, Record
+from evenhand.records.key import Key
+
+Verdict = Literal["a_better", "b_better", "cannot_tell"]
+
+
+class Difference(Record):
+    difference: float
+    interval: tuple[float, float]
+    p_value: float
+    verdict: Verdict
+
+
+class Pair(Difference):
+    """The difference in pass rate between two sides."""
+
+    a: str
+    b: str
+    weighted: Difference | None
+    """Withheld while any check is undecided."""
+    redrawn_as_misses: Difference | None
+    """The pass rates again, if any redrawn unit passed."""
+    depends_on_redrawn: bool
+
+
+class Usage(Record):
+    """Over all of a side's units that were compared. None is unknown, which is never 0."""
+
+    cost_usd: Money | None
+    unsettled_usd: Money
+    cost_per_attempt_usd: Money | None
+    cost_per_pass_usd: Money | None
+    """Also None if nothing passed."""
+    input_tokens: int | None
+    """The agent's own. So too `output_tokens`."""
+    output_tokens: int | None
+    seconds: float | None
+
+
+class Side(Record):
+    letter: str
+    name: str
+    """What tells it from the other sides, such as its model."""
+    runs: tuple[str, ...]
+    scripted: bool
+    units: int
+    passed: int
+    redrawn: int
+    attempts: tuple[int, int]
+    """The fewest and the most at any problem."""
+    pass_rate: float
+    interval: tuple[float, float]
+    weighted_score_pct: float | None
+    usage: Usage
+    key: Key
+
+
+class Place(Record):
+    side: str
+    rank: int
+    """One more than the number of sides shown to be better."""
+    beats: tuple[str, ...]
+    tied_with: tuple[str, ...]
+
+
+class Varied(Record):
+    """A field of the key in which the sides differ."""
+
+    field: str
+    factor: str
+    """What let it through: `model`, `agent`, `prompt`, a name given to --vary, `budgets` or `common`."""
+    values: tuple[JsonValue, ...]
+
+
+class CheckRates(Record):
+    """One check, over all the problems that have it. Each tuple here and in ProblemRates has an entry for each side."""
+
+    id: str
+    pass_rates: tuple[float | None, ...]
+    """Of the times that it was decided."""
+    undecided: tuple[int, ...]
+
+
+class ProblemRates(Record):
+    id: str
+    passes: tuple[int, ...]
+    attempts: tuple[int, ...]
+
+
+class LeftOut(Record):
+    changed: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
+    """Not on every side."""
+
+
+class Gate(Record):
+    max_drop: float
+    """In percentage points."""
+    status: Literal["passed", "worse", "too_little_evidence"]
+    summary: str
+
+
+class Comparison(Record):
+    """With more than two sides, `difference` and its fellows are of the first two, corrected as all `pairs` are."""
+
+    format: Literal[1] = 1
+    cautions: tuple[str, ...]
+    """What a reader must know before the verdict."""
+    summary: str
+    difference: float
+    interval: tuple[float, float]
+    p_value: float
+    verdict: Verdict
+    weighted: Difference | None
+    depends_on_redrawn: bool
+    detectable_difference: float | None
+    """The least true difference in pass rate that such a sample finds four times in five. None if it finds none."""
+    method: str
+    gate: Gate | None
+    benchmark: str
+    provisional: bool
+    scripted: bool
+    budget_mismatch: bool
+    unknown: tuple[str, ...]
+    """The fields of the key that could not be checked, as an import does not know them."""
+    varied: tuple[Varied, ...]
+    notes: tuple[str, ...]
+    sides: tuple[Side, ...]
+    ranking: tuple[Place, ...]
+    pairs: tuple[Pair, ...]
+    won: tuple[str, ...]
+    """The problems that A passes more often than B, the widest gap first. So too `lost`."""
+    lost: tuple[str, ...]
+    left_out: LeftOut
+    checks: tuple[CheckRates, ...]
+    problems: tuple[ProblemRates, ...]
