@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 from evenhand.analysis.scores import Scoresheet
 from evenhand.analysis.spending import RunTotals, Totals
+from evenhand.records.base import ZERO
 from evenhand.records.call import Call, Refused, Role
 from evenhand.records.check import Check, CheckResult, Status
 from evenhand.records.key import Key
 from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.result import CauseCount, Manifest, Result, Spending
-from evenhand.records.unit import Try, UnitResult, unit_id
+from evenhand.records.unit import Claim, Try, UnitResult, unit_id
 from evenhand.store.evidence import Evidence
 
 ENOUGH_ATTEMPTS = 5
@@ -22,7 +23,9 @@ def units(evidence: Evidence, k: int, key: Key) -> Iterator[tuple[UnitResult, li
         for attempt in range(k):
             unit = unit_id(problem, attempt)
             calls = list(evidence.calls(unit))
-            yield _unit(problem, attempt, checks, key.labels.get(problem, ()), evidence.tries(unit), calls), calls
+            tries = evidence.tries(unit)
+            found = _unit(problem, attempt, checks, key.labels.get(problem, ()), tries, calls)
+            yield _as_claimed(found, tries) if key.unknown else found, calls
 
 
 def result(evidence: Evidence, manifest: Manifest, each: Callable[[UnitResult], object] = lambda unit: None) -> Result:
@@ -44,6 +47,8 @@ def result(evidence: Evidence, manifest: Manifest, each: Callable[[UnitResult], 
             over_unit.append(unit.id)
         for call in calls:
             totals.add(call)
+        if manifest.key.unknown:
+            totals.add_imported(unit)
     score = sheet.score()
     agents_models = manifest.key.models.get(Role.AGENT)
     return Result(
@@ -72,6 +77,7 @@ def result(evidence: Evidence, manifest: Manifest, each: Callable[[UnitResult], 
         seconds=round(manifest.seconds, 3),
         version=manifest.version,
         key=_as_served(manifest.key, totals),
+        unknown=("idle_pass_rate", *(() if manifest.seconds else ("seconds",))) if manifest.key.unknown else (),
     )
 
 
@@ -106,12 +112,25 @@ def _unit(
     )
 
 
+def _as_claimed(unit: UnitResult, tries: list[Try]) -> UnitResult:
+    """An imported unit, with what its source says that it used."""
+    claim = (tries and tries[-1].claim) or Claim()
+    used = {
+        "cost_usd": claim.cost_usd or ZERO,
+        "unpriced_calls": int(claim.cost_usd is None),
+        "tokens": {Role.AGENT: claim.tokens} if claim.tokens else {},
+        "seconds": claim.seconds or 0.0,
+        "unknown": tuple(name for name in ("cost_usd", "seconds") if getattr(claim, name) is None),
+    }
+    return unit.model_copy(update=used)
+
+
 def _spending(manifest: Manifest, totals: RunTotals, over_unit: list[str]) -> Spending:
     recipe, stop = manifest.recipe, manifest.stop
     return Spending(
         max_usd=recipe.max_usd,
         unit_max_usd=recipe.max_usd_per_unit,
-        cap_mode=recipe.cap_mode,
+        cap_mode=manifest.key.cap_mode,
         spent_usd=totals.spent,
         unsettled_usd=totals.unsettled,
         over_unit=tuple(over_unit),
@@ -122,6 +141,7 @@ def _spending(manifest: Manifest, totals: RunTotals, over_unit: list[str]) -> Sp
         overrun_usd=totals.overrun,
         lowered_calls=totals.lowered,
         refusals={kind: totals.refusals[kind] for kind in Refused},
+        unknown=("spent_usd",) if manifest.key.unknown and not totals.by_source else (),
     )
 
 
@@ -139,7 +159,8 @@ def _as_served(key: Key, totals: RunTotals) -> Key:
 def _cautions(manifest: Manifest, totals: RunTotals) -> Iterator[str]:
     k = manifest.recipe.k
     if k < ENOUGH_ATTEMPTS and not manifest.key.agent.control:
-        yield f"Too few attempts (k = {k}) to tell a steady agent from a lucky one: use -k {ENOUGH_ATTEMPTS} or more."
+        more = f"it takes {ENOUGH_ATTEMPTS}" if manifest.key.unknown else f"use -k {ENOUGH_ATTEMPTS}"
+        yield f"Too few attempts (k = {k}) to tell a steady agent from a lucky one: {more} or more."
     if totals.truncated:
         yield f"Replies that ended at an output limit or a full context window: {totals.truncated}."
     for (_, model), names in totals.served.items():

@@ -6,7 +6,7 @@ from typing import Any
 
 from evenhand.records.base import ZERO
 from evenhand.records.call import Call, Refused, Role, Source
-from evenhand.records.unit import Tokens
+from evenhand.records.unit import Tokens, UnitResult
 
 KEPT_SAMPLERS = 20
 
@@ -66,6 +66,18 @@ class RunTotals(Totals):
             own = sent.sampler if sent.limit_sent == sent.limit_asked else _as_asked(sent.sampler, sent.limit_asked)
             if own not in self.samplers and len(self.samplers) < KEPT_SAMPLERS:
                 self.samplers.append(own)
+
+    def add_imported(self, unit: UnitResult) -> None:
+        """It has no calls, only what its source claims."""
+        self.unpriced += unit.unpriced_calls
+        if "cost_usd" not in unit.unknown:
+            self.spent += unit.cost_usd
+            self.by_role[Role.AGENT] += unit.cost_usd
+            self.by_source[Source.REPORTED] += unit.cost_usd
+        for role, tokens in unit.tokens.items():
+            counts = self._tokens.setdefault(role, [0] * len(_COUNTS))
+            for place, name in enumerate(_COUNTS):
+                counts[place] += getattr(tokens, name)
 
 
 _COUNTS = tuple(Tokens.model_fields)

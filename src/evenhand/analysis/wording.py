@@ -5,6 +5,7 @@ from decimal import Decimal
 
 from evenhand.records.base import plain
 from evenhand.records.outcome import Outcome
+from evenhand.records.result import Result
 
 SCRIPTED = "The model is scripted: its results say nothing about any real model, and nobody is billed."
 
@@ -28,6 +29,14 @@ def duration(seconds: float) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def claimed_cost(imported: Result) -> str:
+    budget = imported.budget
+    if "spent_usd" in budget.unknown:
+        return "unknown: the imported results give none"
+    lacking = f"; unknown for {counted(budget.unpriced_calls, 'unit')}" if budget.unpriced_calls else ""
+    return f"{'at least ' * bool(lacking)}{usd(budget.spent_usd)}, as the imported results give it{lacking}"
 
 
 def outcomes(counts: Mapping[Outcome, int]) -> str:

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import typer
 
-from evenhand.analysis.wording import SCRIPTED, counted, duration, outcomes, percent, usd
+from evenhand.analysis.wording import SCRIPTED, claimed_cost, counted, duration, outcomes, percent, usd
 from evenhand.cli.terminal import printable
 from evenhand.records.base import plain
 from evenhand.records.call import Source
@@ -77,7 +77,8 @@ def _score(score: Score, k: int) -> Iterator[Row]:
 
 def _units(result: Result) -> Iterator[Row]:
     plan = f"{counted(result.problems, 'problem')}, {counted(result.k, 'attempt')} each"
-    yield "Units", f"{outcomes(result.outcomes)} ({plan}, in {duration(result.seconds)})"
+    took = "" if "seconds" in result.unknown else f", in {duration(result.seconds)}"
+    yield "Units", f"{outcomes(result.outcomes)} ({plan}{took})"
     for cause, count in result.causes.items():
         example = "" if cause is result.stop_cause else f", such as {count.example}"
         yield "", f"{count.units:,} {cause}{example}"
@@ -85,6 +86,11 @@ def _units(result: Result) -> Iterator[Row]:
 
 def _money(result: Result) -> Iterator[Row]:
     budget = result.budget
+    if result.origin == "import":
+        yield "Cost", claimed_cost(result)
+        for tokens in result.tokens.values():
+            yield "Tokens", f"{tokens.input:,} in, {tokens.output:,} out"
+        return
     if budget.by_source or not budget.unpriced_calls:
         yield from spent(budget.spent_usd, budget.by_source)
     if budget.unpriced_calls:
@@ -111,6 +117,6 @@ def _money(result: Result) -> Iterator[Row]:
 
 def _next_step(run: Run) -> Iterator[str]:
     result = run.result
-    if result.provisional and result.stop_cause is not Cause.UNKNOWN_MODEL:
+    if result.provisional and result.origin != "import" and result.stop_cause is not Cause.UNKNOWN_MODEL:
         more = " --max-usd NEW_TOTAL" if result.budget.stopped or Cause.UNSETTLED is result.stop_cause else ""
         yield f"To finish it: evenhand resume {shlex.quote(str(run.folder))}{more}"

@@ -41,7 +41,7 @@ class Key(Record):
     sampler: dict[str, int | float | str]
     context_window: int | None
     budgets: Budgets
-    cap_mode: CapMode
+    cap_mode: CapMode | None
     sandbox: str | None
     sandbox_limits: Limits | None
     images: dict[str, str] = Field(default_factory=dict)

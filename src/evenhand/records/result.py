@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from evenhand.records.base import Money, Record
 from evenhand.records.call import Refused, Role, Source
+from evenhand.records.gaps import Gapped
 from evenhand.records.key import Key
 from evenhand.records.outcome import Cause, Event, Outcome
 from evenhand.records.recipe import CapMode, Recipe
@@ -51,10 +52,10 @@ class Provisional(Record):
     bounds: tuple[float, float]
 
 
-class Spending(Record):
+class Spending(Gapped):
     max_usd: Money | None
     unit_max_usd: Money | None
-    cap_mode: CapMode
+    cap_mode: CapMode | None
     spent_usd: Money
     unsettled_usd: Money
     over_unit: tuple[str, ...]
@@ -63,9 +64,11 @@ class Spending(Record):
     by_role: dict[Role, Money]
     by_source: dict[Source, Money]
     unpriced_calls: int
+    """An import knows no calls, and counts each unit whose cost it lacks as one."""
     overrun_usd: Money
     lowered_calls: int
     refusals: dict[Refused, int]
+    unknown: tuple[str, ...] = ()
 
 
 class CauseCount(Record):
@@ -73,7 +76,7 @@ class CauseCount(Record):
     example: str
 
 
-class Result(Record):
+class Result(Gapped):
     format: Literal[1] = 1
     status: Literal["complete", "partial"]
     benchmark: str
@@ -103,3 +106,4 @@ class Result(Record):
     seconds: float
     version: str
     key: Key
+    unknown: tuple[str, ...] = ()

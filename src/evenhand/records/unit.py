@@ -7,6 +7,7 @@ from pydantic import Field
 from evenhand.records.base import ZERO, Money, Record
 from evenhand.records.call import Role
 from evenhand.records.check import CheckResult, Finding
+from evenhand.records.gaps import Gapped
 from evenhand.records.measures import Measures
 from evenhand.records.outcome import Cause, Event, Outcome
 from evenhand.records.problem import Problem, Snapshot
@@ -24,6 +25,23 @@ class Unit:
     @property
     def id(self) -> str:
         return unit_id(self.problem.id, self.attempt)
+
+
+class Tokens(Record):
+    calls: int = 0
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    reasoning: int = 0
+
+
+class Claim(Record):
+    """What an import's source says that a unit used. Evenhand saw none of its calls."""
+
+    cost_usd: Money | None = None
+    tokens: Tokens | None = None
+    seconds: float | None = None
 
 
 class Try(Record):
@@ -46,18 +64,10 @@ class Try(Record):
     """Its snapshot comes from another run, where it was a second draw."""
     checks: tuple[CheckResult, ...] = ()
     seconds: float = 0
+    claim: Claim | None = None
 
 
-class Tokens(Record):
-    calls: int = 0
-    input: int = 0
-    output: int = 0
-    cache_read: int = 0
-    cache_write: int = 0
-    reasoning: int = 0
-
-
-class UnitResult(Record):
+class UnitResult(Gapped):
     """A line of `units.jsonl`. Costs and tokens cover all of the unit's tries."""
 
     id: str
@@ -76,3 +86,4 @@ class UnitResult(Record):
     labels: tuple[str, ...] = ()
     measures: Measures | None = None
     checks: tuple[CheckResult, ...]
+    unknown: tuple[str, ...] = ()

@@ -61,6 +61,13 @@ class Evidence:
     def put_try(self, unit: str, tried: Try) -> None:
         self._write("INSERT OR REPLACE INTO tries VALUES (?, ?, ?)", [unit, tried.number, tried.model_dump_json()])
 
+    def put_tries(self, tries: Iterable[tuple[str, Try]]) -> None:
+        """Many at once, and all or none."""
+        with self._db:
+            self._write("BEGIN", [])
+            for unit, tried in tries:
+                self.put_try(unit, tried)
+
     def put_sent(self, sent: Sent) -> int:
         return self._write(
             "INSERT INTO calls VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
