@@ -2,10 +2,7 @@
 
 import os
 import re
-import tomllib
-import unicodedata
 from collections.abc import Mapping
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -14,46 +11,47 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from evenhand.inputs.rows import plain_name
-from evenhand.inputs.text import read_text
+from evenhand.inputs.toml import BACKSLASH_HINT, TomlFile
 from evenhand.records.errors import InputError, suggest
 from evenhand.records.price import PriceOverride
 from evenhand.records.recipe import Recipe
 
-MAX_BYTES = 2**20
 _PATHS = [name for name, field in Recipe.model_fields.items() if field.annotation == Path | None]
 _TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".gz", ".xlsx"}
-_LONG_STRING = re.compile(r'""".*?"""|\'\'\'.*?\'\'\'', re.DOTALL)
-_BACKSLASH_HINT = "Write a path with / or in single quotes, since \\ inside double quotes starts an escape."
+
+
+class RecipeFile(TomlFile):
+    def options(self, table: Mapping[str, Any], *within: str | int) -> dict[str, Any]:
+        """The options that one of its tables sets, each one checked."""
+        if not self.table:
+            raise InputError(f'{self.path} sets no option. A recipe starts with a line such as benchmark = "gsm8k".')
+        values: dict[str, Any] = {}
+        spelt: dict[str, str] = {}
+        for key, value in table.items():
+            name = plain_name(key).lstrip("_")
+            if name not in Recipe.model_fields:
+                flat = " Options stand at the top of the file, under no [heading]." * isinstance(value, dict)
+                known = (*Recipe.model_fields, "arms", "vary")
+                raise self.refuse(f"unknown key '{key}'.{suggest(name, known)}{flat}", *within, key)
+            if name in values:
+                raise self.refuse(f"'{key}' sets the same option as '{spelt[name]}'. Remove one.", *within, key)
+            shell = name == "agent" and str(value).startswith("command:")
+            if isinstance(value, str) and not shell and re.search(r"[\x00-\x1f]", value.strip(" ")):
+                raise self.refuse(f"{key} holds a control character: {value!r}. {BACKSLASH_HINT}", *within, key)
+            values[name], spelt[name] = value, key
+        try:
+            recipe = Recipe.model_validate({"benchmark": "given later"} | values)
+        except ValidationError as invalid:
+            error = _cause(invalid)
+            name = str(error["loc"][0])
+            raise self.refuse(_explain(error, name), *within, spelt[name], *error["loc"][1:]) from None
+        return _anchored({name: getattr(recipe, name) for name in values}, self.path.expanduser().parent)
 
 
 def read_recipe(path: Path) -> dict[str, Any]:
-    """The options that the file sets, each one checked. Flags may add the rest, the benchmark included."""
-    text = read_text(path, MAX_BYTES)
-    values: dict[str, Any] = {}
-    spelt: dict[str, str] = {}
-
-    def refuse(message: str, *keys: str | int) -> InputError:
-        return InputError(f"{path}, line {_line_of(text, keys)}: {message}")
-
-    for key, value in _parse(text, path).items():
-        name = plain_name(key).lstrip("_")
-        if name not in Recipe.model_fields:
-            flat = " Options stand at the top of the file, under no [heading]." * isinstance(value, dict)
-            raise refuse(f"unknown key '{key}'.{suggest(name, Recipe.model_fields)}{flat}", key)
-        if name in values:
-            raise refuse(f"'{key}' sets the same option as '{spelt[name]}'. Remove one.", key)
-        if isinstance(value, str) and re.search(r"[\x00-\x1f]", value.strip(" ")):
-            raise refuse(f"{key} holds a control character: {value!r}. {_BACKSLASH_HINT}", key)
-        values[name], spelt[name] = value, key
-    if not values:
-        raise InputError(f'{path} sets no option. A recipe starts with a line such as benchmark = "gsm8k".')
-    try:
-        recipe = Recipe.model_validate({"benchmark": "given later"} | values)
-    except ValidationError as invalid:
-        error = _cause(invalid)
-        name = str(error["loc"][0])
-        raise refuse(_explain(error, name), spelt[name], *error["loc"][1:]) from None
-    return _anchored({name: getattr(recipe, name) for name in values}, path.expanduser().parent)
+    """The options that the file sets. Flags may add the rest, the benchmark included."""
+    file = RecipeFile(path)
+    return file.options(file.table)
 
 
 def make_recipe(values: Mapping[str, Any]) -> Recipe:
@@ -74,36 +72,6 @@ def is_agent_file(agent: str) -> bool:
     return not re.match(r"(command|replay):", agent) and (
         "/" in agent or agent.lower().endswith(".toml") or agent == "."
     )
-
-
-def _parse(text: str, path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(text, parse_float=Decimal)
-    except RecursionError:
-        raise InputError(f"{path} is nested too deeply. A recipe needs three levels at most.") from None
-    except (ValueError, ArithmeticError) as error:
-        at = re.search(r"at line (\d+)", str(error))
-        number = int(at[1]) if at else text.rstrip().count("\n") + 1
-        line = text.split("\n")[number - 1].strip()
-        if odd := re.search(r"[^\S \t]|[\u200b“”‘’]", line):
-            what = unicodedata.name(odd[0], "control character").lower()
-            raise InputError(f"{path}, line {number}: not valid TOML. Retype the {what} as a plain one.") from None
-        hint = 'Write one `key = value` a line, each key once, with text in straight quotes: model = "name".'
-        raise InputError(
-            f"{path}, line {number}: not valid TOML: {error}. The line reads {line[:200]!r}. "
-            + (_BACKSLASH_HINT if "\\" in line else hint)
-        ) from None
-
-
-def _line_of(text: str, keys: tuple[str | int, ...]) -> int:
-    """Where a key, or failing that the nearest key above it, is set. tomllib keeps no positions."""
-    text = _LONG_STRING.sub(lambda string: "\n" * string[0].count("\n"), text)
-    position = 0
-    for key in keys:
-        pattern = rf"""^(?![ \t]*#)(?:[ \t\[]*|.*[.{{,][ \t]*)["']?{re.escape(str(key))}["']?[ \t]*[=.\]]"""
-        if found := re.compile(pattern, re.MULTILINE).search(text, position):
-            position = found.start()
-    return text.count("\n", 0, position) + 1
 
 
 def _cause(invalid: ValidationError) -> ErrorDetails:
