@@ -1,7 +1,20 @@
-"""How an agent went about a unit, from the relay's record of its last try."""
+"""How an agent went about a unit, from the relay's record of its last try. docs/trajectories.md defines each."""
 
 from evenhand.records.base import Record
 
 
 class Measures(Record):
+    """None where the record holds nothing to measure, such as a provider that reports no usage."""
+
     turns: int = 0
+    side_calls: int = 0
+    failed_calls: int = 0
+    conversations: int = 0
+    compactions: int = 0
+    tool_calls: int = 0
+    repeated_calls: int = 0
+    context_peak: int | None = None
+    context_growth: float | None = None
+    cache_hit_rate: float | None = None
+    tokens_per_second: float | None = None
+    stalls: int = 0

@@ -1,0 +1,132 @@
+"""Writing a try's history as ATIF v1.8, Harbor's format for trajectories."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from evenhand.analysis.trajectory.arguments import as_object, as_text, shallow
+from evenhand.analysis.trajectory.conversations import Entry, History
+from evenhand.analysis.trajectory.measuring import measure, whole
+from evenhand.analysis.trajectory.said import Use
+from evenhand.records.agent import AgentInfo
+from evenhand.records.base import ZERO, plain
+from evenhand.records.call import Call, Role, Source
+from evenhand.records.measures import Measures
+from evenhand.relay.wire.base import Json
+
+SCHEMA, FORMAT = "ATIF-v1.8", 1
+_UNKNOWN_COST = (Source.UNSETTLED, Source.UNPRICED)
+
+
+class Trajectory(NamedTuple):
+    atif: Json
+    measures: Measures
+
+
+def rebuild(calls: Iterable[Call], agent: AgentInfo, unit: str, try_number: int) -> Trajectory | None:
+    """From a unit's calls with their bodies, in order, of which one is held at a time. None if the agent made none.
+
+    Calls of other tries and other roles are passed over.
+    """
+    history = History()
+    for call in calls:
+        if call.sent.try_number == try_number and call.sent.role is Role.AGENT:
+            history.add(call)
+    if not history.calls:
+        return None
+    groups: defaultdict[int, list[Entry]] = defaultdict(list)
+    for entry in history.entries:
+        groups[entry.conversation.number if history.aside(entry.conversation) else 0].append(entry)
+    main, measures = groups.pop(0, []), measure(history)
+    model = next((entry.call for entry in main if entry.call), history.calls[0]).sent.model
+    head: Json = {"schema_version": SCHEMA, "session_id": f"{unit}/try-{try_number + 1}"}
+    who = {"name": agent.name, "version": agent.version}
+    steps = _steps(main) or [{"step_id": 1, "source": "system", "message": "No call held a conversation."}]
+    atif = head | {
+        "agent": who | {"model_name": model, "tool_definitions": list(filter(shallow, history.tools.values()))},
+        "steps": steps,
+        "final_metrics": _totals(history.calls) | {"total_steps": len(steps)},
+        "extra": {
+            "format": FORMAT,
+            "unit": unit,
+            "try": try_number + 1,
+            "measures": measures.model_dump(),
+            "failed_calls": [_failure(call) for call in history.calls if not whole(call)],
+        },
+    }
+    if groups:
+        atif["subagent_trajectories"] = [
+            head | {"trajectory_id": f"side-{number}", "agent": who, "steps": _steps(entries)}
+            for number, entries in groups.items()
+        ]
+    return Trajectory(atif, measures)
+
+
+def _steps(entries: list[Entry]) -> list[Json]:
+    return [_step(number, entry) for number, entry in enumerate(entries, 1)]
+
+
+def _step(number: int, entry: Entry) -> Json:
+    said, call = entry.said, entry.call
+    step: Json = {"step_id": number, "timestamp": _iso(entry.time), "source": said.source, "message": said.text}
+    extra: Json = {"conversation": entry.conversation.number}
+    if said.reasoning:
+        step["reasoning_content"] = said.reasoning
+    if said.uses:
+        names = [use.id for use in said.uses]
+        if not all(names) or len(set(names)) < len(names):
+            names = [f"step{number}-{at + 1}" for at in range(len(names))]
+        step["tool_calls"] = list(map(_tool_call, names, said.uses))
+        if results := [{"source_call_id": names[at], "content": text} for at, text in entry.results.items()]:
+            step["observation"] = {"results": results}
+    if call:
+        step |= {"model_name": call.settled.served or call.sent.model, "metrics": _metrics(call)}
+        flags = {"truncated": call.settled.truncated, "fault": call.settled.fault, "unreadable": entry.unreadable}
+        extra |= {name: value for name, value in flags.items() if value}
+    elif said.source == "agent":
+        step["is_copied_context"] = True
+    if entry.compacts:
+        extra["compaction"] = True
+    return step | {"extra": extra}
+
+
+def _tool_call(name: str, use: Use) -> Json:
+    arguments = as_object(use.arguments)
+    call: Json = {"tool_call_id": name, "function_name": use.name, "arguments": arguments or {}}
+    return call | {"extra": {"raw_arguments": as_text(use.arguments)}} if arguments is None else call
+
+
+def _metrics(call: Call) -> Json:
+    end, usage = call.settled, call.settled.usage
+    metrics: Json = {}
+    extra: Json = {"seconds": round(end.seconds, 3), "cost_source": end.source.value}
+    if usage:
+        metrics = {"prompt_tokens": usage.input, "completion_tokens": usage.output, "cached_tokens": usage.cache_read}
+        extra |= {"cache_write_tokens": usage.cache_write, "reasoning_tokens": usage.reasoning}
+    if end.source not in _UNKNOWN_COST:
+        metrics["cost_usd"] = float(end.cost_usd)
+    return metrics | {"extra": extra}
+
+
+def _totals(calls: list[Call]) -> Json:
+    """A cost is left out unless all of it is known."""
+    used = [call.settled.usage for call in calls if call.settled.usage]
+    known = [call.settled.cost_usd for call in calls if call.settled.source not in _UNKNOWN_COST]
+    totals: Json = {"extra": {"settled_usd": plain(sum(known, ZERO)), "calls_of_unknown_cost": len(calls) - len(known)}}
+    if used:
+        totals["total_prompt_tokens"] = sum(usage.input for usage in used)
+        totals["total_completion_tokens"] = sum(usage.output for usage in used)
+        totals["total_cached_tokens"] = sum(usage.cache_read for usage in used)
+    if len(known) == len(calls):
+        totals["total_cost_usd"] = float(sum(known))
+    return totals
+
+
+def _failure(call: Call) -> Json:
+    end = call.settled
+    return {"timestamp": _iso(call.sent.started), "status": end.status, "fault": end.fault, "refused": end.refused}
+
+
+def _iso(time: float) -> str:
+    return datetime.fromtimestamp(time, UTC).isoformat(timespec="milliseconds")

@@ -1,0 +1,66 @@
+"""The measures of a try. docs/trajectories.md defines them."""
+
+import orjson
+
+from evenhand.analysis.trajectory.arguments import as_object, as_text
+from evenhand.analysis.trajectory.conversations import Conversation, Entry, History
+from evenhand.analysis.trajectory.said import Use
+from evenhand.records.call import Call
+from evenhand.records.measures import Measures
+
+STALL_SECONDS = 60
+
+
+def whole(call: Call) -> bool:
+    return call.settled.replied and not call.settled.fault
+
+
+def measure(history: History) -> Measures:
+    main = [entry for entry in history.entries if not history.aside(entry.conversation)]
+    turns = [entry for entry in main if entry.call and whole(entry.call)]
+    ended = [entry.call.settled for entry in turns if entry.call]
+    counted = [(one.usage, one.seconds) for one in ended if one.usage]
+    uses = [_identity(use) for entry in turns for use in entry.said.uses]
+    growth, stalls = _between_turns(main)
+    answered = sum(map(whole, history.calls))
+    return Measures(
+        turns=len(turns),
+        side_calls=answered - len(turns),
+        failed_calls=len(history.calls) - answered,
+        conversations=len({entry.conversation for entry in turns}),
+        compactions=sum(entry.compacts for entry in main),
+        tool_calls=len(uses),
+        repeated_calls=len(uses) - len(set(uses)),
+        context_peak=max((usage.input for usage, _ in counted), default=None),
+        context_growth=_ratio(sum(growth), len(growth), 1),
+        cache_hit_rate=_ratio(sum(u.cache_read for u, _ in counted), sum(u.input for u, _ in counted), 4),
+        tokens_per_second=_ratio(sum(u.output for u, _ in counted), sum(seconds for _, seconds in counted), 1),
+        stalls=stalls,
+    )
+
+
+def _between_turns(entries: list[Entry]) -> tuple[list[int], int]:
+    """The tokens that each turn's prompt has more than the one before in its conversation, and the stalls."""
+    tokens: dict[Conversation, int | None] = {}
+    ends: dict[Conversation, float] = {}
+    growth, stalls = [], 0
+    for entry in entries:
+        conversation, call = entry.conversation, entry.call
+        if entry.compacts:
+            tokens[conversation] = None
+        if call and whole(call):
+            before, now = tokens.get(conversation), call.settled.usage.input if call.settled.usage else None
+            if before is not None and now is not None:
+                growth.append(now - before)
+            stalls += call.sent.started - ends.get(conversation, call.sent.started) >= STALL_SECONDS
+            tokens[conversation], ends[conversation] = now, entry.time
+    return growth, stalls
+
+
+def _identity(use: Use) -> tuple[str, bytes | str]:
+    given = as_object(use.arguments)
+    return use.name, as_text(use.arguments) if given is None else orjson.dumps(given, option=orjson.OPT_SORT_KEYS)
+
+
+def _ratio(part: float, of: float, digits: int) -> float | None:
+    return round(part / of, digits) if of > 0 else None
