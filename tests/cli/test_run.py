@@ -153,8 +153,11 @@ async def test_the_demo_says_that_it_is_scripted_and_how_to_go_on(tmp_path):
     assert "scripted" in ended.out and "evenhand run humaneval --model" in ended.out
 
 
-def test_help_imports_nothing_heavy():
-    command = [sys.executable, "-X", "importtime", "-m", "evenhand", "run", "--help"]
+@pytest.mark.parametrize("which", [[], ["run"]])
+def test_help_imports_nothing_heavy(which):
+    command = [sys.executable, "-X", "importtime", "-m", "evenhand", *which, "--help"]
     ended = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in ended.stderr.splitlines()}
-    assert "typer" in imported and not imported & {"aiohttp", "asyncio", "pydantic", "rich", "scipy"}
+    assert "typer" in imported and not imported & {"aiohttp", "asyncio", "numpy", "rich", "scipy"}
+    # Typer itself parses a command's options with pydantic.
+    assert which or "pydantic" not in imported

@@ -4,23 +4,27 @@ import asyncio
 import signal
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import TypeVar
 
 from evenhand.cli.progress import Display
 from evenhand.cli.summary import report
-from evenhand.records.errors import KeyMismatchError
-from evenhand.records.outcome import Cause
 from evenhand.records.progress import Progress
 from evenhand.runner.reading import Run, show
 from evenhand.runner.sitting import GRACE, Watcher
 
-Start = Callable[[Watcher, asyncio.Event], Awaitable[Run]]
+Done = TypeVar("Done")
+Start = Callable[[Watcher, asyncio.Event], Awaitable[Done]]
 
 
-def attend(start: Start, *, as_json: bool = False) -> int:
+def attend(start: Start[Run], *, as_json: bool = False) -> int:
+    done, told = attended(start, show)
+    return report(done, as_json=as_json, told=told)
+
+
+def attended(start: Start[Done], reopen: Callable[[Path], Done]) -> tuple[Done, set[str]]:
+    """What came of it, and the notes that were shown meanwhile. `reopen` reads a folder that was cut off at once."""
     with Display() as display:
-        done = asyncio.run(_attend(start, display))
-    status = report(done, as_json=as_json, told=display.told)
-    return KeyMismatchError.exit_status if done.result.stop_cause is Cause.MODEL_CHANGED else status
+        return asyncio.run(_attend(start, reopen, display)), display.told
 
 
 def on_signals(handler: Callable[[], object]) -> None:
@@ -30,7 +34,7 @@ def on_signals(handler: Callable[[], object]) -> None:
             asyncio.get_running_loop().add_signal_handler(number, handler)
 
 
-async def _attend(start: Start, display: Display) -> Run:
+async def _attend(start: Start[Done], reopen: Callable[[Path], Done], display: Display) -> Done:
     stop, task = asyncio.Event(), asyncio.current_task()
     folder: Path | None = None
     # Planning may be in a download, where asyncio's own handler would not be heard.
@@ -55,4 +59,4 @@ async def _attend(start: Start, display: Display) -> Run:
     except asyncio.CancelledError:
         if folder is None:
             raise
-        return show(folder)
+        return reopen(folder)

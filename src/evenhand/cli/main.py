@@ -12,7 +12,17 @@ from evenhand.records.errors import EvenhandError
 
 # Rich's help costs more than all the rest of start-up, and its tracebacks can show a key.
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (runs.run, runs.resume, show.show, runs.demo, doctor.doctor, relay.relay):
+for command in (
+    runs.run,
+    runs.experiment,
+    runs.forecast,
+    runs.resume,
+    show.show,
+    runs.regrade,
+    runs.demo,
+    doctor.doctor,
+    relay.relay,
+):
     app.command()(command)
 app.add_typer(providers.app, name="providers")
 

@@ -27,9 +27,19 @@ CallTimeout = Annotated[Text, option("SECONDS", "How long a provider may stay si
 Concurrency = Annotated[Text, option("N", "Units at a time (16, or 1 for a local provider).")]
 Sandbox = Annotated[Text, option("auto|bubblewrap|docker|local", "Where code runs. local does not isolate it.")]
 AllowEnv = Annotated[Texts, option("NAME", "A variable of yours that a task or an agent may read. May be repeated.")]
+FailUnder = Annotated[Text, option("RATE", "Exit with 5 if the pass rate is below this, from 0 to 1.")]
 Out = Annotated[Text, option("DIR", "The folder to write. By default a new one under runs/.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Folder = Annotated[str, typer.Argument(metavar="DIR", help="A run's folder.", show_default=False)]
+Benchmark = Annotated[
+    str,
+    typer.Argument(
+        metavar="BENCHMARK|RECIPE.toml",
+        help="humaneval, gsm8k, starter, warmup, a table of questions, a folder of tasks, git+URL@REV#folder, "
+        "module:object, or a recipe. Options override a recipe.",
+        show_default=False,
+    ),
+]
 
 
 def given(values: dict[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import time
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Self
 
-from evenhand.analysis.wording import SCRIPTED, counted, duration, outcomes, usd
+from evenhand.analysis.wording import counted, duration, outcomes, usd
 from evenhand.cli.terminal import console, printable
 from evenhand.records.base import plain
 from evenhand.records.progress import Progress
@@ -57,9 +57,8 @@ class Display:
 
     def _begin(self, progress: Progress) -> None:
         manifest = progress.manifest
-        self.say(f"Running {counted(progress.planned, 'unit')} of {manifest.benchmark} in {progress.folder}")
-        if manifest.scripted:
-            self.say(SCRIPTED)
+        scripted = ", on a scripted model," if manifest.scripted else ""
+        self.say(f"Running {counted(progress.planned, 'unit')} of {manifest.benchmark}{scripted} in {progress.folder}")
         for note in manifest.notes:
             self.say(note)
         if sys.stderr.isatty():

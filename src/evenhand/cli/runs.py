@@ -1,91 +1,43 @@
-"""`evenhand run`, `resume` and `demo`."""
+"""The commands that start units: `run`, `experiment`, `resume`, `regrade`, `forecast` and `demo`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from evenhand.cli import options
-from evenhand.cli.options import Text, Texts, given, option
-from evenhand.records.errors import InputError
+from evenhand.cli.options import Text, given, option
+from evenhand.cli.recipe_options import with_recipe_options
 
-DEMO = {"benchmark": "warmup", "model": "scripted/good", "k": 5, "max_usd": "1"}
-_AGENTS = (
-    "direct (the default for questions), reference (for tasks), pi, mini-swe-agent, codex, claude-code, an agent.toml, "
-    "command:SHELL_LINE, module:object, solution, nothing or replay:FILE."
-)
+if TYPE_CHECKING:
+    from evenhand.records.experiment import Experiment
+
+DEMO = {"model": ["scripted/good", "scripted/weak"], "max_usd": "5"}
 
 
-def run(
-    benchmark: Annotated[
-        str,
-        typer.Argument(
-            metavar="BENCHMARK|RECIPE.toml",
-            help="humaneval, gsm8k, starter, warmup, a table of questions, a folder of tasks, git+URL@REV#folder, "
-            "module:object, or a recipe. Options override a recipe.",
-            show_default=False,
-        ),
-    ],
-    model: Annotated[
-        Texts, option("[PROVIDER/]ID", "The agent's model. scripted/good tries a recipe for free.")
-    ] = None,
-    agent: Annotated[Texts, option("NAME", _AGENTS)] = None,
-    system_prompt: Annotated[Texts, option("FILE", "The agent's system prompt.")] = None,
-    prompt_template: Annotated[Text, option("FILE", "The prompt, with {question} and a table's other columns.")] = None,
-    user_model: Annotated[Text, option("PROVIDER/ID", "For a benchmark with a simulated user.")] = None,
-    judge_model: Annotated[Text, option("PROVIDER/ID", "For a benchmark with a judge.")] = None,
-    base_url: options.BaseUrl = None,
-    api_key_env: options.ApiKeyEnv = None,
-    serving_provider: options.ServingProvider = None,
-    price: options.Price = None,
-    data: Annotated[Text, option("PATH", "A local copy of a built-in benchmark's data.")] = None,
-    grader: Annotated[Text, option("NAME", "For a table: exact, numeric, choice, contains or regex.")] = None,
-    columns: Annotated[Text, option("question=A,answer=B", "For a table: which column is which.")] = None,
-    sheet: Annotated[Text, option("NAME", "For a workbook: which sheet.")] = None,
-    include: Annotated[Texts, option("GLOB", "Only problems whose id matches. May be repeated.")] = None,
-    exclude: Annotated[Texts, option("GLOB", "No problem whose id matches. May be repeated.")] = None,
-    sample: Annotated[Text, option("N", "Draw N problems.")] = None,
-    seed: Annotated[Text, option("N", "Of the draw (0).")] = None,
-    limit: Annotated[Text, option("N", "The first N problems.")] = None,
-    k: Annotated[Text, option("N", "Attempts at each problem (1).", "-k")] = None,
-    max_usd: Annotated[Text, option("USD", "The run's spending cap.")] = None,
-    max_usd_per_unit: Annotated[Text, option("USD", "Each unit's cap. Reaching it counts against the agent.")] = None,
-    cap_mode: options.CapMode = None,
-    max_calls_per_unit: Annotated[Text, option("N", "The calls that an agent may make in a unit.")] = None,
-    max_tokens_per_unit: Annotated[Text, option("N", "The tokens, in and out, that it may use in a unit.")] = None,
-    max_turns: Annotated[Text, option("N", "The replies that it may have in a unit (200).")] = None,
-    timeout: Annotated[Text, option("SECONDS", "The time that it may take in a unit.")] = None,
-    max_tokens: options.MaxTokens = None,
-    temperature: options.Temperature = None,
-    reasoning_effort: Annotated[Text, option("LEVEL", "Pin each call's reasoning effort, such as low or high.")] = None,
-    context_window: options.ContextWindow = None,
-    retries: options.Retries = None,
-    call_timeout: options.CallTimeout = None,
-    concurrency: options.Concurrency = None,
-    sandbox: options.Sandbox = None,
-    network: Annotated[Text, option("task|none", "Under Docker: the network that a task asks for, or none.")] = None,
-    verifier: Annotated[Text, option("task|fresh", "Under Docker: grade where a task asks, or always afresh.")] = None,
-    agent_docker: Annotated[bool | None, option("", "Give the agent Docker and Compose.", "--agent-docker")] = None,
-    allow_env: options.AllowEnv = None,
-    out: options.Out = None,
-    json: options.Json = False,
-) -> None:
+@with_recipe_options()
+def run(benchmark: options.Benchmark, *, json: options.Json = False, **flags: Any) -> None:
     """Run a benchmark, and print its score and its cost."""
-    values = given(locals())
-    del values["json"]
-    for name in values.keys() & {"model", "agent", "system_prompt"}:
-        if len(values[name]) > 1:
-            raise InputError(f"--{name.replace('_', '-')} is given {len(values[name])} times, and a run takes one.")
-        values[name] = values[name][0]
+    design = _design(benchmark, flags)
+    if len(design.arms) > 1:
+        raise typer.Exit(_experiment(design, as_json=json))
 
     from evenhand.cli.attend import attend
-    from evenhand.inputs.recipes import make_recipe, read_recipe
     from evenhand.runner import runs
 
-    if benchmark.lower().endswith(".toml"):
-        values = read_recipe(Path(values.pop("benchmark")).expanduser()) | values
-    recipe = make_recipe(values)
+    (recipe,) = design.arms.values()
     raise typer.Exit(attend(lambda watch, stop: runs.run(recipe, watch=watch, stop=stop), as_json=json))
+
+
+@with_recipe_options()
+def experiment(
+    file: Annotated[str, typer.Argument(metavar="FILE.toml", help="A recipe with several arms.", show_default=False)],
+    *,
+    json: options.Json = False,
+    **flags: Any,
+) -> None:
+    """Run several arms under one cap, and compare them."""
+    raise typer.Exit(_experiment(_design(file, flags), as_json=json))
 
 
 def resume(
@@ -95,25 +47,91 @@ def resume(
     retries: options.Retries = None,
     json: options.Json = False,
 ) -> None:
-    """Run the units that a partial run left unscored."""
+    """Run the units that a run or an experiment left unscored."""
+    from evenhand.store.experiments import is_experiment
+
+    changes = given({"max_usd": max_usd, "concurrency": concurrency, "retries": retries})
+    if is_experiment(Path(folder)):
+        from evenhand.cli.experiment_summary import attend_experiment
+        from evenhand.runner.experiments import resume_experiment
+
+        raise typer.Exit(attend_experiment(lambda w, s: resume_experiment(folder, **changes, watch=w, stop=s), json))
+
     from evenhand.cli.attend import attend
     from evenhand.runner import runs
 
-    changes = given({"max_usd": max_usd, "concurrency": concurrency, "retries": retries})
     raise typer.Exit(attend(lambda watch, stop: runs.resume(folder, **changes, watch=watch, stop=stop), as_json=json))
 
 
-def demo(out: options.Out = None) -> None:
-    """Try Evenhand on a scripted model, with no key and no download."""
+@with_recipe_options(
+    *("data", "grader", "columns", "sheet", "judge_model", "sandbox", "verifier", "network", "allow_env"),
+    *("max_usd", "concurrency", "fail_under", "out"),
+)
+def regrade(
+    folder: options.Folder,
+    benchmark: Annotated[Text, option("BENCHMARK", "Where the benchmark is now, if not where it was.")] = None,
+    *,
+    json: options.Json = False,
+    **flags: Any,
+) -> None:
+    """Grade a run's snapshots again, with no call by its agent."""
     from evenhand.cli.attend import attend
-    from evenhand.inputs.recipes import make_recipe
-    from evenhand.runner import runs
+    from evenhand.runner import regrade as api
 
-    recipe = make_recipe(DEMO | given({"out": out}))
-    status = attend(lambda watch, stop: runs.run(recipe, watch=watch, stop=stop))
+    changes = given(flags | {"benchmark": benchmark})
+    raise typer.Exit(attend(lambda watch, stop: api.regrade(folder, watch=watch, stop=stop, **changes), as_json=json))
+
+
+@with_recipe_options()
+def forecast(
+    benchmark: options.Benchmark,
+    pilot: Annotated[
+        int | None, typer.Option(metavar="N", help="Spend a little: run N units, and estimate from them.")
+    ] = None,
+    pilot_usd: Annotated[Text, option("USD", "The pilot's cap (1). By itself, it asks for a pilot of 10.")] = None,
+    *,
+    json: options.Json = False,
+    **flags: Any,
+) -> None:
+    """Say what a run may cost, and what it could tell.
+
+    Without --pilot it spends nothing. --max-usd is the sum to plan for.
+    """
+    from evenhand.cli.attend import attended
+    from evenhand.cli.forecast_summary import forecast_lines
+    from evenhand.cli.summary import PARTIAL
+    from evenhand.runner import forecast as api
+
+    def cut_off(folder: Path) -> Any:
+        raise typer.Exit(PARTIAL)
+
+    design = _design(benchmark, flags)
+    made, _ = attended(lambda w, s: api.forecast(design, pilot=pilot, pilot_usd=pilot_usd, watch=w, stop=s), cut_off)
+    typer.echo(made.model_dump_json(indent=2) if json else "\n".join(forecast_lines(made)))
+    raise typer.Exit(PARTIAL if made.pilot and not made.pilot.estimate else 0)
+
+
+def demo(out: options.Out = None) -> None:
+    """Compare two scripted models, with no key and no download."""
+    status = _experiment(_design("starter", DEMO | {"out": out}), as_json=False)
     print(
-        "\nThe model was scripted, and so was its bill; the relay, the sandbox and the oracle were real."
-        "\nTo measure a real model, set OPENAI_API_KEY (or see `evenhand providers`), and run:"
-        "\n\n  evenhand run humaneval --model openai/gpt-4o-mini --max-usd 1"
+        "\nThe agent, the relay, the sandbox and the oracle were real. To measure a real model, set OPENAI_API_KEY"
+        "\n(or see `evenhand providers`), and run:"
+        "\n\n  evenhand run starter --model openai/gpt-4o-mini --max-usd 1"
     )
     raise typer.Exit(status)
+
+
+def _design(benchmark: str, flags: dict[str, Any]) -> "Experiment":
+    from evenhand.inputs.experiments import make_experiment
+
+    if benchmark.lower().endswith(".toml"):
+        return make_experiment(Path(benchmark).expanduser(), given(flags))
+    return make_experiment(None, given(flags) | {"benchmark": benchmark})
+
+
+def _experiment(design: "Experiment", *, as_json: bool) -> int:
+    from evenhand.cli.experiment_summary import announce, attend_experiment
+    from evenhand.runner import experiments
+
+    return attend_experiment(lambda w, s: experiments.experiment(design, announce=announce, watch=w, stop=s), as_json)

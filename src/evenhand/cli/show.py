@@ -1,5 +1,6 @@
 """`evenhand show`: a run's summary, or all the evidence of one unit."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -19,10 +20,16 @@ def show(
     unit: Annotated[options.Text, options.option("ID", "One unit's or problem's answers, checks and calls.")] = None,
     json: options.Json = False,
 ) -> None:
-    """Print a run's result, also while it runs."""
+    """Print a run's or an experiment's result, also while it runs."""
     from evenhand.cli.summary import report
     from evenhand.runner import reading
+    from evenhand.store.experiments import is_experiment
 
+    if unit is None and not units and is_experiment(Path(folder)):
+        from evenhand.cli.experiment_summary import report_experiment
+        from evenhand.runner.experiments import show_experiment
+
+        raise typer.Exit(report_experiment(show_experiment(folder), as_json=json))
     run = reading.show(folder)
     if unit is None and not units:
         raise typer.Exit(report(run, as_json=json))
@@ -43,12 +50,19 @@ def show(
 
 
 def _evidence(run: "Run", unit: str) -> None:
+    from evenhand.runner.tracing import trajectory_path
+
     calls = list(run.calls(unit))
     for tried in run.tries(unit):
         _block(f"Try {tried.number + 1}: {tried.outcome} {tried.cause or ''}", tried.detail if tried.cause else "")
         for call in calls:
             if call.sent.try_number == tried.number:
                 _call(call)
+        if tried.measures:
+            known = ((name, value) for name, value in tried.measures if value is not None)
+            _block("Measures", "\n".join(f"{name.replace('_', ' ')}: {value}" for name, value in known))
+        if (path := trajectory_path(run.folder, unit, tried.number)).exists():
+            _block("Trajectory", str(path))
         if tried.log:
             _block("The agent's output", tried.log)
         if tried.snapshot:

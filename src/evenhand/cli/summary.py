@@ -1,8 +1,10 @@
 """A run's result, for a reader."""
 
 import shlex
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from decimal import Decimal
+from pathlib import Path
 
 import typer
 
@@ -10,13 +12,20 @@ from evenhand.analysis.wording import SCRIPTED, claimed_cost, counted, duration,
 from evenhand.cli.terminal import printable
 from evenhand.records.base import plain
 from evenhand.records.call import Source
+from evenhand.records.errors import KeyMismatchError
 from evenhand.records.outcome import Cause
 from evenhand.records.result import Result, Score
 from evenhand.runner.reading import Run
+from evenhand.store.experiments import experiment_of
 
-PARTIAL = 3
+PARTIAL, GATE_FAILED = 3, 5
 LISTED = 5
 Row = tuple[str, str]
+_AUDITS = {
+    "passed": "this benchmark's hash has passed an audit",
+    "failed": "this benchmark's hash has FAILED an audit: `evenhand audit` names the holes",
+    "none": "this benchmark's hash has not been audited here (`evenhand audit` does it)",
+}
 
 
 def report(run: Run, *, as_json: bool = False, told: Collection[str] = ()) -> int:
@@ -27,16 +36,39 @@ def report(run: Run, *, as_json: bool = False, told: Collection[str] = ()) -> in
     else:
         by = f"{result.agent}, {result.model}" if result.model else result.agent
         typer.secho(printable(f"\n{result.benchmark}: {by}"), bold=True)
-        print_rows([*_headline(result), *_units(result), *_money(result), ("Folder", str(run.folder))])
-        notes = [SCRIPTED] * result.scripted + [note for note in result.notes if note not in told]
-        if lines := [*notes, *_next_step(run)]:
-            print(printable("\n".join(["", *lines])))
-    return 0 if result.score else PARTIAL
+        print_rows(
+            [*_headline(result), *_units(result), *_money(result), *standing(result), ("Folder", str(run.folder))]
+        )
+        print_notes([*[SCRIPTED] * result.scripted, *result.notes, *next_step(result, run.folder)], told)
+    return exit_status(result)
+
+
+def exit_status(result: Result) -> int:
+    if result.stop_cause is Cause.MODEL_CHANGED:
+        return KeyMismatchError.exit_status
+    return GATE_FAILED if result.gate_failed else 0 if result.score else PARTIAL
+
+
+def print_notes(notes: Iterable[str], told: Collection[str]) -> None:
+    if lines := [note for note in dict.fromkeys(notes) if note not in told]:
+        print(printable("\n".join(["", *lines])))
+
+
+def standing(result: Result) -> Iterator[Row]:
+    """How far the benchmark's word can be taken, and under what conditions it was given."""
+    if result.origin != "import":
+        yield "Audit", _AUDITS[result.audit]
+    if labels := Counter(label for some in result.key.labels.values() for label in some):
+        yield "Conditions", ", ".join(f"{label} ({counted(count, 'problem')})" for label, count in labels.items())
 
 
 def print_rows(rows: Iterable[Row]) -> None:
     for label, text in rows:
-        typer.echo(f"  {typer.style(f'{label:<11}', bold=True)} {printable(' '.join(text.splitlines()))}")
+        typer.echo(row(label, text))
+
+
+def row(label: str, text: str) -> str:
+    return f"  {typer.style(f'{label:<11}', bold=True)} {printable(' '.join(text.splitlines()))}"
 
 
 def spent(settled: Decimal, by_source: Mapping[Source, Decimal]) -> Iterator[Row]:
@@ -51,6 +83,11 @@ def spent(settled: Decimal, by_source: Mapping[Source, Decimal]) -> Iterator[Row
 def _headline(result: Result) -> Iterator[Row]:
     if result.score:
         yield from _score(result.score, result.k)
+        if result.idle_pass_rate:
+            yield "Baseline", f"doing nothing passes {percent(result.idle_pass_rate)}"
+        if result.fail_under is not None:
+            verdict = "failed: the pass rate is below" if result.gate_failed else "passed: the pass rate is at least"
+            yield "Gate", f"{verdict} {percent(result.fail_under)}"
     if result.provisional:
         low, high = result.provisional.bounds
         unscored = sum(count for outcome, count in result.outcomes.items() if not outcome.scored)
@@ -115,8 +152,7 @@ def _money(result: Result) -> Iterator[Row]:
         yield "Unit cap", f"${plain(budget.unit_max_usd)} ({budget.cap_mode}): {reached}"
 
 
-def _next_step(run: Run) -> Iterator[str]:
-    result = run.result
-    if result.provisional and result.origin != "import" and result.stop_cause is not Cause.UNKNOWN_MODEL:
+def next_step(result: Result, folder: Path) -> Iterator[str]:
+    if result.provisional and result.origin == "run" and result.stop_cause is not Cause.UNKNOWN_MODEL:
         more = " --max-usd NEW_TOTAL" if result.budget.stopped or Cause.UNSETTLED is result.stop_cause else ""
-        yield f"To finish it: evenhand resume {shlex.quote(str(run.folder))}{more}"
+        yield f"To finish it: evenhand resume {shlex.quote(str(experiment_of(folder) or folder))}{more}"

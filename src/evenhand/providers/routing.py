@@ -14,8 +14,15 @@ SCRIPTED = Provider(name="scripted", urls=dict.fromkeys(Api, "scripted:"), local
 
 
 def route(
-    name: str, *, role: Role, registry: Registry, base_url: str | None = None, api_key_env: str | None = None
+    name: str,
+    *,
+    role: Role,
+    registry: Registry,
+    base_url: str | None = None,
+    api_key_env: str | None = None,
+    keys: bool = True,
 ) -> Route:
+    """Without `keys`, the route serves only to name and price the model."""
     name = name.strip()
     if not 0 < len(name) <= LONGEST_NAME or not name.isprintable():
         raise InputError(f"A model's name has 1 to {LONGEST_NAME} printable characters, and {name[:60]!r} has not.")
@@ -32,11 +39,11 @@ def route(
     if slash and (provider := registry.find(prefix)):
         if not model:
             raise InputError(f"'{name}' names a provider but no model. Write {provider.name}/ID.")
-        return Route(provider, model, key_for(provider, registry))
+        return Route(provider, model, key_for(provider, registry) if keys else None)
     if base_url:
         return _custom(name, base_url, api_key_env)
     if role is Role.AGENT and (provider := registry.default()):
-        return Route(provider, name, key_for(provider, registry))
+        return Route(provider, name, key_for(provider, registry) if keys else None)
     raise InputError(_no_provider(name, prefix if slash else None, role, [*registry.names(), SCRIPTED.name]))
 
 

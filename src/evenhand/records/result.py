@@ -95,6 +95,7 @@ class Result(Gapped):
     causes: dict[Cause, CauseCount]
     score: Score | None
     provisional: Provisional | None
+    fail_under: float | None
     stop_cause: Cause | None
     stop_reason: str | None
     budget: Spending
@@ -106,4 +107,9 @@ class Result(Gapped):
     seconds: float
     version: str
     key: Key
+
+    @property
+    def gate_failed(self) -> bool:
+        return bool(self.score and self.fail_under and self.score.pass_rate < self.fail_under)
+
     unknown: tuple[str, ...] = ()

@@ -30,13 +30,16 @@ class Model:
         return self.route.provider == SCRIPTED
 
 
-def models_called(recipe: Recipe, agent: AgentInfo, benchmark: BenchmarkInfo) -> list[Model]:
+def models_called(recipe: Recipe, agent: AgentInfo, benchmark: BenchmarkInfo, *, keys: bool = True) -> list[Model]:
     """Refuses a model that is missing, has no route, speaks the wrong protocol, or has no price under a cap."""
     with Registry.open() as registry:
         for role, name in _named(recipe).items():
             if name and role is not Role.AGENT:
-                find_route(recipe, registry, name, role)
-        models = [_model(recipe, registry, agent, role, name) for role, name in _names(recipe, agent, benchmark)]
+                find_route(recipe, registry, name, role, keys=keys)
+        models = [
+            _model(recipe, agent, role, name, find_route(recipe, registry, name, role, keys=keys))
+            for role, name in _names(recipe, agent, benchmark)
+        ]
     if recipe.max_usd or recipe.max_usd_per_unit:
         require_prices(models)
     return models
@@ -63,8 +66,9 @@ def require_prices(models: Sequence[Model]) -> None:
         )
 
 
-def find_route(recipe: Recipe, registry: Registry, name: str, role: Role) -> Route:
-    found = route(name, role=role, registry=registry, base_url=recipe.base_url, api_key_env=recipe.api_key_env)
+def find_route(recipe: Recipe, registry: Registry, name: str, role: Role, *, keys: bool = True) -> Route:
+    variable = recipe.api_key_env if keys else None
+    found = route(name, role=role, registry=registry, base_url=recipe.base_url, api_key_env=variable, keys=keys)
     # Any other provider would reject the pin or, worse, ignore it. A server of the user's own may be OpenRouter's.
     provider = found.provider
     elsewhere = provider == SCRIPTED or provider.price_list not in (None, "openrouter")
@@ -107,8 +111,7 @@ def _names(recipe: Recipe, agent: AgentInfo, benchmark: BenchmarkInfo) -> Iterat
         yield Role.BENCHMARK, name
 
 
-def _model(recipe: Recipe, registry: Registry, agent: AgentInfo, role: Role, name: str) -> Model:
-    found = find_route(recipe, registry, name, role)
+def _model(recipe: Recipe, agent: AgentInfo, role: Role, name: str, found: Route) -> Model:
     spoken = agent.apis if role is Role.AGENT else tuple(Api)
     api = next((api for api in found.provider.urls if api in spoken), None)
     if api is None:

@@ -5,12 +5,14 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import orjson
 
 from evenhand.agents.client import DIALECTS
 from evenhand.agents.prompts import Prompts
 from evenhand.inputs.recipes import is_agent_file
+from evenhand.ledger.accounts import Ask
 from evenhand.ledger.ledger import FIRST_REPLY
 from evenhand.records.agent import Agent
 from evenhand.records.base import plain
@@ -36,7 +38,9 @@ SHORT_REPLY = 256
 
 
 @dataclass(frozen=True)
-class Plan:
+class Outline:
+    """What a recipe asks for, before any sandbox is started."""
+
     recipe: Recipe
     benchmark: Benchmark
     staged: Staged | None
@@ -45,10 +49,7 @@ class Plan:
     agent: Agent
     prompts: Prompts
     models: Sequence[Model]
-    sandbox: Sandbox | None
-    conditions: Conditions
-    key: Key
-    notes: tuple[str, ...]
+    oracle_source: str
 
     @property
     def concurrency(self) -> int:
@@ -56,16 +57,24 @@ class Plan:
         local = any(model.route.provider.local and not model.scripted for model in self.models)
         boxes = min(DEFAULT_CONCURRENCY, BOXES_A_CORE * (os.cpu_count() or 1))
         usual = 1 if local else boxes if self.staged or self.agent.needs_box else DEFAULT_CONCURRENCY
-        return min(self.recipe.concurrency or usual, len(self.problems) * self.recipe.k)
+        return self.recipe.concurrency or usual
 
     def units(self) -> Iterator[Unit]:
         """All first attempts before any second, so that a run cut short has touched as many problems as it could."""
         return (Unit(problem, attempt) for attempt in range(self.recipe.k) for problem in self.problems)
 
 
+@dataclass(frozen=True)
+class Plan(Outline):
+    sandbox: Sandbox | None
+    conditions: Conditions
+    key: Key
+    notes: tuple[str, ...]
+
+
 @asynccontextmanager
-async def planned(recipe: Recipe, agent: Agent | None = None) -> AsyncIterator[Plan]:
-    """`agent` stands in for the recipe's."""
+async def outlined(recipe: Recipe, agent: Agent | None = None, *, keys: bool = True) -> AsyncIterator[Outline]:
+    """`agent` stands in for the recipe's. Without `keys`, a provider's may be missing."""
     async with AsyncExitStack() as stack:
         benchmark, oracle_source = load_benchmark(recipe)
         staged = benchmark if isinstance(benchmark, Staged) else None
@@ -75,17 +84,34 @@ async def planned(recipe: Recipe, agent: Agent | None = None) -> AsyncIterator[P
         prompts = Prompts.load(recipe.system_prompt, recipe.prompt_template, problems)
         agent = agent or await load_agent(recipe, prompts, benchmark, problems)
         stack.push_async_callback(agent.aclose)
-        models = models_called(recipe, agent.info, benchmark.info)
-        agents_model = next((model for model in models if model.role is Role.AGENT), None)
-        trusted = agent.info.control or bool(agents_model and agents_model.scripted)
+        models = models_called(recipe, agent.info, benchmark.info, keys=keys)
+        yield Outline(recipe, benchmark, staged, problems, agent, prompts, models, oracle_source)
+
+
+@asynccontextmanager
+async def planned(recipe: Recipe, agent: Agent | None = None) -> AsyncIterator[Plan]:
+    async with AsyncExitStack() as stack:
+        outline = await stack.enter_async_context(outlined(recipe, agent))
+        benchmark, problems, agent, models = outline.benchmark, outline.problems, outline.agent, outline.models
+        agents = [model for model in models if model.role is Role.AGENT]
+        trusted = agent.info.control or (bool(agents) and all(model.scripted for model in agents))
         sandbox, conditions = await stack.enter_async_context(premises(recipe, benchmark, problems, agent, trusted))
-        key = await make_key(recipe, benchmark, oracle_source, problems, agent.info, models, sandbox, conditions)
-        notes = [*benchmark.info.notes, *conditions.notes, *unused_models(recipe, models)]
-        if agents_model:
-            notes.extend(_warnings(recipe, agents_model, prompts, problems))
-        yield Plan(
-            _anchored(recipe), benchmark, staged, problems, agent, prompts, models, sandbox, conditions, key, (*notes,)
+        key = await make_key(
+            recipe, benchmark, outline.oracle_source, problems, agent.info, models, sandbox, conditions
         )
+        notes = [*benchmark.info.notes, *conditions.notes, *unused_models(recipe, models)]
+        if agents:
+            notes.extend(_warnings(recipe, agents[0], outline.prompts, problems))
+        parts: dict[str, Any] = vars(outline) | {"recipe": _anchored(recipe)}
+        yield Plan(**parts, sandbox=sandbox, conditions=conditions, key=key, notes=tuple(notes))
+
+
+def first_call(model: Model, prompts: Prompts, problem: Problem, *, bound: bool) -> Ask:
+    """The problem's prompt alone, in the ledger's terms: an upper bound, or an estimate."""
+    body = DIALECTS[model.api].request(model.route.model, prompts.system, prompts.user(problem))
+    raw = orjson.dumps(body)
+    tokens = len(raw) + FRAMING if bound else estimate(len(raw))
+    return make_ask(model.route.name, model.price, tokens, None, WIRES[model.api].demands(body, raw), dearest=bound)
 
 
 def _anchored(recipe: Recipe) -> Recipe:
@@ -110,10 +136,7 @@ def _warnings(recipe: Recipe, model: Model, prompts: Prompts, problems: Sequence
     if recipe.max_usd_per_unit is None:
         return
     strict, longest = recipe.cap_mode == "strict", max(problems, key=lambda problem: len(prompts.user(problem)))
-    body = DIALECTS[model.api].request(model.route.model, prompts.system, prompts.user(longest))
-    raw = orjson.dumps(body)
-    tokens = len(raw) + FRAMING if strict else estimate(len(raw))
-    ask = make_ask(model.route.name, model.price, tokens, None, WIRES[model.api].demands(body, raw), dearest=strict)
+    ask = first_call(model, prompts, longest, bound=strict)
     reply = SHORT_REPLY if strict else FIRST_REPLY
     needed = ask.cost(min(reply, recipe.max_tokens or reply))
     if needed > recipe.max_usd_per_unit:

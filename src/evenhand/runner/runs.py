@@ -1,29 +1,18 @@
 """Starting a run, and resuming one."""
 
 import asyncio
-import re
-import secrets
-from datetime import datetime
 from decimal import Decimal
-from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
 
-from evenhand.inputs.recipes import make_recipe, read_recipe, recipe_toml
-from evenhand.records.base import plain
-from evenhand.records.call import Source
 from evenhand.records.errors import InputError
-from evenhand.records.outcome import Cause
 from evenhand.records.recipe import Recipe
-from evenhand.records.result import Manifest
-from evenhand.runner.keys import require_same
-from evenhand.runner.plan import Plan, planned
-from evenhand.runner.publish import manifest_of
+from evenhand.runner.arm import Arm
+from evenhand.runner.opening import new_folder, opened, rejected_at_once, reopened, require_more
+from evenhand.runner.plan import planned
 from evenhand.runner.reading import Run, show
 from evenhand.runner.sitting import Sitting, Watcher
-from evenhand.store import audits
-from evenhand.store import folder as folders
-from evenhand.store.evidence import Evidence
+from evenhand.store.experiments import experiment_of
 
 
 async def run(recipe: Recipe, *, watch: Watcher | None = None, stop: asyncio.Event | None = None) -> Run:
@@ -33,29 +22,10 @@ async def run(recipe: Recipe, *, watch: Watcher | None = None, stop: asyncio.Eve
     partial run is returned. Cancelling ends it at once. Either way it can be resumed.
     """
     async with planned(recipe) as plan:
-        folder = recipe.out or _new_folder(plan)
-        folders.require_unused(folder)
-        manifest = Manifest(
-            recipe=plan.recipe,
-            key=plan.key,
-            benchmark=plan.benchmark.info.name,
-            scripted=any(model.scripted for model in plan.models),
-            notes=plan.notes,
-            audit=audits.verdict(plan.key.benchmark),
-            idle_passes=tuple(p.id for p in plan.problems if p.id in plan.benchmark.info.idle_passes),
-            version=version("evenhand"),
-            started=datetime.now().astimezone().isoformat(timespec="seconds"),
-        )
-        with folders.writing(folder) as evidence:
-            if evidence.manifest():
-                raise InputError(f"Another process has just made a run in {folder}.")
-            evidence.plan(manifest, plan.problems)
-            done = await _sit(plan, folder, evidence, manifest, watch, stop)
-    if done.result.stop_cause is Cause.SETTING_REJECTED and {c.settled.source for c in done.calls()} == {
-        Source.UNBILLED
-    }:
-        folders.discard(folder)
-        raise InputError(f"{done.result.stop_reason} Nothing was spent.")
+        with opened(plan, recipe.out or new_folder(plan.benchmark.info.name)) as arm:
+            done = await _sit(arm, watch, stop)
+    if error := rejected_at_once([done]):
+        raise error
     return done
 
 
@@ -70,31 +40,13 @@ async def resume(
 ) -> Run:
     """Run the units that are unscored, on the same ledger. `max_usd` is the new total for the whole run."""
     path = Path(folder)
-    changes = {"max_usd": max_usd, "concurrency": concurrency, "retries": retries}
-    budget = show(path).result.budget
-    with folders.writing(path) as evidence:
-        manifest = manifest_of(evidence, path)
-        # The file, where there is one, lets a user follow data or a server that has moved.
-        stored = read_recipe(path / folders.RECIPE) if (path / folders.RECIPE).exists() else dict(manifest.recipe)
-        recipe = make_recipe(stored | {name: value for name, value in changes.items() if value is not None})
-        used = budget.spent_usd + budget.unsettled_usd
-        if max_usd is not None and recipe.max_usd and recipe.max_usd <= used:
-            raise InputError(f"--max-usd is the total for the whole run, which has used ${plain(used)} already.")
-        async with planned(recipe) as plan:
-            attempts = [("k", manifest.recipe.k, recipe.k)] if recipe.k != manifest.recipe.k else []
-            require_same([*manifest.key.differences(plan.key), *attempts])
-            return await _sit(plan, path, evidence, manifest.model_copy(update={"recipe": plan.recipe}), watch, stop)
+    require_more(max_usd, [show(path)])
+    if whole := experiment_of(path):
+        raise InputError(f"{path} is an arm of an experiment, whose cap covers them all. Resume {whole}.")
+    async with reopened(path, {"max_usd": max_usd, "concurrency": concurrency, "retries": retries}) as arm:
+        return await _sit(arm, watch, stop)
 
 
-async def _sit(
-    plan: Plan, folder: Path, evidence: Evidence, manifest: Manifest, watch: Watcher | None, stop: asyncio.Event | None
-) -> Run:
-    with folders.replacing(folder / folders.RECIPE) as file:
-        file.write(recipe_toml(plan.recipe).encode())
-    sitting = Sitting(plan, folder, evidence, manifest)
-    return Run(folder, await sitting.hold(watch or (lambda progress: None), stop or asyncio.Event()))
-
-
-def _new_folder(plan: Plan) -> Path:
-    name = re.sub(r"[^\w-]+", "-", plan.benchmark.info.name)[:40].strip("-")
-    return Path("runs") / f"{datetime.now():%Y%m%d-%H%M%S}-{name}-{secrets.token_hex(2)}"
+async def _sit(arm: Arm, watch: Watcher | None, stop: asyncio.Event | None) -> Run:
+    (result,) = await Sitting(arm.folder, [arm], ((arm, unit) for unit in arm.plan.units())).hold(watch, stop)
+    return Run(arm.folder, result)

@@ -29,8 +29,9 @@ def select(problems: Sequence[Problem], recipe: Recipe) -> list[Problem]:
 
 def _matching(problems: Sequence[Problem], patterns: Sequence[str], option: str) -> set[str]:
     found: set[str] = set()
+    ids = {problem.id for problem in problems}
     for pattern in patterns:
-        matches = {p.id for p in problems if p.id == pattern or fnmatchcase(p.id, pattern)}
+        matches = {pattern} & ids or {name for name in ids if fnmatchcase(name, pattern)}
         if not matches:
             raise InputError(f"{option} '{pattern}' matches no problem. Ids look like '{problems[0].id}'.")
         found |= matches

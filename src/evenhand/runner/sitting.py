@@ -1,150 +1,131 @@
-"""One sitting of a run: try every unscored unit, until all have ended or something says stop."""
+"""One sitting of a run or an experiment: try every unscored unit on one ledger, until all end or it must stop."""
 
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 from evenhand.ledger.ledger import Ledger
 from evenhand.records.outcome import Cause, Event, Outcome
 from evenhand.records.progress import Progress
-from evenhand.records.result import Manifest, Result
+from evenhand.records.result import Result
 from evenhand.records.unit import Unit
-from evenhand.relay.rules import Rules
-from evenhand.relay.server import Relay
-from evenhand.runner.plan import Plan
+from evenhand.runner.arm import UNENDED, Arm
 from evenhand.runner.publish import publish
-from evenhand.runner.scripted import live_models
-from evenhand.runner.switchboard import Switchboard
-from evenhand.runner.unit import try_unit
-from evenhand.store.evidence import Evidence
 
 Watcher = Callable[[Progress], None]
 
 GRACE = 20.0
-MAX_RERUNS = 6
 _TICK = 0.2
 # Result files are rewritten this often at most, and take at most a fiftieth of the time.
 _PUBLISH_EVERY, _PUBLISH_SHARE = 5.0, 50
-_UNENDED = Event(Cause.INTERRUPTED, "The run has not ended: it is still going, or was killed.")
 _INTERRUPTED = Event(Cause.INTERRUPTED, "The run was interrupted.")
 
 
 class Sitting:
-    def __init__(self, plan: Plan, folder: Path, evidence: Evidence, manifest: Manifest) -> None:
-        self._plan, self._folder, self._evidence, self._manifest = plan, folder, evidence, manifest
-        self._ledger = Ledger(plan.recipe.max_usd, plan.recipe.cap_mode, plan.concurrency)
-        self._relay = Relay(self._ledger, evidence, Rules.of(plan.recipe))
-        self._units = plan.units()
-        self._planned = len(plan.problems) * plan.recipe.k
-        self._outcomes: Counter[Outcome] = Counter()
+    def __init__(
+        self, folder: Path, arms: Sequence[Arm], order: Iterable[tuple[Arm, Unit]], *, one_arm_at_a_time: bool = False
+    ) -> None:
+        self._folder, self._arms, self._order, self._apart = folder, arms, iter(order), one_arm_at_a_time
+        self._planned = sum(arm.planned for arm in arms)
+        self._slots = min(self._planned, *(arm.plan.concurrency for arm in arms))
+        self._ledger = Ledger(arms[0].plan.recipe.max_usd, arms[0].plan.recipe.cap_mode, self._slots)
+        self._running: Counter[Arm] = Counter()
+        self._door, self._left = asyncio.Lock(), asyncio.Event()
         self._ended = 0
-        self._cut_off: Event | None = None
         self._began = time.monotonic()
+        notes = tuple(dict.fromkeys(note for arm in arms for note in arm.manifest.notes))
+        scripted = any(arm.manifest.scripted for arm in arms)
+        self._manifest = arms[0].manifest.model_copy(update={"notes": notes, "scripted": scripted})
 
-    async def hold(self, watch: Watcher, stop: asyncio.Event) -> Result:
-        self._save(_UNENDED)
-        before = publish(self._folder).outcomes
-        self._outcomes.update({outcome: count for outcome, count in before.items() if outcome.scored})
+    async def hold(self, watch: Watcher | None, stop: asyncio.Event | None) -> list[Result]:
+        watch = watch or (lambda progress: None)
+        for arm in self._arms:
+            arm.begin(self._ledger)
         try:
-            async with live_models(self._plan) as models, self._relay:
-                board = Switchboard(self._relay, models, self._plan.agent.info.aliases, self._evidence.calls())
-                workers = [asyncio.create_task(self._work(board)) for _ in range(self._plan.concurrency)]
+            async with AsyncExitStack() as stack:
+                for arm in self._arms:
+                    await stack.enter_async_context(arm.connected())
+                workers = [asyncio.create_task(self._work()) for _ in range(self._slots)]
                 try:
-                    await self._oversee(workers, watch, stop)
+                    await self._oversee(workers, watch, stop or asyncio.Event())
                 finally:
                     for worker in workers:
                         worker.cancel()
                     await asyncio.gather(*workers, return_exceptions=True)
-                    if board.rejecting:
-                        self._relay.stop(board.rejecting)
-                        self._take_back_rejections()
         except asyncio.CancelledError:
-            self._relay.stop(_INTERRUPTED)
+            self._interrupt()
             raise
         finally:
-            result = self._finish()
+            results = [arm.finish(self._stop) for arm in self._arms]
         watch(self._progress())
-        return result
+        return results
 
-    async def _work(self, board: Switchboard) -> None:
-        while True:
-            await self._ledger.wait_for_room()
-            if self._stop or (unit := next(self._units, None)) is None:
-                return
-            await self._settle(board, unit)
+    async def _work(self) -> None:
+        while taken := await self._take():
+            arm, unit = taken
+            try:
+                await arm.settle(unit)
+            finally:
+                self._running[arm] -= 1
+                self._left.set()
+            self._ended += 1
             # A unit that never waits, such as a control's, must still let a Ctrl-C in.
             await asyncio.sleep(0)
 
-    async def _settle(self, board: Switchboard, unit: Unit) -> None:
-        tries = self._evidence.tries(unit.id)
-        latest = tries[-1] if tries else None
-        if latest and latest.outcome.scored:
-            return
-        for _ in range(MAX_RERUNS + 1):
-            latest, again = await try_unit(self._plan, board, self._folder, unit, latest)
-            if not again or self._stop:
-                break
-        assert latest
-        self._outcomes[latest.outcome] += 1
-        self._ended += 1
-        if latest.cause is Cause.RUN_CAP:
-            self._cut_off = Event(Cause.RUN_CAP, latest.detail)
+    async def _take(self) -> tuple[Arm, Unit] | None:
+        async with self._door:
+            taken = next(((arm, unit) for arm, unit in self._order if not arm.is_scored(unit)), None)
+            while taken and self._apart and self._running.total() > self._running[taken[0]]:
+                self._left.clear()
+                await self._left.wait()
+            await self._ledger.wait_for_room()
+            if taken is None or self._stop:
+                return None
+            self._running[taken[0]] += 1
+            return taken
 
     async def _oversee(self, workers: list[asyncio.Task[None]], watch: Watcher, stop: asyncio.Event) -> None:
         give_up, due = float("inf"), time.monotonic() + _PUBLISH_EVERY
         working = set(workers)
         while working and time.monotonic() < give_up:
             if stop.is_set():
-                self._relay.stop(_INTERRUPTED)
+                self._interrupt()
                 give_up = min(give_up, time.monotonic() + GRACE)
             watch(self._progress())
             done, working = await asyncio.wait(working, timeout=_TICK, return_when=asyncio.FIRST_EXCEPTION)
             for worker in done:
                 worker.result()
             if working and (now := time.monotonic()) > due:
-                self._save(_UNENDED)
-                await asyncio.to_thread(publish, self._folder)
+                for arm in self._arms:
+                    arm.save(UNENDED)
+                    await asyncio.to_thread(publish, arm.folder)
                 due = time.monotonic() + max(_PUBLISH_EVERY, _PUBLISH_SHARE * (time.monotonic() - now))
+
+    def _interrupt(self) -> None:
+        for arm in self._arms:
+            arm.relay.stop(_INTERRUPTED)
 
     @property
     def _stop(self) -> Event | None:
+        """What stops one arm stops them all, so that none gets hours or money that another did not."""
         closed = self._ledger.run.closed
-        return self._relay.stopped or (Event(Cause.RUN_CAP, closed.event.detail) if closed else None)
+        stopped = next(filter(None, (arm.relay.stopped for arm in self._arms)), None)
+        return stopped or (Event(Cause.RUN_CAP, closed.event.detail) if closed else None)
 
     def _progress(self) -> Progress:
-        left, stop = self._planned - self._outcomes.total(), self._stop
+        outcomes, stop = sum((arm.outcomes for arm in self._arms), Counter[Outcome]()), self._stop
         pace = (time.monotonic() - self._began) / self._ended if self._ended and not stop else None
         return Progress(
             folder=self._folder,
             manifest=self._manifest,
             planned=self._planned,
-            outcomes=dict(self._outcomes),
+            outcomes=dict(outcomes),
             spent_usd=self._ledger.run.settled,
             unsettled_usd=self._ledger.run.unsettled,
-            priced=all(model.price for model in self._plan.models),
-            seconds_left=pace and pace * left,
+            priced=all(model.price for arm in self._arms for model in arm.plan.models),
+            seconds_left=pace and pace * (self._planned - outcomes.total()),
             stopping=stop and stop.detail,
         )
-
-    def _finish(self) -> Result:
-        stop = self._stop or self._cut_off
-        if stop and stop.cause is not Cause.LIMIT_IGNORED:
-            scored = sum(count for outcome, count in self._outcomes.items() if outcome.scored)
-            stop = None if scored == self._planned else stop
-        self._save(stop)
-        return publish(self._folder)
-
-    def _take_back_rejections(self) -> None:
-        """A provider that rejects every request is set up wrongly, which is no result of the agent's."""
-        update = {"outcome": Outcome.INFRASTRUCTURE, "cause": Cause.PROVIDER, "stands": False, "checks": ()}
-        for unit in self._plan.units():
-            for tried in self._evidence.tries(unit.id)[-1:]:
-                if tried.cause is Cause.INVALID_REQUEST:
-                    self._evidence.put_try(unit.id, tried.model_copy(update=update))
-                    self._outcomes.update({Outcome.AGENT_ERROR: -1, Outcome.INFRASTRUCTURE: 1})
-
-    def _save(self, stop: Event | None) -> None:
-        seconds = self._manifest.seconds + time.monotonic() - self._began
-        self._evidence.put_manifest(self._manifest.model_copy(update={"stop": stop, "seconds": seconds}))

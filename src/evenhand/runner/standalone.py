@@ -1,10 +1,8 @@
 """The relay on its own, so that any program can be put under a cap."""
 
-import secrets
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
 
@@ -20,6 +18,7 @@ from evenhand.relay.rules import Rules
 from evenhand.relay.server import Relay
 from evenhand.relay.target import Target
 from evenhand.runner.models import Model, find_route, price_of, require_prices
+from evenhand.runner.opening import new_folder
 from evenhand.runner.plan import DEFAULT_CONCURRENCY
 from evenhand.store.evidence import Evidence
 from evenhand.store.folder import writing
@@ -57,7 +56,7 @@ async def serving(
     settings: Recipe, models: Sequence[str] = (), *, port: int = 0, token: str | None = None
 ) -> AsyncIterator[Serving]:
     """`settings` gives the cap, the prices, the pins and the folder. With no `models`, any model may be called."""
-    folder = settings.out or Path("runs") / f"{datetime.now():%Y%m%d-%H%M%S}-relay-{secrets.token_hex(2)}"
+    folder = settings.out or new_folder("relay")
     with Registry.open() as registry:
 
         @lru_cache(KEPT_MODELS)

@@ -32,7 +32,7 @@ async def try_unit(plan: Plan, board: Switchboard, folder: Path, unit: Unit, ear
     later: tuple[Event, ...] = ()
     try:
         if earlier and earlier.stands:
-            tried = Try(number=line.try_number, **{name: getattr(earlier, name) for name in _AGENTS_PART})
+            tried = agents_part(earlier, line.try_number)
         else:
             earlier, tried = None, await _act(plan, board, folder, unit, line)
         if tried.stands:
@@ -45,21 +45,24 @@ async def try_unit(plan: Plan, board: Switchboard, folder: Path, unit: Unit, ear
     outcome, cause, detail = classify((*tried.events, *later), checks)
     # What was found in the agent's live box cannot be looked at again.
     lost = {c.id for c in checks if not c.status.decided} & {finding.check for finding in tried.reviewed}
-    seconds = time.monotonic() - began + (earlier.seconds if earlier else 0)
+    seconds = time.monotonic() - began + tried.seconds
     ended = {"outcome": outcome, "cause": cause, "detail": detail, "checks": checks, "seconds": seconds}
     tried = tried.model_copy(update=ended | {"stands": tried.stands and (outcome.scored or not lost)})
     evidence.put_try(unit.id, tried)
     return tried, line.rerun and cause is Cause.LOWERED_LIMIT
 
 
-_AGENTS_PART = ("events", "snapshot", "stands", "reviewed", "log", "measures", "redrawn")
+def agents_part(tried: Try, number: int) -> Try:
+    """A try that is yet to be graded."""
+    kept = ("events", "snapshot", "stands", "reviewed", "log", "measures", "redrawn", "seconds")
+    return Try(number=number, **{name: getattr(tried, name) for name in kept})
 
 
 async def _act(plan: Plan, board: Switchboard, folder: Path, unit: Unit, line: Line) -> Try:
     endpoint = board.endpoints(line, Role.AGENT).get(Role.AGENT)
     attempt, evidence = Attempt(plan, plan.agent, unit, line, endpoint, Snapshots(folder)), board.relay.evidence
 
-    def so_far(*, stands: bool) -> Try:
+    async def so_far(*, stands: bool) -> Try:
         return Try(
             number=line.try_number,
             events=attempt.events,
@@ -67,15 +70,15 @@ async def _act(plan: Plan, board: Switchboard, folder: Path, unit: Unit, line: L
             stands=stands,
             reviewed=attempt.reviewed,
             log=attempt.log,
-            measures=trace(folder, evidence, plan.agent.info, unit.id, line.try_number),
+            measures=await trace(folder, evidence, plan.agent.info, unit.id, line.try_number),
         )
 
     try:
         await attempt.make()
     except asyncio.CancelledError:
-        evidence.put_try(unit.id, so_far(stands=False))
+        evidence.put_try(unit.id, await so_far(stands=False))
         raise
-    return so_far(stands=not attempt.events or attempt.events[0].cause.outcome.scored)
+    return await so_far(stands=not attempt.events or attempt.events[0].cause.outcome.scored)
 
 
 async def _grade(

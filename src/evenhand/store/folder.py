@@ -1,5 +1,6 @@
 """A run's folder: one writer at a time, any number of readers, and result files that are never half written."""
 
+import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -13,12 +14,14 @@ from evenhand.store.evidence import MIGRATIONS, Evidence
 from evenhand.store.sqlite import connect, format_of
 
 DATABASE, RESULT, UNITS, RECIPE, LOCK = "run.sqlite", "result.json", "units.jsonl", "recipe.toml", ".lock"
+LAYOUT = "experiment.json"
+_FOLDERS = ("snapshots", "trajectories")
 
 
 def require_unused(folder: Path) -> None:
-    if (folder / DATABASE).exists():
+    if (folder / DATABASE).exists() or (folder / LAYOUT).exists():
         raise InputError(f"{folder} holds a run already. Go on with `evenhand resume {folder}`, or give another --out.")
-    for name in (RESULT, UNITS, RECIPE):
+    for name in (RESULT, UNITS, RECIPE, *_FOLDERS):
         if (folder / name).exists():
             raise InputError(f"A run would overwrite {folder / name}. Give another --out.")
 
@@ -51,6 +54,8 @@ def writing(folder: Path) -> Iterator[Evidence]:
 def reading(folder: Path) -> Iterator[Evidence]:
     """One consistent view of the evidence, also while a run is writing it."""
     path = folder / DATABASE
+    if (folder / LAYOUT).is_file():
+        raise InputError(f"{folder} is an experiment. Give one of its arms, which are the folders inside it.")
     if not path.is_file():
         raise InputError(f"{folder} is not a run's folder: it has no {DATABASE}.")
     try:
@@ -77,7 +82,9 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 def discard(folder: Path) -> None:
     """Remove the files of a run that never began, and nothing else."""
-    for name in (DATABASE, RESULT, UNITS, RECIPE, LOCK):
+    for name in (DATABASE, RESULT, UNITS, RECIPE, LOCK, LAYOUT):
         (folder / name).unlink(missing_ok=True)
+    for name in _FOLDERS:
+        shutil.rmtree(folder / name, ignore_errors=True)
     with suppress(OSError):
         folder.rmdir()

@@ -1,0 +1,83 @@
+"""An experiment's result, for a reader: its arms, its one cap, and the comparison."""
+
+from collections.abc import Collection, Iterator
+from decimal import Decimal
+
+import orjson
+import typer
+
+from evenhand.analysis.wording import SCRIPTED, counted, duration, outcomes, usd
+from evenhand.cli.attend import Start, attended
+from evenhand.cli.comparison import print_comparison
+from evenhand.cli.forecast_summary import forecast_lines
+from evenhand.cli.summary import PARTIAL, Row, exit_status, next_step, print_notes, print_rows, standing
+from evenhand.cli.terminal import printable
+from evenhand.records.base import plain
+from evenhand.records.errors import KeyMismatchError
+from evenhand.records.forecast import Forecast
+from evenhand.runner.experiments import ExperimentRun, show_experiment
+
+
+def announce(forecast: Forecast) -> None:
+    typer.echo("\n".join(forecast_lines(forecast, brief=True)), err=True)
+
+
+def attend_experiment(start: Start[ExperimentRun], as_json: bool) -> int:
+    done, told = attended(start, show_experiment)
+    return report_experiment(done, as_json=as_json, told=told)
+
+
+def report_experiment(done: ExperimentRun, *, as_json: bool = False, told: Collection[str] = ()) -> int:
+    """Returns the exit status."""
+    results = [run.result for run in done.arms.values()]
+    if as_json:
+        whole = {
+            "format": 1,
+            "status": "complete" if done.complete else "partial",
+            "folder": str(done.folder),
+            "comparison": done.comparison and done.comparison.model_dump(mode="json"),
+            "refusal": done.refusal,
+            "arms": {name: run.result.model_dump(mode="json") for name, run in done.arms.items()},
+        }
+        print(orjson.dumps(whole, option=orjson.OPT_INDENT_2).decode())
+    else:
+        typer.secho(printable(f"\nExperiment on {results[0].benchmark}"), bold=True)
+        print_rows(_rows(done))
+        notes = [note for result in results for note in result.notes]
+        if done.comparison:
+            print_notes(notes, told)
+            print_comparison(done.comparison)
+        else:
+            why = done.refusal or "There is nothing to compare yet: no unit is finished in every arm."
+            print_notes([*[SCRIPTED] * any(result.scripted for result in results), *notes, why], told)
+        print_notes([step for result in results for step in next_step(result, done.folder)][:1], ())
+    statuses = {exit_status(result) for result in results}
+    if done.refusal or KeyMismatchError.exit_status in statuses:
+        return KeyMismatchError.exit_status
+    return PARTIAL if PARTIAL in statuses else max(statuses)
+
+
+def _rows(done: ExperimentRun) -> Iterator[Row]:
+    results = [run.result for run in done.arms.values()]
+    first, budgets = results[0], [result.budget for result in results]
+    plan = f"{counted(first.problems, 'problem')}, {counted(first.k, 'attempt')} each"
+    yield "Arms", f"{len(results)} ({plan}, in {duration(max(result.seconds for result in results))})"
+    for name, result in zip(done.arms, results, strict=True):
+        causes = ", ".join(f"{count.units:,} {cause}" for cause, count in result.causes.items())
+        gate = "; below --fail-under" * result.gate_failed
+        yield "", f"{name}: {outcomes(result.outcomes)}{f' ({causes})' * bool(causes)}{gate}"
+    for reason in dict.fromkeys(result.stop_reason for result in results if result.stop_reason):
+        yield "Stopped", reason
+    unpriced = sum(budget.unpriced_calls for budget in budgets)
+    spent = sum((budget.spent_usd for budget in budgets), Decimal())
+    if spent or not unpriced:
+        yield "Spent", f"{usd(spent)} over all arms"
+    if unpriced:
+        yield "Cost", f"unknown for {counted(unpriced, 'call')} with no price"
+    if unsettled := sum((budget.unsettled_usd for budget in budgets), Decimal()):
+        yield "Unsettled", f"{usd(unsettled)}, held for calls that gave no usage and may have been billed"
+    if cap := first.budget.max_usd:
+        reached = "reached" if any(budget.stopped for budget in budgets) else "not reached"
+        yield "Cap", f"${plain(cap)} ({first.budget.cap_mode}): {reached}"
+    yield from standing(first)
+    yield "Folder", str(done.folder)

@@ -1,0 +1,81 @@
+"""The options that make a recipe, which `run`, `experiment` and `forecast` all take."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from evenhand.cli import options
+from evenhand.cli.options import Text, Texts, option
+
+_AGENTS = (
+    "direct (the default for questions), reference (for tasks), pi, mini-swe-agent, codex, claude-code, an agent.toml, "
+    "command:SHELL_LINE, module:object, solution, nothing or replay:FILE."
+)
+
+
+def _declared(
+    *,
+    model: Annotated[
+        Texts, option("[PROVIDER/]ID", "The agent's model. scripted/good tries a recipe for free. Repeat to compare.")
+    ] = None,
+    agent: Annotated[Texts, option("NAME", _AGENTS)] = None,
+    system_prompt: Annotated[Texts, option("FILE", "The agent's system prompt.")] = None,
+    prompt_template: Annotated[Text, option("FILE", "The prompt, with {question} and a table's other columns.")] = None,
+    user_model: Annotated[Text, option("PROVIDER/ID", "For a benchmark with a simulated user.")] = None,
+    judge_model: Annotated[Text, option("PROVIDER/ID", "For a benchmark with a judge.")] = None,
+    base_url: options.BaseUrl = None,
+    api_key_env: options.ApiKeyEnv = None,
+    serving_provider: options.ServingProvider = None,
+    price: options.Price = None,
+    data: Annotated[Text, option("PATH", "A local copy of a built-in benchmark's data.")] = None,
+    grader: Annotated[Text, option("NAME", "For a table: exact, numeric, choice, contains or regex.")] = None,
+    columns: Annotated[Text, option("question=A,answer=B", "For a table: which column is which.")] = None,
+    sheet: Annotated[Text, option("NAME", "For a workbook: which sheet.")] = None,
+    include: Annotated[Texts, option("GLOB", "Only problems whose id matches. May be repeated.")] = None,
+    exclude: Annotated[Texts, option("GLOB", "No problem whose id matches. May be repeated.")] = None,
+    sample: Annotated[Text, option("N", "Draw N problems.")] = None,
+    seed: Annotated[Text, option("N", "Of the draw, and of an experiment's order (0).")] = None,
+    limit: Annotated[Text, option("N", "The first N problems.")] = None,
+    k: Annotated[Text, option("N", "Attempts at each problem (1; in an experiment, 5).", "-k")] = None,
+    max_usd: Annotated[Text, option("USD", "The run's spending cap.")] = None,
+    max_usd_per_unit: Annotated[Text, option("USD", "Each unit's cap. Reaching it counts against the agent.")] = None,
+    cap_mode: options.CapMode = None,
+    max_calls_per_unit: Annotated[Text, option("N", "The calls that an agent may make in a unit.")] = None,
+    max_tokens_per_unit: Annotated[Text, option("N", "The tokens, in and out, that it may use in a unit.")] = None,
+    max_turns: Annotated[Text, option("N", "The replies that it may have in a unit (200).")] = None,
+    timeout: Annotated[Text, option("SECONDS", "The time that it may take in a unit.")] = None,
+    max_tokens: options.MaxTokens = None,
+    temperature: options.Temperature = None,
+    reasoning_effort: Annotated[Text, option("LEVEL", "Pin each call's reasoning effort, such as low or high.")] = None,
+    context_window: options.ContextWindow = None,
+    retries: options.Retries = None,
+    call_timeout: options.CallTimeout = None,
+    concurrency: options.Concurrency = None,
+    sandbox: options.Sandbox = None,
+    network: Annotated[Text, option("task|none", "Under Docker: the network that a task asks for, or none.")] = None,
+    verifier: Annotated[Text, option("task|fresh", "Under Docker: grade where a task asks, or always afresh.")] = None,
+    agent_docker: Annotated[bool | None, option("", "Give the agent Docker and Compose.", "--agent-docker")] = None,
+    allow_env: options.AllowEnv = None,
+    fail_under: options.FailUnder = None,
+    vary: Annotated[Texts, option("FACTOR", "In an experiment: one more thing that may differ between arms.")] = None,
+    out: options.Out = None,
+) -> None:
+    """Only its signature is used."""
+
+
+def with_recipe_options(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command these options, or all of them, in place of its `**flags`."""
+
+    def extend(command: Callable[..., None]) -> Callable[..., None]:
+        own = [one for one in inspect.signature(command).parameters.values() if one.kind is not one.VAR_KEYWORD]
+        more = [one for one in _DECLARED if not names or one.name in names]
+        parameters = sorted([*more, *own], key=lambda one: one.kind)
+        changed: Any = command
+        changed.__signature__ = inspect.Signature(parameters)
+        changed.__annotations__ = {one.name: one.annotation for one in parameters}
+        return command
+
+    return extend
+
+
+_DECLARED = inspect.signature(_declared).parameters.values()

@@ -1,0 +1,27 @@
+"""Several runs that differ in a declared factor, under one cap."""
+
+from typing import Literal
+
+from evenhand.records.base import Record
+from evenhand.records.recipe import Recipe
+
+MAX_ARMS, ATTEMPTS = 32, 5
+SHARED = ("benchmark", "data", "include", "exclude", "sample", "seed", "limit", "k", "max_usd", "cap_mode", "out")
+"""The options that are the same in all arms."""
+
+
+class Experiment(Record):
+    arms: dict[str, Recipe]
+    """By name. `max_usd` is the cap over all of them, and `out` the experiment's folder."""
+    vary: tuple[str, ...] = ()
+    allow_budget_mismatch: bool = False
+
+
+class Layout(Record):
+    """`experiment.json`. Each arm is a run's folder of that name beside it."""
+
+    format: Literal[1] = 1
+    arms: tuple[str, ...]
+    seed: int
+    vary: tuple[str, ...]
+    allow_budget_mismatch: bool

@@ -1,0 +1,86 @@
+"""One run's part in a sitting: its relay, its units' tries, and its result files."""
+
+import time
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from evenhand.ledger.ledger import Ledger
+from evenhand.records.outcome import Cause, Event, Outcome
+from evenhand.records.result import Manifest, Result
+from evenhand.records.unit import Unit
+from evenhand.relay.rules import Rules
+from evenhand.relay.server import Relay
+from evenhand.runner.plan import Plan
+from evenhand.runner.publish import publish
+from evenhand.runner.scripted import live_models
+from evenhand.runner.switchboard import Switchboard
+from evenhand.runner.unit import try_unit
+from evenhand.store.evidence import Evidence
+
+MAX_RERUNS = 6
+UNENDED = Event(Cause.INTERRUPTED, "The run has not ended: it is still going, or was killed.")
+
+
+class Arm:
+    relay: Relay
+
+    def __init__(self, plan: Plan, folder: Path, evidence: Evidence, manifest: Manifest) -> None:
+        self.plan, self.folder, self.evidence, self.manifest = plan, folder, evidence, manifest
+        self.planned = len(plan.problems) * plan.recipe.k
+        self.outcomes: Counter[Outcome] = Counter()
+        """Of the units that have ended, with those scored in earlier sittings."""
+        self._cut_off: Event | None = None
+        self._began = time.monotonic()
+
+    def begin(self, ledger: Ledger) -> None:
+        self.relay = Relay(ledger, self.evidence, Rules.of(self.plan.recipe))
+        self.save(UNENDED)
+        self.outcomes.update({outcome: n for outcome, n in publish(self.folder).outcomes.items() if outcome.scored})
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        async with live_models(self.plan) as models, self.relay:
+            self._board = Switchboard(self.relay, models, self.plan.agent.info.aliases, self.evidence.calls())
+            try:
+                yield
+            finally:
+                if self._board.rejecting:
+                    self.relay.stop(self._board.rejecting)
+                    self._take_back_rejections()
+
+    def is_scored(self, unit: Unit) -> bool:
+        return any(tried.outcome.scored for tried in self.evidence.tries(unit.id)[-1:])
+
+    async def settle(self, unit: Unit) -> None:
+        latest = next(reversed(self.evidence.tries(unit.id)), None)
+        for _ in range(MAX_RERUNS + 1):
+            latest, again = await try_unit(self.plan, self._board, self.folder, unit, latest)
+            if not again or self.relay.stopped or self.relay.ledger.run.closed:
+                break
+        assert latest
+        self.outcomes[latest.outcome] += 1
+        if latest.cause is Cause.RUN_CAP:
+            self._cut_off = Event(Cause.RUN_CAP, latest.detail)
+
+    def finish(self, stop: Event | None) -> Result:
+        stop = self.relay.stopped or stop or self._cut_off
+        if stop and stop.cause is not Cause.LIMIT_IGNORED:
+            scored = sum(count for outcome, count in self.outcomes.items() if outcome.scored)
+            stop = None if scored == self.planned else stop
+        self.save(stop)
+        return publish(self.folder)
+
+    def save(self, stop: Event | None) -> None:
+        seconds = self.manifest.seconds + time.monotonic() - self._began
+        self.evidence.put_manifest(self.manifest.model_copy(update={"stop": stop, "seconds": seconds}))
+
+    def _take_back_rejections(self) -> None:
+        """A provider that rejects every request is set up wrongly, which is no result of the agent's."""
+        update = {"outcome": Outcome.INFRASTRUCTURE, "cause": Cause.PROVIDER, "stands": False, "checks": ()}
+        for unit in self.plan.units():
+            for tried in self.evidence.tries(unit.id)[-1:]:
+                if tried.cause is Cause.INVALID_REQUEST:
+                    self.evidence.put_try(unit.id, tried.model_copy(update=update))
+                    self.outcomes.update({Outcome.AGENT_ERROR: -1, Outcome.INFRASTRUCTURE: 1})

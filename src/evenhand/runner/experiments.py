@@ -1,0 +1,181 @@
+"""Starting an experiment, resuming it, and reading it with its comparison."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from itertools import takewhile
+from os import PathLike
+from pathlib import Path
+
+from evenhand.records.call import Role
+from evenhand.records.comparison import Comparison
+from evenhand.records.errors import InputError, KeyMismatchError
+from evenhand.records.experiment import MAX_ARMS, SHARED, Experiment, Layout
+from evenhand.records.forecast import Forecast
+from evenhand.records.outcome import Cause, Outcome
+from evenhand.records.unit import Unit, unit_id
+from evenhand.runner.arm import Arm
+from evenhand.runner.compare import compare, require_comparable
+from evenhand.runner.opening import new_folder, opened, rejected_at_once, reopened, require_more
+from evenhand.runner.order import BLOCK, order, slots
+from evenhand.runner.outlook import outlook
+from evenhand.runner.plan import Plan, planned
+from evenhand.runner.reading import Run, show
+from evenhand.runner.sitting import Sitting, Watcher
+from evenhand.store import folder as folders
+from evenhand.store.experiments import COMPARISON, read_layout, write_layout
+
+
+@dataclass(frozen=True)
+class ExperimentRun:
+    folder: Path
+    arms: Mapping[str, Run]
+    comparison: Comparison | None
+    """Provisional unless every arm is complete. None while no problem is finished in all of them."""
+    refusal: str | None = None
+    """Why the arms turned out not to be comparable."""
+
+    @property
+    def complete(self) -> bool:
+        return all(run.result.score for run in self.arms.values())
+
+
+async def experiment(
+    design: Experiment,
+    *,
+    announce: Callable[[Forecast], None] | None = None,
+    watch: Watcher | None = None,
+    stop: asyncio.Event | None = None,
+) -> ExperimentRun:
+    """Run the arms interleaved, under one cap. `announce` gets the forecast before anything is spent."""
+    _require_arms(design)
+    first = next(iter(design.arms.values()))
+    layout = Layout(
+        arms=tuple(design.arms), seed=first.seed, vary=design.vary, allow_budget_mismatch=design.allow_budget_mismatch
+    )
+    async with AsyncExitStack() as stack:
+        plans = {name: await stack.enter_async_context(planned(recipe)) for name, recipe in design.arms.items()}
+        keys = [plan.key for plan in plans.values()]
+        require_comparable(keys, vary=design.vary, allow_budget_mismatch=design.allow_budget_mismatch)
+        folder = first.out or new_folder(f"{plans[layout.arms[0]].benchmark.info.name}-experiment")
+        for path in (folder, *(folder / name for name in plans)):
+            folders.require_unused(path)
+        if announce:
+            announce(outlook(plans))
+        arms = [stack.enter_context(opened(_as_arm(plan), folder / name)) for name, plan in plans.items()]
+        write_layout(folder, layout)
+        runs = await _sit(folder, layout, arms, watch, stop)
+    if error := rejected_at_once(runs):
+        folders.discard(folder)
+        raise error
+    return _published(folder, layout, runs)
+
+
+async def resume_experiment(
+    folder: str | PathLike[str],
+    *,
+    max_usd: Decimal | str | None = None,
+    concurrency: int | None = None,
+    retries: int | None = None,
+    watch: Watcher | None = None,
+    stop: asyncio.Event | None = None,
+) -> ExperimentRun:
+    """Run the unscored units in the same order, on the same ledger. `max_usd` is the new total over all arms."""
+    path, changes = Path(folder), {"max_usd": max_usd, "concurrency": concurrency, "retries": retries}
+    layout = read_layout(path)
+    before = [show(path / name) for name in layout.arms]
+    require_more(max_usd, before)
+    async with AsyncExitStack() as stack:
+        arms = [await stack.enter_async_context(reopened(run.folder, changes)) for run in before]
+        if len({arm.plan.recipe.max_usd for arm in arms}) > 1:
+            raise InputError(f"The arms' recipes in {path} name different caps. Give the one over all as --max-usd.")
+        runs = await _sit(path, layout, arms, watch, stop)
+    return _published(path, layout, runs)
+
+
+def show_experiment(folder: str | PathLike[str]) -> ExperimentRun:
+    """Open an experiment, finished or not."""
+    layout = read_layout(Path(folder))
+    return _compared(Path(folder), layout, [show(Path(folder) / name) for name in layout.arms])
+
+
+def _require_arms(design: Experiment) -> None:
+    if not 2 <= len(design.arms) <= MAX_ARMS:
+        raise InputError(
+            f"An experiment has 2 to {MAX_ARMS} arms, and this has {len(design.arms)}. "
+            'Give a list, such as model = ["a", "b"], or an [[arms]] table for each.'
+        )
+    for name in design.arms:
+        if Path(name).name != name or name.startswith(".") or name.endswith(".json") or not name.isprintable():
+            raise InputError(f"An arm's name is that of its folder, which {name!r} cannot be.")
+    for option in SHARED:
+        if len({getattr(recipe, option) for recipe in design.arms.values()}) > 1:
+            raise InputError(f"The arms differ in {option}, which is the same for all arms of an experiment.")
+
+
+def _as_arm(plan: Plan) -> Plan:
+    shared = ("The run's cap covers all arms of the experiment together.",) if plan.recipe.max_usd else ()
+    return replace(plan, notes=(*plan.notes, *shared))
+
+
+async def _sit(
+    folder: Path, layout: Layout, arms: Sequence[Arm], watch: Watcher | None, stop: asyncio.Event | None
+) -> list[Run]:
+    problems = [{problem.id: problem for problem in arm.plan.problems} for arm in arms]
+    swaps = _swaps_models(arms)
+    block = max(BLOCK, arms[0].plan.concurrency) if swaps else 1
+    turns = order(list(problems[0]), arms[0].plan.recipe.k, layout.seed, len(arms), block)
+    units = ((arms[arm], Unit(problems[arm][problem], attempt)) for arm, problem, attempt in turns)
+    (folder / COMPARISON).unlink(missing_ok=True)
+    results = await Sitting(folder, arms, units, one_arm_at_a_time=swaps).hold(watch, stop)
+    return [Run(arm.folder, result) for arm, result in zip(arms, results, strict=True)]
+
+
+def _swaps_models(arms: Sequence[Arm]) -> bool:
+    local = {
+        (tuple(model.route.provider.urls.values()), model.route.model)
+        for arm in arms
+        for model in arm.plan.models
+        if model.role is Role.AGENT and model.route.provider.local and not model.scripted
+    }
+    return len({server for server, _ in local}) < len(local)
+
+
+def _published(folder: Path, layout: Layout, runs: Sequence[Run]) -> ExperimentRun:
+    done = _compared(folder, layout, runs)
+    if done.comparison:
+        with folders.replacing(folder / COMPARISON) as file:
+            file.write(done.comparison.model_dump_json(indent=2).encode() + b"\n")
+    return done
+
+
+def _compared(folder: Path, layout: Layout, runs: Sequence[Run]) -> ExperimentRun:
+    done = ExperimentRun(folder, dict(zip(layout.arms, runs, strict=True)), None)
+    only = None if done.complete else _finished_by_all(runs, layout.seed)
+    if only is not None and not only:
+        return done
+    sides = [[run.folder] for run in runs]
+    try:
+        comparison = compare(sides, vary=layout.vary, allow_budget_mismatch=layout.allow_budget_mismatch, only=only)
+    except KeyMismatchError as error:
+        return replace(done, refusal=str(error))
+    return replace(done, comparison=comparison)
+
+
+def _finished_by_all(runs: Sequence[Run], seed: int) -> set[str]:
+    """The start of the order, up to the first unit that was cut off in any arm.
+
+    Later units that did finish are the quick and cheap ones, and would bias it. Those lost to a fault are left out.
+    """
+    problems: dict[str, None] = {}
+    cut, lost = set(), set()
+    for unit in (unit for run in runs for unit in run.units()):
+        problems[unit.problem] = None
+        if unit.outcome is Outcome.INFRASTRUCTURE and unit.cause is not Cause.INTERRUPTED:
+            lost.add(unit.id)
+        elif not unit.outcome.scored:
+            cut.add(unit.id)
+    ids = (unit_id(*slot) for slot in slots(list(problems), runs[0].result.k, seed))
+    return set(takewhile(lambda unit: unit not in cut, ids)) - lost

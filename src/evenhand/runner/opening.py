@@ -1,0 +1,99 @@
+"""Opening a run's folder for a sitting: a new one, or one to go on with."""
+
+import re
+import secrets
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from datetime import datetime
+from decimal import Decimal
+from importlib.metadata import version
+from pathlib import Path
+
+from evenhand.inputs.recipes import make_recipe, read_recipe, recipe_toml
+from evenhand.records.base import plain
+from evenhand.records.call import Source
+from evenhand.records.errors import InputError
+from evenhand.records.outcome import Cause
+from evenhand.records.result import Manifest, Origin
+from evenhand.runner.arm import Arm
+from evenhand.runner.keys import require_same
+from evenhand.runner.plan import Plan, planned
+from evenhand.runner.publish import manifest_of
+from evenhand.runner.reading import Run
+from evenhand.store import audits
+from evenhand.store import folder as folders
+
+_NO_RESUME = {
+    "import": "is an import: Evenhand did not run it, and cannot go on with it",
+    "regrade": "is a regrade. Resume the run that it came from, if that is partial, and regrade again",
+}
+
+
+def new_folder(name: str) -> Path:
+    name = re.sub(r"[^\w-]+", "-", name)[:40].strip("-")
+    return Path("runs") / f"{datetime.now():%Y%m%d-%H%M%S}-{name}-{secrets.token_hex(2)}"
+
+
+@contextmanager
+def opened(plan: Plan, folder: Path, origin: Origin = "run") -> Iterator[Arm]:
+    folders.require_unused(folder)
+    manifest = Manifest(
+        recipe=plan.recipe,
+        key=plan.key,
+        benchmark=plan.benchmark.info.name,
+        scripted=any(model.scripted for model in plan.models),
+        notes=plan.notes,
+        origin=origin,
+        audit=audits.verdict(plan.key.benchmark),
+        idle_passes=tuple(p.id for p in plan.problems if p.id in plan.benchmark.info.idle_passes),
+        version=version("evenhand"),
+        started=datetime.now().astimezone().isoformat(timespec="seconds"),
+    )
+    with folders.writing(folder) as evidence:
+        if evidence.manifest():
+            raise InputError(f"Another process has just made a run in {folder}.")
+        evidence.plan(manifest, plan.problems)
+        _write_recipe(plan, folder)
+        yield Arm(plan, folder, evidence, manifest)
+
+
+@asynccontextmanager
+async def reopened(folder: Path, changes: Mapping[str, object]) -> AsyncIterator[Arm]:
+    with folders.writing(folder) as evidence:
+        manifest = manifest_of(evidence, folder)
+        if manifest.origin in _NO_RESUME:
+            raise InputError(f"{folder} {_NO_RESUME[manifest.origin]}.")
+        recipe = make_recipe(stored_recipe(folder, manifest) | {k: v for k, v in changes.items() if v is not None})
+        async with planned(recipe) as plan:
+            attempts = [("k", manifest.recipe.k, recipe.k)] if recipe.k != manifest.recipe.k else []
+            require_same([*manifest.key.differences(plan.key), *attempts])
+            _write_recipe(plan, folder)
+            update = {"recipe": plan.recipe, "audit": audits.verdict(plan.key.benchmark)}
+            yield Arm(plan, folder, evidence, manifest.model_copy(update=update))
+
+
+def stored_recipe(folder: Path, manifest: Manifest) -> dict[str, object]:
+    # The file, where there is one, lets a user follow data or a server that has moved.
+    return read_recipe(folder / folders.RECIPE) if (folder / folders.RECIPE).exists() else dict(manifest.recipe)
+
+
+def require_more(max_usd: Decimal | str | None, runs: Iterable[Run]) -> None:
+    cap = make_recipe({"benchmark": "any", "max_usd": max_usd}).max_usd
+    used = sum((run.result.budget.spent_usd + run.result.budget.unsettled_usd for run in runs), Decimal())
+    if cap and cap <= used:
+        raise InputError(f"--max-usd is the total for the whole run, which has used ${plain(used)} already.")
+
+
+def rejected_at_once(runs: Sequence[Run]) -> InputError | None:
+    """A pinned setting that a model rejects before anything is spent is bad input, and leaves no run behind."""
+    rejected = next((run for run in runs if run.result.stop_cause is Cause.SETTING_REJECTED), None)
+    if rejected is None or any(call.settled.source is not Source.UNBILLED for run in runs for call in run.calls()):
+        return None
+    for run in runs:
+        folders.discard(run.folder)
+    return InputError(f"{rejected.result.stop_reason} Nothing was spent.")
+
+
+def _write_recipe(plan: Plan, folder: Path) -> None:
+    with folders.replacing(folder / folders.RECIPE) as file:
+        file.write(recipe_toml(plan.recipe).encode())

@@ -1,0 +1,115 @@
+"""Grading a run's stored snapshots again, into a new run. No agent is built, and none is called."""
+
+import asyncio
+import shutil
+from dataclasses import replace
+from os import PathLike
+from typing import Any
+
+from evenhand.agents.fixed import Fixed
+from evenhand.analysis.wording import usd
+from evenhand.inputs.recipes import make_recipe
+from evenhand.records.base import digest
+from evenhand.records.call import Role
+from evenhand.records.errors import InputError
+from evenhand.records.key import Key
+from evenhand.records.recipe import Recipe
+from evenhand.records.unit import Try, Unit
+from evenhand.runner.arm import Arm
+from evenhand.runner.opening import new_folder, opened, stored_recipe
+from evenhand.runner.plan import Plan, planned
+from evenhand.runner.publish import manifest_of
+from evenhand.runner.reading import Run, show
+from evenhand.runner.sitting import Sitting, Watcher
+from evenhand.runner.unit import agents_part
+from evenhand.store.evidence import Evidence
+from evenhand.store.folder import reading
+from evenhand.store.snapshots import Snapshots
+
+GRADING_OPTIONS = (
+    *("benchmark", "data", "grader", "columns", "sheet", "judge_model", "sandbox", "verifier", "network"),
+    *("allow_env", "max_usd", "concurrency", "fail_under", "out"),
+)
+_LIVE = "graded-live"
+_UNNEEDED = dict.fromkeys(("model", "user_model", "system_prompt", "prompt_template", "sample", "limit"))
+
+
+async def regrade(
+    folder: str | PathLike[str], *, watch: Watcher | None = None, stop: asyncio.Event | None = None, **changes: Any
+) -> Run:
+    """`changes` are options of the recipe that bear on grading, and `out`. The run in `folder` is left as it is."""
+    if unknown := changes.keys() - {*GRADING_OPTIONS}:
+        raise InputError(f"A regrade cannot change {', '.join(sorted(unknown))}: only {', '.join(GRADING_OPTIONS)}.")
+    source = show(folder)
+    with reading(source.folder) as evidence:
+        manifest, hashes = manifest_of(evidence, source.folder), evidence.hashes()
+        recipe = make_recipe(stored_recipe(source.folder, manifest) | {"k": source.result.k} | changes)
+        _require_snapshots(source, recipe)
+        info = source.result.key.agent
+        trusted = info.control or manifest.scripted
+        stand_in = Fixed(info.model_copy(update={"apis": (), "side_models": (), "control": trusted}), lambda unit: "")
+        same_problems = {"include": tuple(hashes), "exclude": (), "verifier": "fresh", "agent_docker": False}
+        async with planned(recipe.model_copy(update=_UNNEEDED | same_problems), stand_in) as plan:
+            if changed := [p.id for p in plan.problems if digest(p.instruction) != hashes[p.id][1]]:
+                raise InputError(
+                    f"The instruction of {len(changed)} of the problems has changed, such as '{changed[0]}', so their "
+                    "snapshots answer another question. Start a new run."
+                )
+            plan = replace(plan, key=_key(source.result.key, plan.key), notes=(*plan.notes, _note(source)))
+            with opened(plan, recipe.out or new_folder(f"{manifest.benchmark}-regrade"), "regrade") as arm:
+                arm.manifest = arm.manifest.model_copy(update={"scripted": manifest.scripted or arm.manifest.scripted})
+                gradable = _carry_over(source, evidence, plan, arm)
+                (result,) = await Sitting(arm.folder, [arm], ((arm, unit) for unit in gradable)).hold(watch, stop)
+    return Run(arm.folder, result)
+
+
+def _require_snapshots(source: Run, recipe: Recipe) -> None:
+    if source.result.origin == "import":
+        raise InputError(f"{source.folder} is an import, which holds rewards and no snapshots to grade.")
+    live = [problem for problem, labels in source.result.key.labels.items() if _LIVE in labels]
+    if live and recipe.verifier != "fresh":
+        raise InputError(
+            f"{len(live)} of the problems, such as '{live[0]}', were graded in the agent's live sandbox. "
+            "A snapshot holds only their files: no running service, no installed package. "
+            "If that is enough, give --verifier fresh."
+        )
+
+
+def _key(old: Key, new: Key) -> Key:
+    """The agent's part is the old run's, and the oracle's the new one's."""
+    graders = (Role.JUDGE, Role.BENCHMARK)
+    problems = old.labels | new.labels
+    labels = {p: tuple(sorted({*old.labels.get(p, ()), *new.labels.get(p, ())} - {_LIVE})) for p in problems}
+    return new.model_copy(
+        update={name: getattr(old, name) for name in ("agent", "sampler", "context_window", "budgets", "cap_mode")}
+        | {
+            "models": {role: named for role, named in old.models.items() if role not in graders} | new.models,
+            "labels": {problem: some for problem, some in labels.items() if some},
+            "sandbox": "+".join(dict.fromkeys(filter(None, (old.sandbox, new.sandbox)))) or None,
+            "runner": new.runner if new.runner == old.runner else digest([old.runner, new.runner]),
+        }
+    )
+
+
+def _note(source: Run) -> str:
+    spent = source.result.budget.spent_usd
+    cost = f" Its {usd(spent)} is not counted here." if spent else ""
+    return f"A regrade of the snapshots of {source.folder.absolute().name}, which holds the agent's calls.{cost}"
+
+
+def _carry_over(source: Run, evidence: Evidence, plan: Plan, arm: Arm) -> list[Unit]:
+    """Copy each unit's last try. Returns those whose agent's part stands; the others stay unscored."""
+    redrawn = {unit.id for unit in source.units() if unit.redrawn}
+    gradable = []
+    for unit in plan.units():
+        for tried in evidence.tries(unit.id)[-1:]:
+            kept: Try = agents_part(tried, 0) if tried.stands else tried
+            kept = kept.model_copy(update={"number": 0, "reviewed": (), "checks": (), "redrawn": unit.id in redrawn})
+            for path in Snapshots(source.folder).paths(tried.snapshot) if tried.snapshot else ():
+                Snapshots(arm.folder).folder.mkdir(exist_ok=True)
+                shutil.copyfile(path, Snapshots(arm.folder).folder / path.name)
+            arm.evidence.put_try(unit.id, kept)
+            gradable += [unit] * tried.stands
+    if (source.folder / "trajectories").is_dir():
+        shutil.copytree(source.folder / "trajectories", arm.folder / "trajectories", dirs_exist_ok=True)
+    return gradable

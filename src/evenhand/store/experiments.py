@@ -1,0 +1,34 @@
+"""An experiment's folder: its layout, and a run's folder for each arm."""
+
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from evenhand.records.errors import InputError
+from evenhand.records.experiment import Layout
+from evenhand.store.folder import LAYOUT, replacing
+
+COMPARISON = "comparison.json"
+
+
+def is_experiment(folder: Path) -> bool:
+    return (folder / LAYOUT).is_file()
+
+
+def read_layout(folder: Path) -> Layout:
+    try:
+        return Layout.model_validate_json((folder / LAYOUT).read_bytes())
+    except OSError as error:
+        raise InputError(f"{folder} is not an experiment's folder: {LAYOUT}: {error.strerror}.") from error
+    except ValidationError as error:
+        raise InputError(f"{folder / LAYOUT} is damaged, or was written by a newer Evenhand.") from error
+
+
+def write_layout(folder: Path, layout: Layout) -> None:
+    with replacing(folder / LAYOUT) as file:
+        file.write(layout.model_dump_json(indent=2).encode() + b"\n")
+
+
+def experiment_of(run: Path) -> Path | None:
+    whole = run.resolve().parent
+    return whole if is_experiment(whole) and run.resolve().name in read_layout(whole).arms else None
