@@ -1,13 +1,45 @@
 """Agents that are programs of their own, and run inside the box."""
 
+import asyncio
+import os
+from importlib.metadata import entry_points
+from pathlib import Path
+
 from evenhand.agents.installed.command import load_command
+from evenhand.agents.installed.function import load_function
+from evenhand.agents.installed.packaged import load_packaged
 from evenhand.agents.prompts import Prompts
+from evenhand.inputs.recipes import is_agent_file
 from evenhand.records.agent import Agent
+from evenhand.records.errors import InputError
 from evenhand.records.recipe import Recipe
+
+SHIPPED = {path.stem: path for path in Path(__file__).with_name("shipped").glob("*.toml")}
 
 
 async def load_installed(name: str, recipe: Recipe, prompts: Prompts) -> Agent | None:
     """A shipped agent, an agent.toml, `command:` or `module:object`, built and ready. None for any other name."""
     if name.startswith("command:"):
         return load_command(name.removeprefix("command:"), recipe, prompts)
+    if path := SHIPPED.get(name) or _agent_file(name):
+        return await asyncio.to_thread(load_packaged, path, recipe, prompts)
+    if where := _callable(name):
+        return await asyncio.to_thread(load_function, name, where, recipe, prompts)
+    if os.path.isfile(f"{name}/agent.toml"):  # noqa: PTH113 (Path.is_file raises for an overlong name)
+        raise InputError(f"Unknown agent '{name}'. For the folder of that name, give ./{name}.")
     return None
+
+
+def _agent_file(name: str) -> Path | None:
+    if name.endswith(".py") or (".py:" in name):
+        raise InputError("Name a Python agent as module:object, such as my_agent:solve for solve() in my_agent.py.")
+    if not is_agent_file(name):
+        return None
+    path = os.path.expanduser(name)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+    return Path(path, "agent.toml") if os.path.isdir(path) else Path(path)  # noqa: PTH112
+
+
+def _callable(name: str) -> str | None:
+    if ":" in name and not name.startswith("replay:"):
+        return name
+    return next((f"{point.module}:{point.attr}" for point in entry_points(group="evenhand.agents", name=name)), None)

@@ -1,5 +1,6 @@
 """`command:SHELL_LINE`: an agent that is one line of bash."""
 
+from evenhand.agents.installed.manifest import PROTOCOLS
 from evenhand.agents.installed.program import LONGEST_ARGUMENT, Launch, Program
 from evenhand.agents.prompts import Prompts
 from evenhand.records.agent import AgentInfo
@@ -28,4 +29,4 @@ def load_command(line: str, recipe: Recipe, prompts: Prompts) -> Program:
 
 def any_protocol(recipe: Recipe) -> tuple[Api, ...]:
     """For an agent that does not say what it speaks, or whether it calls a model at all."""
-    return (Api.CHAT, Api.RESPONSES, Api.MESSAGES, Api.GEMINI) if recipe.model else ()
+    return PROTOCOLS if recipe.model else ()

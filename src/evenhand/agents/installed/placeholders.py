@@ -25,12 +25,9 @@ def fill(text: str, values: Mapping[str, str]) -> str:
     return _PLACEHOLDER.sub(lambda found: values[found[1] or found[2]], text)
 
 
-def quotes(file: str) -> bool:
-    return PurePosixPath(file).suffix.lower() in _QUOTING
-
-
 def fill_file(file: str, text: str, values: Mapping[str, str]) -> str:
-    return fill(text, {name: _escaped(values[name]) for name in names_in(text)} if quotes(file) else values)
+    quoting = PurePosixPath(file).suffix.lower() in _QUOTING
+    return fill(text, {name: _escaped(values[name]) for name in names_in(text)} if quoting else values)
 
 
 def _escaped(value: str) -> str:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from evenhand.agents.installed.placeholders import fill, fill_file, names_in
 from evenhand.records.agent import Agent, AgentInfo, Work
 from evenhand.records.box import Box, Mount
-from evenhand.records.errors import AgentCrashError, SandboxError
+from evenhand.records.errors import AgentCrashError, InputError, SandboxError
 from evenhand.records.provider import Api
+from evenhand.records.recipe import Recipe
 from evenhand.records.sandbox import Ran
 
 INSIDE = "/opt/evenhand-agent"
@@ -27,7 +28,6 @@ _RELAY = {
     "GOOGLE_GEMINI_BASE_URL": "{{relay_url}}",
     "GEMINI_API_KEY": "{{api_key}}",
 }
-RELAY_VARIABLES = ("EVENHAND_INSTRUCTION_FILE", *_RELAY)
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,8 @@ class Launch:
     """Its own name for each."""
     values: Mapping[str, str] = field(default_factory=dict, repr=False)
     """Of the placeholders that are the same for every unit."""
+    paths: Mapping[str, str] = field(default_factory=dict)
+    """Further placeholders, for paths of the box."""
     native: bool = False
     """It holds programs of this machine's."""
     hint: str = ""
@@ -60,8 +62,8 @@ class Program(Agent):
         launch, box, user = self._launch, _box(work), work.step.user
         looked = _succeeded(await box.exec(["sh", "-c", _LOOK], user=user, seconds=SMOKE_SECONDS), "find its HOME")
         home, machine, again = looked.split("\n")[:3]
-        if launch.native and machine and machine != (host := f"{platform.system()} {platform.machine()}"):
-            raise SandboxError(foreign(self.info.name, host, machine))
+        if launch.native and machine and machine != _host():
+            raise SandboxError(_foreign(self.info.name, machine))
         self._homes[work.unit.id] = home
         values = self._values(work, home)
         _check_arguments(launch.command, values)
@@ -127,6 +129,7 @@ class Program(Agent):
             "workdir": box.path(box.workdir),
             "folder": box.path(f"{INSIDE}/folder"),
             "bin": box.path(f"{INSIDE}/bin"),
+            **{name: box.path(path) for name, path in self._launch.paths.items()},
             **self._launch.values,
         }
 
@@ -136,9 +139,19 @@ def uses(launch: Launch) -> set[str]:
     return {name for text in (*launch.command, *launch.env.values(), *launch.files.values()) for name in names_in(text)}
 
 
-def foreign(name: str, host: str, machine: str) -> str:
+def refuse_foreign(name: str, recipe: Recipe) -> None:
+    """Before the build, where that much is known already."""
+    if recipe.sandbox == "docker" and platform.system() != "Linux":
+        raise InputError(_foreign(name, "Linux"))
+
+
+def _host() -> str:
+    return f"{platform.system()} {platform.machine()}"
+
+
+def _foreign(name: str, machine: str) -> str:
     return (
-        f"The agent {name} is built on this machine ({host}), so it cannot run in the sandbox ({machine}). "
+        f"The agent {name} is built on this machine ({_host()}), so it cannot run in the sandbox ({machine}). "
         "Run Evenhand on such a machine, or put the agent in the task's image and start it with command:SHELL_LINE."
     )
 

@@ -1,0 +1,140 @@
+"""Building an agent once on the host, and keeping the build."""
+
+import hashlib
+import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import platformdirs
+import psutil
+from filelock import FileLock
+
+from evenhand.agents.installed.sources import Sources
+from evenhand.records.base import digest
+from evenhand.records.errors import InputError
+
+FORMAT = 1
+COMMAND_SECONDS = 3600
+_DONE = "built"
+_CONFIGURATION = re.compile(
+    r"PATH|HOME|USER|LANG|TMPDIR|NETRC|CC|CXX|(LC|XDG|PIP|UV|NPM_CONFIG|SSL_CERT|PYENV|ASDF|MISE|VOLTA)_.*"
+    r"|.*_(PROXY|CA_BUNDLE|CA_CERTS|SSL_CAINFO)|LD_LIBRARY_PATH",
+    re.IGNORECASE,
+)
+# What differs between two installs of the same versions: installers' notes, and what a compiler made of sources.
+_UNSTEADY = ("*.pyc", "*.dist-info/RECORD", "*package-lock.json", "*/site-packages/*.so", "*/build/Release/*")
+
+
+class Build(NamedTuple):
+    folder: Path
+    hash: str
+    """Of what was installed."""
+
+
+def built(inputs: Any, make: Callable[[Path], str], notice: str = "") -> Build:
+    """`make` fills an empty folder and returns its hash. It is called once for these inputs, by whoever comes first."""
+    home = os.environ.get("EVENHAND_HOME")
+    cache = Path(home).expanduser() / "cache" if home else platformdirs.user_cache_path("evenhand")
+    folder = cache.resolve() / "agents" / digest([FORMAT, platform.machine(), platform.libc_ver(), inputs])[:24]
+    try:
+        if not (folder / _DONE).exists():
+            if notice:
+                print(f"{notice} This is done once, and may take some minutes.", file=sys.stderr, flush=True)
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(folder.with_suffix(".lock")):
+                if not (folder / _DONE).exists():
+                    _make(folder, make)
+        return Build(folder, (folder / _DONE).read_text())
+    except OSError as error:
+        raise InputError(f"Cannot build the agent in {folder}: {error}") from error
+
+
+def with_folder(base: Build, sources: Sources) -> Build:
+    """Another build, which shares the files of `base`."""
+
+    def make(build: Path) -> str:
+        for part in filter(Path.is_dir, base.folder.iterdir()):
+            shutil.copytree(part, build / part.name, symlinks=True, copy_function=_link)
+        sources.copy(build / "folder")
+        return digest([base.hash, sources.hash])
+
+    return built([base.hash, sources.hash], make)
+
+
+def _link(file: str, copy: str) -> None:
+    try:
+        os.link(file, copy)
+    except OSError:
+        shutil.copy2(file, copy)
+
+
+def _make(folder: Path, make: Callable[[Path], str]) -> None:
+    # In place, since installers write its path into what they install.
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    try:
+        (draft := folder / f"{_DONE}.draft").write_text(make(folder))
+        _open_to_all(folder)
+        draft.replace(folder / _DONE)
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+
+
+def _open_to_all(folder: Path) -> None:
+    """A task may run its agent as any user."""
+    for path in (folder, *folder.rglob("*")):
+        if not path.is_symlink():
+            mode = path.stat().st_mode
+            path.chmod(mode & 0o777 | (0o555 if mode & 0o100 else 0o444))
+
+
+def installed_hash(folder: Path) -> str:
+    """The same wherever the folder lies."""
+    hashed, own = hashlib.sha256(), os.fsencode(folder)
+    for path in sorted(folder.rglob("*")):
+        name = path.relative_to(folder).as_posix()
+        if path.is_file() and not any(fnmatchcase(name, pattern) for pattern in _UNSTEADY):
+            hashed.update(os.fsencode(name) + b"\0")
+            for part in _content(path, own):
+                hashed.update(part)
+    return hashed.hexdigest()
+
+
+def _content(file: Path, own: bytes) -> Iterator[bytes]:
+    with file.open("rb") as opened:
+        while part := opened.read(2**20):
+            yield part.replace(own, b"")
+
+
+def variables() -> dict[str, str]:
+    """What pip and npm are configured by, and so no provider's key."""
+    return {name: value for name, value in os.environ.items() if _CONFIGURATION.fullmatch(name)}
+
+
+def run(command: Sequence[str | Path], cwd: Path, env: Mapping[str, str]) -> None:
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log) as process,
+    ):
+        try:
+            ending = f"ended with exit status {process.wait(COMMAND_SECONDS)}"
+        except subprocess.TimeoutExpired:
+            ending = f"was stopped after {COMMAND_SECONDS} s"
+            for one in (*psutil.Process(process.pid).children(recursive=True), process):
+                with suppress(psutil.Error):
+                    one.kill()
+        if process.returncode != 0:
+            log.seek(max(log.seek(0, os.SEEK_END) - 2000, 0))
+            said = log.read().decode(errors="replace").strip()
+            raise InputError(f"The agent's build failed: `{shlex.join(map(str, command))}` {ending}.\n{said}".strip())

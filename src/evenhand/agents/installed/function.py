@@ -1,0 +1,100 @@
+"""`module:object`: a Python callable, run inside the box with the user's packages. It is never imported here."""
+
+import importlib.metadata
+import importlib.util
+import re
+import shutil
+import site
+import symtable
+import sys
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+from evenhand.agents.installed import runtimes
+from evenhand.agents.installed.builds import built, installed_hash, variables, with_folder
+from evenhand.agents.installed.command import any_protocol
+from evenhand.agents.installed.program import INSIDE, Launch, Program, refuse_foreign
+from evenhand.agents.installed.sources import Sources, file_hash
+from evenhand.agents.prompts import Prompts
+from evenhand.records.agent import AgentInfo
+from evenhand.records.base import digest
+from evenhand.records.box import Mount
+from evenhand.records.errors import InputError, suggest
+from evenhand.records.recipe import Recipe
+
+_CHILD = Path(__file__).with_name("child.py")
+_HINT = "Only its own module or package, and what is installed beside Evenhand, is there. For more, use an agent.toml."
+
+
+def load_function(name: str, where: str, recipe: Recipe, prompts: Prompts) -> Program:
+    if not (parts := re.fullmatch(r"(\w+(?:\.\w+)*):(\w+)(?:\.\w+)*", where)):
+        raise InputError(f"'{where}' is not module:object, as in my_agent:solve.")
+    sources, file = _find(parts[1])
+    sources.refuse_holding(recipe.data, recipe.benchmark)
+    _check(file, parts[2])
+    code = (file.read_bytes() for file in sources.files if file.suffix == ".py")
+    if prompts.system and not any(b"system_prompt" in text for text in code):
+        raise InputError(f"{where} never reads its task's system_prompt, so --system-prompt would be lost.")
+    refuse_foreign(name, recipe)
+    folders = _package_folders()
+    versions = sorted(
+        f"{one.name}=={one.version}" for one in importlib.metadata.distributions(path=[*map(str, folders)])
+    )
+
+    def install(build: Path) -> str:
+        runtimes.start_python(build, variables(), pip=False)
+        runtimes.finish_python(build, folders)
+        shutil.copyfile(_CHILD, build / "python" / _CHILD.name)
+        return installed_hash(build)
+
+    python = built([runtimes.PYTHON, versions, file_hash(_CHILD)], install, f"Building the agent {name}.")
+    build = with_folder(python, sources)
+    mounts = [Mount(folder, f"{INSIDE}-packages-{number}") for number, folder in enumerate(folders)]
+    start = ["{{bin}}/python", "-P", f"{{{{bin}}}}/../python/{_CHILD.name}"]
+    arguments = [where, "{{protocol}}", "{{system_prompt_file}}", "{{folder}}"]
+    arguments += [f"{{{{packages-{number}}}}}" for number in range(len(mounts))]
+    launch = Launch(
+        command=[*start, "act", *arguments],
+        smoke=[*start, "check", *arguments],
+        paths={f"packages-{number}": mount.inside for number, mount in enumerate(mounts)},
+        native=True,
+        hint=_HINT,
+    )
+    whole = digest([build.hash, versions, where])
+    info = AgentInfo(name=name, version="1", prompts=prompts.hashes, build=whole, apis=any_protocol(recipe))
+    return Program(info, launch, prompts.system, [Mount(build.folder, INSIDE), *mounts])
+
+
+def _package_folders() -> list[Path]:
+    known = {*site.getsitepackages(), site.getusersitepackages()}
+    return [*dict.fromkeys(Path(entry).resolve() for entry in sys.path if entry in known and Path(entry).is_dir())]
+
+
+def _find(module: str) -> tuple[Sources, Path]:
+    """The module alone, or its outermost package that has an __init__.py; and the module's own file."""
+    top, *rest = module.split(".")
+    # Neither lookup runs any code of a top-level name's.
+    spec = PathFinder.find_spec(top, [str(Path.cwd())])
+    if not (spec and (spec.origin or rest)):
+        spec = importlib.util.find_spec(top) if top != "__main__" else None
+    elif not spec.origin and (installed := importlib.util.find_spec(top)) and installed.origin:
+        spec = installed
+    places = [*(spec.submodule_search_locations or [str(spec.origin).removesuffix(".py")])] if spec else []
+    for place in map(Path, places):
+        root = place.parent.resolve()
+        chain = [root.joinpath(place.name, *rest[:depth]) for depth in range(len(rest) + 1)]
+        if file := next(filter(Path.is_file, (chain[-1] / "__init__.py", chain[-1].with_suffix(".py"))), None):
+            return Sources.of(root, next((one for one in chain if (one / "__init__.py").is_file()), file)), file
+    raise InputError(f"There is no Python module {module}, in this folder or installed beside Evenhand.")
+
+
+def _check(file: Path, name: str) -> None:
+    """What can be known without running it."""
+    try:
+        text = importlib.util.decode_source(file.read_bytes())
+        symbols = symtable.symtable(text, str(file), "exec").get_symbols()
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        raise InputError(f"{file} is not valid Python: {error}") from None
+    names = [one.get_name() for one in symbols if one.is_local() or one.is_declared_global()]
+    if name not in names and not re.search(r"import \*|__getattr__|globals\(", text):
+        raise InputError(f"{file} defines no '{name}'.{suggest(name, names)}")
