@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from evenhand.records.benchmark import Benchmark, BenchmarkInfo, Grading
     from evenhand.records.call import Call, Endpoint, Role
     from evenhand.records.check import Check, Finding, Status
+    from evenhand.records.comparison import Comparison
     from evenhand.records.errors import EvenhandError, InputError, KeyMismatchError, SandboxError
     from evenhand.records.outcome import Cause, Outcome
     from evenhand.records.problem import Problem, Snapshot
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from evenhand.records.result import Result
     from evenhand.records.sandbox import Limits, Sandbox
     from evenhand.records.unit import UnitResult
+    from evenhand.runner.compare import compare
     from evenhand.runner.reading import Run, show
     from evenhand.runner.runs import resume, run
 
@@ -24,6 +26,7 @@ __all__ = [
     "Call",
     "Cause",
     "Check",
+    "Comparison",
     "Endpoint",
     "EvenhandError",
     "Finding",
@@ -43,6 +46,7 @@ __all__ = [
     "Snapshot",
     "Status",
     "UnitResult",
+    "compare",
     "resume",
     "run",
     "show",
@@ -53,6 +57,7 @@ _RECORDS = (
     "benchmark",
     "call",
     "check",
+    "comparison",
     "outcome",
     "problem",
     "progress",
@@ -61,7 +66,7 @@ _RECORDS = (
     "sandbox",
     "unit",
 )
-_HOMES = (*(f"records.{name}" for name in _RECORDS), "runner.reading", "runner.runs")
+_HOMES = (*(f"records.{name}" for name in _RECORDS), "runner.reading", "runner.runs", "runner.compare")
 
 
 def __getattr__(name: str) -> Any:

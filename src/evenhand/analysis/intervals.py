@@ -8,7 +8,7 @@ TAIL = 0.025
 WILSON_FROM = 5
 
 
-def pass_rate_interval(passes: Sequence[int], k: int) -> tuple[tuple[float, float], str]:
+def pass_rate_interval(passes: Sequence[float], k: int) -> tuple[tuple[float, float], str]:
     """From each problem's passes in `k` attempts: the interval, and the method in words."""
     n, rates = len(passes), [count / k for count in passes]
     if n == 1:

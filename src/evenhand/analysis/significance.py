@@ -7,6 +7,7 @@ problems hard: 0 if not at all, 1 if they put them in the same order.
 
 import math
 from collections.abc import Sequence
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,9 @@ from numpy.typing import ArrayLike, NDArray
 ALPHA, POWER = 0.05, 0.8
 ALIKE = SHARED = 0.5
 """What is assumed of problems that nobody has measured."""
-NORMAL_FROM, DRAWS, SHUFFLES = 60, 4000, 20_000
+MOST_ATTEMPTS = 200
+"""Over several problems, `power` counts no attempt beyond these, which can only understate it."""
+DRAWS, SHUFFLES = 10_000, 20_000
 
 Floats = NDArray[np.float64]
 _QUANTILES = (np.arange(4096) + 0.5) / 4096
@@ -53,8 +56,6 @@ def fisher(passes_a: int, attempts_a: int, passes_b: int, attempts_b: int, alpha
 
 def permutation(scores_a: Sequence[float], scores_b: Sequence[float], alpha: float = ALPHA) -> Test:
     """On the scores, from 0 to 1, of the attempts at one problem. Exact up to SHUFFLES ways to deal them."""
-    from itertools import combinations
-
     scores, size, total_a = np.array([*scores_a, *scores_b]), len(scores_a), math.fsum(scores_a)
     if math.comb(len(scores), size) <= SHUFFLES:
         dealt = np.array([sum(hand) for hand in combinations(scores.tolist(), size)])
@@ -77,26 +78,15 @@ def power(
     alpha: float = ALPHA,
 ) -> float:
     """The chance that a comparison names the better side. With one problem, the rates are that problem's own."""
-    from scipy.special import ndtr, stdtrit
-
-    better, worse, n = max(rate_a, rate_b), min(rate_a, rate_b), problems
-    rng = np.random.default_rng(0)
-    if n == 1:
-        a, b = rng.binomial(attempts, better, DRAWS), rng.binomial(attempts, worse, DRAWS)
-        return float(np.mean((a > b) & (_fisher_p(a, attempts, b, attempts) < alpha)))
-    if n < NORMAL_FROM:
-        # Few problems give too few distinct outcomes for a normal curve, so the test itself is tried.
-        first, second = rng.integers(len(_QUANTILES), size=(2, DRAWS, n))
-        second = np.where(rng.random((DRAWS, n)) < shared, first, second)
-        a = rng.binomial(attempts, _true_rates(better, alike)[first])
-        b = rng.binomial(attempts, _true_rates(worse, alike)[second])
-        return float(np.mean(paired((a - b) / attempts, alpha).low > 0))
-    gap, t = better - worse, stdtrit(n, 1 - alpha / 2)
-    apart = (better * (1 - better) + worse * (1 - worse)) * (alike + (1 - alike) / attempts)
-    variance = max(apart - 2 * shared * _covariance(better, worse, alike), _TINY)
-    # `paired` rejects when the sum of the differences passes this.
-    needed = t * math.sqrt((n * (variance + gap**2) + 1) * (n + 1) / (n + t * t))
-    return float(ndtr((n * gap - needed) / math.sqrt(n * variance)))
+    # Few passes, or few problems, are far from a normal curve, so the test itself is tried on seeded samples.
+    better, worse, rng = max(rate_a, rate_b), min(rate_a, rate_b), np.random.default_rng(0)
+    if problems == 1:
+        (a, b), times = np.unique(rng.binomial(attempts, [better, worse], (DRAWS, 2)).T, axis=1, return_counts=True)
+        return float(times[(a > b) & (_fisher_p(a, attempts, b, attempts) < alpha)].sum() / DRAWS)
+    k = min(attempts, MOST_ATTEMPTS)
+    chances = _chances(k, _true_rates(better, alike), _true_rates(worse, alike), shared)
+    counts = rng.multinomial(problems, chances, DRAWS)
+    return float(np.mean(paired(np.arange(-k, k + 1) / k, alpha, counts=counts).low > 0))
 
 
 def detectable_difference(
@@ -117,7 +107,7 @@ def detectable_difference(
     low, high = 0.0, 1.0
     if not found(high):
         return None
-    while high - low > high / 500:
+    while high - low > high / 200:
         middle = (low + high) / 2
         low, high = (low, middle) if found(middle) else (middle, high)
     return high
@@ -153,6 +143,16 @@ def _true_rates(rate: float, alike: float) -> Floats:
         return np.asarray(1 - rate < _QUANTILES, float)
     size = 1 / alike - 1
     return np.asarray(betaincinv(rate * size, (1 - rate) * size, _QUANTILES))
+
+
+def _chances(attempts: int, rates_a: Floats, rates_b: Floats, shared: float) -> Floats:
+    """That A passes a problem -attempts, ..., attempts times more than B."""
+    passes = np.arange(attempts + 1)
+    ways = np.array([float(math.comb(attempts, count)) for count in range(attempts + 1)])
+    a, b = (ways * rates[:, None] ** passes * (1 - rates[:, None]) ** passes[::-1] for rates in (rates_a, rates_b))
+    both = shared * a.T @ b / len(a) + (1 - shared) * np.outer(a.mean(0), b.mean(0))
+    chances = np.bincount(np.add.outer(passes, passes[::-1]).ravel(), both.ravel())
+    return np.asarray(chances / chances.sum())
 
 
 def _covariance(rate_a: float, rate_b: float, alike: float) -> float:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from evenhand.cli import doctor, providers, relay, runs, show
+from evenhand.cli import compare, doctor, providers, relay, runs, show
 from evenhand.cli.terminal import printable
 from evenhand.records.errors import EvenhandError
 
@@ -18,6 +18,7 @@ for command in (
     runs.forecast,
     runs.resume,
     show.show,
+    compare.compare,
     runs.regrade,
     runs.demo,
     doctor.doctor,

@@ -1,0 +1,206 @@
+"""Whether keys agree: wholly for pooling, and but for what is declared for comparing."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import combinations
+from typing import Any
+
+from evenhand.records.call import Role
+from evenhand.records.comparison import Varied
+from evenhand.records.errors import InputError, KeyMismatchError, suggest
+from evenhand.records.key import Budgets, Key
+
+FACTORS = ("model", "agent", "prompt")
+LISTED = 6
+
+_Path = tuple[str, ...]
+_PINS = ("temperature", "max_tokens", "reasoning_effort")
+_ROLES = {str(role): f"{role}_model" for role in Role if role is not Role.AGENT}
+_SYNONYMS = {"system_prompt": "prompt", "prompt_template": "prompt", "serving_provider": "model", "models": "model"}
+_COMMON = "--common compares the problems that are the same on every side."
+_BUDGETS = "More budget may pass for skill. --allow-budget-mismatch compares them all the same, and says so."
+_ORACLE = "They were graded differently. `evenhand regrade` grades a run again, in the way that is current."
+_NEVER_VARIED = {"benchmark": _COMMON, "problems": _COMMON, "oracle": _ORACLE, "budgets": _BUDGETS}
+_BUDGET_OPTIONS = ("budget", "max_usd_per_unit", "max_calls_per_unit", "max_tokens_per_unit", "max_turns", "timeout")
+
+
+def total_budgets(key: Key) -> Budgets:
+    """All that a unit may use. Any extra budget that a key comes to hold is to be added in here."""
+    return key.budgets
+
+
+def letter(side: int) -> str:
+    return chr(ord("A") + side % 26) + (str(side // 26 + 1) if side >= 26 else "")
+
+
+def unknown_fields(keys: Iterable[Key]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for key in keys for name in key.unknown))
+
+
+def pooled(keys: Sequence[Key], names: Sequence[str]) -> Key:
+    """The one key of a side's runs. No option loosens this."""
+    facts = [_facts(key, None) | {("unknown",): sorted(key.unknown)} for key in keys]
+    differing = {path: None for a, b in combinations(facts, 2) for path in _differing(a, b)}
+    if differing:
+        raise KeyMismatchError(
+            "These runs cannot be pooled as one side, because their keys differ:\n"
+            + "\n".join(_lines(differing, facts, names))
+        )
+    return max(keys, key=lambda key: sum(bool(model.served) for named in key.models.values() for model in named))
+
+
+def require_comparable(
+    keys: Sequence[Key],
+    *,
+    vary: Iterable[str] = (),
+    allow_budget_mismatch: bool = False,
+    common: Collection[str] | None = None,
+) -> tuple[Varied, ...]:
+    """The fields in which the keys differ, if all of them may. `common` holds the only problems that are compared."""
+    named, unknown = _named(vary, keys), unknown_fields(keys)
+    allowed = named | ({"budgets"} if allow_budget_mismatch else set()) | (set() if common is None else {"common"})
+    facts = [_facts(key, common) for key in keys]
+    factors: dict[_Path, set[str]] = {}
+    for (a, ours), (b, theirs) in combinations(zip(keys, facts, strict=True), 2):
+        paths = [path for path in _differing(ours, theirs) if path[0] not in (*a.unknown, *b.unknown)]
+        own = {_factor(path) for path in paths}
+        for path in paths:
+            factors.setdefault(path, set()).add(_leader(path, a, b, own) or _factor(path))
+    allowed |= {_factor(path) for path in factors if path[0] == "sampler" and "sampler" in named}
+    # A field that is unknown may be named, which says nothing for two sides that know it and differ.
+    allowed -= {*_NEVER_VARIED} - ({"budgets"} if allow_budget_mismatch else set())
+    unnamed = [factor for factor in FACTORS if factor not in allowed and any(factor in f for f in factors.values())]
+    allowed |= set(unnamed if len(unnamed) == 1 else ())
+
+    lines: list[str] = []
+    sides = [letter(side) for side in range(len(keys))]
+    for factor in dict.fromkeys(factor for some in factors.values() for factor in sorted(some - allowed)):
+        lines += _lines([path for path, some in factors.items() if factor in some], facts, sides)
+        if advice := _advice(factor, unnamed):
+            lines.append(f"    {advice}")
+    trusted = named | {"models" for name in named if name == "model"} | (allowed & {"budgets"})
+    if not all(key.unknown for key in keys) and (unchecked := [name for name in unknown if name not in trusted]):
+        lines += _unchecked(unchecked, keys)
+    if lines:
+        raise KeyMismatchError("These runs cannot be compared, because their keys differ:\n" + "\n".join(lines))
+    return tuple(
+        Varied(field=".".join(path), factor=min(some), values=tuple(known.get(path) for known in facts))
+        for path, some in factors.items()
+    )
+
+
+def written(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(str, value)) or "none"
+    return "none" if value is None else str(value)
+
+
+def _named(vary: Iterable[str], keys: Sequence[Key]) -> set[str]:
+    fields = [name for name in Key.model_fields if name not in (*_NEVER_VARIED, "models", "unknown")]
+    pins = [name for key in keys for name in key.sampler]
+    known = dict.fromkeys([*FACTORS, *_PINS, *pins, *_ROLES.values(), *fields])
+    named = set()
+    for given in ",".join([vary] if isinstance(vary, str) else vary).split(","):
+        name = given.strip().lower().replace("-", "_").removeprefix("sampler.")
+        name = "budgets" if name in _BUDGET_OPTIONS else _SYNONYMS.get(name, name)
+        if name in known or name in unknown_fields(keys):
+            named.add(name)
+        elif name in _NEVER_VARIED:
+            raise InputError(f"--vary cannot take {given}. {_NEVER_VARIED[name]}")
+        elif name:
+            raise InputError(f"Unknown factor '{given}'.{suggest(name, known)} --vary takes {', '.join(known)}.")
+    return named
+
+
+def _facts(key: Key, problems: Collection[str] | None) -> dict[_Path, Any]:
+    """Every value that the key knows, by its path."""
+    whole = key.model_dump(mode="json", exclude={"unknown"}) | {"budgets": total_budgets(key).model_dump(mode="json")}
+    models = {}
+    for role, named in whole["models"].items():
+        for place, model in enumerate(named):
+            # The serving provider is one setting, which the first model shows.
+            models[f"{role}.{place}" if place else role] = model | ({"serving_provider": None} if place else {})
+    whole["models"] = models
+    if problems is not None:
+        for name in ("images", "labels"):
+            whole[name] = {problem: of for problem, of in whole[name].items() if problem == "*" or problem in problems}
+    return {path: value for path, value in _flat((), whole) if path[0] not in key.unknown}
+
+
+def _flat(path: _Path, value: Any) -> Iterator[tuple[_Path, Any]]:
+    if isinstance(value, dict):
+        for name, part in value.items():
+            yield from _flat((*path, name), part)
+    else:
+        yield path, value
+
+
+def _differing(ours: Mapping[_Path, Any], theirs: Mapping[_Path, Any]) -> Iterator[_Path]:
+    for path in {**ours, **theirs}:
+        values = ours.get(path), theirs.get(path)
+        # A model that never replied has no served name to disagree with.
+        silent = path[0] == "models" and path[-1] == "served" and not all(values)
+        if values[0] != values[1] and not silent:
+            yield path
+
+
+def _factor(path: _Path) -> str:
+    match path:
+        case ("agent", "prompts", "system" | "template"):
+            return "prompt"
+        case ("models", "agent", _):
+            return "model"
+        case ("models", role, _):
+            return _ROLES.get(role.partition(".")[0], "agent")
+        case ("sampler", pin):
+            return pin
+        case ("benchmark" | "problems",):
+            return "common"
+    return path[0]
+
+
+def _leader(path: _Path, a: Key, b: Key, differing: Collection[str]) -> str | None:
+    """The factor that a difference in this field follows from, among those `differing` between the two keys."""
+    field, factor = path[0], _factor(path)
+    if "agent" in differing:
+        one_calls_no_model = (Role.AGENT in a.models) != (Role.AGENT in b.models)
+        if one_calls_no_model and (factor in ("model", "prompt", "user_model", "context_window") or field == "sampler"):
+            return "agent"
+        if (a.sandbox is None) != (b.sandbox is None) and field in ("sandbox", "toolchain", "images"):
+            return "agent"
+        if path == ("images", "*") and ("*" in a.images) != ("*" in b.images):
+            return "agent"
+    if "model" in differing and field == "context_window":
+        return "model"
+    if "sandbox" in differing and field in ("toolchain", "images"):
+        return "sandbox"
+    return None
+
+
+def _advice(factor: str, unnamed: Sequence[str]) -> str | None:
+    if factor in unnamed:
+        flags = " ".join(f"--vary {name}" for name in unnamed[1:])
+        more = f"The {' and the '.join(unnamed)} differ, and only one may unless you name the rest: {flags}"
+        return more if factor == unnamed[-1] else None
+    if factor == "runner":
+        return "Another version of Evenhand ran them. Run the older again, or accept that with --vary runner"
+    return (_NEVER_VARIED | {"common": _COMMON}).get(factor, f"If that is meant, give --vary {factor}")
+
+
+def _lines(paths: Iterable[_Path], facts: Sequence[Mapping[_Path, Any]], names: Sequence[str]) -> Iterator[str]:
+    """Images and labels can differ for every problem, so only a field's first few are listed."""
+    seen: Counter[str] = Counter()
+    for path in paths:
+        seen[path[0]] += 1
+        if seen[path[0]] <= LISTED or path[0] not in ("images", "labels"):
+            values = (f"{written(known.get(path))} for {name}" for known, name in zip(facts, names, strict=True))
+            yield f"  {'.'.join(path)}: {'; '.join(values)}"
+    for field in ("images", "labels"):
+        if seen[field] > LISTED:
+            yield f"  {field}: and those of {seen[field] - LISTED:,} more problems"
+
+
+def _unchecked(fields: Sequence[str], keys: Sequence[Key]) -> Iterator[str]:
+    imports = ", ".join(letter(side) for side, key in enumerate(keys) if key.unknown)
+    yield f"  {', '.join(fields)}: unknown for the import ({imports}), and so not shown to be the same as the run's"
+    yield f"    To take them on trust, name them: --vary {','.join(fields)}"

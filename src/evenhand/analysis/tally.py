@@ -1,0 +1,79 @@
+"""One side of a comparison, added up unit by unit."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from evenhand.analysis.scores import weighted
+from evenhand.records.base import ZERO
+from evenhand.records.call import Role
+from evenhand.records.check import Status
+from evenhand.records.comparison import Usage
+from evenhand.records.outcome import Outcome
+from evenhand.records.unit import Tokens, UnitResult
+
+
+@dataclass(slots=True)
+class Attempts:
+    """At one problem."""
+
+    passes: int = 0
+    redrawn_passes: int = 0
+    scores: list[float] = field(default_factory=list)
+
+    @property
+    def count(self) -> int:
+        return len(self.scores)
+
+    @property
+    def rate(self) -> float:
+        return self.passes / self.count
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.problems: defaultdict[str, Attempts] = defaultdict(Attempts)
+        self.checks: defaultdict[str, Counter[Status]] = defaultdict(Counter)
+        self.units = self.passed = self.redrawn = 0
+        self.undecided = False
+        self._cost = self._unsettled = ZERO
+        self._input = self._output = 0
+        self._seconds = 0.0
+        self._unknown: set[str] = set()
+
+    def add(self, unit: UnitResult, unknown: Collection[str] = ()) -> None:
+        """A scored unit. `unknown` names what its run did not see it use."""
+        passed, attempts = unit.outcome is Outcome.PASSED, self.problems[unit.problem]
+        earned, undecided = weighted(unit.checks)
+        attempts.passes += passed
+        attempts.redrawn_passes += passed and unit.redrawn
+        attempts.scores.append(earned)
+        self.units += 1
+        self.passed += passed
+        self.redrawn += unit.redrawn
+        self.undecided |= bool(undecided)
+        for check in unit.checks:
+            self.checks[check.id][check.status] += 1
+        tokens = unit.tokens.get(Role.AGENT, Tokens())
+        self._cost += unit.cost_usd
+        self._unsettled += unit.unsettled_usd
+        self._input += tokens.input
+        self._output += tokens.output
+        self._seconds += unit.seconds
+        self._unknown.update(unknown, unit.unknown, ["cost_usd"] * bool(unit.unpriced_calls))
+        # A server that reports no usage has not worked for nothing.
+        if tokens.calls and not tokens.input + tokens.output and (unit.unpriced_calls or unit.unsettled_usd):
+            self._unknown.add("tokens")
+
+    def usage(self) -> Usage:
+        unknown = "cost_usd" in self._unknown or (self._unsettled and not self._cost)
+        cost, tokens = None if unknown else self._cost, "tokens" not in self._unknown
+        return Usage(
+            cost_usd=cost,
+            unsettled_usd=self._unsettled,
+            cost_per_attempt_usd=None if cost is None else round(cost / self.units, 12),
+            cost_per_pass_usd=None if cost is None or not self.passed else round(cost / self.passed, 12),
+            input_tokens=self._input if tokens else None,
+            output_tokens=self._output if tokens else None,
+            seconds=None if "seconds" in self._unknown else round(self._seconds, 3),
+        )

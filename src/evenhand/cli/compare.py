@@ -1,0 +1,53 @@
+"""`evenhand compare`."""
+
+from typing import Annotated
+
+import typer
+
+from evenhand.cli import options
+from evenhand.cli.options import Texts, option
+
+GATE_FAILED = 5
+
+
+def compare(
+    sides: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="A B...",
+            help="Each side is a run's folder, or several joined by commas. An experiment's folder gives its arms.",
+            show_default=False,
+        ),
+    ],
+    vary: Annotated[
+        Texts,
+        option(
+            "FACTOR",
+            "One of model, agent and prompt may differ unnamed. Name any more that does, or a field of the key such "
+            "as temperature or sandbox. May be repeated.",
+        ),
+    ] = None,
+    allow_budget_mismatch: Annotated[
+        bool, typer.Option("--allow-budget-mismatch", help="Compare though the units' budgets differ, and say so.")
+    ] = False,
+    common: Annotated[
+        bool, typer.Option("--common", help="Compare only the problems that are the same on every side.")
+    ] = False,
+    max_drop: Annotated[
+        float | None,
+        option("POINTS", "A gate: exit 5 unless the interval rules out that A is more percentage points below B."),
+    ] = None,
+    json: options.Json = False,
+) -> None:
+    """Say whether A is better than B, or rank more sides."""
+    from evenhand.cli.comparison import print_comparison
+    from evenhand.runner import compare as comparing
+
+    found = comparing.compare(
+        sides, vary=vary or (), allow_budget_mismatch=allow_budget_mismatch, common=common, max_drop=max_drop
+    )
+    if json:
+        print(found.model_dump_json(indent=2))
+    else:
+        print_comparison(found)
+    raise typer.Exit(GATE_FAILED if found.gate and found.gate.status != "passed" else 0)
