@@ -1,12 +1,81 @@
 """Saving a try's trajectory in the run's folder."""
 
+import asyncio
+import hashlib
+import logging
+import re
+from collections.abc import Iterable
 from pathlib import Path
 
+import orjson
+
+from evenhand.analysis.trajectory import rebuild
 from evenhand.records.agent import AgentInfo
+from evenhand.records.call import Call
 from evenhand.records.measures import Measures
 from evenhand.store.evidence import Evidence
+from evenhand.store.folder import reading
+
+FOLDER = "trajectories"
+# Up to here, reading the record takes less than handing it to a thread.
+_SHORT_BYTES, _SHORT_CALLS = 65_536, 8
 
 
-def trace(folder: Path, evidence: Evidence, agent: AgentInfo, unit: str, try_number: int) -> Measures | None:
+def trajectory_path(folder: Path, unit: str, try_number: int) -> Path:
+    """The hash keeps apart the ids that differ only in case, or in what a file's name cannot hold."""
+    readable = re.sub(r"[^A-Za-z0-9]+", "-", unit)[-60:].strip("-")
+    return folder / FOLDER / f"{readable}-{hashlib.sha256(unit.encode()).hexdigest()[:16]}-try{try_number + 1}.json"
+
+
+async def trace(folder: Path, evidence: Evidence, agent: AgentInfo, unit: str, try_number: int) -> Measures | None:
     """Rebuild it from the relay's record, and return its measures. None if the agent made no call."""
-    return None
+
+    def save(calls: Iterable[Call]) -> Measures | None:
+        if not (trajectory := rebuild(calls, agent, unit, try_number)):
+            return None
+        _write(trajectory_path(folder, unit, try_number), orjson.dumps(trajectory.atif, option=orjson.OPT_INDENT_2))
+        return trajectory.measures
+
+    def save_long() -> Measures | None:
+        with reading(folder) as own:
+            return save(own.calls(unit, bodies=True))
+
+    if not agent.apis:
+        return None
+    try:
+        if (calls := _if_short(evidence, unit)) is not None:
+            return save(calls)
+        saving = asyncio.ensure_future(asyncio.to_thread(save_long))
+        try:
+            return await asyncio.shield(saving)
+        except asyncio.CancelledError:
+            # The agent's work is paid for, so the interruption waits until the caller has recorded it.
+            task = asyncio.current_task()
+            assert task
+            task.uncancel()
+            try:
+                return await saving
+            finally:
+                task.cancel()
+    except Exception as error:
+        # A trajectory decides nothing, and the record from which to rebuild it is kept.
+        logging.getLogger("evenhand").warning("The trajectory of %r was not saved: %r", unit, error)
+        return None
+
+
+def _if_short(evidence: Evidence, unit: str) -> list[Call] | None:
+    calls, size = [], 0
+    for call in evidence.calls(unit, bodies=True):
+        calls.append(call)
+        size += len(call.sent.request) + len(call.settled.response)
+        if size > _SHORT_BYTES or len(calls) > _SHORT_CALLS:
+            return None
+    return calls
+
+
+def _write(path: Path, data: bytes) -> None:
+    try:
+        path.write_bytes(data)
+    except FileNotFoundError:
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(data)
