@@ -75,4 +75,5 @@ def weighted(checks: Sequence[CheckResult]) -> tuple[float, float]:
     if not total:
         return 0, 0
     earned = math.fsum(check.weight for check in checks if check.status is Status.PASS)
+    earned += math.fsum(check.weight * check.credit for check in checks if check.status is Status.FAIL)
     return earned / total, math.fsum(check.weight for check in checks if not check.status.decided) / total

@@ -23,16 +23,16 @@ async def grade(
             # A passing fault of the machine's does not come twice; one that the answer causes does.
             findings, _ = await _findings(benchmark, problem, snapshot, grading)
         for check, finding in findings.items():
-            if finding.doubtful and control[check].status is not Status.PASS:
+            if finding.doubtful and control[check].status is not Status.PASS and not control[check].credit:
                 detail = f"{finding.detail} The reference solution does not pass here either: {control[check].detail}"
                 findings[check] = Finding(check=check, status=Status.INFRA, detail=detail)
-    return tuple(result_of(check, findings[check.id].status, findings[check.id].detail) for check in problem.checks)
+    return tuple(result_of(check, findings[check.id]) for check in problem.checks)
 
 
-def result_of(check: Check, status: Status, detail: str) -> CheckResult:
+def result_of(check: Check, finding: Finding) -> CheckResult:
     # Through bytes, since an answer's own error message may hold what JSON cannot.
-    text = detail[:MAX_DETAIL].encode(errors="backslashreplace").decode()
-    return CheckResult(id=check.id, weight=check.weight, required=check.required, status=status, detail=text)
+    text = finding.detail[:MAX_DETAIL].encode(errors="backslashreplace").decode()
+    return CheckResult(**dict(check), status=finding.status, detail=text, credit=finding.credit)
 
 
 async def _control(

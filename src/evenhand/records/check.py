@@ -34,8 +34,11 @@ class Finding(Record):
     detail: str = ""
     doubtful: bool = False
     """The machine may have caused this failure (a time limit, say), so the solution control must confirm it."""
+    credit: float = Field(default=0, ge=0, le=1)
+    """The share of its weight that a failed check still earns in the weighted score, such as a fractional reward."""
 
 
 class CheckResult(Check):
     status: Status
     detail: str = ""
+    credit: float = 0
