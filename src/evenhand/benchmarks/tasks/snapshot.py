@@ -1,0 +1,188 @@
+"""Carrying what an agent left from its box to a verifier's.
+
+A snapshot is a tar. The agent's files lie under their own paths, artifacts under ARTIFACTS, and INDEX lists both.
+"""
+
+import asyncio
+import io
+import posixpath
+import tarfile
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy
+from pathlib import Path
+from typing import Literal
+
+from evenhand.benchmarks.tasks.config import Artifact
+from evenhand.records.base import Record
+from evenhand.records.box import Box
+from evenhand.records.errors import SandboxError
+
+INDEX, ARTIFACTS, ALWAYS = ".evenhand/index.json", "/.evenhand/artifacts", "/logs/artifacts"
+CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
+_TOOLS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec")
+_PROTECTED = (
+    *("/tests", "/logs/verifier", "/.evenhand", "/dev", "/proc", "/sys"),
+    *(f"{prefix}/{name}" for prefix in ("", "/usr", "/usr/local") for name in _TOOLS),
+    *(f"/etc/{name}" for name in ("ld.so.preload", "ld.so.conf", "ld.so.conf.d", "ld.so.cache", "alternatives")),
+    # pytest takes its settings from the folder above the tests.
+    *(f"/{name}" for name in ("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml")),
+    *("/tox.ini", "/setup.cfg", "/setup.py", "/pyproject.toml"),
+)
+_SYSTEM = (
+    *("/usr", "/etc", "/opt", "/boot", "/run", "/solution", "/root/.cache", "/root/.local"),
+    *(f"/var/{name}" for name in ("lib", "cache", "log", "run", "lock", "spool", "backups")),
+)
+
+
+class Stored(Record):
+    service: str
+    source: str
+    at: str
+
+
+class Index(Record):
+    format: Literal[1] = 1
+    paths: tuple[str, ...]
+    """One of these that the tar lacks was deleted."""
+    artifacts: tuple[Stored, ...]
+
+
+def is_protected(path: str) -> bool:
+    """It is, is within, or holds something that no snapshot may replace."""
+    path = _absolute(path)
+    return _within(path, _PROTECTED) or any(_within(other, [path]) for other in _PROTECTED)
+
+
+async def take(box: Box, changed: Sequence[str], artifacts: Sequence[Artifact], into: Path) -> None:
+    """`changed` are paths beyond the work folder to keep, unless they are the system's."""
+    others = [path for path in changed if not _within(path, _SYSTEM) and posixpath.basename(path) not in CACHES]
+    paths = _topmost(path for path in (box.workdir, ALWAYS, *others) if not is_protected(path))
+    with tempfile.TemporaryDirectory(prefix=".", dir=into.parent) as scratch:
+        await box.archive(paths, into, exclude=CACHES)
+        stored, parts = list[Stored](), []
+        for number, artifact in enumerate(artifacts):
+            source = at = _absolute(artifact.source, box.workdir)
+            if artifact.service != "main" or artifact.exclude or artifact.destination or source not in paths:
+                at = _absolute(f"{ARTIFACTS}/{artifact.destination or source}")
+                # Two services may have a file at one path.
+                if any(_within(at, [other.at]) or _within(other.at, [at]) for other in stored):
+                    at = _absolute(f"{ARTIFACTS}-{number + 1}/{artifact.destination or source}")
+                part, service = Path(scratch, str(number)), None if artifact.service == "main" else artifact.service
+                await box.archive([source], part, exclude=[*CACHES, *artifact.exclude], service=service)
+                parts.append((part, source, at))
+            stored.append(Stored(service=artifact.service, source=source, at=at))
+        await asyncio.to_thread(_append, into, parts, Index(paths=tuple(paths), artifacts=tuple(stored)))
+
+
+async def put_back(box: Box, archive: Path, artifacts: Sequence[Artifact], *, only_artifacts: bool) -> None:
+    with tempfile.TemporaryDirectory(prefix="evenhand-restore-") as scratch:
+        parts, gone = await asyncio.to_thread(_unpack, archive, artifacts, only_artifacts, Path(scratch))
+        if gone:
+            await box.remove(*gone)
+        for part in parts:
+            await box.restore(part)
+
+
+def index_of(archive: Path) -> Index:
+    with _reading(archive) as tar:
+        return _index(tar)
+
+
+def _index(tar: tarfile.TarFile) -> Index:
+    file = tar.extractfile(INDEX)
+    return Index.model_validate_json(file.read() if file else b"")
+
+
+@contextmanager
+def _reading(archive: Path) -> Iterator[tarfile.TarFile]:
+    try:
+        with tarfile.open(archive) as tar:
+            yield tar
+    except (OSError, EOFError, KeyError, ValueError, tarfile.TarError) as error:
+        raise SandboxError(f"The snapshot {archive.name} cannot be read as one of format 1: {error}") from error
+
+
+def _append(into: Path, parts: Sequence[tuple[Path, str, str]], index: Index) -> None:
+    with tarfile.open(into, "a") as tar:
+        for part, source, at in parts:
+            with tarfile.open(part) as artifact:
+                _move(artifact, [source], tar, (source, at))
+        entry, text = tarfile.TarInfo(INDEX), index.model_dump_json().encode()
+        entry.size = len(text)
+        tar.addfile(entry, io.BytesIO(text))
+
+
+def _unpack(
+    archive: Path, artifacts: Sequence[Artifact], only_artifacts: bool, scratch: Path
+) -> tuple[list[Path], list[str]]:
+    """The tars to restore, in order, and the paths to delete first."""
+    with _reading(archive) as tar:
+        index = _index(tar)
+        paths = [] if only_artifacts else [path for path in index.paths if not is_protected(path)]
+        groups: list[tuple[list[str], tuple[str, str]]] = [(paths, ("/", "/"))]
+        for artifact in (Artifact(source=ALWAYS), *artifacts):
+            # An artifact declared since the snapshot was taken is looked for among the agent's files.
+            wanted = _absolute(artifact.source, "/")
+            fits = (s for s in index.artifacts if s.service == artifact.service and _is_source(artifact, s.source))
+            found = next(fits, Stored(service="main", source=wanted, at=wanted))
+            if found.service != artifact.service or is_protected(found.source):
+                continue
+            if only_artifacts or (found.service == "main" and not _within(found.source, paths)):
+                groups.append(([found.at], (found.at, found.source)))
+        parts, present = [], set()
+        for number, (roots, renaming) in enumerate(groups):
+            with tarfile.open(scratch / str(number), "w") as part:
+                names = _move(tar, roots, part, renaming)
+            present |= names
+            parts += [scratch / str(number)] * bool(names - {ALWAYS})
+    expected = [] if only_artifacts else [*paths, *(new for _, (_, new) in groups[1:])]
+    return parts, [path for path in expected if path not in present and path != ALWAYS]
+
+
+def _is_source(artifact: Artifact, source: str) -> bool:
+    given = _absolute(artifact.source)
+    return source == given if artifact.source.startswith("/") else given == "/" or source.endswith(given)
+
+
+def _move(tar: tarfile.TarFile, roots: Sequence[str], into: tarfile.TarFile, renaming: tuple[str, str]) -> set[str]:
+    """Copy what lies under `roots`, with one prefix for another, and without links that lead elsewhere."""
+    (old, new), kept, written = renaming, frozenset(roots), set()
+
+    def renamed(path: str) -> str:
+        return _absolute(f"{new}/{path.removeprefix(old)}")
+
+    for member in tar:
+        path = _absolute(member.name)
+        if not _within(path, kept) or not (member.isfile() or member.isdir() or member.issym() or member.islnk()):
+            continue
+        moved = copy(member)
+        moved.name, moved.pax_headers = renamed(path)[1:], {}
+        if member.issym() or member.islnk():
+            target = _absolute(member.linkname, posixpath.dirname(path) if member.issym() else "/")
+            if not _within(target, kept) or (member.islnk() and renamed(target) not in written):
+                continue
+            if member.islnk():
+                moved.linkname = renamed(target)[1:]
+            elif old != new:
+                moved.linkname = posixpath.relpath(renamed(target), posixpath.dirname(renamed(path)))
+        into.addfile(moved, tar.extractfile(member) if member.isfile() else None)
+        written.add(renamed(path))
+    return written
+
+
+def _absolute(path: str, start: str = "/") -> str:
+    return "/" + posixpath.normpath(posixpath.join(start, path)).lstrip("/")
+
+
+def _within(path: str, roots: Iterable[str]) -> bool:
+    known = roots if isinstance(roots, frozenset) else frozenset(roots)
+    while path not in known and path != "/":
+        path = posixpath.dirname(path) or "/"
+    return path in known
+
+
+def _topmost(paths: Iterable[str]) -> list[str]:
+    every = frozenset(map(_absolute, paths))
+    return sorted(path for path in every if not _within(posixpath.dirname(path), every))

@@ -1,0 +1,197 @@
+"""A task's boxes: the agent's, step by step, and a verifier's."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from evenhand.benchmarks.tasks import snapshot
+from evenhand.benchmarks.tasks.config import Health
+from evenhand.benchmarks.tasks.terms import Room, Round, Terms
+from evenhand.oracle.verifier import LOGS, SCRIPT, Verdict, last_words, verify
+from evenhand.records.box import Access, Box, Host
+from evenhand.records.check import Finding, Status
+from evenhand.records.errors import SandboxError
+from evenhand.records.stage import Step
+
+SMOKE_SECONDS, _LEAST_PAUSE = 120, 0.05
+
+
+@dataclass(frozen=True)
+class Production:
+    """A task, ready to be tried and graded in one sandbox."""
+
+    terms: Terms
+    host: Host
+    steps: Sequence[Step]
+    folders: Mapping[str, Path]
+    """Where each of the task's folders that goes into a box lies on the host."""
+    hidden: Sequence[Path]
+
+    @asynccontextmanager
+    async def opened(self, room: Room, access: Access) -> AsyncIterator[Box]:
+        async with self.host.open(room.environment, access) as box:
+            if room.environment.network and not room.network:
+                await box.connect(False)
+            await _healthy(box, room.health)
+            if smoke := self.terms.task.ours.smoke:
+                ran = await box.exec(["bash", "-c", smoke], seconds=SMOKE_SECONDS)
+                if ran.exit_status or ran.exceeded:
+                    raise SandboxError(f"The task's smoke test failed: {smoke}. {last_words(ran)}".strip())
+            yield box
+
+    async def verdict(self, box: Box, round: Round) -> Verdict:
+        for folder in round.part.tests:
+            await box.copy(self.folders[folder], "/tests")
+        return await verify(box, round.verifier, declared=bool(round.part.declared), live=round.room is None)
+
+    async def fresh_verdict(self, round: Round, archive: Path) -> Verdict:
+        if round.room is None:
+            raise SandboxError("The task is graded in the agent's live sandbox, which is gone. Give --verifier fresh.")
+        await asyncio.to_thread(snapshot.index_of, archive)
+        async with self.opened(round.room, Access(hidden=self.hidden)) as box:
+            if not round.part.tests and await box.read(SCRIPT, 1) is None:
+                raise SandboxError(f"The verifier's image has no {SCRIPT}.")
+            try:
+                await snapshot.put_back(box, archive, round.part.table.artifacts, only_artifacts=round.separate)
+                if round.verifier_network != round.room.network:
+                    await box.connect(round.verifier_network)
+                return await self.verdict(box, round)
+            except SandboxError as error:
+                return _unclear(error)
+
+    def findings(self, number: int, verdict: Verdict) -> tuple[list[Finding], bool]:
+        """Of that step, and of the later ones if it bars them, which is also returned."""
+        part = self.terms.rounds[number].part
+        own = verdict.findings(part.declared) if part.counts else []
+        found = [finding.model_copy(update={"check": part.check_id(finding.check)}) for finding in own]
+        for name, least in part.table.min_reward.items():
+            if name not in verdict.rewards or verdict.rewards[name] < least:
+                why = f"'{part.table.name}' needed a {name} of {least:g}. {verdict.said} {verdict.output}"
+                return found + self.unreached(number + 1, why, doubtful=verdict.doubtful), True
+        return found, False
+
+    def unreached(self, first: int, why: str, *, doubtful: bool = False) -> list[Finding]:
+        detail = f"The step was not reached: {why}".strip()
+        return [
+            Finding(check=check.id, status=Status.NOT_ATTEMPTED, detail=detail, doubtful=doubtful)
+            for round in self.terms.rounds[first:]
+            for check in round.part.checks
+        ]
+
+
+class TaskStage:
+    def __init__(self, production: Production, box: Box) -> None:
+        self.box, self._production, self._terms = box, production, production.terms
+        self._number, self._ready, self._barred = -1, -1, False
+        self._network = self._terms.room.network
+        self._changed: list[str] = []
+
+    async def next_step(self) -> Step | None:
+        if self._barred or self._number + 1 == len(self._terms.rounds):
+            return None
+        self._number += 1
+        if self._ready < self._number:
+            await self._set_up(self._number)
+        await self._connect(self._terms.rounds[self._number].agent_network)
+        return self._production.steps[self._number]
+
+    async def snapshot(self, into: Path) -> None:
+        round = self._terms.rounds[self._number]
+        await self._collect(round, main=True)
+        if round.room:
+            await self.box.end_processes()
+        await self._collect(round, main=False)
+        self._changed = [] if round.separate else await self.box.changed()
+        await snapshot.take(self.box, self._changed, round.part.table.artifacts, into)
+
+    async def review(self, archive: Path) -> Sequence[Finding]:
+        number, production, found = self._number, self._production, list[Finding]()
+        round, last = self._terms.rounds[number], number + 1 == len(self._terms.rounds)
+        if round.room is None:
+            found, self._barred = production.findings(number, await self._live_verdict(round))
+        elif round.part.table.min_reward and not last:
+            found, self._barred = production.findings(number, await production.fresh_verdict(round, archive))
+        if self._barred or last:
+            return found
+        # Here, and not in next_step, since the agent's work may be what breaks it. That is a finding, which the
+        # solution control settles, and not a fault of the machine's, which would earn the agent another try.
+        try:
+            await self._set_up(number + 1)
+        except SandboxError as error:
+            self._barred = True
+            found += production.unreached(number + 1, f"its set-up failed. {error}", doubtful=True)
+        return found
+
+    async def _live_verdict(self, round: Round) -> Verdict:
+        try:
+            if planted := [path for path in self._changed if f"{path}/".startswith("/tests/")]:
+                await self.box.remove(*planted)
+            await self._connect(round.verifier_network)
+            return await self._production.verdict(self.box, round)
+        except SandboxError as error:
+            return _unclear(error)
+
+    async def _set_up(self, number: int) -> None:
+        box, part = self.box, self._terms.rounds[number].part
+        if number == 0:
+            await self._hide_what_the_image_holds()
+        elif self._terms.rounds[number - 1].room is None:
+            await box.remove("/tests", LOGS)
+            await box.exec(["mkdir", "-p", "-m", "777", box.path(LOGS)], user="root", cwd="/")
+        await self._connect(self._terms.room.network)
+        if folder := self._production.folders.get(f"{part.folder}workdir"):
+            await box.copy(folder, box.workdir)
+            if (folder / "setup.sh").is_file():
+                script, seconds = box.path(f"{box.workdir}/setup.sh"), self._terms.room.environment.build_seconds
+                ran = await box.exec(["bash", script], seconds=seconds, user=part.table.agent.user)
+                if ran.exit_status or ran.exceeded:
+                    how = f"passed its limit on {ran.exceeded}" if ran.exceeded else f"exited with {ran.exit_status}"
+                    raise SandboxError(f"The setup.sh of '{part.table.name}' {how}. {last_words(ran)}".strip())
+        await _healthy(box, part.table.healthcheck, part.table.agent.user)
+        self._ready = number
+
+    async def _hide_what_the_image_holds(self) -> None:
+        """One image may have been built for the agent and the verifier alike."""
+        if self._terms.task.ours.portable and not self._terms.task.builds("environment"):
+            return
+        if await self.box.read("/solution/solve.sh", 1) is not None:
+            await self.box.remove("/solution")
+        if await self.box.read(SCRIPT, 1) is not None:
+            # A live verifier may need the files that the image alone has there.
+            live = [r.part for r in self._terms.rounds if r.room is None]
+            folders = [self._production.folders[folder] for part in live for folder in part.tests]
+            await self.box.remove(*{f"/tests/{path.name}" for f in folders for path in f.iterdir()} or ["/tests"])
+
+    async def _collect(self, round: Round, *, main: bool) -> None:
+        # As in Harbor, one that fails shows only in the artifact that is missing.
+        for collect in round.part.table.verifier.collect:
+            if (collect.service == "main") == main:
+                command, service = ["bash" if main else "sh", "-c", collect.command], None if main else collect.service
+                await self.box.exec(command, seconds=collect.timeout_sec, user=collect.user, service=service)
+
+    async def _connect(self, network: bool) -> None:
+        if network != self._network:
+            await self.box.connect(network)
+            self._network = network
+
+
+def _unclear(error: SandboxError) -> Verdict:
+    """What the agent left may be what broke the box."""
+    return Verdict(said=f"The verifier could not be run on the agent's work: {error}", doubtful=True)
+
+
+async def _healthy(box: Box, health: Health | None, user: str | None = None) -> None:
+    """As Docker's HEALTHCHECK: failures in the start period do not count."""
+    began, failures = time.monotonic(), 0
+    while health:
+        starting = time.monotonic() - began < health.start_period_sec
+        ran = await box.exec(["bash", "-c", health.command], seconds=health.timeout_sec, user=user)
+        if not ran.exit_status and not ran.exceeded:
+            return
+        failures += not starting
+        if failures and failures >= health.retries:
+            raise SandboxError(f"The task's health check failed: {health.command}. {last_words(ran)}".strip())
+        await asyncio.sleep(max(health.start_interval_sec if starting else health.interval_sec, _LEAST_PAUSE))

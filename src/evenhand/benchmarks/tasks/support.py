@@ -1,0 +1,137 @@
+"""What a user is told before the run: what cannot be run at all, and how the rest will be."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+from evenhand.benchmarks.tasks.snapshot import is_protected
+from evenhand.benchmarks.tasks.task import Task
+from evenhand.benchmarks.tasks.terms import Terms
+from evenhand.inputs.text import read_text
+from evenhand.records.box import Host
+from evenhand.records.errors import InputError
+from evenhand.records.recipe import Recipe
+
+_NAMED, _REASONS = 3, 20
+_MISSPELT = re.compile(r"environment/(dockerfile(\.txt)?|(docker-)?compose\.ya?ml)", re.IGNORECASE)
+# A key whose value is a path of the host, or an item of a list such as `volumes`, that starts by going up.
+_GOES_UP = re.compile(
+    r"""(\b(build|context|dockerfile|source|file|env_file|device|path|volumes)["']?:|^\s*-)[\s\["']*"""
+    r"""(\w+=)?(\./)*\.\.(?![^/:\s"',}\]])""",
+    re.MULTILINE,
+)
+
+
+def require_supported(chosen: Sequence[Terms], recipe: Recipe, host: Host | None) -> None:
+    """Without a host, only what no sandbox could run."""
+    tasks: dict[str, dict[str, None]] = defaultdict(dict)
+    for terms in chosen:
+        for reason in _in_this_sandbox(terms, host) if host else _anywhere(terms, recipe):
+            tasks[reason][terms.task.name] = None
+    if tasks:
+        lines = [f"  {_some([*names])}: {reason}" for reason, names in tasks.items()]
+        more = [f"  and {len(lines) - _REASONS} more."] * (len(lines) > _REASONS)
+        where = f" in the {host.name} sandbox" if host else ""
+        ending = "Leave such tasks out with --exclude. Nothing was spent."
+        raise InputError("\n".join((f"These tasks cannot be run{where}:", *lines[:_REASONS], *more, ending)))
+
+
+def _anywhere(terms: Terms, recipe: Recipe) -> Iterator[str]:
+    task, config = terms.task, terms.task.config
+    yield from task.files.faults
+    yield from config.unknown()
+    if not re.match(r"[01](\.|$)", version := str(config.schema_version or "1")):
+        yield f"schema_version {version} is newer than the 1.4 that Evenhand reads."
+    for machine in filter(None, (config.environment, *(part.table.verifier.environment for part in task.parts))):
+        used = {'os = "windows"': machine.os == "windows", "gpu_types": machine.gpu_types and machine.gpus != 0}
+        used |= {name: getattr(machine, name) for name in ("gpus", "tpu", "mcp_servers", "skills_dir")}
+        yield from (f"{feature} is not supported." for feature, value in used.items() if value)
+    if any(f"{folder}trajectory.json" in task.files.hashes for folder in ("", *(p.folder for p in task.parts))):
+        yield "trajectory.json, a history for the agent, is not supported."
+    if not task.builds("environment") and not config.environment.docker_image:
+        for name in filter(_MISSPELT.fullmatch, task.files.hashes):
+            yield f"{name} must be called Dockerfile or docker-compose.yaml."
+    for part in task.parts:
+        if (
+            part.verifier_context
+            and not part.verifier_image
+            and task.files.from_windows(f"{part.verifier_context}/test.sh")
+        ):
+            yield "test.sh goes into the verifier's image with Windows line ends. Save it with LF, and with no BOM."
+    yield from _leaks(task)
+    for name in (name for name, fallback in terms.unfilled.items() if not fallback):
+        if name in {part.strip() for given in recipe.allow_env for part in given.split(",")}:
+            yield f"it reads the variable {name}, which is not set."
+        else:
+            yield f"it reads this machine's variable {name}. If you trust it with that, give --allow-env {name}."
+
+
+def _leaks(task: Task) -> Iterator[str]:
+    hashes, compose = task.files.hashes, "environment/docker-compose.yaml"
+    if compose in hashes and _GOES_UP.search(re.sub(r"(?m)(^|\s)#.*", "", read_text(task.files.root / compose))):
+        yield f"{compose} reaches above its folder, where the tests and the solution lie."
+    solutions = {hashes[f"{part.solution}/solve.sh"] for part in task.parts if part.solution}
+    for name in task.files.under("environment"):
+        if hashes[name] in solutions and name.endswith("/solve.sh"):
+            yield f"{name} is a copy of the solution, which the agent could read."
+
+
+def _in_this_sandbox(terms: Terms, host: Host) -> Iterator[str]:
+    yield from filter(None, map(host.lacks, terms.environments))
+    if terms.open and "allowlist" in terms.network_modes:
+        yield 'network_mode = "allowlist" is not supported. With --network none it runs with no network.'
+    for round in terms.rounds:
+        table = round.part.table
+        users = {table.agent.user, table.verifier.user, *(collect.user for collect in table.verifier.collect)}
+        for user in sorted(filter(None, users - {"root", "0"})) if not terms.images else ():
+            yield f"the user '{user}' exists only in its image. Give --sandbox docker."
+        services = {item.service for items in (table.artifacts, table.verifier.collect) for item in items} - {"main"}
+        if services and "environment/docker-compose.yaml" not in terms.task.files.hashes:
+            yield f"it names the service '{min(services)}', and has no environment/docker-compose.yaml."
+        for artifact in table.artifacts if round.room else ():
+            if artifact.source.startswith("/") and is_protected(artifact.source):
+                yield f"the artifact {artifact.source} would replace the verifier's own files or the system's tools."
+
+
+def notes(chosen: Sequence[Terms], host: Host) -> Iterator[str]:
+    def told(about: Callable[[Terms], object], what: str) -> Iterator[str]:
+        if names := [terms.task.name for terms in chosen if about(terms)]:
+            yield what.replace("TASKS", f"all {len(names)} tasks" if len(names) == len(chosen) > 1 else _some(names))
+
+    closer = "--network none" if host.images else f"the {host.name} sandbox"
+    yield from told(
+        lambda terms: not terms.images and not terms.task.ours.portable,
+        "Warning: this machine's own tools stand in for the image of TASKS, so results may differ from those under "
+        "--sandbox docker.",
+    )
+    yield from told(
+        lambda terms: terms.room.environment.network,
+        "The network is open for TASKS, as in Harbor, so an agent could look a solution up. --network none closes it.",
+    )
+    yield from told(
+        lambda terms: "network" in terms.labels and not terms.room.environment.network,
+        "The network is open to the verifier alone for TASKS, as in Harbor. --network none closes it.",
+    )
+    yield from told(
+        lambda terms: host.isolated and not terms.open and terms.network_modes != {"no-network"},
+        f"Harbor would give TASKS the network. With {closer}, only the relay is within reach.",
+    )
+    yield from told(
+        lambda terms: "graded-live" in terms.labels,
+        "The verifier runs in the agent's live sandbox for TASKS, as in Harbor, so an agent could tamper with it. "
+        "--verifier fresh grades a copy of the agent's files.",
+    )
+    yield from told(
+        lambda terms: any(round.room and not round.separate for round in terms.rounds),
+        "Harbor would grade TASKS in the agent's live sandbox. Here a fresh one gets the agent's files, without its "
+        "processes and its changes to the system.",
+    )
+    for name in sorted({name for terms in chosen for name in terms.read}):
+        yield from told(lambda terms: name in terms.read, f"This machine's variable {name} is given to TASKS.")  # noqa: B023
+    if withheld := sorted({name for terms in chosen for name in terms.unfilled if name in os.environ}):
+        yield f"The tasks use their own fallback for {', '.join(withheld)}, which --allow-env does not name."
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")

@@ -1,0 +1,124 @@
+"""The terms on which a task runs, given the recipe and the kind of sandbox: its boxes, network and way of grading."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from evenhand.benchmarks.tasks.config import Health, Machine
+from evenhand.benchmarks.tasks.task import Part, Task
+from evenhand.oracle.verifier import Verifier
+from evenhand.records.box import Environment
+from evenhand.records.recipe import Recipe
+
+_TEMPLATE = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}")
+
+
+@dataclass(frozen=True)
+class Room:
+    """A box to open, and how to tell that it is ready."""
+
+    environment: Environment
+    network: bool
+    """Outside the agent's phase and the verifier's."""
+    health: Health | None
+
+
+@dataclass(frozen=True)
+class Round:
+    """One step, on these terms."""
+
+    part: Part
+    agent_network: bool
+    verifier_network: bool
+    verifier: Verifier
+    room: Room | None
+    """The verifier's. None where it runs in the agent's live box."""
+
+    @property
+    def separate(self) -> bool:
+        return self.part.table.verifier.mode == "separate"
+
+
+class Terms:
+    def __init__(self, task: Task, recipe: Recipe, allowed: Mapping[str, str], *, images: bool) -> None:
+        self.task, self.images, self._allowed = task, images, allowed
+        self.open = images and recipe.network == "task"
+        """The task has the network if it asks for it."""
+        self.unfilled: dict[str, bool] = {}
+        """The host's variables that it asks for and does not get, and whether it has a fallback for each."""
+        self.read: set[str] = set()
+        self._live = images and recipe.verifier == "task"
+        self._environments: dict[str, Environment] = {}
+        self.solution_env = self._filled(task.config.solution.env)
+        self.rounds = [self._round(part) for part in task.parts]
+        machine = task.config.environment
+        phases = [r.agent_network or (r.verifier_network and r.room is None) for r in self.rounds]
+        self.room = self._room(machine, machine.healthcheck, any(phases))
+
+    @property
+    def environments(self) -> list[Environment]:
+        rooms = [self.room, *(round.room for round in self.rounds if round.room)]
+        return list(dict.fromkeys(room.environment for room in rooms))
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        network = any(environment.network for environment in self.environments)
+        return ("network",) * network + ("graded-live",) * any(round.room is None for round in self.rounds)
+
+    @property
+    def network_modes(self) -> set[str]:
+        """All that the task asks for, whatever it gets."""
+        tables = [part.table for part in self.task.parts]
+        machines = filter(None, (self.task.config.environment, *(table.verifier.environment for table in tables)))
+        phases = (phase.network_mode for table in tables for phase in (table.agent, table.verifier))
+        return {*(machine.network for machine in machines), *filter(None, phases)}
+
+    def _round(self, part: Part) -> Round:
+        table, ours, agents = part.table.verifier, self.task.ours, self.task.config.environment
+        machine = table.environment or agents
+        network = self._has(table.network_mode or machine.network)
+        room: Room | None
+        if table.mode == "separate":
+            health = table.environment.healthcheck if table.environment else None
+            room = self._room(machine, health, network, part if not part.tests else None)
+        else:
+            room = None if self._live else self._room(agents, agents.healthcheck, network)
+        env = self._filled(table.env)
+        verifier = Verifier(table.timeout_sec, table.user, env, ours.report, ours.exit_status, self._allowed)
+        return Round(part, self._has(part.table.agent.network_mode or agents.network), network, verifier, room)
+
+    def _room(self, machine: Machine, health: Health | None, network: bool, imaged: Part | None = None) -> Room:
+        """On the agent's image, unless `imaged` is a step whose verifier has its own."""
+        task = self.task
+        context = imaged.verifier_context if imaged else "environment"
+        environment = Environment(
+            name=task.name,
+            context=task.files.root / context if context and task.files.has_folder(context) else None,
+            image=imaged.verifier_image if imaged else task.config.environment.docker_image,
+            workdir=machine.workdir,
+            env=self._filled(machine.env),
+            network=network or self._has(machine.network),
+            cpus=machine.cpus,
+            build_seconds=machine.build_timeout_sec,
+            portable=task.ours.portable,
+        )
+        memory, disk = machine.memory_mb or environment.memory_mb, machine.storage_mb or environment.disk_mb
+        environment = replace(environment, memory_mb=memory, disk_mb=disk)
+        # One object for equal ones, so that it is built once.
+        environment = self._environments.setdefault(repr(vars(environment)), environment)
+        return Room(environment, self._has(machine.network), health)
+
+    def _has(self, mode: str) -> bool:
+        return self.open and mode == "public"
+
+    def _filled(self, env: Mapping[str, str]) -> dict[str, str]:
+        filled = dict(env)
+        for key, value in env.items():
+            if template := _TEMPLATE.fullmatch(value):
+                name, fallback = template.groups()
+                filled[key] = self._allowed.get(name, fallback or "")
+                if name in self._allowed:
+                    self.read.add(name)
+                else:
+                    self.unfilled[name] = self.unfilled.get(name, True) and fallback is not None
+        return filled
