@@ -1,30 +1,34 @@
 """Isolation by Linux namespaces: no network, no view of the host's files or processes, and no root."""
 
 import asyncio
+import itertools
+import math
 import os
 import shutil
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 import orjson
 import psutil
 
+from evenhand.records.box import Access, Box, Environment
 from evenhand.records.errors import SandboxError
 from evenhand.records.sandbox import Limits, Ran
+from evenhand.sandbox import tunnel
+from evenhand.sandbox.boxes import lacking, laid_out, stewarded
 from evenhand.sandbox.supervisor import MAX_OPEN_FILES, MB, Supervisor, checked, last_line, python_version
-from evenhand.sandbox.trees import PATIENCE, alive
+from evenhand.sandbox.trees import MARK, PATIENCE, alive
+from evenhand.sandbox.view import OURS, PATH, SYSTEM_PATH, View, masks
 
 _INSTALL = "Install bubblewrap 0.8 or later (`apt install bubblewrap`, `dnf install bubblewrap`)."
 _NAMESPACES = (
     "It needs user namespaces, which a default container forbids, as does Ubuntu 24.04 unless an AppArmor profile "
     "allows them to bwrap."
 )
-_SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
-_BIN = "/run/evenhand"
 _WORK = "/tmp/work"
 _NOBODY = 65534
 _ISOLATION = (
@@ -32,17 +36,25 @@ _ISOLATION = (
     # Without a session of its own, code inside could signal bwrap through their process group.
     *("--die-with-parent", "--new-session"),
 )
+_STEWARDED = (
+    *("--as-pid-1", "--uid", "1000", "--gid", "1000", "--chdir", "/"),
+    # To measure any command. And no process may trace or slow down one that has a capability which it lacks.
+    *("--cap-add", "CAP_SYS_PTRACE", "--cap-add", "CAP_DAC_READ_SEARCH"),
+)
+_STEWARD = f"import sys; sys.path.append('{OURS}'); from inside.first import main; main()"
 
 
 class Bubblewrap:
     name = "bubblewrap"
     isolated = True
+    images = False
 
     def __init__(self) -> None:
         self._supervisor = Supervisor()
         self._toolchain: dict[str, str] = {}
         self._start: list[str] = []
         self._python = _pythons()[0]
+        self._turns = itertools.count()
 
     async def preflight(self) -> dict[str, str]:
         self._toolchain = self._toolchain or await self._probe()
@@ -65,7 +77,7 @@ class Bubblewrap:
                         *("--", *_prlimit(limits), *command),
                     ],
                     limits,
-                    env={"PATH": f"{_BIN}:{_SYSTEM_PATH}", "HOME": _WORK},
+                    env={"PATH": f"{OURS}:{SYSTEM_PATH}", "HOME": _WORK},
                     stdin=stdin,
                     pass_fds=[status.fileno(), *given.values()],
                     contained=True,
@@ -81,6 +93,55 @@ class Bubblewrap:
         if "exit-code" not in report and not ran.exceeded:
             raise SandboxError(f"bubblewrap failed: {last_line(ran.stderr) or f'exit status {ran.exit_status}'}")
         return ran
+
+    def lacks(self, environment: Environment) -> str | None:
+        return lacking(environment, {"PATH": PATH})
+
+    async def prepare(self, environment: Environment) -> str:
+        return ""
+
+    @asynccontextmanager
+    async def open(self, environment: Environment, access: Access) -> AsyncIterator[Box]:
+        await self.preflight()
+        layout = await laid_out(environment, access, {"PATH": PATH})
+        async with AsyncExitStack() as stack:
+            with ExitStack() as files:
+                fds: list[int] = []
+
+                def hold(content: bytes) -> int:
+                    fds.append(_in_memory(content, files).fileno())
+                    return fds[-1]
+
+                try:
+                    view = View(environment, access, self._python, hold)
+                except OSError as error:
+                    raise SandboxError(f"bubblewrap could not be started: {error}") from error
+                # In a file, since any command can read the first process's arguments.
+                options = hold(b"".join(os.fsencode(each) + b"\0" for each in view.arguments))
+                python = [str(self._python), "-I", "-S", "-B", "-X", "utf8", "-c", _STEWARD]
+                opening = stewarded(
+                    [*view.staging(), *self._start, *_ISOLATION, *_STEWARDED, "--args", str(options), "--", *python],
+                    environment,
+                    layout,
+                    env={"PATH": PATH},
+                    steward_env={"PATH": SYSTEM_PATH, MARK: self._supervisor.mark},
+                    mark="box",
+                    fixed=view.fixed,
+                    pass_fds=fds,
+                    cpus=self._cpus(environment.cpus),
+                )
+                box = await stack.enter_async_context(opening)
+            if access.relay_url:
+                box.relay_url = await stack.enter_async_context(
+                    tunnel.from_listener(await box.listen(), access.relay_url)
+                )
+            yield box
+
+    def _cpus(self, wanted: float | None) -> list[int]:
+        """Taken in turn, so that boxes spread over the machine."""
+        usable = sorted(os.sched_getaffinity(0))
+        count = min(math.ceil(wanted or len(usable)), len(usable))
+        return [usable[next(self._turns) % len(usable)] for _ in range(count)]
 
     async def aclose(self) -> None:
         self._supervisor.close()
@@ -105,19 +166,19 @@ def _launcher() -> list[str]:
         raise SandboxError("bubblewrap runs only on Linux.")
     if not (bwrap := shutil.which("bwrap")):
         raise SandboxError(f"bwrap was not found. {_INSTALL}")
-    if not shutil.which("prlimit", path=_SYSTEM_PATH):
+    if not shutil.which("prlimit", path=SYSTEM_PATH):
         raise SandboxError("prlimit was not found. Install util-linux.")
     if os.geteuid():
         return [bwrap]
     # As root, the limit on processes is ignored and parts of /proc/sys stay writable.
-    if not (setpriv := shutil.which("setpriv", path=_SYSTEM_PATH)):
+    if not (setpriv := shutil.which("setpriv", path=SYSTEM_PATH)):
         raise SandboxError("setpriv was not found, and root needs it to start bwrap as nobody. Install util-linux.")
     return [setpriv, f"--reuid={_NOBODY}", f"--regid={_NOBODY}", "--clear-groups", bwrap]
 
 
 def _pythons() -> list[Path]:
     """In the order to try them. Root's own is often in a home that nobody else can read."""
-    own, system = Path(sys.executable).resolve(), shutil.which("python3", path=_SYSTEM_PATH)
+    own, system = Path(sys.executable).resolve(), shutil.which("python3", path=SYSTEM_PATH)
     found = [own, Path(system).resolve()] if system else [own]
     return list(dict.fromkeys(found if os.geteuid() else reversed(found)))
 
@@ -137,14 +198,14 @@ def _mounts(python: Path, limits: Limits, files: Mapping[str, int]) -> Iterator[
         if path.is_symlink():
             yield from ("--symlink", str(path.readlink()), str(path))
         elif path.exists():
-            yield from ("--ro-bind", str(path), str(path))
+            yield from ("--ro-bind", str(path), str(path), *masks(path, str(path)))
     yield from ("--proc", "/proc", "--dev", "/dev", "--size", str(MB), "--tmpfs", "/dev/shm")
     yield from ("--size", str(limits.disk_mb * MB), "--tmpfs", "/tmp", "--dir", _WORK, "--chdir", _WORK)
     if not python.is_relative_to("/usr"):
         # Not its whole prefix, which may be a home.
         for path in (python, *(Path(sys.base_prefix).resolve() / name for name in ("lib", "lib64"))):
-            yield from ("--ro-bind-try", str(path), str(path))
-    yield from ("--symlink", str(python), f"{_BIN}/python3")
+            yield from ("--ro-bind-try", str(path), str(path), *masks(path, str(path)))
+    yield from ("--symlink", str(python), f"{OURS}/python3")
     for name, fd in files.items():
         yield from ("--file", str(fd), f"{_WORK}/{name}")
     # Both are in memory, and would take any amount.

@@ -1,20 +1,35 @@
 """A sandbox that limits and cleans up, but does not isolate. It needs only a POSIX system."""
 
+import asyncio
 import os
+import secrets
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import psutil
 
+from evenhand.records.box import Access, Box, Environment, Mount
 from evenhand.records.errors import SandboxError
 from evenhand.records.sandbox import Limit, Limits, Ran
-from evenhand.sandbox.supervisor import MAX_OPEN_FILES, MB, Supervisor, checked, library_path, python_version
-from evenhand.sandbox.trees import remove
+from evenhand.sandbox.archives import name_of
+from evenhand.sandbox.boxes import finished, lacking, laid_out, stewarded
+from evenhand.sandbox.supervisor import (
+    MAX_OPEN_FILES,
+    MB,
+    Supervisor,
+    checked,
+    library_path,
+    own_modules,
+    python_version,
+)
+from evenhand.sandbox.trees import MARK, Tree, remove
 
 _BLOCK = 512
+_PATH = "/usr/local/bin:/usr/bin:/bin"
+_ROOT = "a root folder of its own, since its scripts use absolute paths"
 # macOS refuses a limit on address space. There the supervisor's watch alone holds memory.
 _LIMITED = 'ulimit -c 0; ulimit -f {blocks}; ulimit -n {files}; ulimit -v {kb} 2>/dev/null; exec "$@"'
 
@@ -22,6 +37,7 @@ _LIMITED = 'ulimit -c 0; ulimit -f {blocks}; ulimit -n {files}; ulimit -v {kb} 2
 class Local:
     name = "local"
     isolated = False
+    images = False
 
     def __init__(self) -> None:
         self._supervisor = Supervisor()
@@ -36,12 +52,10 @@ class Local:
     ) -> Ran:
         script = _LIMITED.format(blocks=limits.disk_mb * MB // _BLOCK, files=MAX_OPEN_FILES, kb=limits.memory_mb * 1024)
         try:
-            self._supervisor.start()
-            self._supervisor.folder.mkdir(mode=0o700, exist_ok=True)
-            folder = Path(tempfile.mkdtemp(dir=self._supervisor.folder))
+            folder = self._new_folder()
             try:
                 work = _furnish(folder, checked(files))
-                path = f"{folder}/bin:/usr/local/bin:/usr/bin:/bin"
+                path = f"{folder}/bin:{_PATH}"
                 return await self._supervisor.run(
                     ["/bin/sh", "-c", script, "sh", *command],
                     limits,
@@ -55,15 +69,75 @@ class Local:
         except OSError as error:
             raise SandboxError(f"The local sandbox could not start a command: {error}") from error
 
+    def lacks(self, environment: Environment) -> str | None:
+        return lacking(environment, {"PATH": _PATH}) or (None if environment.portable else _ROOT)
+
+    async def prepare(self, environment: Environment) -> str:
+        return ""
+
+    @asynccontextmanager
+    async def open(self, environment: Environment, access: Access) -> AsyncIterator[Box]:
+        if not environment.portable:
+            raise SandboxError(f"{environment.name} needs {_ROOT}, which the local sandbox cannot give.")
+        try:
+            folder = self._new_folder().resolve()
+        except OSError as error:
+            raise SandboxError(f"The local sandbox could not make a box: {error}") from error
+        root, mark = folder / "root", f"{self._supervisor.mark}-{secrets.token_hex(8)}"
+        env = {"PATH": f"{folder}/bin:{_PATH}", "EVENHAND_ROOT": str(root), "TMPDIR": f"{root}/tmp", **library_path()}
+        try:
+            layout = await laid_out(environment, access, {"PATH": env["PATH"]})
+            _link(root, access.mounts)
+            async with stewarded(
+                [sys.executable, "-S", "-P", "-X", "utf8", "-m", "evenhand.sandbox.local_steward"],
+                environment,
+                layout,
+                env=env,
+                steward_env={**own_modules(), MARK: mark},
+                mark=mark,
+                root=str(root),
+                fixed=[mount.inside for mount in access.mounts],
+            ) as box:
+                box.relay_url = access.relay_url
+                yield box
+        finally:
+            await finished(asyncio.to_thread(_clear, mark, folder))
+
     async def aclose(self) -> None:
         self._supervisor.close()
+
+    def _new_folder(self) -> Path:
+        self._supervisor.start()
+        self._supervisor.folder.mkdir(mode=0o700, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(dir=self._supervisor.folder))
+        (folder / "bin").mkdir()
+        for name in ("python3", "python"):
+            (folder / "bin" / name).symlink_to(Path(sys.executable).resolve())
+        return folder
+
+
+def _link(root: Path, mounts: Sequence[Mount]) -> None:
+    root.mkdir()
+    for mount in sorted(mounts, key=lambda mount: mount.inside):
+        link, host = root / name_of(mount.inside), mount.host.resolve()
+        if not host.exists():
+            raise SandboxError(f"{mount.host} cannot be mounted in the box, because it does not exist.")
+        if link.resolve() != host:
+            if not link.resolve().is_relative_to(root):
+                raise SandboxError(f"The local sandbox cannot mount {mount.inside} inside another mount.")
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(host)
+
+
+def _clear(mark: str, folder: Path) -> None:
+    # The steward has ended all, unless a command ended the steward.
+    Tree(mark).end()
+    remove(folder)
 
 
 def _furnish(folder: Path, files: Mapping[str, bytes]) -> Path:
     work = folder / "work"
     work.mkdir()
-    (folder / "bin").mkdir()
-    (folder / "bin" / "python3").symlink_to(Path(sys.executable).resolve())
     for name, content in files.items():
         (work / name).parent.mkdir(parents=True, exist_ok=True)
         (work / name).write_bytes(content)

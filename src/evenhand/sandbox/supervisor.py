@@ -29,8 +29,8 @@ Watch = Callable[[Sequence[psutil.Process]], Limit | None]
 
 class Supervisor:
     def __init__(self) -> None:
-        self._mark = secrets.token_hex(8)
-        self.folder = Path(tempfile.gettempdir()) / f"evenhand-{self._mark}"
+        self.mark = secrets.token_hex(8)
+        self.folder = Path(tempfile.gettempdir()) / f"evenhand-{self.mark}"
         """Not made here. Once `start` has been called, it is removed however Evenhand ends."""
         self._sessions: set[int] = set()
         self._warden: subprocess.Popen[bytes] | None = None
@@ -38,8 +38,8 @@ class Supervisor:
     def start(self) -> None:
         if self._warden is None:
             self._warden = subprocess.Popen(
-                [sys.executable, "-S", "-P", "-m", "evenhand.sandbox.warden", self._mark, self.folder],
-                env={"PATH": os.defpath, "PYTHONPATH": os.pathsep.join(_homes()), **library_path()},
+                [sys.executable, "-S", "-P", "-m", "evenhand.sandbox.warden", self.mark, self.folder],
+                env=own_modules(),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -51,7 +51,7 @@ class Supervisor:
 
     def close(self) -> None:
         if self._warden:
-            Tree(self._mark, self._sessions).end()
+            Tree(self.mark, self._sessions).end()
             remove(self.folder)
             with self._warden:
                 self._warden.kill()
@@ -71,7 +71,7 @@ class Supervisor:
     ) -> Ran:
         """`contained` says that when the command exits, the kernel ends all that it started."""
         self.start()
-        mark, older = f"{self._mark}-{secrets.token_hex(8)}", set(psutil.pids())
+        mark, older = f"{self.mark}-{secrets.token_hex(8)}", set(psutil.pids())
         with ExitStack() as stack:
             stdout, stderr = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(2))
             for file in (stdout, stderr):
@@ -137,9 +137,10 @@ def library_path() -> dict[str, str]:
     return {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH") if name in os.environ}
 
 
-def _homes() -> list[str]:
-    """Where the warden finds Evenhand and psutil, however they were installed."""
-    return [str(Path(__file__).parents[2]), str(Path(psutil.__file__).parents[1])]
+def own_modules() -> dict[str, str]:
+    """The variables with which a bare interpreter finds Evenhand and psutil, however they were installed."""
+    homes = [str(Path(__file__).parents[2]), str(Path(psutil.__file__).parents[1])]
+    return {"PATH": os.defpath, "PYTHONPATH": os.pathsep.join(homes), **library_path()}
 
 
 async def _feed(data: bytes, stack: ExitStack) -> int:
