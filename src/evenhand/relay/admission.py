@@ -86,13 +86,17 @@ def _allowed(caller: Caller, name: str | None) -> Target:
 
 
 def _pin(request: Request, rules: Rules) -> tuple[str, ...]:
-    """Returns the names of the fields that it set."""
+    """Returns the words by which an error would name what it set."""
     wire, body, provider = request.to.wire, request.body, request.target.route.provider
     pinned = []
     for name, value in rules.pins.items():
         if name == "max_tokens":
             wire.set_limit(body, int(value), provider)
             pinned.append(wire.limit_field(provider))
+        elif name == "reasoning_effort":
+            pinned += wire.pin_effort(body, str(value), provider)
+            # The caller's own thinking budget is gone, and with it the least limit that it set.
+            request.demands = wire.demands(body, request.raw)
         else:
             wire.pin(body, name, value)
             pinned.append(name)

@@ -222,7 +222,7 @@ class RelayedCall:
         ours = list(request.pinned)
         if self._meter.limit_to_send(booking) and not self._meter.asked:
             ours.append(wire.limit_field(self._target.route.provider))
-        if fault.cause is Cause.INVALID_REQUEST and any(name in fault.message for name in ours):
+        if fault.cause is Cause.INVALID_REQUEST and any(name.lower() in fault.message.lower() for name in ours):
             return replace(fault, cause=Cause.PROVIDER if answered else Cause.SETTING_REJECTED)
         names_more = wire is OTHER or request.demands.continues or request.demands.stored_input
         if fault.cause is Cause.UNKNOWN_MODEL and names_more:

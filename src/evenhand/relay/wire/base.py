@@ -14,6 +14,7 @@ Json = dict[str, Any]
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 # The lowest output limit that every provider accepts.
 LEAST_LIMIT = 16
+EFFORT_WORDS = ("effort", "thinking level", "support thinking", "reasoning is mandatory")
 _FREE_PLUGINS = ("context-compression",)
 
 
@@ -85,6 +86,17 @@ class Wire(ABC):
 
     def pin(self, body: Json, name: str, value: Any) -> None:
         body[name] = value
+
+    def pin_effort(self, body: Json, effort: str, provider: Provider) -> tuple[str, ...]:
+        """Replace whatever the caller said of reasoning effort. Returns the words by which an error would name it."""
+        # OpenRouter's own field, and the switches of DeepSeek and Qwen, would each overrule it.
+        for name in ("reasoning_effort", "reasoning", "thinking", "enable_thinking"):
+            body.pop(name, None)
+        if provider.price_list == "openrouter":
+            body["reasoning"] = {"effort": effort}
+        else:
+            body["reasoning_effort"] = effort
+        return EFFORT_WORDS
 
     def ask_for_usage(self, body: Json) -> bool:
         """Make a stream end with its usage. True if that adds an event which the caller does not expect."""

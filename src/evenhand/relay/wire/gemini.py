@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from evenhand.providers.rates import Writes
 from evenhand.records.call import Usage
-from evenhand.records.provider import Api
+from evenhand.records.provider import Api, Provider
 from evenhand.relay.wire.base import MALFORMED, Demands, Json, Reading, Wire, count, required, text
 
 TOOL_FRAMING = 1024
@@ -27,6 +27,15 @@ class Gemini(Wire):
     def pin(self, body: Json, name: str, value: Any) -> None:
         body["generationConfig"] = {**self.settings(body), name: value}
         body.pop("generation_config", None)
+
+    def pin_effort(self, body: Json, effort: str, provider: Provider) -> tuple[str, ...]:
+        settings = self.settings(body)
+        own = settings.pop("thinking_config", None) or settings.get("thinkingConfig") or {}
+        # Gemini takes a level or a budget, and has no level for none.
+        level = {"thinkingBudget": 0} if effort == "none" else {"thinkingLevel": effort.upper()}
+        shown = {name: own[name] for name in ("includeThoughts", "include_thoughts") if name in own}
+        self.pin(body, "thinkingConfig", shown | level)
+        return ("thinking", "budget 0")
 
     def key_headers(self, key: str) -> dict[str, str]:
         return {"x-goog-api-key": key}

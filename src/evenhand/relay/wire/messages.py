@@ -7,8 +7,9 @@ import orjson
 
 from evenhand.providers.rates import Writes
 from evenhand.records.call import Usage
-from evenhand.records.provider import Api
+from evenhand.records.provider import Api, Provider
 from evenhand.relay.wire.base import (
+    EFFORT_WORDS,
     LEAST_LIMIT,
     MALFORMED,
     Demands,
@@ -32,6 +33,26 @@ class Messages(Wire):
     turns_field = "messages"
     limit_fields = ("max_tokens",)
     media_marks = (b'"source":',)
+
+    def sampler(self, body: Json) -> Json:
+        # The rest of output_config is a schema, which is no setting.
+        config = body.get("output_config")
+        effort = config.get("effort") if isinstance(config, dict) else None
+        return super().sampler(body) | ({"output_config": {"effort": effort}} if effort else {})
+
+    def pin_effort(self, body: Json, effort: str, provider: Provider) -> tuple[str, ...]:
+        config = {name: value for name, value in (body.pop("output_config", None) or {}).items() if name != "effort"}
+        if effort == "none":
+            body["thinking"] = {"type": "disabled"}
+        else:
+            config["effort"] = effort
+            # Some models think at no level unless asked to. A call that forces a tool cannot be asked.
+            if (body.get("tool_choice") or {}).get("type") not in ("any", "tool"):
+                shown = {name: value for name, value in (body.get("thinking") or {}).items() if name == "display"}
+                body["thinking"] = {"type": "adaptive", **shown}
+        if config:
+            body["output_config"] = config
+        return (*EFFORT_WORDS, "thinking.type", "adaptive")
 
     def key_headers(self, key: str) -> dict[str, str]:
         # Anthropic takes either; the servers that imitate it take one or the other.

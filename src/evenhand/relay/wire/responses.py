@@ -4,8 +4,9 @@ from contextlib import suppress
 
 from evenhand.providers.rates import Writes
 from evenhand.records.call import Usage
-from evenhand.records.provider import Api
+from evenhand.records.provider import Api, Provider
 from evenhand.relay.wire.base import (
+    EFFORT_WORDS,
     MALFORMED,
     Demands,
     Json,
@@ -35,6 +36,11 @@ class Responses(Wire):
         b'"input_audio":',
         b'"item_reference"',
     )
+
+    def pin_effort(self, body: Json, effort: str, provider: Provider) -> tuple[str, ...]:
+        kept = {name: v for name, v in (body.get("reasoning") or {}).items() if name not in ("max_tokens", "enabled")}
+        body["reasoning"] = {**kept, "effort": effort}
+        return EFFORT_WORDS
 
     def demands(self, body: Json, raw: bytes) -> Demands:
         tools = [tool for tool in body.get("tools") or () if tool.get("type") not in _CALLERS_OWN]
