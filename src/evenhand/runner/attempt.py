@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 from dataclasses import replace
 
+from evenhand.agents.client import UnreadableReplyError
 from evenhand.records.agent import ANSWER_FILE, Agent, Work
 from evenhand.records.box import Access, Box, Host
 from evenhand.records.call import Endpoint, Role
@@ -98,6 +99,8 @@ class Attempt:
                 self._answer = acting.result().encode(errors="replace").decode()
         except AgentCrashError as error:
             ending = [Event(Cause.AGENT_CRASH, str(error))]
+        except UnreadableReplyError as error:
+            ending = [Event(Cause.PROVIDER, str(error))]
         except SandboxError as error:
             ending = [Event(Cause.SANDBOX, str(error))]
         except Exception as error:
