@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint perf pin
+.PHONY: demo test test-agents lint perf pin
 
 demo: .venv/.runtime
 	$(BIN)/evenhand demo
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+
+test-agents: .venv/.dev
+	EVENHAND_TEST_AGENTS=pi,mini-swe-agent,codex,claude-code $(BIN)/pytest tests/agents/test_installed_shipped.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
