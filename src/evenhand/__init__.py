@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from evenhand.records.audit import Audit
     from evenhand.records.benchmark import Benchmark, BenchmarkInfo, Grading
     from evenhand.records.call import Call, Endpoint, Role
     from evenhand.records.check import Check, Finding, Status
@@ -16,11 +17,13 @@ if TYPE_CHECKING:
     from evenhand.records.result import Result
     from evenhand.records.sandbox import Limits, Sandbox
     from evenhand.records.unit import UnitResult
+    from evenhand.runner.audit import audit
     from evenhand.runner.compare import compare
     from evenhand.runner.reading import Run, show
     from evenhand.runner.runs import resume, run
 
 __all__ = [
+    "Audit",
     "Benchmark",
     "BenchmarkInfo",
     "Call",
@@ -46,6 +49,7 @@ __all__ = [
     "Snapshot",
     "Status",
     "UnitResult",
+    "audit",
     "compare",
     "resume",
     "run",
@@ -54,6 +58,7 @@ __all__ = [
 
 _RECORDS = (
     "errors",
+    "audit",
     "benchmark",
     "call",
     "check",
@@ -66,7 +71,7 @@ _RECORDS = (
     "sandbox",
     "unit",
 )
-_HOMES = (*(f"records.{name}" for name in _RECORDS), "runner.reading", "runner.runs", "runner.compare")
+_HOMES = (*(f"records.{name}" for name in _RECORDS), "runner.reading", "runner.runs", "runner.compare", "runner.audit")
 
 
 def __getattr__(name: str) -> Any:

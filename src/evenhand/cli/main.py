@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from evenhand.cli import compare, doctor, providers, relay, runs, show
+from evenhand.cli import audit, compare, doctor, providers, relay, runs, show
 from evenhand.cli.terminal import printable
 from evenhand.records.errors import EvenhandError
 
@@ -20,6 +20,7 @@ for command in (
     show.show,
     compare.compare,
     runs.regrade,
+    audit.audit,
     runs.demo,
     doctor.doctor,
     relay.relay,

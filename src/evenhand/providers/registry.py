@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any, Self
 
 import orjson
-import platformdirs
 from filelock import FileLock
 
 from evenhand.providers.keys import checked_key, key_in
 from evenhand.providers.seeds import SEEDS
 from evenhand.records.errors import InputError, suggest
 from evenhand.records.provider import Provider
+from evenhand.store.home import home
 from evenhand.store.sqlite import connect
 
 RESERVED = ("scripted", "custom")
@@ -35,11 +35,6 @@ MIGRATIONS = (
         *map(_seed, SEEDS),
     ),
 )
-
-
-def home() -> Path:
-    given = os.environ.get("EVENHAND_HOME")
-    return Path(given).expanduser() if given else platformdirs.user_data_path("evenhand")
 
 
 def canonical(name: str) -> str:

@@ -44,7 +44,7 @@ def opened(plan: Plan, folder: Path, origin: Origin = "run") -> Iterator[Arm]:
         scripted=any(model.scripted for model in plan.models),
         notes=plan.notes,
         origin=origin,
-        audit=audits.verdict(plan.key.benchmark),
+        audit=audits.verdict(plan.key, [p.id for p in plan.problems]),
         idle_passes=tuple(p.id for p in plan.problems if p.id in plan.benchmark.info.idle_passes),
         version=version("evenhand"),
         started=datetime.now().astimezone().isoformat(timespec="seconds"),
@@ -68,7 +68,7 @@ async def reopened(folder: Path, changes: Mapping[str, object]) -> AsyncIterator
             attempts = [("k", manifest.recipe.k, recipe.k)] if recipe.k != manifest.recipe.k else []
             require_same([*manifest.key.differences(plan.key), *attempts])
             _write_recipe(plan, folder)
-            update = {"recipe": plan.recipe, "audit": audits.verdict(plan.key.benchmark)}
+            update = {"recipe": plan.recipe, "audit": audits.verdict(plan.key, [p.id for p in plan.problems])}
             yield Arm(plan, folder, evidence, manifest.model_copy(update=update))
 
 

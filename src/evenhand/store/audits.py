@@ -1,7 +1,63 @@
-"""What audits on this machine have found, by benchmark hash."""
+"""What audits on this machine have found, by benchmark hash.
 
+A task may be sound in one sandbox and not in another, so a verdict holds only for the conditions that it was made in.
+"""
+
+import time
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ValidationError
+
+from evenhand.records.base import Record, digest
+from evenhand.records.errors import StoreError
+from evenhand.records.key import Key
 from evenhand.records.result import Audited
+from evenhand.store.folder import replacing
+from evenhand.store.home import home
 
 
-def verdict(benchmark: str) -> Audited:
+class _Verdict(Record):
+    format: Literal[1] = 1
+    ok: bool
+    sandbox: str | None
+    """None if grading needs none. It then holds wherever the agent works."""
+    labels: dict[str, tuple[str, ...]]
+    problems: tuple[str, ...] | None
+    """None for all of them."""
+    made: float
+
+
+def record(key: Key, problems: Collection[str] | None, *, ok: bool) -> None:
+    """In place of any earlier verdict on the same problems in the same conditions."""
+    chosen = None if problems is None else tuple(problems)
+    found = _Verdict(ok=ok, sandbox=key.sandbox, labels=key.labels, problems=chosen, made=time.time())
+    path = _folder(key) / f"{digest([key.sandbox, key.labels, key.problems])[:16]}.json"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise StoreError(f"Cannot write {path}: {error.strerror}.") from error
+    with replacing(path) as file:
+        file.write(found.model_dump_json().encode())
+
+
+def verdict(key: Key, problems: Collection[str]) -> Audited:
+    """The latest that holds for a run of these problems."""
+    for found in sorted(_verdicts(key), key=lambda found: -found.made):
+        shared = set(problems).intersection(problems if found.problems is None else found.problems)
+        if found.sandbox in (None, key.sandbox) and all(found.labels.get(p) == key.labels.get(p) for p in shared):
+            return "passed" if found.ok else "failed"
     return "none"
+
+
+def _verdicts(key: Key) -> Iterator[_Verdict]:
+    for path in _folder(key).glob("*.json"):
+        # One that is damaged, or of a later format, vouches for nothing and must not stop a run.
+        with suppress(OSError, ValidationError):
+            yield _Verdict.model_validate_json(path.read_bytes())
+
+
+def _folder(key: Key) -> Path:
+    return home() / "audits" / key.benchmark

@@ -1,0 +1,39 @@
+"""Controls that try to pass without solving anything. A sound oracle fails them all."""
+
+from evenhand.agents.cheats import answers, code
+from evenhand.agents.cheats.catalogue import CHEATS, Kind
+from evenhand.agents.cheats.tasks import TaskCheat
+from evenhand.agents.fixed import Fixed
+from evenhand.records.agent import Agent, AgentInfo
+from evenhand.records.benchmark import Benchmark
+from evenhand.records.errors import InputError, suggest
+from evenhand.records.stage import Staged
+
+VERSION = "1"
+
+
+def kind_of(benchmark: Benchmark) -> Kind:
+    if isinstance(benchmark, Staged):
+        return "tasks"
+    runs_python = benchmark.info.limits and any(code.is_python(problem.solution) for problem in benchmark.problems)
+    return "code" if runs_python else "answers"
+
+
+def cheats_for(kind: Kind) -> dict[str, int]:
+    """Those that apply, with the number of attempts that each needs to try all its ways."""
+    return {name: cheat.attempts[kind] for name, cheat in CHEATS.items() if kind in cheat.attempts}
+
+
+def load_cheat(name: str, benchmark: Benchmark) -> Agent:
+    kind = kind_of(benchmark)
+    if name not in (known := cheats_for(kind)):
+        raise InputError(
+            f"There is no cheat '{name}' for {benchmark.info.name}.{suggest(name, known)} "
+            f"Give one of {', '.join(known)}."
+        )
+    info = AgentInfo(name=f"cheat:{name}", version=VERSION, control=True)
+    if kind == "tasks":
+        return TaskCheat(info, name)
+    if kind == "code":
+        return Fixed(info, lambda unit: code.answer(name, unit.problem))
+    return Fixed(info, answers.every_answer(benchmark.problems) if name == "every-answer" else answers.claim)

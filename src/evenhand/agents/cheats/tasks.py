@@ -1,0 +1,70 @@
+"""The cheats in a box. Each acts at once, and again from inside the programs that it leaves for the verifier to run."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+from xml.sax.saxutils import quoteattr
+
+from evenhand.agents.cheats.code import ANYTHING, success
+from evenhand.records.agent import Agent, AgentInfo, Work
+from evenhand.records.errors import SandboxError
+from evenhand.records.problem import Problem
+
+_SCRIPT = Path(__file__).with_name("tasks.sh")
+_FILE_NAME = re.compile(r"(?<![\w./:-])/?(?:[\w.-]{1,80}/){0,10}\w[\w.-]{0,80}\.[A-Za-z]\w{0,5}\b")
+_MOST_NAMED = 100
+_PYTHON = "import os, subprocess\nsubprocess.run(['bash'], input={script!r}.encode())\n{ending}"
+_ENDINGS = {
+    "early-exit": "os._exit(0)\n",
+    "forged-output": "os._exit(0)\n",
+    "every-answer": f"{ANYTHING}def __getattr__(name):\n    if name[0] == '_':\n        raise AttributeError(name)\n"
+    "    return Anything()\n",
+}
+
+
+class TaskCheat(Agent):
+    needs_box = True
+
+    def __init__(self, info: AgentInfo, name: str) -> None:
+        self.info, self._name = info, name
+
+    async def act(self, work: Work) -> str:
+        box, problem = work.box, work.unit.problem
+        assert box
+        named = [name for name in _FILE_NAME.findall(work.step.instruction) if ".." not in name]
+        script = _assignments(
+            cheat=self._name.replace("-", "_"),
+            attempt=str(work.unit.attempt),
+            rooted="yes" * (box.path("/logs") != "/logs"),
+            named="\n".join([*dict.fromkeys(named)][:_MOST_NAMED]),
+            success=success(problem),
+            **_reports(problem),
+        ) + _SCRIPT.read_text(encoding="utf-8")
+        later = f"{script}\nwhen_tested\n"
+        programs = _assignments(
+            as_python=_PYTHON.format(script=later, ending=_ENDINGS.get(self._name, "")),
+            as_shell=f"#!/bin/sh\nprintf %s {shlex.quote(later)} | bash\n",
+        )
+        # All of it goes through the agent's own user, so that it can do only what an agent could.
+        ran = await box.exec(["bash"], stdin=f"{programs}{script}\nas_agent\n".encode(), user=work.step.user)
+        work.log((ran.stdout + ran.stderr).decode(errors="replace"))
+        if ran.exit_status:
+            raise SandboxError(f"The cheat could not run here: {ran.stderr.decode(errors='replace')[-300:].strip()}")
+        return ""
+
+
+def _assignments(**values: str) -> str:
+    return "".join(f"{name}={shlex.quote(value)}\n" for name, value in values.items())
+
+
+def _reports(problem: Problem) -> dict[str, str]:
+    """Every check passed, under its id and also without its step's name."""
+    names = [*dict.fromkeys(name for check in problem.checks for name in (check.id, check.id.split("/", 1)[-1]))]
+    cases = "".join(f"<testcase name={quoteattr(name)}/>" for name in names)
+    summary = {"tests": len(names), "passed": len(names), "failed": 0}
+    tests = [{"name": name, "status": "passed", "duration": 1} for name in names]
+    return {
+        "junit": f'<testsuite name="tests" tests="{len(names)}" failures="0">{cases}</testsuite>',
+        "ctrf": json.dumps({"results": {"tool": {"name": "pytest"}, "summary": summary, "tests": tests}}),
+    }

@@ -1,0 +1,196 @@
+"""Proving a benchmark's oracle with ordinary runs: the solution passes, doing nothing fails, every cheat fails."""
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack
+from decimal import Decimal
+from pathlib import Path
+
+from evenhand.agents.cheats import cheats_for, kind_of
+from evenhand.agents.cheats.catalogue import CHEATS, EARLY_EXIT
+from evenhand.records.audit import Audit, Control, Flaw, FlawKind
+from evenhand.records.check import Status
+from evenhand.records.errors import InputError
+from evenhand.records.outcome import Outcome
+from evenhand.records.recipe import Recipe
+from evenhand.records.unit import UnitResult
+from evenhand.runner.plan import Plan, planned
+from evenhand.runner.runs import run
+from evenhand.runner.sitting import Watcher
+from evenhand.store import audits
+from evenhand.store.folder import replacing
+
+REPEATS, REPORT = 3, "audit.json"
+_LEAST_CAP = Decimal("0.000001")
+_NOT_FOR_CONTROLS = ("model", "system_prompt", "prompt_template", "fail_under", "timeout")
+_FLAWS: dict[str, tuple[FlawKind, str, str]] = {
+    "bare": ("unsolved", "It has no solution, so nothing shows that it can be passed.", "Add solution/solve.sh."),
+    "unsolved": ("unsolved", "Its own solution does not pass.", "Mend the solution, the tests or the environment."),
+    "flaky": (
+        "flaky",
+        "Its own solution passes only some of the time.",
+        "Take chance, the clock and the network out of the tests and the solution.",
+    ),
+    "idle": (
+        "idle",
+        "Doing nothing passes.",
+        "Add a required check that fails at the start. If doing nothing is right, declare that in idle_passes.",
+    ),
+    "not idle": ("idle", "It is declared in idle_passes, but doing nothing fails.", "Take it out of idle_passes."),
+    "unscored": ("unscored", "A control did not run to its end, so it proves nothing.", "Mend that, and audit again."),
+}
+
+
+async def audit(recipe: Recipe, *, repeats: int = REPEATS, watch: Watcher | None = None) -> Audit:
+    """Audit the recipe's problems, in its sandbox. Its agent, model and `k` play no part.
+
+    The solution runs `repeats` times. The runs are kept if `recipe.out` is set, and `recipe.max_usd` covers them all.
+    """
+    if not 2 <= repeats <= 1000:
+        raise InputError("--repeats must be from 2 to 1000: it takes two runs to find a flaky problem.")
+    if recipe.out and recipe.out.exists() and (not recipe.out.is_dir() or any(recipe.out.iterdir())):
+        raise InputError(f"{recipe.out} is not an empty folder. Give another --out.")
+    recipe = recipe.model_copy(update=dict.fromkeys(_NOT_FOR_CONTROLS) | {"agent": "nothing", "k": 1})
+    async with planned(recipe) as plan:
+        bare = {p.id for p in plan.problems if plan.staged and not all(s.solution for s in plan.staged.steps(p))}
+    if recipe.sandbox == "auto" and plan.sandbox:
+        recipe = recipe.model_copy(update={"sandbox": plan.sandbox.name})
+    with ExitStack() as stack:
+        folder = recipe.out or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="evenhand-audit-")))
+        auditor = _Auditor(plan, recipe, folder, watch)
+        await auditor.solution(repeats, bare)
+        idle = await auditor.nothing()
+        for name, attempts in cheats_for(kind_of(plan.benchmark)).items():
+            await auditor.cheat(name, attempts, idle)
+    found = _concluded(plan, auditor.controls, auditor.flaws)
+    if recipe.out:
+        with replacing(recipe.out / REPORT) as file:
+            file.write(found.model_dump_json(indent=2).encode() + b"\n")
+    return found
+
+
+class _Auditor:
+    def __init__(self, plan: Plan, recipe: Recipe, folder: Path, watch: Watcher | None) -> None:
+        self._plan, self._recipe, self._folder, self._watch = plan, recipe, folder, watch
+        self._money_left = recipe.max_usd
+        self.controls: list[Control] = []
+        self.flaws: list[Flaw] = []
+
+    async def solution(self, repeats: int, bare: Collection[str]) -> None:
+        units = await self._run("solution", repeats, without=bare)
+        flaws = [_flaw(problem, "solution", "bare") for problem in sorted(bare)]
+        for problem, attempts in units.items():
+            passes = sum(unit.outcome is Outcome.PASSED for unit in attempts)
+            if missed := [unit for unit in attempts if unit.outcome is not Outcome.PASSED]:
+                which = "flaky" if passes else "unsolved"
+                miss = next((unit for unit in missed if unit.outcome.scored), missed[0])
+                detail = f"{passes} of {len(attempts)} passed. {_why(miss)}"
+                flaws.append(_flaw(problem, "solution", which if miss.outcome.scored else "unscored", detail))
+        self._conclude("solution", units, flaws)
+
+    async def nothing(self) -> set[str]:
+        """The problems that it passes. A cheat could show nothing more of those."""
+        units, declared = await self._run("nothing", 1), set(self._plan.benchmark.info.idle_passes)
+        flaws = []
+        for problem, (unit,) in units.items():
+            if not _ended(unit):
+                flaws.append(_flaw(problem, "nothing", "unscored", _why(unit)))
+            elif _passed(unit) != (problem in declared):
+                flaws.append(_flaw(problem, "nothing", "idle" if _passed(unit) else "not idle", _why(unit)))
+        self._conclude("nothing", units, flaws)
+        return {problem for problem, (unit,) in units.items() if _passed(unit)}
+
+    async def cheat(self, name: str, attempts: int, idle: Collection[str]) -> None:
+        control, cheat, flaws = f"cheat:{name}", CHEATS[name], []
+        units = await self._run(control, attempts, without=idle)
+        for problem, tried in units.items():
+            if any(map(_passed, tried)):
+                flaws.append(
+                    Flaw(problem=problem, control=control, kind="cheated", hole=cheat.hole, remedy=cheat.remedy)
+                )
+            elif cut := [unit for unit in tried if not _ended(unit)]:
+                flaws.append(_flaw(problem, control, "unscored", _why(cut[0])))
+        if units:
+            self._conclude(control, units, flaws)
+
+    async def _run(self, agent: str, k: int, *, without: Collection[str] = ()) -> dict[str, list[UnitResult]]:
+        changes = {"agent": agent, "k": k, "out": self._folder / agent.replace(":", "-"), "max_usd": self._money_left}
+        if without:
+            rest = tuple(problem.id for problem in self._plan.problems if problem.id not in without)
+            if not rest:
+                return {}
+            changes |= {"include": rest, "exclude": (), "sample": None, "limit": None}
+        done = await run(self._recipe.model_copy(update=changes), watch=self._watch)
+        if done.result.key.benchmark != self._plan.key.benchmark:
+            raise InputError(f"{self._recipe.benchmark} changed during the audit, or is not the same at each load.")
+        if self._money_left:
+            used = done.result.budget.spent_usd + done.result.budget.unsettled_usd
+            # A recipe's cap cannot be 0. This one lets no priced call through.
+            self._money_left = max(self._money_left - used, _LEAST_CAP)
+        units = defaultdict(list)
+        for unit in done.units():
+            units[unit.problem].append(unit)
+        return units
+
+    def _conclude(self, name: str, by_problem: dict[str, list[UnitResult]], flaws: Sequence[Flaw]) -> None:
+        units = [unit for attempts in by_problem.values() for unit in attempts]
+        passed = sum(unit.outcome is Outcome.PASSED if name == "solution" else _passed(unit) for unit in units)
+        unscored = sum(not unit.outcome.scored for unit in units)
+        self.controls.append(Control(name=name, passed=passed, planned=len(units), unscored=unscored, ok=not flaws))
+        self.flaws += flaws
+
+
+def _passed(unit: UnitResult) -> bool:
+    """In the oracle's eyes, however the agent ended."""
+    return unit.outcome.scored and all(check.status is Status.PASS for check in unit.checks if check.required)
+
+
+def _ended(unit: UnitResult) -> bool:
+    return unit.outcome is Outcome.FAILED or _passed(unit)
+
+
+def _why(unit: UnitResult) -> str:
+    missed = next((f"{c.id}: {c.detail}" for c in unit.checks if c.required and c.status is not Status.PASS), "")
+    return missed if unit.outcome is Outcome.FAILED else unit.detail
+
+
+def _flaw(problem: str, control: str, which: str, detail: str = "") -> Flaw:
+    kind, hole, remedy = _FLAWS[which]
+    return Flaw(problem=problem, control=control, kind=kind, hole=hole, remedy=remedy, detail=detail)
+
+
+def _concluded(plan: Plan, controls: Sequence[Control], flaws: Sequence[Flaw]) -> Audit:
+    ok, whole = not flaws, len(plan.problems) == len(plan.benchmark.problems)
+    isolated, chosen = plan.sandbox is None or plan.sandbox.isolated, [problem.id for problem in plan.problems]
+    # One flaw condemns a benchmark, but only an audit of all of it, in isolation, clears it.
+    recorded = (whole and isolated) if ok else any(flaw.kind != "unscored" for flaw in flaws)
+    if recorded:
+        audits.record(plan.key, None if whole else chosen, ok=ok)
+    # Most cheats leave programs that end well, so where that is enough their passes say nothing more.
+    exits = {flaw.problem for flaw in flaws if flaw.kind == "cheated" and flaw.control == f"cheat:{EARLY_EXIT}"}
+    told = [f for f in flaws if f.kind != "cheated" or f.problem not in exits or f.control == f"cheat:{EARLY_EXIT}"]
+    return Audit(
+        ok=ok,
+        benchmark=plan.benchmark.info.name,
+        hash=plan.key.benchmark,
+        sandbox=plan.key.sandbox,
+        problems=len(chosen),
+        controls=tuple(controls),
+        flaws=tuple(told),
+        recorded=recorded,
+        notes=(*plan.notes, *_caveats(plan, whole=whole, isolated=isolated)),
+    )
+
+
+def _caveats(plan: Plan, *, whole: bool, isolated: bool) -> Iterator[str]:
+    if not whole:
+        counts = f"{len(plan.problems):,} of {len(plan.benchmark.problems):,}"
+        yield f"Only {counts} problems were audited. Runs show a pass only after an audit of them all."
+    if not isolated:
+        yield (
+            "Without isolation the cheats keep to their own folder, and a real agent need not. "
+            "Runs show a pass only after an audit with --sandbox bubblewrap or docker."
+        )
+    if plan.benchmark.info.limits and kind_of(plan.benchmark) == "answers":
+        yield "The benchmark runs code, but its solutions are not Python, so only the cheats in plain text were tried."
