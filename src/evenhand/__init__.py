@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from evenhand.records.unit import UnitResult
     from evenhand.runner.audit import audit
     from evenhand.runner.compare import compare
+    from evenhand.runner.exporting import export, export_text
+    from evenhand.runner.importing import import_results
     from evenhand.runner.reading import Run, show
     from evenhand.runner.runs import resume, run
 
@@ -51,6 +53,9 @@ __all__ = [
     "UnitResult",
     "audit",
     "compare",
+    "export",
+    "export_text",
+    "import_results",
     "resume",
     "run",
     "show",
@@ -72,6 +77,7 @@ _RECORDS = (
     "unit",
 )
 _HOMES = (*(f"records.{name}" for name in _RECORDS), "runner.reading", "runner.runs", "runner.compare", "runner.audit")
+_HOMES += ("runner.importing", "runner.exporting")
 
 
 def __getattr__(name: str) -> Any:

@@ -34,7 +34,7 @@ def counted(number: int, noun: str) -> str:
 def claimed_cost(imported: Result) -> str:
     budget = imported.budget
     if "spent_usd" in budget.unknown:
-        return "unknown: the imported results give none"
+        return "unknown, as the imported results give none"
     lacking = f"; unknown for {counted(budget.unpriced_calls, 'unit')}" if budget.unpriced_calls else ""
     return f"{'at least ' * bool(lacking)}{usd(budget.spent_usd)}, as the imported results give it{lacking}"
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from evenhand.cli import audit, compare, doctor, providers, relay, runs, show
+from evenhand.cli import audit, compare, doctor, exchange, providers, relay, runs, show
 from evenhand.cli.terminal import printable
 from evenhand.records.errors import EvenhandError
 
@@ -26,6 +26,8 @@ for command in (
     relay.relay,
 ):
     app.command()(command)
+app.command("import")(exchange.import_)
+app.command()(exchange.export)
 app.add_typer(providers.app, name="providers")
 
 

@@ -1,0 +1,44 @@
+"""A row for each unit, which an import reads back to the same score."""
+
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+
+from evenhand.analysis.exports.overview import clipped
+from evenhand.analysis.scores import weighted
+from evenhand.analysis.spreadsheet import guarded
+from evenhand.records.base import plain
+from evenhand.records.outcome import Outcome
+from evenhand.records.result import Result
+from evenhand.records.text import printable
+from evenhand.records.unit import UnitResult
+
+COLUMNS = (
+    *("task_id", "trial", "reward", "outcome", "cause", "weighted_score", "undecided", "redrawn"),
+    *("cost_usd", "unsettled_usd", "input_tokens", "output_tokens", "seconds", "agent", "model", "scripted", "detail"),
+)
+
+
+def write(result: Result, units: Iterable[UnitResult]) -> Iterator[str]:
+    yield ",".join(COLUMNS) + "\n"
+    agent = None if "agent" in result.key.unknown else result.agent
+    for unit in units:
+        scored, tokens = unit.outcome.scored, unit.tokens.values()
+        counted = any(used.input or used.output for used in tokens)
+        cells = (
+            *(unit.problem, unit.attempt, int(unit.outcome is Outcome.PASSED) if scored else None),
+            *(unit.outcome, unit.cause, *(weighted(unit.checks) if scored else (None, None)), int(unit.redrawn)),
+            None if unit.unpriced_calls else unit.cost_usd,
+            unit.unsettled_usd or None,
+            sum(used.input for used in tokens) if counted else None,
+            sum(used.output for used in tokens) if counted else None,
+            None if "seconds" in unit.unknown else unit.seconds,
+            *(agent, result.model, int(result.scripted), clipped(" ".join(unit.detail.split()))),
+        )
+        yield ",".join(map(_cell, cells)) + "\n"
+
+
+def _cell(value: str | float | Decimal | None) -> str:
+    """All text is quoted, also against a spreadsheet that splits at semicolons. No number has an exponent."""
+    if isinstance(value, str):
+        return '"{}"'.format(guarded(printable(value)).replace('"', '""')) if value else ""
+    return "" if value is None else plain(Decimal(str(value)))

@@ -1,0 +1,73 @@
+"""A summary in Markdown, as for a pull request or a CI job's page."""
+
+import re
+from collections.abc import Iterator
+
+from evenhand.analysis.exports.overview import LONG, Overview, cautions, clipped, cost, some_js, span, unscored
+from evenhand.analysis.wording import SCRIPTED, counted, outcomes, percent
+from evenhand.records.text import printable
+
+MAX_NOTES = 30
+_MARKUP = re.compile(r"[\\`*_\[\]<>|~&#$!@]|^[-+=]|(?<=^\d)[.)]|:(?=\S)|(?<=www)\.")
+
+
+def write(found: Overview) -> Iterator[str]:
+    return (f"{line}\n" for line in _lines(found))
+
+
+def _lines(found: Overview) -> Iterator[str]:
+    result, score = found.result, found.result.score
+    by = [] if "agent" in result.key.unknown else [result.agent]
+    by = [*by, result.model] if result.model else by
+    yield f"# {text(result.benchmark)}{': ' * bool(by)}{text(', '.join(by))}\n"
+    if result.scripted:
+        yield f"> {SCRIPTED}\n"
+    if score:
+        interval = f"95% interval {span(score.interval)}; {score.interval_method}"
+        yield f"**Pass rate {percent(score.pass_rate)}** ({interval})\n"
+    if result.provisional:
+        missing = f"{unscored(result):,} of {counted(result.planned, 'unit')} unscored"
+        bounds = span(result.provisional.bounds)
+        yield f"**No score: the run is partial**, with {missing}. They allow a pass rate from {bounds}.\n"
+    yield f"- Units: {text(outcomes(result.outcomes))} ({counted(result.problems, 'problem')}, k = {result.k})"
+    for cause, count in result.causes.items():
+        yield f"  - {count.units:,} {cause}, such as {code(count.example)}"
+    if score and score.weighted_score_pct is not None:
+        yield f"- Weighted score: {percent(score.weighted_score_pct / 100)}"
+    elif score:
+        yield f"- Weighted score: withheld, as some checks are undecided ({span(score.weighted_bounds_pct, 100)})"
+    yield f"- Cost: {text(cost(result))}"
+    for label, problems in found.labels.items():
+        yield f"- {counted(problems, 'problem')} labelled {code(label)}"
+    if score and result.k > 1:
+        yield "\n| Attempts (j) | Any passes (pass@j) | All pass (pass^j) |\n|--:|--:|--:|"
+        for j in map(str, some_js(result.k)):
+            yield f"| {j} | {percent(score.pass_at_k[j])} | {percent(score.pass_hat_k[j])} |"
+    if notes := list(cautions(result))[:MAX_NOTES]:
+        yield "\n## Notes\n"
+        yield from (f"- {text(note)}" for note in notes)
+
+    yield f"\n## Problems lost{' so far' * (not score)}\n"
+    yield f"{found.problems_lost:,} of {counted(result.problems, 'problem')} had a miss."
+    if found.lost:
+        yield ""
+    for attempts, (miss, *_) in found.lost:
+        why = f"{miss.cause or miss.outcome}{': ' + code(miss.detail) if miss.detail.strip() else ''}"
+        yield f"- {code(attempts.problem)}: missed {attempts.misses} of {result.k}; {why}"
+    if rest := found.problems_lost - len(found.lost):
+        yield f"- and {rest:,} more, which the CSV export lists"
+
+
+def text(words: str) -> str:
+    return _MARKUP.sub(lambda match: f"\\{match[0]}", _one_line(clipped(words, LONG)))
+
+
+def code(words: str) -> str:
+    """Inside a code span, a host makes no link and no mention of what a model wrote."""
+    line = _one_line(clipped(words)) or " "
+    fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
+    return f"{fence} {line} {fence}" if len(fence) > 1 else f"`{line}`"
+
+
+def _one_line(words: str) -> str:
+    return printable(" ".join(words.split()))

@@ -1,0 +1,169 @@
+"""What a report tells of a run. Its size is bounded, however large the run."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from evenhand.analysis import report
+from evenhand.analysis.intervals import pass_rate_interval
+from evenhand.analysis.wording import claimed_cost, counted, percent, usd
+from evenhand.records.check import CheckResult, Status
+from evenhand.records.outcome import Outcome
+from evenhand.records.result import Manifest, Result
+from evenhand.records.unit import UnitResult, unit_id
+from evenhand.store.evidence import Evidence
+
+MAX_LOST, MAX_CHECKS, MAX_ROWS, MAX_CELLS = 100, 40, 300, 3000
+EXAMPLES, CHECKS_OF_A_MISS = 3, 5
+SHORT, LONG = 300, 1000
+
+
+class Attempts(NamedTuple):
+    problem: str
+    outcomes: tuple[Outcome, ...]
+
+    @property
+    def passes(self) -> int:
+        return self.outcomes.count(Outcome.PASSED)
+
+    @property
+    def misses(self) -> int:
+        return self.outcomes.count(Outcome.FAILED) + self.outcomes.count(Outcome.AGENT_ERROR)
+
+
+class CheckRate(NamedTuple):
+    id: str
+    passed: int
+    planned: int
+    undecided: int
+    interval: tuple[float, float] | None
+    """None while any is undecided."""
+
+
+class Miss(NamedTuple):
+    unit: str
+    outcome: Outcome
+    cause: str | None
+    detail: str
+    checks: list[CheckResult]
+    """The first of those that did not pass."""
+    more_checks: int
+    answer: str
+
+
+class Lost(NamedTuple):
+    attempts: Attempts
+    misses: list[Miss]
+
+
+@dataclass(frozen=True)
+class Overview:
+    result: Result
+    by_passes: list[int]
+    """How many problems passed 0, 1, ... k attempts."""
+    rows: list[Attempts]
+    """The problems with the most misses first."""
+    lost: list[Lost]
+    problems_lost: int
+    checks: list[CheckRate]
+    """The weakest first."""
+    checks_in_all: int
+    labels: dict[str, int]
+    """How many problems have each."""
+
+
+def overview(evidence: Evidence, manifest: Manifest) -> Overview:
+    k = manifest.recipe.k
+    planned = {problem: [check.id for check in checks] for problem, checks in evidence.problems()}
+    outcomes: defaultdict[str, list[Outcome]] = defaultdict(list)
+    passes: defaultdict[str, list[int]] = defaultdict(list)
+    undecided: Counter[str] = Counter()
+
+    def add(unit: UnitResult) -> None:
+        outcomes[unit.problem].append(unit.outcome)
+        found = {check.id: check.status for check in unit.checks}
+        for check in planned[unit.problem]:
+            if unit.attempt == 0:
+                passes[check].append(0)
+            status = found.get(check, Status.FAIL) if unit.outcome.scored else Status.SKIPPED
+            passes[check][-1] += status is Status.PASS
+            undecided[check] += not status.decided
+
+    result = report.result(evidence, manifest, add)
+    rows = sorted((Attempts(name, tuple(each)) for name, each in outcomes.items()), key=lambda r: (-r.misses, r.passes))
+    lost = [row for row in rows if row.misses]
+    weakest = sorted(passes, key=lambda check: (sum(passes[check]) + undecided[check]) / len(passes[check]))
+    by_passes = Counter(row.passes for row in rows)
+    return Overview(
+        result=result,
+        by_passes=[by_passes[count] for count in range(k + 1)],
+        rows=rows[: min(MAX_ROWS, MAX_CELLS // k)],
+        lost=[Lost(row, list(_misses(evidence, row))) for row in lost[:MAX_LOST]],
+        problems_lost=len(lost),
+        checks=[_rate(check, passes[check], undecided[check], k) for check in weakest[:MAX_CHECKS]],
+        checks_in_all=len(passes),
+        labels=Counter(label for labels in result.key.labels.values() for label in labels),
+    )
+
+
+def _rate(check: str, passes: list[int], undecided: int, k: int) -> CheckRate:
+    interval = None if undecided else pass_rate_interval(passes, k)[0]
+    return CheckRate(check, sum(passes), len(passes) * k, undecided, interval)
+
+
+def _misses(evidence: Evidence, row: Attempts) -> Iterator[Miss]:
+    missed = [at for at, outcome in enumerate(row.outcomes) if outcome.scored and outcome is not Outcome.PASSED]
+    for attempt in missed[:EXAMPLES]:
+        unit = unit_id(row.problem, attempt)
+        last = evidence.tries(unit)[-1]
+        failed = [check for check in last.checks if check.status is not Status.PASS]
+        shown = [check.model_copy(update={"detail": clipped(check.detail)}) for check in failed[:CHECKS_OF_A_MISS]]
+        answer = clipped(last.snapshot.answer, LONG) if last.snapshot else ""
+        yield Miss(unit, last.outcome, last.cause, clipped(last.detail), shown, len(failed) - len(shown), answer)
+
+
+def clipped(text: str, most: int = SHORT) -> str:
+    """Both ends, since a traceback and an answer say most at their last."""
+    return text if len(text) <= most else f"{text[: most // 2]} … {text[3 - most // 2 :]}"
+
+
+def unscored(result: Result) -> int:
+    return sum(count for outcome, count in result.outcomes.items() if not outcome.scored)
+
+
+def span(ends: tuple[float, float], whole: float = 1) -> str:
+    return f"{percent(ends[0] / whole)} to {percent(ends[1] / whole)}"
+
+
+def cost(result: Result) -> str:
+    budget = result.budget
+    if result.origin == "import":
+        return claimed_cost(result)
+    parts = [usd(budget.spent_usd)] if budget.by_source or not budget.unpriced_calls else []
+    if budget.unsettled_usd:
+        parts.append(f"up to {usd(budget.unsettled_usd)} more for calls that gave no usage")
+    if budget.unpriced_calls:
+        parts.append(f"unknown for {counted(budget.unpriced_calls, 'call')} with no price")
+    return "; ".join(parts)
+
+
+def cautions(result: Result) -> Iterator[str]:
+    """What a reader must know beside the score."""
+    if result.stop_reason:
+        yield f"The run was stopped: {result.stop_reason}"
+    if result.score and result.score.redrawn:
+        again, strict = counted(result.score.redrawn, "unit"), percent(result.score.pass_rate_redrawn_as_misses)
+        yield f"{again} ran again after the agent had a reply. With those as misses, the pass rate is {strict}."
+    if result.idle_pass_rate:
+        yield f"Doing nothing passes {percent(result.idle_pass_rate)} of these problems."
+    if result.audit == "failed":
+        yield "This benchmark failed its audit, so its oracle may pass wrong answers or fail right ones."
+    if result.origin == "regrade":
+        yield "These are an earlier run's answers, graded again."
+    yield from result.notes
+
+
+def some_js(k: int, most: int = 8) -> list[int]:
+    """The numbers of attempts for which a table gives pass@j."""
+    return list(range(1, k + 1)) if k <= most else sorted({1, 2, 3, 5, *(j for j in (10, 20, 100) if j < k), k})

@@ -1,0 +1,91 @@
+"""The HTML report: one file, with no script. Its styles, plots and sections are parts that other pages can use."""
+
+import base64
+import hashlib
+from collections.abc import Iterator
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from evenhand.analysis import wording
+from evenhand.analysis.exports import overview
+from evenhand.records.key import Key
+from evenhand.records.outcome import Outcome
+from evenhand.records.text import printable
+
+MAX_BARS, MAX_POINTS, MAX_ENTRIES = 21, 50, 12
+OUTCOME_NAMES = {outcome: outcome.replace("_", " ").capitalize() for outcome in Outcome}
+
+
+def write(found: overview.Overview) -> Iterator[str]:
+    style = styles()
+    allowed = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    return environment().get_template("report.html").generate(found=found, style=Markup(style), style_hash=allowed)
+
+
+def styles() -> str:
+    return (files(__package__) / "templates" / "style.css").read_text(encoding="utf-8")
+
+
+@cache
+def environment() -> Environment:
+    """Holds `plots.html` and `sections.html`, whose macros draw from a `Result` or an `Overview`."""
+    pages = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_shown,
+    )
+    words = (wording.usd, wording.percent, wording.duration, wording.counted, overview.span, overview.clipped)
+    pages.filters |= {word.__name__: word for word in words} | {"number": "{:,}".format, "at": _at}
+    helpers = (overview.cautions, overview.cost, overview.unscored, overview.some_js, bars, points, key_rows)
+    pages.globals |= {helper.__name__: helper for helper in helpers}
+    pages.globals |= {"SCRIPTED": wording.SCRIPTED, "OUTCOME_NAMES": OUTCOME_NAMES}
+    return pages
+
+
+def _shown(value: Any) -> Any:
+    plain = isinstance(value, str) and not isinstance(value, Markup)
+    return printable(overview.clipped(value, overview.LONG)) if plain else value
+
+
+def _at(share: float) -> str:
+    """A place in a plot. In percentages, a plot fits any width and its text keeps its size."""
+    return f"{100 * share:.2f}%"
+
+
+def bars(counts: list[int]) -> list[tuple[str, int]]:
+    """A histogram's labels and heights. None and all always have a bar of their own."""
+    k = len(counts) - 1
+    step = max(-(-(k - 1) // (MAX_BARS // 2 - 2)), 1) if k >= MAX_BARS else 1
+    ranges = [(0, 0), *((low, min(low + step, k) - 1) for low in range(1, k, step)), (k, k)]
+    return [(f"{low}–{high}" if high > low else str(low), sum(counts[low : high + 1])) for low, high in ranges]
+
+
+def points(rates: dict[str, float]) -> list[tuple[int, float]]:
+    k = len(rates)
+    return [(j, rates[str(j)]) for j in sorted({*range(1, min(k, 10)), *range(1, k, -(-k // MAX_POINTS)), k})]
+
+
+def key_rows(key: Key) -> Iterator[tuple[str, list[str]]]:
+    """Each known field, with a line for each of its values."""
+    for name, value in key.model_dump(mode="json", exclude={"unknown", *key.unknown}).items():
+        lines = list(_leaves("", value)) or ["none"]
+        more = [f"and {len(lines) - MAX_ENTRIES:,} more, in result.json"] * (len(lines) > MAX_ENTRIES)
+        yield name.replace("_", " ").capitalize(), lines[:MAX_ENTRIES] + more
+
+
+def _leaves(path: str, value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        for name, part in value.items():
+            yield from _leaves(f"{path} {name}".lstrip(), part)
+    elif isinstance(value, list) and any(isinstance(part, dict) for part in value):
+        for part in value:
+            yield from _leaves(path, part)
+    elif value is not None and value is not False and value != []:
+        yield f"{path}{': ' * bool(path)}{', '.join(map(str, value)) if isinstance(value, list) else value}"

@@ -1,0 +1,1 @@
+"""Results that were made elsewhere, read into the records of a run."""

@@ -1,0 +1,115 @@
+"""Imported results, whatever their source, and the run that they amount to."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from evenhand.analysis.wording import counted
+from evenhand.records.agent import AgentInfo
+from evenhand.records.base import digest
+from evenhand.records.call import Role
+from evenhand.records.check import CheckResult, Status
+from evenhand.records.errors import InputError
+from evenhand.records.key import Budgets, Key, ModelKey
+from evenhand.records.problem import Problem
+from evenhand.records.unit import Try, unit_id
+
+UNKNOWN = "unknown"
+MAX_ATTEMPTS, MAX_UNITS = 1000, 2_000_000
+DIGITS = 12
+"""Of a reward. Any more are the noise of adding floats."""
+LISTED = 20
+
+
+class Side(NamedTuple):
+    """Whose results these are."""
+
+    agent: str | None
+    model: str | None
+
+
+@dataclass(frozen=True)
+class Results:
+    name: str
+    problems: Sequence[Problem]
+    k: int
+    tries: Mapping[str, Mapping[int, Try]]
+    """By problem and attempt. A unit that is not here is unscored."""
+    agent: AgentInfo | None
+    model: str | None
+    scripted: bool = False
+    hashed: bool = False
+    """Each problem's `reference` is a hash of its content."""
+    seconds: float = 0
+    started: str | None = None
+    notes: Sequence[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        check_plan(self.name, len(self.problems), self.k)
+
+    def units(self) -> Iterator[tuple[str, Try]]:
+        for problem, attempts in self.tries.items():
+            for attempt, tried in attempts.items():
+                yield unit_id(problem, attempt), tried
+
+    def key(self) -> Key:
+        known = {
+            "benchmark": self.hashed and digest(sorted(problem.hash for problem in self.problems)),
+            "problems": digest(sorted(problem.id for problem in self.problems)),
+            "agent": self.agent,
+            "models": self.model and {Role.AGENT: (ModelKey(name=self.model),)},
+        }
+        known = {name: value for name, value in known.items() if value}
+        blank: dict[str, object] = {
+            **dict.fromkeys(("benchmark", "oracle", "runner"), UNKNOWN),
+            **dict.fromkeys(("context_window", "cap_mode", "sandbox", "sandbox_limits")),
+            **{name: {} for name in ("models", "sampler", "toolchain")},
+            "agent": AgentInfo(name=UNKNOWN, version=UNKNOWN),
+            "budgets": Budgets(),
+        }
+        unknown = [name for name in Key.model_fields if name not in (*known, "unknown")]
+        return Key.model_validate(blank | known | {"unknown": unknown})
+
+    def cautions(self) -> Iterator[str]:
+        yield "Imported: Evenhand scored these results, but did not run or grade them."
+        yield from self.notes
+        if missing := len(self.problems) * self.k - sum(map(len, self.tries.values())):
+            short = [problem.id for problem in self.problems if len(self.tries.get(problem.id, ())) < self.k]
+            yield (
+                f"No result for {counted(missing, 'unit')}, of the problems {some(short, 5)}. "
+                f"Every problem needs {counted(self.k, 'attempt')}."
+            )
+        counts = [bool(tried.claim and tried.claim.tokens) for _, tried in self.units()]
+        if any(counts) and not all(counts):
+            yield f"Tokens are known for {sum(counts):,} of {counted(len(counts), 'unit')} only."
+
+
+def check_plan(source: str, problems: int, k: int) -> None:
+    if k > MAX_ATTEMPTS:
+        raise InputError(f"{source} has {k:,} attempts at a problem, more than the limit of {MAX_ATTEMPTS:,}.")
+    if problems * k > MAX_UNITS:
+        raise InputError(f"{source}: {problems:,} problems of {k:,} attempts pass the limit of {MAX_UNITS:,} units.")
+
+
+def some(names: Collection[str], most: int = LISTED) -> str:
+    return ", ".join(name[:80] for name in list(names)[:most]) + ", ..." * (len(names) > most)
+
+
+def choose(sides: Collection[Side], asked: Side, source: str) -> Side:
+    """The one side that fits what was asked. Where the source names no agent, or no model, any name fits."""
+    asked = Side(*(name if any(side[at] for side in sides) else None for at, name in enumerate(asked)))
+    fitting = [side for side in sides if all(name in (None, has) for has, name in zip(side, asked, strict=True))]
+    exact = [side for side in fitting if side == asked]
+    if len(fitting) == 1 or exact:
+        return (exact or fitting)[0]
+    flags = [" ".join(f"--{role} {name!r}" for role, name in side._asdict().items() if name) for side in sides]
+    what = "the results of several agents or models, which are never mixed" if fitting else "no such agent or model"
+    lines = "".join(f"\n  {flag}" for flag in flags[:LISTED]) + "\n  ..." * (len(flags) > LISTED)
+    raise InputError(f"{source} holds {what}. Import one at a time, with:{lines}")
+
+
+def graded(check: str, earned: float, detail: str) -> CheckResult:
+    """Only a full reward passes. A fraction is credit in the weighted score."""
+    if earned == 1:
+        return CheckResult(id=check, status=Status.PASS)
+    return CheckResult(id=check, status=Status.FAIL, detail=detail, credit=earned)

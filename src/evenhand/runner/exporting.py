@@ -1,0 +1,108 @@
+"""Writing a run in another format."""
+
+import shlex
+from collections.abc import Iterator
+from os import PathLike
+from pathlib import Path
+
+import orjson
+
+from evenhand.analysis import report
+from evenhand.analysis.exports import csv_file, junit, markdown, page
+from evenhand.analysis.exports.overview import overview
+from evenhand.records.errors import InputError, StoreError, suggest
+from evenhand.records.unit import UnitResult
+from evenhand.runner.publish import manifest_of
+from evenhand.runner.reading import show
+from evenhand.runner.tracing import FOLDER, trajectory_path
+from evenhand.store import experiments
+from evenhand.store import folder as folders
+
+FILES = {"csv": "units.csv", "junit": "junit.xml", "atif": "atif", "html": "report.html", "markdown": "summary.md"}
+"""Each format, and its name in the run's folder."""
+_BY_SUFFIX = {"xml": "junit", "jsonl": "atif", "htm": "html", "md": "markdown"}
+_EVIDENCE = (folders.DATABASE, folders.RESULT, folders.UNITS, folders.RECIPE, folders.LAYOUT, folders.LOCK, FOLDER)
+
+
+def export(folder: str | PathLike[str], format: str | None = None, out: str | PathLike[str] | None = None) -> Path:
+    """Write a run as csv, junit, atif, html or markdown, by default in its own folder. Returns where.
+
+    Without a format, the suffix of `out` tells. ATIF is a folder with a file for each unit, unless `out` is a .jsonl.
+    """
+    run, kind = _one_run(folder), format_of(format, out)
+    path = run / FILES[kind] if out is None else Path(out).expanduser()
+    lines = kind != "atif" or path.suffix.lower() == ".jsonl" or (path.exists() and not path.is_dir())
+    if lines and (path.is_dir() or str(out).endswith("/")):
+        path /= FILES[kind]
+    if path.resolve().name in _EVIDENCE and (path.resolve().parent / folders.DATABASE).exists():
+        raise InputError(f"{path} is part of a run's evidence. Give another --out.")
+    try:
+        if lines:
+            _write(path, export_text(run, kind))
+        else:
+            for unit, text in _trajectories(run, orjson.OPT_INDENT_2):
+                _write(path / trajectory_path(run, unit, 0).name.replace("-try1.json", ".json"), iter([text]))
+    except StoreError as error:
+        raise InputError(str(error)) from error
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+    return path
+
+
+def export_text(folder: str | PathLike[str], format: str) -> Iterator[str]:
+    """The same, piece by piece. ATIF has a line for each unit."""
+    run, kind = _one_run(folder), format_of(format)
+    if kind == "atif":
+        yield from (text for _, text in _trajectories(run, 0))
+        return
+    # One view of the evidence, so that totals agree with rows while a run goes on.
+    with folders.reading(run) as evidence:
+        manifest = manifest_of(evidence, run)
+        if kind in ("html", "markdown"):
+            yield from (page if kind == "html" else markdown).write(overview(evidence, manifest))
+        else:
+            units = (unit for unit, _ in report.units(evidence, manifest.recipe.k, manifest.key))
+            yield from (csv_file if kind == "csv" else junit).write(report.result(evidence, manifest), units)
+
+
+def format_of(format: str | None, out: str | PathLike[str] | None = None) -> str:
+    name = (format or Path(out or "").suffix[1:]).strip().lower()
+    if (kind := _BY_SUFFIX.get(name, name)) not in FILES:
+        wrong = f"There is no format '{format}'.{suggest(name, FILES)} " if format else ""
+        raise InputError(f"{wrong}Give --format {'|'.join(FILES)}.")
+    return kind
+
+
+def _one_run(folder: str | PathLike[str]) -> Path:
+    path = Path(folder).expanduser()
+    if experiments.is_experiment(path):
+        arms = "".join(f"\n  {shlex.quote(str(path / arm))}" for arm in experiments.read_layout(path).arms)
+        raise InputError(f"{path} is an experiment, and an export takes one run. Its arms are:{arms}")
+    return path
+
+
+def _write(path: Path, pieces: Iterator[str]) -> None:
+    first = next(pieces)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # A pipe or a device, such as /dev/stdout, is written to and never replaced.
+    direct = path.is_symlink() or (path.exists() and not path.is_file())
+    with path.open("wb") if direct else folders.replacing(path) as file:
+        file.write(first.encode())
+        file.writelines(piece.encode() for piece in pieces)
+
+
+def _trajectories(folder: Path, layout: int) -> Iterator[tuple[str, str]]:
+    run, found = show(folder), False
+    if run.result.origin == "import":
+        raise InputError(f"{folder} was imported, so it holds no calls to make trajectories of.")
+    for unit in run.units():
+        if trajectory := run.trajectory(unit.id):
+            found = True
+            trajectory["extra"] = (trajectory.get("extra") or {}) | _verdict(unit, scripted=run.result.scripted)
+            yield unit.id, orjson.dumps(trajectory, option=layout | orjson.OPT_APPEND_NEWLINE).decode()
+    if not found:
+        raise InputError(f"{folder} has no trajectories: its agent made no call to a model in this run.")
+
+
+def _verdict(unit: UnitResult, *, scripted: bool) -> dict[str, object]:
+    return unit.model_dump(mode="json", include={"problem", "attempt", "outcome", "cause"}) | {"scripted": scripted}
