@@ -87,7 +87,7 @@ class StewardedBox:
         return content if found else None
 
     async def copy(self, folder: Path, into: str) -> None:
-        await self._unpack(_members(pieces_of(folder, f"/{self._name(into)}")))
+        await self._unpack(members_of(pieces_of(folder, f"/{self._name(into)}")))
 
     async def remove(self, *paths: str) -> None:
         await self._ask("remove", _all_of, names=list(map(self._name, paths)))
@@ -133,7 +133,7 @@ class StewardedBox:
 
     async def furnish(self, layout: Layout) -> None:
         folders = [Piece(None, folder) for folder in FOLDERS]
-        await self._unpack(_members([*folders, *layout.pieces, Piece(None, layout.workdir)]))
+        await self._unpack(members_of([*folders, *layout.pieces, Piece(None, layout.workdir)]))
         await self._ask("remember", _all_of)
 
     def _name(self, path: str) -> str:
@@ -333,7 +333,7 @@ def _file(name: str, content: bytes) -> Member:
     return member, io.BytesIO(content)
 
 
-def _members(pieces: Iterable[Piece]) -> Iterable[Member]:
+def members_of(pieces: Iterable[Piece]) -> Iterable[Member]:
     for source, path, mode in pieces:
         member = tarfile.TarInfo(archives.name_of(path))
         member.type, member.mode = tarfile.DIRTYPE, 0o755
