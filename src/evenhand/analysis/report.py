@@ -85,7 +85,7 @@ def result(evidence: Evidence, manifest: Manifest, each: Callable[[UnitResult], 
 def _unit(
     problem: str, attempt: int, checks: Sequence[Check], labels: tuple[str, ...], tries: list[Try], calls: list[Call]
 ) -> UnitResult:
-    last = tries[-1] if tries else Try(number=0, outcome=Outcome.NOT_RUN, cause=None, detail="")
+    last = _whole(tries[-1] if tries else Try(number=0, outcome=Outcome.NOT_RUN, cause=None, detail=""), checks)
     totals = Totals()
     for call in calls:
         totals.add(call)
@@ -108,9 +108,20 @@ def _unit(
         seconds=round(last.seconds, 3),
         labels=labels,
         measures=last.measures,
-        checks=last.checks
-        or tuple(CheckResult(**dict(c), status=Status.SKIPPED, detail="Not graded.") for c in checks),
+        checks=last.checks,
     )
+
+
+def _whole(tried: Try, planned: Sequence[Check]) -> Try:
+    """With every planned check. In a scored unit, one that has no record has failed."""
+    recorded = {check.id for check in tried.checks}
+    if not (missing := [check for check in planned if check.id not in recorded]):
+        return tried
+    status, detail = (Status.FAIL, "It has no record.") if tried.outcome.scored else (Status.SKIPPED, "Not graded.")
+    checks = (*tried.checks, *(CheckResult(**dict(check), status=status, detail=detail) for check in missing))
+    if tried.outcome is Outcome.PASSED and any(check.required for check in missing):
+        tried = tried.model_copy(update={"outcome": Outcome.FAILED, "detail": "A required check has no record."})
+    return tried.model_copy(update={"checks": checks})
 
 
 def _as_claimed(unit: UnitResult, tries: list[Try]) -> UnitResult:
