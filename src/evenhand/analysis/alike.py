@@ -11,7 +11,7 @@ from evenhand.records.errors import InputError, KeyMismatchError, suggest
 from evenhand.records.key import Budgets, Key
 
 FACTORS = ("model", "agent", "prompt")
-LISTED = 6
+LISTED, UNKNOWN = 6, "unknown"
 
 _Path = tuple[str, ...]
 _PINS = ("temperature", "max_tokens", "reasoning_effort")
@@ -33,8 +33,15 @@ def letter(side: int) -> str:
     return chr(ord("A") + side % 26) + (str(side // 26 + 1) if side >= 26 else "")
 
 
-def unknown_fields(keys: Iterable[Key]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(name for key in keys for name in key.unknown))
+def side_by_side(keys: Sequence[Key]) -> Sequence[Key]:
+    """An import's hash of its benchmark is its source's: it tells imports apart, but says nothing beside a run's."""
+    if all(key.unknown for key in keys):
+        return keys
+    return [key.model_copy(update={"unknown": ("benchmark", *key.unknown)}) if key.unknown else key for key in keys]
+
+
+def unknown_fields(keys: Sequence[Key]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for key in side_by_side(keys) for name in key.unknown))
 
 
 def pooled(keys: Sequence[Key], names: Sequence[str]) -> Key:
@@ -57,6 +64,7 @@ def require_comparable(
     common: Collection[str] | None = None,
 ) -> tuple[Varied, ...]:
     """The fields in which the keys differ, if all of them may. `common` holds the only problems that are compared."""
+    keys = side_by_side(keys)
     named, unknown = _named(vary, keys), unknown_fields(keys)
     allowed = named | ({"budgets"} if allow_budget_mismatch else set()) | (set() if common is None else {"common"})
     facts = [_facts(key, common) for key in keys]
@@ -74,7 +82,8 @@ def require_comparable(
 
     lines: list[str] = []
     sides = [letter(side) for side in range(len(keys))]
-    for factor in dict.fromkeys(factor for some in factors.values() for factor in sorted(some - allowed)):
+    refused = {factor for some in factors.values() for factor in some - allowed}
+    for factor in (*(f for f in FACTORS if f in refused), *sorted(refused - {*FACTORS})):
         lines += _lines([path for path, some in factors.items() if factor in some], facts, sides)
         if advice := _advice(factor, unnamed):
             lines.append(f"    {advice}")
@@ -84,7 +93,7 @@ def require_comparable(
     if lines:
         raise KeyMismatchError("These runs cannot be compared, because their keys differ:\n" + "\n".join(lines))
     return tuple(
-        Varied(field=".".join(path), factor=min(some), values=tuple(known.get(path) for known in facts))
+        Varied(field=".".join(path), factor=min(some), values=tuple(_value(known, path) for known in facts))
         for path, some in factors.items()
     )
 
@@ -113,7 +122,7 @@ def _named(vary: Iterable[str], keys: Sequence[Key]) -> set[str]:
 
 
 def _facts(key: Key, problems: Collection[str] | None) -> dict[_Path, Any]:
-    """Every value that the key knows, by its path."""
+    """Each of the key's values, by its path."""
     whole = key.model_dump(mode="json", exclude={"unknown"}) | {"budgets": total_budgets(key).model_dump(mode="json")}
     models = {}
     for role, named in whole["models"].items():
@@ -124,7 +133,11 @@ def _facts(key: Key, problems: Collection[str] | None) -> dict[_Path, Any]:
     if problems is not None:
         for name in ("images", "labels"):
             whole[name] = {problem: of for problem, of in whole[name].items() if problem == "*" or problem in problems}
-    return {path: value for path, value in _flat((), whole) if path[0] not in key.unknown}
+    return dict(_flat((), whole | dict.fromkeys(key.unknown, UNKNOWN)))
+
+
+def _value(facts: Mapping[_Path, Any], path: _Path) -> Any:
+    return UNKNOWN if facts.get(path[:1]) == UNKNOWN else facts.get(path)
 
 
 def _flat(path: _Path, value: Any) -> Iterator[tuple[_Path, Any]]:
@@ -162,7 +175,8 @@ def _factor(path: _Path) -> str:
 def _leader(path: _Path, a: Key, b: Key, differing: Collection[str]) -> str | None:
     """The factor that a difference in this field follows from, among those `differing` between the two keys."""
     field, factor = path[0], _factor(path)
-    if "agent" in differing:
+    # What an import leaves empty may only be unknown.
+    if "agent" in differing and not (a.unknown or b.unknown):
         one_calls_no_model = (Role.AGENT in a.models) != (Role.AGENT in b.models)
         if one_calls_no_model and (factor in ("model", "prompt", "user_model", "context_window") or field == "sampler"):
             return "agent"
@@ -193,7 +207,7 @@ def _lines(paths: Iterable[_Path], facts: Sequence[Mapping[_Path, Any]], names: 
     for path in paths:
         seen[path[0]] += 1
         if seen[path[0]] <= LISTED or path[0] not in ("images", "labels"):
-            values = (f"{written(known.get(path))} for {name}" for known, name in zip(facts, names, strict=True))
+            values = (f"{written(_value(known, path))} for {name}" for known, name in zip(facts, names, strict=True))
             yield f"  {'.'.join(path)}: {'; '.join(values)}"
     for field in ("images", "labels"):
         if seen[field] > LISTED:

@@ -41,7 +41,7 @@ def comparison(
     places, first = ranking.ranking([side.pass_rate for side in sides], pairs), pairs[0]
     gaps = {problem: a.rate - b.rate for problem, a, b in zip(problems, *columns[:2], strict=True)}
     widest = sorted(gaps, key=lambda problem: -round(abs(gaps[problem]), 12))
-    unknown = unknown_fields(entrant.key for entrant in entrants)
+    unknown = unknown_fields([entrant.key for entrant in entrants])
     results = [entrant.results for entrant in entrants]
     return Comparison(
         cautions=tuple(verdicts.cautions(sides, results, varied, unknown, provisional=provisional)),

@@ -27,6 +27,8 @@ def pairs(columns: Sequence[Column], undecided: Sequence[bool]) -> tuple[Pair, .
                 **dict(passes),
                 a=letter(i),
                 b=letter(j),
+                won=sum(x.rate > y.rate for x, y in zip(a, b, strict=True)),
+                lost=sum(x.rate < y.rate for x, y in zip(a, b, strict=True)),
                 weighted=None if undecided[i] or undecided[j] else _weighted(a, b, count),
                 redrawn_as_misses=strict,
                 depends_on_redrawn=strict is not None and strict.verdict != passes.verdict,

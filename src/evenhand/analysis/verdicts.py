@@ -1,6 +1,7 @@
 """What a comparison says, in sentences."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from evenhand.analysis.alike import written
 from evenhand.analysis.report import ENOUGH_ATTEMPTS
@@ -66,7 +67,7 @@ def gate(pair: Difference, max_drop: float) -> Gate:
         max_drop=max_drop,
         status="too_little_evidence",
         summary=f"Gate failed: too little evidence to rule out {limit}. A is not shown to be worse, but "
-        f"{worst.replace('A may', 'it may')}. More problems would narrow the interval.",
+        f"{worst.replace('A may', 'it may')}. A larger sample would narrow the interval.",
     )
 
 
@@ -113,6 +114,9 @@ def notes(
 ) -> Iterator[str]:
     if scripted := [side.letter for side in sides if side.scripted]:
         yield f"The results of {_and(scripted)} come from a scripted model, and say nothing about any real one."
+    folders = [Path(run).resolve() for side in sides for run in side.runs]
+    if len(set(folders)) < len(folders):
+        yield "A run is on more than one side, where it can only agree with itself."
     for pair in pairs:
         if strict := pair.redrawn_as_misses:
             yield from _redrawn(pair, strict, max_drop, alone=len(pairs) == 1)

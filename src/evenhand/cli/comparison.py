@@ -31,7 +31,7 @@ def print_comparison(comparison: Comparison) -> None:
         _rows(_differences(comparison))
     else:
         _table(_ranking(comparison), text=(1, 4))
-        _table(_pairs(comparison), text=(0, 4))
+        _table(_pairs(comparison), text=(0, 5))
     _rows([*_sample(comparison), *_sides(comparison)])
     for start in range(0, len(sides), SIDES_ABREAST):
         some = slice(start, start + SIDES_ABREAST)
@@ -50,8 +50,8 @@ def _differences(comparison: Comparison) -> Iterator[Row]:
 
     yield "Pass rate", line(comparison.pairs[0])
     if weighted := comparison.weighted:
-        same = (weighted.difference, weighted.verdict) == (comparison.difference, comparison.verdict)
-        yield "Weighted", line(weighted) + ("" if same else f": {_winner(weighted, 'A', 'B')}")
+        same = line(weighted) == line(comparison.pairs[0])
+        yield "Weighted", "the same" if same else f"{line(weighted)}: {_winner(weighted, 'A', 'B')}"
 
 
 def _winner(found: Difference, a: str, b: str) -> str:
@@ -69,12 +69,13 @@ def _ranking(comparison: Comparison) -> list[Row]:
 
 
 def _pairs(comparison: Comparison) -> list[Row]:
-    rows: list[Row] = [["Pair", "Points", "Interval", "", "Verdict"]]
+    rows: list[Row] = [["Pair", "Points", "Joint interval", "Corrected", "Won-lost", "Verdict"]]
     for pair in comparison.pairs[:TABLE_ROWS]:
         verdict = _winner(pair, pair.a, pair.b)
         if pair.weighted and pair.weighted.verdict != pair.verdict:
             verdict += f" (weighted: {_winner(pair.weighted, pair.a, pair.b)})"
-        rows.append([f"{pair.a} - {pair.b}", points(pair.difference), interval(pair), p_value(pair.p_value), verdict])
+        figures = [points(pair.difference), interval(pair), p_value(pair.p_value), f"{pair.won}-{pair.lost}"]
+        rows.append([f"{pair.a} - {pair.b}", *figures, verdict])
     return rows + _more(len(comparison.pairs))
 
 
@@ -101,7 +102,7 @@ def _sides(comparison: Comparison) -> Iterator[Row]:
         if len(fields) > LISTED:
             yield "", f"  and {len(fields) - LISTED:,} more fields, which --json lists"
     if not (varied or comparison.budget_mismatch or comparison.unknown):
-        yield "Differs", "nothing in the key: these are runs of one recipe"
+        yield "Differs", "nothing in the key" + " but its problems" * bool(comparison.varied)
 
 
 def _figures(sides: Sequence[Side]) -> list[Row]:
@@ -168,11 +169,11 @@ def _problems(comparison: Comparison) -> Iterator[Row]:
     left_out = comparison.left_out
     for names, why in ((left_out.changed, "that changed"), (left_out.missing, "not on every side")):
         if names:
-            yield "Left out", f"{counted(len(names), 'problem')} {why}: {_some(names)}"
+            yield "Left out", f"{counted(len(names), 'problem')} {why}: {_some(names, TABLE_ROWS)}"
 
 
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:LISTED]) + f" and {len(names) - LISTED:,} more" * (len(names) > LISTED)
+def _some(names: Sequence[str], most: int = LISTED) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more in --json" * (len(names) > most)
 
 
 def _more(rows: int) -> list[Row]:
@@ -202,9 +203,10 @@ def _table(rows: Sequence[Row], text: Sequence[int] = (0,)) -> None:
     """The first row is the header. The columns in `text` are set left, and the figures right."""
     cells = [[_one_line(cell) for cell in row] for row in rows]
     whole = [row for row in cells if len(row) == len(cells[0])]
-    widths = [max(8 * (n not in text), *map(cell_len, column)) for n, column in enumerate(zip(*whole, strict=True))]
+    widths = [max(map(cell_len, column)) for column in zip(*whole, strict=True)]
     if len(text) == 1:
-        widths[0] = max(widths[0], 22)
+        # So that the tables with a column for each side line up.
+        widths = [max(widths[0], 22), *(max(width, 10) for width in widths[1:])]
     widths[text[0]] -= max(0, min(sum(widths) + 2 * len(widths) - WIDTH, widths[text[0]] - 12))
     print()
     for number, row in enumerate(cells):

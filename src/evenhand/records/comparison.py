@@ -22,6 +22,9 @@ class Pair(Difference):
 
     a: str
     b: str
+    won: int
+    """How many problems `a` passes more often than `b`."""
+    lost: int
     weighted: Difference | None
     """Withheld while any check is undecided."""
     redrawn_as_misses: Difference | None

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from os import PathLike
 
 from evenhand.analysis import report
-from evenhand.analysis.alike import letter, pooled, require_comparable
+from evenhand.analysis.alike import letter, pooled, require_comparable, side_by_side
 from evenhand.analysis.comparison import Entrant, comparison
 from evenhand.analysis.tally import Tally
 from evenhand.records.comparison import Comparison, LeftOut
@@ -80,7 +80,8 @@ def _require_gate(max_drop: float | None, sides: int, only: object) -> None:
 
 def _common(runs: Sequence[Source]) -> tuple[list[str], LeftOut]:
     """The problems that are the same in all runs. An import that knows no benchmark vouches only for its ids."""
-    hashed = [run.hashes for run in runs if "benchmark" not in run.manifest.key.unknown]
+    keys = side_by_side([run.manifest.key for run in runs])
+    hashed = [run.hashes for run, key in zip(runs, keys, strict=True) if "benchmark" not in key.unknown]
     same, changed, missing = [], [], []
     for problem in dict.fromkeys(problem for run in runs for problem in run.hashes):
         if any(problem not in run.hashes for run in runs):
