@@ -71,6 +71,7 @@ class Relay:
     def close(self, line: Line) -> None:
         for token in self._lines.pop(line):
             del self._callers[token]
+        self.evidence.forget(line.unit)
 
     def stop(self, why: Event) -> None:
         """Send nothing more. Calls that are with a provider still settle."""

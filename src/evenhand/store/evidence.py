@@ -16,7 +16,8 @@ from evenhand.records.problem import Problem
 from evenhand.records.result import Manifest
 from evenhand.records.unit import Try
 
-# Bodies are each row's last column, so that a scan of the figures never reads them.
+# Bodies are each row's last column, so that a scan of the figures never reads them. A request is the first
+# `shared` bytes of the one that it `follows`, then its own, so that a conversation is not stored again at each turn.
 MIGRATIONS = [
     [
         "CREATE TABLE manifest (only INTEGER PRIMARY KEY CHECK (only = 1), json TEXT NOT NULL)",
@@ -24,7 +25,8 @@ MIGRATIONS = [
             instruction_hash TEXT NOT NULL, checks TEXT NOT NULL)""",
         "CREATE TABLE tries (unit TEXT, number INTEGER, json TEXT NOT NULL, PRIMARY KEY (unit, number))",
         """CREATE TABLE calls (id INTEGER PRIMARY KEY, unit TEXT, try INTEGER, role TEXT, model TEXT, path TEXT,
-            started REAL, booked_usd TEXT, limit_asked INTEGER, limit_sent INTEGER, sampler TEXT, request BLOB)""",
+            started REAL, booked_usd TEXT, limit_asked INTEGER, limit_sent INTEGER, sampler TEXT,
+            follows INTEGER REFERENCES calls, shared INTEGER, request BLOB)""",
         "CREATE INDEX calls_by_unit ON calls (unit)",
         """CREATE TABLE settlements (call INTEGER PRIMARY KEY REFERENCES calls, source TEXT, cost_usd TEXT,
             status INTEGER, fault TEXT, refused TEXT, replied INTEGER, truncated INTEGER, served TEXT, seconds REAL,
@@ -33,14 +35,16 @@ MIGRATIONS = [
 ]
 
 _CALLS = """SELECT unit, try, role, model, path, started, booked_usd, limit_asked, limit_sent, sampler, {request},
-    source, cost_usd, status, fault, refused, replied, truncated, served, seconds, usage, {response}
+    source, cost_usd, status, fault, refused, replied, truncated, served, seconds, usage, {response}, id, follows, shared
     FROM calls LEFT JOIN settlements ON call = id {where} ORDER BY id"""
+_RECENT_REQUESTS, _NEAR_ENOUGH = 64, 64
 _CHECKS = TypeAdapter(tuple[Check, ...])
 
 
 class Evidence:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
+        self._latest: dict[str, tuple[int, bytes]] = {}
 
     def plan(self, manifest: Manifest, problems: Iterable[Problem]) -> None:
         """Fix the run's denominator, and each problem's checks."""
@@ -69,13 +73,22 @@ class Evidence:
                 self.put_try(unit, tried)
 
     def put_sent(self, sent: Sent) -> int:
-        return self._write(
-            "INSERT INTO calls VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        follows, earlier = self._latest.get(sent.unit, (None, b""))
+        shared = _common_start(earlier, sent.request)
+        call = self._write(
+            "INSERT INTO calls VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             [
                 *(sent.unit, sent.try_number, sent.role.value, sent.model, sent.path, sent.started),
-                *(plain(sent.booked_usd), sent.limit_asked, sent.limit_sent, _json(sent.sampler), sent.request),
+                *(plain(sent.booked_usd), sent.limit_asked, sent.limit_sent, _json(sent.sampler)),
+                *(follows, shared, sent.request[shared:]),
             ],
         )
+        self._latest[sent.unit] = call, sent.request
+        return call
+
+    def forget(self, unit: str) -> None:
+        """The unit's try has ended, so its next request follows none."""
+        self._latest.pop(unit, None)
 
     def put_settled(self, call: int, end: Settled) -> None:
         self._write(
@@ -115,15 +128,39 @@ class Evidence:
             response="response" if bodies else "x''",
             where="" if unit is None else "WHERE unit = ?",
         )
-        for row in self._db.execute(query, [] if unit is None else [unit]):
+        recent: dict[int, bytes] = {}
+        for *row, call, follows, shared in self._db.execute(query, [] if unit is None else [unit]):
+            if bodies:
+                row[10] = (recent.pop(follows, b"")[:shared] or self._start_of(follows, shared)) + row[10]
+                recent[call] = row[10]
+                if len(recent) > _RECENT_REQUESTS:
+                    del recent[next(iter(recent))]
             sent = _sent(*row[:11])
             yield Call(sent, _settled(*row[11:]) if row[11] else Settled(Source.UNSETTLED, sent.booked_usd))
+
+    def _start_of(self, call: int, size: int) -> bytes:
+        pieces = []
+        while size:
+            query = "SELECT follows, shared, request FROM calls WHERE id = ?"
+            call, shared, own = self._db.execute(query, [call]).fetchone()
+            pieces.append(own[: max(size - shared, 0)])
+            size = min(size, shared)
+        return b"".join(reversed(pieces))
 
     def _write(self, statement: str, values: Sequence[Any]) -> int:
         try:
             return self._db.execute(statement, values).lastrowid or 0
         except sqlite3.Error as error:
             raise StoreError(f"The run's evidence could not be written: {error}") from error
+
+
+def _common_start(earlier: bytes, later: bytes) -> int:
+    """By halving, so that the bytes are compared in C."""
+    low, high, view = 0, min(len(earlier), len(later)), memoryview(earlier)
+    while high - low > _NEAR_ENOUGH:
+        middle = (low + high) // 2
+        low, high = (middle, high) if later.startswith(view[low:middle], low) else (low, middle)
+    return low
 
 
 def _json(value: Any) -> str:
