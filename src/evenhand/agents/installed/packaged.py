@@ -144,7 +144,7 @@ def _resolved(command: Sequence[str], build: Build) -> list[str]:
 def _default_smoke(program: str, build: Build) -> list[str]:
     """The program is there, and its interpreters start."""
     starts = [f'"$1/{name}" {flag} 0' for name, flag in (("python", "-c"), ("node", "-e")) if _has(build, name)]
-    found = 'test -x "$(command -v "$0")" || { echo "$0 is not there, or not executable" >&2; exit 127; }'
+    found = 'case $0 in */*) test -x "$0";; *) command -v "$0";; esac || { echo "$0 is no program here" >&2; exit 127; }'
     return ["sh", "-ec", "\n".join([found, *starts]), program, "{{bin}}"]
 
 
