@@ -11,6 +11,7 @@ from evenhand.sandbox.choose import working
 from tests.real_parts import require
 
 BOTH = ["bubblewrap", "local"]
+ALL = [*BOTH, "docker"]
 
 
 @asynccontextmanager
@@ -21,6 +22,13 @@ async def opened(name):
         require(False, str(error))
     async with aclosing(sandbox):
         yield sandbox
+
+
+async def sh(box, script, **options):
+    """What a script prints. It must succeed."""
+    ran = await box.exec(["bash", "-c", script], seconds=120, **options)
+    assert ran.exit_status == 0, ran
+    return ran.stdout.decode(errors="replace").strip()
 
 
 def nap():

@@ -12,7 +12,7 @@ from evenhand.sandbox.inside.files import MAX_MEMBERS, MAX_NAME, exclusion, pare
 
 MTIME = 946_684_800
 """The year 2000. Zip files, and so wheels and jars, hold no date before 1980."""
-_MAX_HEADER, _MAX_HOPS, _PIECE = 2**20, 40, 2**18
+_MAX_HEADER, _MAX_STEPS, _PIECE = 2**20, 100, 2**18
 _LINK_COST = 6144
 """Room for the longest name and target, since a link's target is rewritten after it has been counted."""
 
@@ -96,7 +96,9 @@ def _gather(
     try:
         for member, tar in _read(stream, 4 * most + 2**28):
             name = _checked(member.name)
-            if not name or name in entries or excluded(name) or not _within(name, tops):
+            if not name or name in entries or excluded(name):
+                continue
+            if posixpath.dirname(name) not in entries and not _within(name, tops):
                 continue
             entry = _entry(member)._replace(offset=spool.tell())
             if member.islnk():
@@ -179,24 +181,22 @@ def _within(name: str, tops: set[str]) -> bool:
 
 def _stays(link: str, links: Mapping[str, str], tops: set[str], above: Collection[str]) -> bool:
     """Followed as the kernel would, since a target that reads as inside may pass through another link."""
-    at, ahead, hops = posixpath.dirname(link), [posixpath.basename(link)], 0
-    while ahead:
+    at, ahead = posixpath.dirname(link), [posixpath.basename(link)]
+    for _ in range(_MAX_STEPS):
+        if not ahead:
+            return _within(at, tops)
         part = ahead.pop()
         if part == "..":
             if not at:
                 return False
             at = posixpath.dirname(at)
-        elif part not in ("", "."):
-            step = posixpath.join(at, part)
-            if step not in links:
-                at = step
-            elif (hops := hops + 1) > _MAX_HOPS:
-                return False
-            else:
-                ahead += reversed(_relative(step, links[step]).split("/"))
-        if len(ahead) > MAX_NAME or (at not in above and not _within(at, tops)):
+        elif (step := posixpath.join(at, part)) in links:
+            ahead += (part for part in reversed(_relative(step, links[step]).split("/")) if part not in ("", "."))
+        elif at in above and step not in above and not _within(step, tops):
             return False
-    return _within(at, tops)
+        else:
+            at = step
+    return False
 
 
 def _relative(link: str, target: str) -> str:

@@ -9,6 +9,7 @@ import socket
 import tarfile
 import tempfile
 import time
+import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
@@ -147,7 +148,7 @@ class StewardedBox:
 
         try:
             await self._ask("unpack", _in_thread(send, "wb"), None, replace=replace)
-        except (OSError, EOFError, tarfile.TarError) as error:
+        except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
             raise SandboxError(f"Files could not be put into the box: {error}") from error
 
     async def _ask(
@@ -192,7 +193,7 @@ class StewardedBox:
             raise ConnectionResetError
         with ExitStack() as theirs:
             try:
-                pairs = [(stack.enter_context(a), theirs.enter_context(b)) for a, b in map(_pair, range(2))]
+                pairs = [(stack.enter_context(a), theirs.enter_context(b)) for a, b in (_pair(), _pair())]
             except OSError as error:
                 raise SandboxError(f"The box could not be reached: {error}") from error
             while True:
@@ -294,7 +295,7 @@ def _check(user: str | None, service: str | None) -> None:
         raise SandboxError(f"This sandbox has no service '{service}'. That needs --sandbox docker.")
 
 
-def _pair(_: object = None) -> tuple[socket.socket, socket.socket]:
+def _pair() -> tuple[socket.socket, socket.socket]:
     near, far = socket.socketpair()
     near.setblocking(False)
     return near, far

@@ -20,9 +20,9 @@ from evenhand.records.errors import SandboxError
 from evenhand.records.sandbox import Limits, Ran
 from evenhand.sandbox import tunnel
 from evenhand.sandbox.boxes import lacking, laid_out, stewarded
-from evenhand.sandbox.supervisor import MAX_OPEN_FILES, MB, Supervisor, checked, last_line, python_version
+from evenhand.sandbox.supervisor import MAX_OPEN_FILES, MB, Supervisor, checked, last_line, library_path, python_version
 from evenhand.sandbox.trees import MARK, PATIENCE, alive
-from evenhand.sandbox.view import OURS, PATH, SYSTEM_PATH, View, masks
+from evenhand.sandbox.view import NOBODY, OURS, PATH, SYSTEM_PATH, View, masks
 
 _INSTALL = "Install bubblewrap 0.8 or later (`apt install bubblewrap`, `dnf install bubblewrap`)."
 _NAMESPACES = (
@@ -30,7 +30,6 @@ _NAMESPACES = (
     "allows them to bwrap."
 )
 _WORK = "/tmp/work"
-_NOBODY = 65534
 _ISOLATION = (
     *("--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL", "--hostname", "sandbox"),
     # Without a session of its own, code inside could signal bwrap through their process group.
@@ -39,7 +38,7 @@ _ISOLATION = (
 _STEWARDED = (
     *("--as-pid-1", "--uid", "1000", "--gid", "1000", "--chdir", "/"),
     # To measure any command. And no process may trace or slow down one that has a capability which it lacks.
-    *("--cap-add", "CAP_SYS_PTRACE", "--cap-add", "CAP_DAC_READ_SEARCH"),
+    *("--cap-add", "CAP_SYS_PTRACE"),
 )
 _STEWARD = f"import sys; sys.path.append('{OURS}'); from inside.first import main; main()"
 
@@ -124,7 +123,7 @@ class Bubblewrap:
                     environment,
                     layout,
                     env={"PATH": PATH},
-                    steward_env={"PATH": SYSTEM_PATH, MARK: self._supervisor.mark},
+                    steward_env={"PATH": SYSTEM_PATH, MARK: self._supervisor.mark, **library_path()},
                     mark="box",
                     fixed=view.fixed,
                     pass_fds=fds,
@@ -173,7 +172,7 @@ def _launcher() -> list[str]:
     # As root, the limit on processes is ignored and parts of /proc/sys stay writable.
     if not (setpriv := shutil.which("setpriv", path=SYSTEM_PATH)):
         raise SandboxError("setpriv was not found, and root needs it to start bwrap as nobody. Install util-linux.")
-    return [setpriv, f"--reuid={_NOBODY}", f"--regid={_NOBODY}", "--clear-groups", bwrap]
+    return [setpriv, f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", bwrap]
 
 
 def _pythons() -> list[Path]:

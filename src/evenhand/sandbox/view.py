@@ -1,7 +1,6 @@
 """What a bubblewrap box sees of the host, as bwrap's arguments."""
 
 import os
-import shutil
 import stat
 import struct
 import sys
@@ -15,6 +14,7 @@ from evenhand.sandbox.layout import HOME, SYSTEM
 from evenhand.sandbox.supervisor import MB
 
 OURS = "/run/evenhand"
+NOBODY = 65534
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 PATH = f"{OURS}/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -29,15 +29,9 @@ _ETC = {
     "hostname": "sandbox\n",
     "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
 }
+_SYS_ADMIN = 1 << 21
 _STAGE = "/sys"
 """A folder that every Linux has, that bwrap does not need, and that no mount comes from."""
-_STAGING = f"""set -e; mount -n -t tmpfs -o mode=755 stage {_STAGE}; n=0
-while [ "$1" != -- ]; do
-  if [ -d "$1" ]; then mkdir {_STAGE}/$n; else : > {_STAGE}/$n; fi
-  mount -n --rbind "$1" {_STAGE}/$n; n=$((n + 1)); shift
-done
-shift; exec "$@"
-"""
 # prlimit64 and keyctl, for x86-64, x32, x86, ARM64, ARM and RISC-V.
 _CALLS = (
     *((0xC000003E, 302, 250), (0xC000003E, 2**30 + 302, 2**30 + 250), (0x40000003, 340, 288)),
@@ -51,7 +45,8 @@ class View:
         self._hold, self._staged = hold, list[str]()
         self._hidden = {path.resolve() for path in access.hidden}
         # The interpreter's whole prefix may be a home.
-        own = [] if python.is_relative_to("/usr") else [python, *Path(sys.base_prefix).resolve().glob("lib*")]
+        own = [python, *(Path(sys.base_prefix).resolve() / name for name in ("lib", "lib64"))]
+        own = [] if python.is_relative_to("/usr") else [path for path in own if path.exists()]
         mounts = sorted([*(Mount(path, str(path)) for path in own), *access.mounts], key=lambda mount: mount.inside)
         self.fixed = [*SYSTEM, *(mount.inside for mount in mounts)]
         self.arguments = [
@@ -69,8 +64,8 @@ class View:
         """To put before a command that drops root, so that it can still reach the mounts. No one else sees this."""
         if not self._staged:
             return []
-        unshare = shutil.which("unshare", path=SYSTEM_PATH) or "unshare"
-        return [unshare, "--mount", "--propagation", "private", "/bin/sh", "-c", _STAGING, "sh", *self._staged, "--"]
+        script = str(Path(inside.__file__).with_name("stage.py"))
+        return [sys.executable, "-I", "-S", script, _STAGE, str(NOBODY), *self._staged, "--"]
 
     def _system(self) -> Iterator[str]:
         for path in map(Path, _TOOLS):
@@ -98,22 +93,27 @@ class View:
             raise SandboxError(f"{mount.host} cannot be mounted in the box, because it does not exist.")
         if hidden := self._hidden.intersection(host.parents):
             raise SandboxError(f"{host} cannot be mounted: it lies in {min(hidden)}, which the box must not see.")
-        if not os.geteuid():
-            if not host.stat().st_mode & stat.S_IROTH:
-                raise SandboxError(f"Root runs a box as nobody, who cannot read {host}. Run `chmod -R o+rX` on it.")
-            if not all(parent.stat().st_mode & stat.S_IXOTH for parent in host.parents):
-                reached = Path(_STAGE, str(len(self._staged)))
-                self._staged.append(str(host))
-        yield from ("--ro-bind", str(reached), mount.inside, *masks(host, mount.inside, self._hidden))
+        if staged := _can_stage():
+            reached = Path(_STAGE, str(len(self._staged)))
+            self._staged.append(str(host))
+        elif not os.geteuid() and not host.stat().st_mode & stat.S_IROTH:
+            raise SandboxError(f"Root runs a box as nobody, who cannot read {host}.")
+        yield from ("--ro-bind", str(reached), mount.inside, *masks(host, mount.inside, self._hidden, staged=staged))
 
 
-def masks(host: Path, inside: str, hidden: Iterable[Path] = ()) -> Iterator[str]:
+def _can_stage() -> bool:
+    """Root in a container may not mount."""
+    capabilities = Path("/proc/self/status").read_bytes().partition(b"\nCapEff:")[2].split()[0]
+    return not os.geteuid() and bool(int(capabilities, 16) & _SYS_ADMIN)
+
+
+def masks(host: Path, inside: str, hidden: Iterable[Path] = (), *, staged: bool = False) -> Iterator[str]:
     """To follow a mount: they cover what it would show of the hidden paths, and of Evenhand's own package."""
     shown = {path for path in (_PACKAGE, *hidden) if path.is_relative_to(host) and path.exists()}
     for path in sorted(shown):
         between = [parent for parent in path.parents if parent.is_relative_to(host)]
-        # Where nobody cannot pass, there is nothing to cover, and bwrap would fail to.
-        locked = not os.geteuid() and not all(parent.stat().st_mode & stat.S_IXOTH for parent in between)
+        # Where the user `nobody` cannot pass, there is nothing to cover, and bwrap would fail to.
+        locked = not (os.geteuid() or staged) and not all(parent.stat().st_mode & stat.S_IXOTH for parent in between)
         if shown.isdisjoint(between) and not locked:
             place = str(inside / path.relative_to(host))
             yield from ("--tmpfs", place, "--remount-ro", place) if path.is_dir() else ("--ro-bind", os.devnull, place)

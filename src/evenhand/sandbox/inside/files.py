@@ -15,6 +15,8 @@ from io import BufferedIOBase
 MAX_MEMBERS = 200_000
 MAX_NAME = 1024
 _PIECE = 2**18
+_MEDDLING = (errno.ENOENT, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.EACCES, errno.ELOOP, errno.ENAMETOOLONG)
+"""What a command can bring about while files are put in place. That costs it those files, and does not fail the box."""
 
 
 def exclusion(patterns: Iterable[str]) -> Callable[[str], object]:
@@ -42,12 +44,16 @@ class Files:
     def __init__(self, root: str, fixed: Collection[str], home: str) -> None:
         """`fixed` are not the box's own: the system's folders and the mounts."""
         self._root, self._fixed, self._home = root.rstrip("/"), set(fixed), home
+        self._holding = {parent for name in fixed for parent in parents(name)}
         self._before: dict[str, tuple[int, ...]] = {}
 
     def read(self, name: str, most: int, out: BufferedIOBase) -> bool:
-        path = self._path(name)
+        # In a local box, a mount is a link.
+        path = os.path.realpath(self._path(name)) if name in self._fixed else self._path(name)
         try:
-            if not stat.S_ISREG(self._reach(name).st_mode) or os.path.realpath(path).startswith("/proc/"):
+            if self._real(name) is not None and stat.S_ISREG(self._reach(name).st_mode):
+                _unlock(path, os.R_OK)
+            elif not stat.S_ISREG(os.lstat(path).st_mode) or os.path.realpath(path).startswith("/proc/"):
                 return False
             with _opened(path) as file:
                 for piece in _pieces(file, most):
@@ -67,13 +73,12 @@ class Files:
         """Whatever is in a member's way goes. With `replace`, so does all that a topmost folder held."""
         folders: dict[str, int] = {}
         with tarfile.open(fileobj=stream, mode="r|") as tar:
-            for member in tar:
-                if replace and not self._own(member.name):
-                    continue
+            while member := tar.next():
+                tar.members.clear()  # type: ignore[attr-defined]
                 try:
                     self._put(member, tar, replace and folders.keys().isdisjoint(parents(member.name)))
                 except OSError as error:
-                    if not (replace and error.errno in (errno.ENAMETOOLONG, errno.EISDIR, errno.EEXIST)):
+                    if error.errno not in _MEDDLING and not (replace and error.errno == errno.EROFS):
                         raise
                 if member.isdir():
                     folders[member.name] = member.mode
@@ -118,7 +123,7 @@ class Files:
         for _ in self._walk("", settled):
             pass
         lost = (name.rpartition("/")[0] for name in self._before if name not in seen)
-        return topmost([*found, *(name for name in lost if name and name in seen)])
+        return topmost([*found, *(name for name in lost if name and name in seen)])[: MAX_MEMBERS + 1]
 
     def usage(self) -> int:
         """Empty files count too."""
@@ -184,6 +189,7 @@ class Files:
                 member.type = tarfile.SYMTYPE
                 member.linkname = target[len(self._root) :] if target.startswith(self._root + "/") else target
             elif stat.S_ISREG(mode):
+                _unlock(path, os.R_OK)
                 file = _opened(path)
             else:
                 return
@@ -219,6 +225,8 @@ class Files:
     def _put(self, member: tarfile.TarInfo, tar: tarfile.TarFile, anew: bool) -> None:
         parent, _, last = member.name.rpartition("/")
         name = f"{self._folder(parent)}/{last}".lstrip("/")
+        if name in self._fixed or (name in self._holding and not member.isdir()):
+            raise OSError(errno.EROFS, os.strerror(errno.EROFS), f"/{name}")
         if anew or not member.isdir():
             self._erase(name)
         if member.isdir():
@@ -272,7 +280,6 @@ def _unlock(path: str, need: int) -> None:
 
 def _opened(path: str) -> BufferedIOBase:
     """It may have become a link or a pipe since it was last seen."""
-    _unlock(path, os.R_OK)
     return open(path, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK))
 
 

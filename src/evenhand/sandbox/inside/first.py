@@ -17,7 +17,7 @@ from .steward import MARK, Keeper, Steward, settings
 _SET_DUMPABLE, _CAP_AMBIENT, _CLEAR_ALL = 4, 47, 4
 _SPARE = 64
 """Processes that the kernel allows beyond the limit: the steward's threads count, and passing it must be seen."""
-_INODE = 1024
+_INODE = 4096
 _PATIENCE = 10
 _libc = ctypes.CDLL(None)
 
@@ -101,7 +101,7 @@ class Namespace(Keeper):
     def disk(self, files: Files) -> int:
         root, shared = os.statvfs("/"), os.statvfs("/dev/shm")
         inodes = sum(each.f_files - each.f_ffree for each in (root, shared))
-        # The kernel bounds the first, and the second is memory that it does not count.
+        # The kernel bounds the bytes, but not the number of files, each of which takes memory.
         return max((root.f_blocks - root.f_bfree) * root.f_frsize, inodes * _INODE)
 
     def _held(self, pids: set[int]) -> dict[int, int]:

@@ -14,7 +14,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 PIECE = 2**16
-MAX_CONNECTIONS = 128
+MAX_CONNECTIONS = 64
+"""More wait their turn."""
 _HEAD = struct.Struct("!BII")
 _OPEN, _DATA, _TAKEN, _CLOSE = range(4)
 
@@ -24,6 +25,7 @@ class _Lane:
         # One piece, its end, and the close.
         self.arrived: asyncio.Queue[bytes | None] = asyncio.Queue(3)
         self.taken = asyncio.Event()
+        self.all_read = False
 
 
 class Multiplexer:
@@ -32,21 +34,20 @@ class Multiplexer:
         self._lanes: dict[int, _Lane] = {}
         self._tasks: set[asyncio.Future[None]] = set()
         self._turn = asyncio.Lock()
+        self._room = asyncio.Semaphore(MAX_CONNECTIONS)
         self._count = 0
 
     async def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """Carry a connection to the other side."""
-        if len(self._lanes) >= MAX_CONNECTIONS:
-            writer.close()
-            return
-        number = self._count = self._count + 1
-        self._lanes[number] = _Lane()
-        await self._send(_OPEN, number)
 
         async def connected() -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
             return reader, writer
 
-        self._start(number, connected)
+        async with self._room:
+            number = self._count = self._count + 1
+            self._lanes[number] = _Lane()
+            await self._send(_OPEN, number)
+            await asyncio.wait([self._start(number, connected)])
 
     async def run(
         self, connect: Callable[[], Awaitable[tuple[asyncio.StreamReader, asyncio.StreamWriter]]] | None = None
@@ -76,7 +77,7 @@ class Multiplexer:
 
     def _start(
         self, number: int, connect: Callable[[], Awaitable[tuple[asyncio.StreamReader, asyncio.StreamWriter]]]
-    ) -> None:
+    ) -> asyncio.Future[None]:
         async def carry() -> None:
             with suppress(OSError):
                 await self._carry(number, *await connect())
@@ -87,6 +88,7 @@ class Multiplexer:
         task = asyncio.ensure_future(carry())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+        return task
 
     async def _carry(self, number: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         lane = self._lanes[number]
@@ -96,6 +98,7 @@ class Multiplexer:
         async def outward() -> None:
             while True:
                 data = await reader.read(PIECE)
+                lane.all_read = not data
                 lane.taken.clear()
                 await self._send(_DATA, number, data)
                 if not data:
@@ -111,7 +114,7 @@ class Multiplexer:
                 raise ConnectionResetError
             writer.write_eof()
             # Whichever side sees both ends first closes; the other may be waiting for a piece to be taken.
-            if not ways[0].done():
+            if not lane.all_read:
                 await lane.arrived.get()
                 raise ConnectionResetError
 

@@ -133,10 +133,15 @@ class Steward:
                         pipe.write(bytes([code]))
 
     def _watch(self) -> None:
-        while True:
-            began = time.thread_time()
-            free = self._look()
-            time.sleep(max(min(free / _FASTEST, 0.1), 0.005, min(4 * (time.thread_time() - began), 1)))
+        try:
+            while True:
+                began = time.thread_time()
+                free = self._look()
+                time.sleep(max(min(free / _FASTEST, 0.1), 0.005, min(4 * (time.thread_time() - began), 1)))
+        except BaseException as error:
+            # A box must not go on without its limits.
+            os.write(2, f"{error!r}\n".encode())
+            os._exit(1)
 
     def _look(self) -> int:
         """Returns the memory that is free."""
