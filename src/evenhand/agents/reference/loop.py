@@ -21,7 +21,7 @@ class Reference(Agent):
 
     def __init__(self, prompts: Prompts) -> None:
         self._system = prompts.system or SYSTEM
-        hashes = prompts.hashes | {"system": digest(self._system), "tools": digest([list(tool) for tool in TOOLS])}
+        hashes = prompts.hashes | {"built_in": digest(SYSTEM), "tools": digest([list(tool) for tool in TOOLS])}
         self.info = AgentInfo(name="reference", version=VERSION, prompts=hashes, apis=tuple(DIALECTS))
         self._client = Client()
 
