@@ -14,7 +14,7 @@ from evenhand.records.sandbox import Ran
 
 SCRIPT, LOGS, REWARD = "/tests/test.sh", "/logs/verifier", "reward"
 USUAL_REPORTS = ("junit.xml", "ctrf.json", "report.xml", "results.xml", "ctrf-report.json")
-MAX_REWARD = 2**16
+MAX_REWARD, CHORE_SECONDS = 2**16, 60
 _OUTPUT, _SHOWN_REWARDS, _SIGNALS = 1200, 8, range(129, 193)
 # The summaries of pytest, unittest, Go, Cargo, Jest, Maven and TAP.
 _TESTS_RAN = re.compile(
@@ -89,8 +89,8 @@ class Verdict:
 async def verify(box: Box, verifier: Verifier, *, declared: bool, live: bool) -> Verdict:
     """/tests must be in place. `declared` says that the report is needed, and `live` that the agent's work runs on."""
     await box.remove(LOGS)
-    prepare = 'mkdir -p "$0" && chmod 777 "$0" && chmod +x "$1"'
-    ran = await box.exec(["bash", "-c", prepare, box.path(LOGS), box.path(SCRIPT)], user="root", cwd="/")
+    prepare = ["bash", "-c", 'mkdir -p "$0" && chmod 777 "$0" && chmod a+rx "$1"', box.path(LOGS), box.path(SCRIPT)]
+    ran = await box.exec(prepare, seconds=CHORE_SECONDS, user="root", cwd="/")
     if ran.exit_status:
         return Verdict(said="The verifier could not be started.", output=last_words(ran), doubtful=True)
     # Through bash, which honours a shebang and itself runs a script that has none.

@@ -1,19 +1,19 @@
 """task.toml: Harbor's schema 1.4 with its old spellings, and our own table."""
 
 import re
-import tomllib
 import unicodedata
 from collections.abc import Iterator
+from decimal import Decimal
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from evenhand.inputs.text import read_text
+from evenhand.inputs.toml import TomlFile
 from evenhand.records.check import Check
-from evenhand.records.errors import InputError, suggest
+from evenhand.records.errors import suggest
 
-MAX_BYTES, MAX_STEPS, MAX_CHECKS = 4 * 2**20, 1000, 50_000
+MAX_STEPS = 1000
 _MB = {"G": 1024, "M": 1, "K": 1 / 1024}
 
 
@@ -49,13 +49,15 @@ def _short(key: str) -> BeforeValidator:
 def _number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("it takes a number, not true or false")
-    return value
+    # Turning 1e999999999 into a whole number would take minutes.
+    return float(value) if isinstance(value, Decimal) else value
 
 
 _ANY_CASE = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
 Seconds = Annotated[float, Field(gt=0, le=10**7), BeforeValidator(_number)]
 Pause = Annotated[float, Field(ge=0, le=10**7)]
+Count = Annotated[int, Field(ge=0), BeforeValidator(_number)]
 Megabytes = Annotated[int, Field(gt=0, le=10**9), BeforeValidator(_number)]
 User = Annotated[Text, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
 Env = Annotated[dict[str, str], AfterValidator(_variables)]
@@ -98,7 +100,7 @@ class Declared(Own):
 
 
 class Checks(Own):
-    checks: list[Annotated[Declared, _short("id")]] | None = Field(default=None, max_length=MAX_CHECKS)
+    checks: list[Annotated[Declared, _short("id")]] | None = None
 
     @model_validator(mode="after")
     def _can_fail(self) -> Self:
@@ -155,7 +157,7 @@ class Health(Table):
     timeout_sec: Seconds = 30
     start_period_sec: Pause = 0
     start_interval_sec: Pause = 5
-    retries: int = Field(default=3, ge=0)
+    retries: Count = 3
 
 
 class Policy(Table):
@@ -176,7 +178,7 @@ class Machine(Policy):
     cpus: Annotated[float, Field(gt=0), BeforeValidator(_number)] | None = None
     memory_mb: Megabytes | None = None
     storage_mb: Megabytes | None = None
-    gpus: int | None = None
+    gpus: Count | None = None
     gpu_types: list[str] | None = None
     tpu: Any = None
     mcp_servers: list[Any] = []
@@ -292,11 +294,12 @@ class Config(Table):
 
 
 def read_config(path: Path) -> Config:
+    file = TomlFile(path)
     try:
-        return Config.model_validate(tomllib.loads(read_text(path, MAX_BYTES)))
+        return Config.model_validate(file.table)
     except ValidationError as invalid:
         error = invalid.errors()[0]
-        key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in error["loc"]).lstrip(".")
+        key = ".".join(part for part in error["loc"] if isinstance(part, str))
         reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
         if error["type"] == "missing":
             reason = "it is missing"
@@ -304,8 +307,5 @@ def read_config(path: Path) -> Config:
             reason = 'it has the form "org/name", in letters, digits, dots, dashes and underscores'
         elif error["type"] == "model_type":
             reason = "it should be a table"
-        raise InputError(": ".join(filter(None, (str(path), key, reason))) + "." * (reason[-1] not in ".?")) from None
-    except RecursionError:
-        raise InputError(f"{path} is nested too deeply.") from None
-    except ValueError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
+        message = f"{key}: {reason}".removeprefix(": ") + "." * (reason[-1] not in ".?")
+        raise file.refuse(message, *error["loc"], *re.findall("^unknown [a-z]+ '(.*?)'", reason)) from None

@@ -64,6 +64,9 @@ def fetch(source: Source) -> tuple[Path, str]:
     if not folder.is_dir() or not folder.resolve().is_relative_to(tree):
         there = ", ".join(sorted(path.name for path in tree.iterdir() if path.is_dir())[:20]) or "none"
         raise InputError(f"{source.url} has no folder '{source.folder}' at {source.revision}. Its folders: {there}.")
+    for path in folder.iterdir():
+        if path.is_dir() and not path.resolve().is_relative_to(tree):
+            raise InputError(f"{path.relative_to(tree)} is a link that leads out of {source.url}.")
     if (modules := tree / ".gitmodules").is_file():
         for path in re.findall(r"(?m)^\s*path\s*=\s*(.+?)\s*$", modules.read_text(errors="replace")):
             if (tree / path).is_relative_to(folder):

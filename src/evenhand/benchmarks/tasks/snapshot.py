@@ -44,6 +44,7 @@ class Stored(Record):
 
 class Index(Record):
     format: Literal[1] = 1
+    workdir: str
     paths: tuple[str, ...]
     """One of these that the tar lacks was deleted."""
     artifacts: tuple[Stored, ...]
@@ -73,7 +74,8 @@ async def take(box: Box, changed: Sequence[str], artifacts: Sequence[Artifact], 
                 await box.archive([source], part, exclude=[*CACHES, *artifact.exclude], service=service)
                 parts.append((part, source, at))
             stored.append(Stored(service=artifact.service, source=source, at=at))
-        await asyncio.to_thread(_append, into, parts, Index(paths=tuple(paths), artifacts=tuple(stored)))
+        index = Index(workdir=box.workdir, paths=tuple(paths), artifacts=tuple(stored))
+        await asyncio.to_thread(_append, into, parts, index)
 
 
 async def put_back(box: Box, archive: Path, artifacts: Sequence[Artifact], *, only_artifacts: bool) -> None:
@@ -120,30 +122,27 @@ def _unpack(
     """The tars to restore, in order, and the paths to delete first."""
     with _reading(archive) as tar:
         index = _index(tar)
-        paths = [] if only_artifacts else [path for path in index.paths if not is_protected(path)]
-        groups: list[tuple[list[str], tuple[str, str]]] = [(paths, ("/", "/"))]
-        for artifact in (Artifact(source=ALWAYS), *artifacts):
-            # An artifact declared since the snapshot was taken is looked for among the agent's files.
-            wanted = _absolute(artifact.source, "/")
-            fits = (s for s in index.artifacts if s.service == artifact.service and _is_source(artifact, s.source))
-            found = next(fits, Stored(service="main", source=wanted, at=wanted))
+        paths = [ALWAYS] if only_artifacts else [path for path in index.paths if not is_protected(path)]
+        groups, expected = [(paths, ("/", "/"))], [*paths]
+        for artifact in artifacts:
+            source = _absolute(artifact.source, index.workdir)
+            fits = (
+                stored for stored in index.artifacts if (stored.service, stored.source) == (artifact.service, source)
+            )
+            # One declared since the snapshot was taken is looked for among the agent's files.
+            found = next(fits, Stored(service="main", source=source, at=source))
             if found.service != artifact.service or is_protected(found.source):
                 continue
             if only_artifacts or (found.service == "main" and not _within(found.source, paths)):
                 groups.append(([found.at], (found.at, found.source)))
-        parts, present = [], set()
+                expected += [found.source] * (found in index.artifacts and found.service == "main")
+        parts, present = [], {ALWAYS}
         for number, (roots, renaming) in enumerate(groups):
             with tarfile.open(scratch / str(number), "w") as part:
                 names = _move(tar, roots, part, renaming)
             present |= names
             parts += [scratch / str(number)] * bool(names - {ALWAYS})
-    expected = [] if only_artifacts else [*paths, *(new for _, (_, new) in groups[1:])]
-    return parts, [path for path in expected if path not in present and path != ALWAYS]
-
-
-def _is_source(artifact: Artifact, source: str) -> bool:
-    given = _absolute(artifact.source)
-    return source == given if artifact.source.startswith("/") else given == "/" or source.endswith(given)
+    return parts, [path for path in expected if path not in present]
 
 
 def _move(tar: tarfile.TarFile, roots: Sequence[str], into: tarfile.TarFile, renaming: tuple[str, str]) -> set[str]:
@@ -155,17 +154,15 @@ def _move(tar: tarfile.TarFile, roots: Sequence[str], into: tarfile.TarFile, ren
 
     for member in tar:
         path = _absolute(member.name)
-        if not _within(path, kept) or not (member.isfile() or member.isdir() or member.issym() or member.islnk()):
+        if not _within(path, kept) or not (member.isfile() or member.isdir() or member.issym()):
             continue
         moved = copy(member)
         moved.name, moved.pax_headers = renamed(path)[1:], {}
-        if member.issym() or member.islnk():
-            target = _absolute(member.linkname, posixpath.dirname(path) if member.issym() else "/")
-            if not _within(target, kept) or (member.islnk() and renamed(target) not in written):
+        if member.issym():
+            target = _absolute(member.linkname, posixpath.dirname(path))
+            if not _within(target, kept):
                 continue
-            if member.islnk():
-                moved.linkname = renamed(target)[1:]
-            elif old != new:
+            if old != new:
                 moved.linkname = posixpath.relpath(renamed(target), posixpath.dirname(renamed(path)))
         into.addfile(moved, tar.extractfile(member) if member.isfile() else None)
         written.add(renamed(path))

@@ -10,7 +10,7 @@ from pathlib import Path
 from evenhand.benchmarks.tasks import snapshot
 from evenhand.benchmarks.tasks.config import Health
 from evenhand.benchmarks.tasks.terms import Room, Round, Terms
-from evenhand.oracle.verifier import LOGS, SCRIPT, Verdict, last_words, verify
+from evenhand.oracle.verifier import CHORE_SECONDS, LOGS, SCRIPT, Verdict, last_words, verify
 from evenhand.records.box import Access, Box, Host
 from evenhand.records.check import Finding, Status
 from evenhand.records.errors import SandboxError
@@ -88,6 +88,7 @@ class TaskStage:
         self._number, self._ready, self._barred = -1, -1, False
         self._network = self._terms.room.network
         self._changed: list[str] = []
+        self._top: set[str] = set()
 
     async def next_step(self) -> Step | None:
         if self._barred or self._number + 1 == len(self._terms.rounds):
@@ -104,7 +105,9 @@ class TaskStage:
         if round.room:
             await self.box.end_processes()
         await self._collect(round, main=False)
-        self._changed = [] if round.separate else await self.box.changed()
+        if not round.separate or snapshot.is_protected(self.box.workdir):
+            # What is deleted deeper down shows as a change to its folder.
+            self._changed = [*await self.box.changed(), *self._top - await self._top_level()]
         await snapshot.take(self.box, self._changed, round.part.table.artifacts, into)
 
     async def review(self, archive: Path) -> Sequence[Finding]:
@@ -127,7 +130,8 @@ class TaskStage:
 
     async def _live_verdict(self, round: Round) -> Verdict:
         try:
-            if planted := [path for path in self._changed if f"{path}/".startswith("/tests/")]:
+            # The image's own /tests is not the agent's, and the verifier may need it.
+            if planted := [path for path in {*self._changed} - self._top if f"{path}/".startswith("/tests/")]:
                 await self.box.remove(*planted)
             await self._connect(round.verifier_network)
             return await self._production.verdict(self.box, round)
@@ -138,9 +142,11 @@ class TaskStage:
         box, part = self.box, self._terms.rounds[number].part
         if number == 0:
             await self._hide_what_the_image_holds()
+            if not all(round.separate for round in self._terms.rounds):
+                self._top = await self._top_level()
         elif self._terms.rounds[number - 1].room is None:
             await box.remove("/tests", LOGS)
-            await box.exec(["mkdir", "-p", "-m", "777", box.path(LOGS)], user="root", cwd="/")
+            await box.exec(["mkdir", "-p", "-m", "777", box.path(LOGS)], seconds=CHORE_SECONDS, user="root", cwd="/")
         await self._connect(self._terms.room.network)
         if folder := self._production.folders.get(f"{part.folder}workdir"):
             await box.copy(folder, box.workdir)
@@ -155,8 +161,6 @@ class TaskStage:
 
     async def _hide_what_the_image_holds(self) -> None:
         """One image may have been built for the agent and the verifier alike."""
-        if self._terms.task.ours.portable and not self._terms.task.builds("environment"):
-            return
         if await self.box.read("/solution/solve.sh", 1) is not None:
             await self.box.remove("/solution")
         if await self.box.read(SCRIPT, 1) is not None:
@@ -164,6 +168,10 @@ class TaskStage:
             live = [r.part for r in self._terms.rounds if r.room is None]
             folders = [self._production.folders[folder] for part in live for folder in part.tests]
             await self.box.remove(*{f"/tests/{path.name}" for f in folders for path in f.iterdir()} or ["/tests"])
+
+    async def _top_level(self) -> set[str]:
+        ran = await self.box.exec(["ls", "-A", self.box.path("/")], seconds=CHORE_SECONDS, cwd="/")
+        return set() if ran.exit_status else {f"/{name}" for name in ran.stdout.decode(errors="replace").splitlines()}
 
     async def _collect(self, round: Round, *, main: bool) -> None:
         # As in Harbor, one that fails shows only in the artifact that is missing.

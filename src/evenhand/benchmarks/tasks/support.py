@@ -8,19 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from evenhand.benchmarks.tasks.snapshot import is_protected
 from evenhand.benchmarks.tasks.task import Task
 from evenhand.benchmarks.tasks.terms import Terms
-from evenhand.inputs.text import read_text
 from evenhand.records.box import Host
 from evenhand.records.errors import InputError
 from evenhand.records.recipe import Recipe
 
 _NAMED, _REASONS = 3, 20
 _MISSPELT = re.compile(r"environment/(dockerfile(\.txt)?|(docker-)?compose\.ya?ml)", re.IGNORECASE)
-# A key whose value is a path of the host, or an item of a list such as `volumes`, that starts by going up.
-_GOES_UP = re.compile(
-    r"""(\b(build|context|dockerfile|source|file|env_file|device|path|volumes)["']?:|^\s*-)[\s\["']*"""
-    r"""(\w+=)?(\./)*\.\.(?![^/:\s"',}\]])""",
-    re.MULTILINE,
-)
 
 
 def require_supported(chosen: Sequence[Terms], recipe: Recipe, host: Host | None) -> None:
@@ -68,9 +61,8 @@ def _anywhere(terms: Terms, recipe: Recipe) -> Iterator[str]:
 
 
 def _leaks(task: Task) -> Iterator[str]:
-    hashes, compose = task.files.hashes, "environment/docker-compose.yaml"
-    if compose in hashes and _GOES_UP.search(re.sub(r"(?m)(^|\s)#.*", "", read_text(task.files.root / compose))):
-        yield f"{compose} reaches above its folder, where the tests and the solution lie."
+    """A build sees only environment/, and links out of that are faults of its files."""
+    hashes = task.files.hashes
     solutions = {hashes[f"{part.solution}/solve.sh"] for part in task.parts if part.solution}
     for name in task.files.under("environment"):
         if hashes[name] in solutions and name.endswith("/solve.sh"):
