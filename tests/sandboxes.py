@@ -8,7 +8,7 @@ import psutil
 
 from evenhand.records.errors import SandboxError
 from evenhand.sandbox.choose import working
-from tests.real_parts import require
+from tests.real_parts import require, require_docker
 
 BOTH = ["bubblewrap", "local"]
 ALL = [*BOTH, "docker"]
@@ -16,6 +16,8 @@ ALL = [*BOTH, "docker"]
 
 @asynccontextmanager
 async def opened(name):
+    if name == "docker":
+        require_docker()
     try:
         sandbox = await working(name)
     except SandboxError as error:

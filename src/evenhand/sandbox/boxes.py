@@ -267,7 +267,7 @@ async def laid_out(environment: Environment, access: Access, env: Mapping[str, s
     try:
         return await asyncio.to_thread(lay_out, environment, env)
     except LackError as lack:
-        raise SandboxError(f"{environment.name} needs {lack}, which only --sandbox docker can give.") from None
+        raise SandboxError(f"{environment.name} cannot run in this sandbox: it needs {lack}.") from None
 
 
 async def finished(work: Awaitable[_T]) -> _T:

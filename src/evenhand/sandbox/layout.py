@@ -89,8 +89,9 @@ class _Build:
         self._folders = {"/", "/root", "/opt", "/srv", "/mnt", "/home", "/var", *FOLDERS}
         self._ignored: Callable[[str], bool] = ignoring(context)
         found = instructions(context / "Dockerfile")
-        # Named first, since it is what most often stands in the way.
-        for instruction in sorted(found, key=lambda instruction: instruction.word != "RUN"):
+        if any(instruction.word == "RUN" for instruction in found):
+            raise LackError("a RUN step")
+        for instruction in found:
             try:
                 self._follow(instruction)
             except LackError as lack:
@@ -102,8 +103,6 @@ class _Build:
 
     def _follow(self, instruction: Instruction) -> None:
         word, known = instruction.word, {**self._args, **self._given, **self.layout.env}
-        if word == "RUN":
-            raise LackError("a RUN step")
         if word == "FROM":
             if self._global_args is not None:
                 raise LackError("a multi-stage build")

@@ -15,6 +15,7 @@ from .files import Files
 from .steward import MARK, Keeper, Steward, settings
 
 _SET_DUMPABLE, _CAP_AMBIENT, _CLEAR_ALL = 4, 47, 4
+_REMOVE = 0
 _SPARE = 64
 """Processes that the kernel allows beyond the limit: the steward's threads count, and passing it must be seen."""
 _INODE = 4096
@@ -93,9 +94,10 @@ class Namespace(Keeper):
             _signal(pid, signal.SIGKILL)
             own[pid] = mapped[pid] = held[pid] = 0
             if used() <= memory:
-                return "memory", memory
-        for segment in segments:
-            _libc.shmctl(segment, 0, None)
+                break
+        if sum(segments.values()) > memory // 2:
+            for segment in segments:
+                _libc.shmctl(segment, _REMOVE, None)
         return "memory", memory
 
     def disk(self, files: Files) -> int:

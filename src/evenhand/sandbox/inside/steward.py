@@ -194,9 +194,15 @@ class Steward:
             return files.pack(out=stream, room=self._settings["disk"], **request)
         if action == "unpack":
             return files.unpack(stream, **request)
-        if action == "end":
-            return self._keeper.end_all()
-        return {"remove": files.remove, "remember": files.remember, "changed": files.changed}[action](**request)  # type: ignore[operator]
+        if action == "remove":
+            return files.remove(**request)
+        if action == "remember":
+            self._look()
+            return files.remember()
+        if action == "changed":
+            return files.changed()
+        assert action == "end"
+        return self._keeper.end_all()
 
     def _exec(
         self,
