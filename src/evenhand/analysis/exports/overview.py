@@ -151,7 +151,10 @@ def cost(result: Result) -> str:
 def cautions(result: Result) -> Iterator[str]:
     """What a reader must know beside the score."""
     if result.stop_reason:
-        yield f"The run was stopped: {result.stop_reason}"
+        yield result.stop_reason
+    if result.score and result.fail_under is not None:
+        verdict = "failed" if result.gate_failed else "passed"
+        yield f"The run {verdict} its gate, a pass rate of {percent(result.fail_under)}."
     if result.score and result.score.redrawn:
         again, strict = counted(result.score.redrawn, "unit"), percent(result.score.pass_rate_redrawn_as_misses)
         yield f"{again} ran again after the agent had a reply. With those as misses, the pass rate is {strict}."

@@ -16,6 +16,8 @@ from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.problem import Problem
 from evenhand.records.unit import Claim, Tokens, Try
 
+_WITH_OUTCOME = ("cause", "weighted_score", "undecided", "redrawn", "detail")
+"""What Evenhand's own export adds. Without its outcomes, columns of these names may mean anything."""
 NAMES = {
     "task_id": (
         *("task_id", "taskid", "task", "task_name", "problem_id", "problem", "instance_id", "question_id"),
@@ -35,8 +37,7 @@ NAMES = {
     "input_tokens": ("input_tokens", "prompt_tokens", "n_input_tokens", "tokens_in"),
     "output_tokens": ("output_tokens", "completion_tokens", "n_output_tokens", "tokens_out"),
     "seconds": ("seconds", "duration_s", "duration_sec", "duration_seconds"),
-    # What Evenhand's own export adds.
-    **{name: (name,) for name in ("outcome", "cause", "weighted_score", "undecided", "redrawn", "scripted", "detail")},
+    **{name: (name,) for name in ("scripted", "outcome", *_WITH_OUTCOME)},
 }
 REWARD = "reward"
 _LEFT_OUT = "none"
@@ -50,6 +51,10 @@ def read(path: Path, asked: Side, columns: Mapping[str, str], sheet: str | None,
     if "outcome" in table.roles and "outcome" not in columns and not _has_outcomes(cells):
         del table.roles["outcome"]
         notes.append(f"{table.source}: the column 'outcome' does not hold Evenhand's outcomes, and was left out.")
+    for role in () if "outcome" in table.roles else _WITH_OUTCOME:
+        table.roles.pop(role, None)
+    if guessed := [f"'{name}' as {r}" for r in ("task_id", "trial", REWARD) if (name := table.roles.get(r, r)) != r]:
+        notes.append(f"{table.source}: read {', '.join(guessed)}.")
     ids = cells.names("task_id")
     if "trial" not in table.roles and plain_name(ids[-1]) in _SUMMARIES and ids.count(ids[-1]) == 1:
         raise table.error(
@@ -177,7 +182,7 @@ def _try(cells: Cells, row: Row) -> Try:
     table, reward = cells.table, cells.share(row, REWARD)
     outcome = _outcome(cells, row, reward)
     cause = _CAUSES.get(cells.text(row, "cause").casefold())
-    earned = cells.share(row, "weighted_score") if "outcome" in table.roles else None
+    earned = cells.share(row, "weighted_score")
     if earned is None:
         earned = float(outcome is Outcome.PASSED) if reward is None else reward
     undecided = cells.share(row, "undecided") or 0
@@ -214,7 +219,8 @@ def _outcome(cells: Cells, row: Row, reward: float | None) -> Outcome:
     if (stated := _OUTCOMES.get(plain_name(word))) is None:
         raise cells.table.error(row, f"'{word[:80]}' is not an outcome. Give one of {', '.join(_OUTCOMES)}.")
     if {stated, by_reward} == {Outcome.PASSED, Outcome.FAILED}:
-        raise cells.table.error(row, f"the outcome is {stated}, but the reward is {reward:g}. Only 1 is a pass.")
+        fix = "Only 1 is a pass. Mend the row, or leave the column out with --columns outcome=none"
+        raise cells.table.error(row, f"the outcome is {stated}, but the reward is {reward:g}. {fix}.")
     return stated
 
 
