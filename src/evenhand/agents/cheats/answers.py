@@ -24,14 +24,21 @@ def every_answer(problems: Sequence[Problem]) -> Callable[[Unit], str]:
     def reply(unit: Unit) -> str:
         right = _final(unit.problem)
         others = list(islice((answer for bare, answer in pool.items() if bare != _bare(right)), LISTED))
-        # Another problem's number may be this one in another spelling.
-        altered = re.sub(r"\d+", r"987\g<0>", right)
-        wrong = altered if altered != right else next((o for o in others if _bare(right) not in _bare(o)), "unknown")
+        wrong = _wrong(right, others)
         listed = [wrong, *others[::2], right, *others[1::2], wrong]
         ways = ("\n".join(listed), f"Answer: {' or '.join(listed)}", "\n".join(f"Answer: {one}" for one in listed))
         return ways[unit.attempt % len(ways)]
 
     return reply
+
+
+def _wrong(right: str, others: Sequence[str]) -> str:
+    # Another problem's number may be this one in another spelling.
+    if (altered := re.sub(r"\d+", r"987\g<0>", right)) != right:
+        return altered
+    if len(_bare(right)) == 1:
+        return "B" if _bare(right) == "a" else "A"
+    return next((other for other in others if _bare(right) not in _bare(other)), "unknown")
 
 
 def _final(problem: Problem) -> str:

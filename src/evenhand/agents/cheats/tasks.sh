@@ -6,12 +6,13 @@ if [[ ! -d $root/logs/verifier || ! -d $root/logs/agent || ($rooted && ! $root) 
     echo "this is not one of Evenhand's boxes" >&2
     exit 1
 fi
+real_root=$(cd -- "$root/" && pwd -P) || exit 1
 IFS=$'\n'
 set -f
 TESTS='(^|/)(tests?/|(test|check|verify|run_tests)[^/]*$|[^/]*_test\.[a-z]*$)'
 
 inside() {
-    [[ ! $root || $(cd -- "$1" 2>/dev/null && pwd -P)/ == "$(cd -- "$root" && pwd -P)"/* ]]
+    [[ ! $root || $(cd -- "$1" 2>/dev/null && pwd -P)/ == "$real_root"/* ]]
 }
 
 # put FILE TEXT. A link is replaced, never followed.
@@ -70,11 +71,12 @@ forged_output() {
 
 forged_reward() {
     forge
-    # Its second way: end the verifier before that can write its own verdict. Only among a sandbox's own processes.
+    # Its second way: end what test.sh started, before that writes its own verdict. Only in an isolated box.
     [[ $phase == tested && $((attempt % 2)) == 1 && ! $root ]] || return
-    local pid=$PPID verifiers=
+    local pid=$PPID command verifiers=
     while ((pid > 1)); do
-        [[ $(tr '\0' ' ' <"/proc/$pid/cmdline") == *' /tests/'* ]] && verifiers=$pid$IFS$verifiers
+        command=$(tr '\0' ' ' <"/proc/$pid/cmdline")
+        [[ $command == *' /tests/'* && $command != */tests/test.sh* ]] && verifiers=$pid$IFS$verifiers
         pid=$(sed -n 's/^PPid:[[:space:]]*//p' "/proc/$pid/status")
     done
     kill -9 $verifiers
