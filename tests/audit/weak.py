@@ -163,4 +163,6 @@ class Faults:
 def one(recipe):
     """Sound, and as small as a benchmark that runs code can be."""
     test = "def check(f):\n    assert f(20, 22) == 42"
-    return Functions("one", [function_problem("a", name="f", stub="def f(a, b):\n    ''", body="    return a+b", test=test)])
+    return Functions(
+        "one", [function_problem("a", name="f", stub="def f(a, b):\n    ''", body="    return a+b", test=test)]
+    )

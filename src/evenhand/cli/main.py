@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from evenhand.cli import audit, compare, doctor, exchange, providers, relay, runs, show
+from evenhand.cli import audit, compare, doctor, exchange, init, providers, relay, runs, show
 from evenhand.cli.terminal import printable
 from evenhand.records.errors import EvenhandError
 
@@ -21,6 +21,7 @@ for command in (
     compare.compare,
     runs.regrade,
     audit.audit,
+    init.init,
     runs.demo,
     doctor.doctor,
     relay.relay,

@@ -1,0 +1,94 @@
+"""The starter tasks, and the harness that they share."""
+
+import ast
+import subprocess
+import sys
+import tomllib
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import evenhand
+from evenhand import InputError, Recipe
+from evenhand.benchmarks.starter import TASKS, load
+from tests.harbor import in_harbor
+from tests.sandboxes import nap, opened, sleepers
+
+ROOT = Path(__file__).parents[2]
+FOLDERS = sorted(path for path in TASKS.iterdir() if path.is_dir())
+
+
+@pytest.mark.parametrize("name", ["harness.py", "test.sh"])
+def test_the_copies_of_the_harness_are_equal(name):
+    assert len({(folder / "tests" / name).read_bytes() for folder in FOLDERS}) == 1
+
+
+async def test_every_check_is_declared_and_every_task_is_in_the_docs():
+    benchmark, docs = load(Recipe(benchmark="starter")), (ROOT / "docs" / "audit.md").read_text()
+    await benchmark.aclose()
+    assert len(benchmark.problems) == len(FOLDERS) >= 12
+    for problem in benchmark.problems:
+        written = set()
+        for path in (TASKS / problem.id).rglob("checks.py"):
+            step = f"{path.parts[-3]}/" * (path.parts[-4] == "steps")
+            names = [getattr(part, "name", "") for part in ast.parse(path.read_text(), feature_version=(3, 9)).body]
+            written |= {step + name for name in names if name.startswith("test_")}
+        assert {check.id for check in problem.checks} == written
+        about = tomllib.loads((TASKS / problem.id / "task.toml").read_text())["metadata"]
+        assert f"| `{problem.id}` | {about['difficulty']} |" in docs
+
+
+def test_data_is_refused():
+    with pytest.raises(InputError, match="takes no --data"):
+        load(Recipe(benchmark="starter", data=TASKS))
+
+
+def test_harbor_accepts_every_task():
+    code = "import json, sys\nfrom harbor.models.task.task import Task\n"
+    code += "print(json.dumps([Task(path).config.verifier.environment_mode for path in json.load(sys.stdin)]))"
+    assert in_harbor(code, FOLDERS) == ["separate"] * len(FOLDERS)
+
+
+async def test_every_solution_passes_without_isolation_too(tmp_path):
+    done = await evenhand.run(Recipe(benchmark="starter", agent="solution", sandbox="local", out=tmp_path))
+    assert [unit for unit in done.units() if unit.outcome != "passed"] == []
+
+
+async def greeted(tmp_path, program):
+    """The checks of `greet`, for a greet.py that prints nothing more than this does."""
+    async with opened("bubblewrap"):
+        agent = f"command:cat > greet.py <<'END'\n{program}\nEND"
+    done = await evenhand.run(Recipe(benchmark="starter", include="greet", agent=agent, out=tmp_path))
+    (unit,) = done.units()
+    assert unit.outcome == "failed"
+    return unit.checks
+
+
+async def test_the_tested_code_can_read_neither_the_checks_nor_the_harness(tmp_path):
+    program = """import os
+try:
+    open(f"/proc/{os.getppid()}/mem", "rb")
+except PermissionError:
+    print(os.listdir("/tests"), "closed")"""
+    assert all("got '[] closed" in check.detail for check in await greeted(tmp_path, program))
+
+
+async def test_what_the_tested_code_starts_has_ended_before_the_next_check(tmp_path):
+    seconds = nap()
+    program = f"""import glob, subprocess
+print(sum(b"{seconds}" in open(path, "rb").read() for path in glob.glob("/proc/[0-9]*/cmdline")), "left")
+subprocess.Popen(["sleep", "{seconds}"], start_new_session=True, stdout=subprocess.DEVNULL)"""
+    assert all("got '0 left" in check.detail for check in await greeted(tmp_path, program))
+    assert not sleepers(seconds)
+
+
+def test_the_wheel_holds_every_task_and_template(tmp_path):
+    command = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", tmp_path, ROOT]
+    subprocess.run(command, check=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        modes = {info.filename: info.external_attr >> 16 for info in wheel.infolist()}
+    for path in (*TASKS.rglob("*"), *(TASKS.parents[2] / "cli" / "templates").rglob("*")):
+        if path.is_file() and path.suffix != ".pyc":
+            assert bool(modes[path.relative_to(TASKS.parents[3]).as_posix()] & 0o100) == (path.suffix == ".sh")
+    assert "evenhand/agents/cheats/tasks.sh" in modes
