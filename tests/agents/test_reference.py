@@ -1,6 +1,6 @@
 """The reference agent: its tools in a real box, and its loop through whole runs."""
 
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 
 import orjson
 import pytest
@@ -14,12 +14,18 @@ from evenhand.agents.reference.loop import GARBLED, SYSTEM
 from evenhand.agents.reference.tools import MAX_EDITED, MAX_OUTPUT, Toolbox
 from evenhand.providers.scripted import Reply, ScriptedProvider, ToolCall
 from evenhand.providers.scripted.dialect import SIGNATURE
+from evenhand.records.agent import Work
+from evenhand.records.base import digest
 from evenhand.records.box import Access
+from evenhand.records.call import Endpoint
 from evenhand.records.provider import Api
+from evenhand.records.stage import Step
 from evenhand.runner.desk import EMPTY
 from tests import runs
 from tests.harbor import atif_errors
+from tests.real_parts import require_docker
 from tests.relay.canned import GENERATING, canned, completion
+from tests.rig import rigged
 from tests.sandboxes import BOTH, nap, opened, sleepers
 from tests.test_real_model import url  # noqa: F401
 
@@ -86,6 +92,31 @@ async def test_commands_are_bounded_in_output_and_time_and_servers_live_on():
         assert (await use("bash", command=f"sleep {ended}", timeout=1), sleepers(ended)) == ("[stopped after 1 s]", [])
         assert await use("bash", command="echo > go; cat done") == "alive\n"
     assert not sleepers(kept)
+
+
+async def test_every_tool_has_only_the_rights_of_the_steps_user():
+    require_docker()
+    calls = (
+        ToolCall("bash", {"command": "id -un"}),
+        ToolCall("read", {"path": "/tmp/roots"}),
+        ToolCall("edit", {"path": "/tmp/open", "old": "x", "new": "y"}),
+        ToolCall("write", {"path": "/tmp/own", "content": "a"}),
+        ToolCall("edit", {"path": "/tmp/own", "old": "a", "new": "b"}),
+        ToolCall("bash", {"command": "stat -c %U /tmp/own; cat /tmp/own"}),
+    )
+    async with (
+        rigged(lambda request: Reply(tool_calls=() if request.number else calls)) as rig,
+        opened("docker") as host,
+        aclosing(Reference(Prompts(None, {}))) as agent,
+    ):
+        await host.prepare(EMPTY)
+        async with host.open(EMPTY, Access()) as box:
+            await box.exec(["bash", "-c", "cd /tmp; echo x | tee open roots; chmod 600 roots"], user="root")
+            endpoint = Endpoint(rig.relay.url, rig.caller().token, "m", Api.CHAT)
+            assert await agent.act(Work(None, Step("Go.", user="nobody"), endpoint, box, print)) == "ok"
+    name, read, edited, *_, own = rig.provider.requests[-1].tool_results
+    assert (name, own) == ("nobody\n", "nobody\nb")
+    assert "/tmp/roots: Permission denied" in read and "/tmp/open: Permission denied" in edited
 
 
 async def run_on(folder, api, address, rows=1, **more):
@@ -161,7 +192,7 @@ async def test_the_key_tells_system_prompts_apart_and_the_users_replaces_the_age
         run = await run_on(tmp_path, Api.CHAT, provider.url, system_prompt=path)
     own, given = Reference(Prompts(None, {})).info, run.result.key.agent
     assert "Be terse." in str(provider.requests[0].body) and SYSTEM not in str(provider.requests[0].body)
-    assert own.prompts["tools"] == given.prompts["tools"] and own.prompts["system"] != given.prompts["system"]
+    assert (set(own.prompts), given.prompts) == ({"built_in", "tools"}, own.prompts | {"system": digest("Be terse.")})
 
 
 async def test_built_in_models_solve_their_share_of_tasks_the_same_every_time(tmp_path):
