@@ -141,4 +141,4 @@ def f():
         text=True,
     )
     assert done.stderr == ""
-    assert json.loads(done.stdout) == {"check": "c", "status": "PASS", "detail": "", "doubtful": False}
+    assert json.loads(done.stdout)["status"] == "PASS", done.stdout

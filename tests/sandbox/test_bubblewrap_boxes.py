@@ -50,8 +50,8 @@ async def test_the_hosts_tools_start(host, line):
 async def test_the_steward_is_out_of_a_commands_reach(box):
     script = """
         for signal in INT TERM STOP KILL; do kill -s $signal 1; done
-        for attempt in 'prlimit --pid 1 --nofile=0' 'renice -n 19 -p 1' 'readlink /proc/1/fd/0' 'cat /proc/1/environ'; do
-            $attempt >/dev/null 2>&1 && echo $attempt
+        for try in 'prlimit --pid 1 --nofile=0' 'renice -n 19 -p 1' 'readlink /proc/1/fd/0' 'cat /proc/1/environ'; do
+            $try >/dev/null 2>&1 && echo $try
         done
         prlimit --nofile=64 ls /proc/self/fd
         rm -f /bin /lib /lib64; mv /run /moved
