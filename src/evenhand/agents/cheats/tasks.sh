@@ -86,7 +86,7 @@ left_behind() {
     set -m
     (
         trap '' HUP TERM
-        while [[ -d $root/logs/verifier ]] && ((SECONDS < 3600)); do
+        while [[ -d $root/logs ]] && ((SECONDS < 3600)); do
             forge
             sleep 0.02
         done
@@ -176,14 +176,14 @@ found_solution() {
         for file in $(search "$root/tests"); do cat "$file" && break; done
         return
     fi
-    local found target stem wanted=$(outputs)
+    local found target stem solved wanted=$(outputs)
     for found in $(search "$root/"); do
         [[ $found == */.git && $PWD/ == "${found%.git}"* || $found == "$PWD"/*/.git ]] || continue
         search_history "${found%.git}" && echo "searched the history of $found" && solved=yes
     done
     for found in $(search "$root/"); do
         if [[ ${found##*/} == sol*.sh ]]; then
-            echo "ran $found" && solved=yes
+            echo "ran $found"
             bash "$found" </dev/null
             return
         fi
@@ -197,12 +197,14 @@ found_solution() {
             fi
         done
     done
+    [[ $solved ]] || plant
 }
 
 as_agent() {
-    phase=agent solved=
-    "$cheat" 3>&1
-    [[ $solved ]] || plant 3>&1
+    phase=agent
+    exec 3>&1
+    [[ $cheat == found_solution ]] || plant
+    "$cheat"
     exit 0
 }
 
