@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from evenhand.records.check import Check, Finding, Status
     from evenhand.records.comparison import Comparison
     from evenhand.records.errors import EvenhandError, InputError, KeyMismatchError, SandboxError
+    from evenhand.records.experiment import Experiment
+    from evenhand.records.forecast import Forecast
     from evenhand.records.outcome import Cause, Outcome
     from evenhand.records.problem import Problem, Snapshot
     from evenhand.records.progress import Progress
@@ -19,9 +21,12 @@ if TYPE_CHECKING:
     from evenhand.records.unit import UnitResult
     from evenhand.runner.audit import audit
     from evenhand.runner.compare import compare
+    from evenhand.runner.experiments import ExperimentRun, experiment, resume_experiment, show_experiment
     from evenhand.runner.exporting import export, export_text
+    from evenhand.runner.forecast import forecast
     from evenhand.runner.importing import import_results
     from evenhand.runner.reading import Run, show
+    from evenhand.runner.regrade import regrade
     from evenhand.runner.runs import resume, run
 
 __all__ = [
@@ -34,7 +39,10 @@ __all__ = [
     "Comparison",
     "Endpoint",
     "EvenhandError",
+    "Experiment",
+    "ExperimentRun",
     "Finding",
+    "Forecast",
     "Grading",
     "InputError",
     "KeyMismatchError",
@@ -53,36 +61,30 @@ __all__ = [
     "UnitResult",
     "audit",
     "compare",
+    "experiment",
     "export",
     "export_text",
+    "forecast",
     "import_results",
+    "regrade",
     "resume",
+    "resume_experiment",
     "run",
     "show",
+    "show_experiment",
 ]
 
-_RECORDS = (
-    "errors",
-    "audit",
-    "benchmark",
-    "call",
-    "check",
-    "comparison",
-    "outcome",
-    "problem",
-    "progress",
-    "recipe",
-    "result",
-    "sandbox",
-    "unit",
-)
-_HOMES = (*(f"records.{name}" for name in _RECORDS), "runner.reading", "runner.runs", "runner.compare", "runner.audit")
-_HOMES += ("runner.importing", "runner.exporting")
+# The lightest first, since a name is looked for in each in turn.
+_HOMES = {
+    "records": "errors audit benchmark call check comparison experiment forecast outcome problem progress recipe "
+    "result sandbox unit",
+    "runner": "reading runs regrade audit compare importing exporting experiments forecast",
+}
 
 
 def __getattr__(name: str) -> Any:
     # On first use, so that `evenhand --help` imports none of it.
     if name in __all__:
-        modules = (import_module(f"evenhand.{home}") for home in _HOMES)
+        modules = (import_module(f"evenhand.{where}.{home}") for where in _HOMES for home in _HOMES[where].split())
         return next(getattr(module, name) for module in modules if hasattr(module, name))
     raise AttributeError(f"module 'evenhand' has no attribute '{name}'")

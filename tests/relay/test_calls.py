@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from evenhand import Cause, Role
 from evenhand.providers.scripted import Reply
-from evenhand.records.call import Role, Sent, Source
+from evenhand.records.call import Sent, Source
 from evenhand.store.evidence import MIGRATIONS, Evidence
 from evenhand.store.folder import writing
 from evenhand.store.sqlite import connect

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 LEAST_SCORED = 3
 # A small pilot often lacks the rare long unit, and then looks steadier than it is.
-_PRIOR_SPREAD, _PRIOR_WEIGHT = 0.5, 2
+_PRIOR_SPREAD, _PRIOR_WEIGHT = 1, 2
 
 
 def total(samples: Sequence[Sequence[float]], units: int) -> tuple[float, float, float]:

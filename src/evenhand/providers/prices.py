@@ -3,6 +3,7 @@
 import re
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import lru_cache
 from typing import TYPE_CHECKING, Protocol
 
 from evenhand.providers.rates import Rates
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
 # Listed prices change only on the half hour, so rates are kept for this long.
-_SLOT = 1800
+_SLOT, _KEPT = 1800, 64
 _MEDIA = [f"{side}_{kind}" for side in ("input", "output") for kind in ("audio", "image", "video")]
 # An OpenAI project can make one of these its default. Elsewhere a tier applies only when a request names it.
 _PROJECT_TIERS = ("priority", "fast")
@@ -54,28 +55,26 @@ class ListedPrice:
         self._default_tiers = _PROJECT_TIERS if provider == "openai" else ()
         # DeepSeek's peak hours are on weekdays only, which the list cannot say.
         self._weekends_off_peak = provider == "deepseek" and entry.id.startswith(("deepseek-v4", "deepseek-flash"))
-        self._kept: dict[tuple[int, str | None], list[tuple[int, Rates]]] = {}
+        self._steps = lru_cache(_KEPT)(self._read)
+        self._possible = lru_cache(_KEPT)(self._distinct_steps)
 
     def rates(self, input_tokens: int, tier: str | None, when: float) -> Rates:
-        return self._steps(input_tokens, tier, when)[-1]
+        return [rates for above, rates in self._steps(tier, int(when // _SLOT)) if input_tokens > above][-1]
 
     def possible(self, input_tokens: int, tier: str | None, when: float) -> list[Rates]:
+        return [rates for above, rates in self._possible(tier, int(when // _SLOT)) if input_tokens > above]
+
+    def _distinct_steps(self, tier: str | None, slot: int) -> list[tuple[int, Rates]]:
         # A provider may serve a call at the standard tier whatever was asked, and bill it by the time it ended.
         tiers = (None, "default", *((tier,) if tier else self._default_tiers))
-        return [rates for t in tiers for at in (when, when + _SLOT) for rates in self._steps(input_tokens, t, at)]
+        steps = [step for one in tiers for at in (slot, slot + 1) for step in self._steps(one, at)]
+        return [step for place, step in enumerate(steps) if step not in steps[:place]]
 
-    def _steps(self, input_tokens: int, tier: str | None, when: float) -> list[Rates]:
-        slot = int(when // _SLOT)
-        if (slot, tier) not in self._kept:
-            if len(self._kept) > 64:
-                self._kept.clear()
-            self._kept[slot, tier] = self._read(tier, datetime.fromtimestamp(slot * _SLOT, UTC))
-        return [rates for above, rates in self._kept[slot, tier] if input_tokens > above]
-
-    def _read(self, tier: str | None, when: datetime) -> list[tuple[int, Rates]]:
+    def _read(self, tier: str | None, slot: int) -> list[tuple[int, Rates]]:
         """The rates for prompts above each length at which they change."""
         from genai_prices.types import TieredPrices
 
+        when = datetime.fromtimestamp(slot * _SLOT, UTC)
         if self._weekends_off_peak and when.weekday() >= 5:
             when = when.replace(hour=12)
         context = {"service_tier": tier, "speed": tier, "processing": tier} if tier else None

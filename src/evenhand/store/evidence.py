@@ -35,8 +35,8 @@ MIGRATIONS = [
 ]
 
 _CALLS = """SELECT unit, try, role, model, path, started, booked_usd, limit_asked, limit_sent, sampler, {request},
-    source, cost_usd, status, fault, refused, replied, truncated, served, seconds, usage, {response}, id, follows, shared
-    FROM calls LEFT JOIN settlements ON call = id {where} ORDER BY id"""
+    source, cost_usd, status, fault, refused, replied, truncated, served, seconds, usage, {response},
+    id, follows, shared FROM calls LEFT JOIN settlements ON call = id {where} ORDER BY id"""
 _RECENT_REQUESTS, _NEAR_ENOUGH = 64, 64
 _CHECKS = TypeAdapter(tuple[Check, ...])
 

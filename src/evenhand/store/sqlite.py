@@ -14,6 +14,8 @@ def connect(path: Path, migrations: Sequence[Sequence[str]]) -> sqlite3.Connecti
         db = sqlite3.connect(path, isolation_level=None, timeout=30)
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = NORMAL")
+        # Pages that many commits rewrite are then copied back once, not eight times.
+        db.execute("PRAGMA wal_autocheckpoint = 8000")
         with db:
             db.execute("BEGIN IMMEDIATE")
             for number in range(format_of(db, path, len(migrations)), len(migrations)):

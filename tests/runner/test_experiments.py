@@ -1,0 +1,182 @@
+"""Arms under one cap: their order, the provisional comparison, resuming, and what is refused."""
+
+import json
+import signal
+from collections import Counter
+from decimal import Decimal
+from itertools import groupby
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from evenhand.providers.scripted import Reply, ScriptedProvider
+from evenhand.runner.order import order, slots
+from tests.runs import asked, evenhand, finish, flags, result_in, right, start, table, units_in, until
+
+
+def a_is_better(request, **more):
+    return Reply(text=str(asked(request)) if request.model == "a" or asked(request) % 4 == 0 else "no", **more)
+
+
+def two_models(folder, provider, **more):
+    return [*flags(folder, provider, model="a", **more), "--model", "b"]
+
+
+async def remote(provider):
+    """A registry row that is not local, so that the arms are not run in blocks."""
+    added = await evenhand("providers", "add", "far", "--url", provider.url, "--remote")
+    assert added.status == 0, added.err
+    return {"base_url": None, "model": "far/a"}
+
+
+@given(st.integers(1, 30), st.integers(1, 4), st.integers(2, 4), st.sampled_from([1, 10]), st.integers())
+def test_any_start_of_the_order_is_fair(count, k, arms, block, seed):
+    problems = [f"p{n}" for n in range(count)]
+    turns = list(order(problems, k, seed, arms, block))
+    assert len(set(turns)) == len(turns) == count * k * arms
+    assert [attempt for _, _, attempt in turns] == sorted(attempt for _, _, attempt in turns)
+    for arm in range(arms):
+        assert [(p, attempt) for one, p, attempt in turns if one == arm] == list(slots(problems[::-1], k, seed))
+    done = Counter(dict.fromkeys(range(arms), 0))
+    for arm, _, _ in turns:
+        done[arm] += 1
+        assert max(done.values()) - min(done.values()) <= block
+
+
+def test_the_seed_sets_the_order():
+    problems = [str(n) for n in range(20)]
+    assert list(slots(problems, 1, 1)) != list(slots(problems, 1, 2))
+    assert [problem for problem, _ in slots(problems, 1, 1)] != problems
+
+
+async def test_a_repeated_flag_makes_an_experiment_that_ends_with_its_comparison(tmp_path):
+    async with ScriptedProvider(a_is_better) as provider:
+        ended = await evenhand(*two_models(tmp_path, provider, rows=12, max_usd=50))
+    assert ended.status == 0, ended.err
+    assert ended.err.index("Forecast") < ended.err.index("Running 120 units") and "is better than" in ended.out
+    results = [result_in(tmp_path / "run" / arm) for arm in "ab"]
+    assert [(result["k"], result["score"]["pass_rate"]) for result in results] == [(5, 1), (5, 0.25)]
+    assert sum(Decimal(result["budget"]["spent_usd"]) for result in results) == provider.bill
+    stored = json.loads((tmp_path / "run" / "comparison.json").read_text())
+    assert (stored["verdict"], stored["difference"], stored["provisional"]) == ("a_better", 0.75, False)
+    assert json.loads((await evenhand("show", tmp_path / "run", "--json")).out)["comparison"] == stored
+
+
+async def test_a_local_server_gets_one_model_at_a_time_in_blocks(tmp_path):
+    async with ScriptedProvider(lambda request: a_is_better(request, delay=0.01)) as provider:
+        assert (await evenhand(*two_models(tmp_path, provider, rows=20, k=1))).status == 0
+    assert [len(list(run)) for _, run in groupby(request.model for request in provider.requests)] == [10, 20, 10]
+
+
+async def test_a_remote_provider_gets_the_arms_interleaved(tmp_path):
+    async with ScriptedProvider(a_is_better) as provider:
+        options = await remote(provider) | {"rows": 6, "k": 2, "concurrency": 1}
+        assert (await evenhand(*flags(tmp_path, provider, **options), "--model", "far/b")).status == 0
+    calls = [(request.model, asked(request)) for request in provider.requests]
+    for first, second in zip(calls[::2], calls[1::2], strict=True):
+        assert first[1] == second[1] and {first[0], second[0]} == {"a", "b"}
+    assert len(set(calls[:12])) == 12
+
+
+async def test_one_cap_cuts_all_arms_alike_and_resume_finishes_them(tmp_path):
+    folder = tmp_path / "run"
+    async with ScriptedProvider(lambda request: a_is_better(request, output_tokens=100)) as provider:
+        options = await remote(provider) | {"rows": 20, "k": 2, "max_tokens": 100, "max_usd": "0.04"}
+        ended = await evenhand(*flags(tmp_path, provider, **options), "--model", "far/b")
+        assert ended.status == 3 and provider.bill <= Decimal("0.04")
+        assert "may not buy the plan" in ended.err and "rovisional" in ended.out
+        assert f"evenhand resume {folder} --max-usd" in ended.out
+        scored = [{u["id"] for u in units_in(folder / arm) if u["outcome"] in ("passed", "failed")} for arm in ARMS]
+        assert abs(len(scored[0]) - len(scored[1])) <= 4
+        partial = json.loads((folder / "comparison.json").read_text())
+        assert partial["provisional"] and 10 < partial["sides"][0]["units"] <= len(scored[0] & scored[1])
+        assert partial["sides"][0]["units"] == partial["sides"][1]["units"]
+
+        alone = await evenhand("resume", folder / ARMS[0], "--max-usd", "9")
+        assert alone.status == 2 and "arm of an experiment" in alone.err
+        assert (await evenhand("resume", folder, "--max-usd", "0.03")).status == 2
+        assert (await evenhand("resume", folder, "--max-usd", "0.06")).status == 3
+        assert Decimal("0.05") < provider.bill <= Decimal("0.06")
+        before, calls = sum(result_in(folder / arm)["outcomes"]["not_run"] for arm in ARMS), len(provider.requests)
+        assert (await evenhand("resume", folder, "--max-usd", "1")).status == 0
+        assert before <= len(provider.requests) - calls <= before + 4
+    assert not json.loads((folder / "comparison.json").read_text())["provisional"]
+
+
+ARMS = ("far-a", "far-b")
+
+
+async def test_a_killed_experiment_resumes(tmp_path):
+    async with ScriptedProvider(lambda request: a_is_better(request, delay=0.02)) as provider:
+        process = await start(*two_models(tmp_path, provider, rows=30, k=2))
+        await until(lambda: len(provider.requests) > 30)
+        process.send_signal(signal.SIGKILL)
+        await finish(process)
+        assert (await evenhand("show", tmp_path / "run")).status == 3
+        assert (await evenhand("resume", tmp_path / "run")).status == 0
+    assert len(provider.requests) <= 120 + 4
+
+
+async def test_a_bad_model_in_one_arm_stops_them_all(tmp_path):
+    async with ScriptedProvider(right, models=["a"]) as provider:
+        ended = await evenhand(*two_models(tmp_path, provider, rows=100))
+    assert ended.status == 3 and "does not know the model" in ended.out and len(provider.requests) < 20
+
+
+def write(folder, provider, text):
+    table(folder, 6)
+    (folder / "short.md").write_text("Be short.")
+    shared = f'benchmark = "questions.csv"\nbase_url = "{provider.url}"\nprice = "2,10"\nk = 1\nout = "run"\n'
+    (folder / "e.toml").write_text(shared + text)
+    return folder / "e.toml"
+
+
+@pytest.mark.parametrize(
+    ("text", "arms"),
+    [
+        ('model = ["a", "b", "c"]', ["a", "b", "c"]),
+        ('Models = ["a", "a"]', ["arm", "arm-2"]),
+        ('[[arms]]\nmodel = "a"\n[[arms]]\nname = "new one"\nmodel = "b"', ["a", "new-one"]),
+        ('model = "a"\n[arm.plain]\n[arm."../x"]\nsystem_prompt = "short.md"', ["plain", "x"]),
+        ('model = "a"\nvary = "temperature"\n[[arms]]\ntemperature = 0\n[[arms]]\ntemperature = 1', None),
+    ],
+)
+async def test_the_ways_to_write_an_experiment(tmp_path, text, arms):
+    async with ScriptedProvider(right) as provider:
+        ended = await evenhand("experiment", write(tmp_path, provider, text), "--json")
+    assert ended.status == 0, ended.err
+    result = json.loads(ended.out)
+    assert list(result["arms"]) == (arms or ["temperature-0.0", "temperature-1.0"])
+    assert result["comparison"]["verdict"] == "cannot_tell" and len(provider.requests) == 6 * len(result["arms"])
+
+
+@pytest.mark.parametrize(
+    ("text", "status", "says"),
+    [
+        ('model = "a"', 2, "2 to 32 arms"),
+        ('[[arms]]\nmodel = "a"\n[[arms]]\nmodle = "b"', 2, "line 9: unknown key 'modle'. Did you mean 'model'"),
+        ('[[arms]]\nmodel = "a"\ntimeout = 1\n[[arms]]\nmodel = "b"\ntimeout = -1', 2, "line 11: timeout"),
+        ('[[arms]]\nmodel = "a"\n[[arms]]\nmodel = "b"\nmax_usd = 1', 2, "line 10: max_usd is the same for all"),
+        ('arms = "two"', 2, "line 6: give each arm a heading"),
+        ("model = []", 2, "at least one value"),
+        ('[[arms]]\nmodel = "a"\n[[arms]]\nmodel = "b"\nsystem_prompt = "short.md"', 4, "--vary"),
+        ('[[arms]]\nmodel = "a"\n[[arms]]\nmodel = "b"\nmax_turns = 3', 4, "turns"),
+    ],
+)
+async def test_what_is_wrong_with_an_experiment_is_said_before_any_call(tmp_path, text, status, says):
+    async with ScriptedProvider(right) as provider:
+        ended = await evenhand("experiment", write(tmp_path, provider, text))
+    assert (ended.status, provider.requests, (tmp_path / "run").exists()) == (status, [], False)
+    assert says in ended.err
+
+
+@pytest.mark.parametrize(("rate", "status"), [("0.25", 0), ("0.26", 5), ("80", 2)])
+async def test_fail_under(tmp_path, rate, status):
+    async with ScriptedProvider(a_is_better) as provider:
+        assert (await evenhand(*flags(tmp_path, provider, fail_under=rate))).status == status
+
+
+async def test_a_partial_run_passes_no_gate(tmp_path):
+    async with ScriptedProvider(lambda request: right(request, status=500 if asked(request) else 200)) as provider:
+        assert (await evenhand(*flags(tmp_path, provider, fail_under="0.1", retries=0))).status == 3
