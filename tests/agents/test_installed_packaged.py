@@ -2,12 +2,15 @@
 
 import asyncio
 import json
+import os
 import re
+import shutil
 import zipfile
 
 import pytest
 
 from evenhand import Cause, InputError
+from evenhand.agents.installed.sources import Sources
 from evenhand.providers.scripted import Reply, ScriptedProvider
 from evenhand.runner.desk import HOW_TO_ANSWER
 from tests.agents.installed import (
@@ -21,6 +24,7 @@ from tests.agents.installed import (
     shared_builds,  # noqa: F401
     task,
 )
+from tests.real_parts import require
 from tests.runs import right
 
 NO_PYTHON = """FROM python:3.12-slim
@@ -88,6 +92,14 @@ async def test_it_loads_only_its_own_libraries_and_its_commands_inherit_none_of_
     assert "evenhand-agent" not in inherited
 
 
+async def test_a_node_agent_starts_its_own_node_again(tmp_path):
+    require(os.environ.get("EVENHAND_TEST_AGENTS") and shutil.which("npm"), "needs npm, and EVENHAND_TEST_AGENTS set")
+    again = "console.log(require('child_process').execFileSync(process.execPath, ['-p', 'process.version']) + '')"
+    agent = agent_toml(tmp_path / "a", {"a.js": again}, node="22.23.3", command=["node", "{{folder}}/a.js"])
+    _, tried = await attempt(tmp_path, agent)
+    assert tried.log.strip() == "v22.23.3"
+
+
 async def test_a_packages_own_command_is_found_and_its_build_cannot_be_changed(tmp_path, abacus):
     _, tried = await attempt(tmp_path, agent_toml(tmp_path / "a", pip=abacus, command=["abacus"]))
     assert tried.outcome == "passed"
@@ -101,7 +113,7 @@ async def test_the_key_survives_a_rebuild_and_follows_the_folder(tmp_path, abacu
     monkeypatch.setenv("EVENHAND_HOME", str(tmp_path / "another"))
     capsys.readouterr()
     again = await load(agent)
-    assert "Building the agent mine" in capsys.readouterr().err
+    assert "Building the agent 'mine'" in capsys.readouterr().err
     assert (again.info, again.mounts != first.mounts) == (first.info, True)
 
     (tmp_path / "agent/agent.py").write_text("print(1)")
@@ -122,6 +134,15 @@ async def test_a_build_is_made_once_and_a_half_made_one_is_not_used(tmp_path):
     (one.mounts[0].host / "built").unlink()
     assert (await load(agent)).info == one.info
     assert (count.read_text(), (one.mounts[0].host / "made").read_text()) == ("\n\n\n", "\n")
+
+
+def test_a_folder_that_changes_during_its_build_is_not_kept_under_its_old_hash(tmp_path):
+    (tmp_path / "a").mkdir()
+    (tmp_path / "a/agent.py").write_text("old")
+    sources = Sources.of(tmp_path / "a", tmp_path / "a")
+    (tmp_path / "a/agent.py").write_text("new")
+    with pytest.raises(InputError, match="changed while it was being built"):
+        sources.copy(tmp_path / "copy")
 
 
 async def test_only_allowed_variables_reach_the_build_and_the_agent(tmp_path, monkeypatch):

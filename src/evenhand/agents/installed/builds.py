@@ -131,7 +131,8 @@ def run(command: Sequence[str | Path], cwd: Path, env: Mapping[str, str]) -> Non
             ending = f"ended with exit status {process.wait(COMMAND_SECONDS)}"
         except subprocess.TimeoutExpired:
             ending = f"was stopped after {COMMAND_SECONDS} s"
-            for one in (*psutil.Process(process.pid).children(recursive=True), process):
+            first = psutil.Process(process.pid)
+            for one in (*first.children(recursive=True), first):
                 with suppress(psutil.Error):
                     one.kill()
         if process.returncode != 0:

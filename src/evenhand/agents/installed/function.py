@@ -47,7 +47,7 @@ def load_function(name: str, where: str, recipe: Recipe, prompts: Prompts) -> Pr
         shutil.copyfile(_CHILD, build / "python" / _CHILD.name)
         return installed_hash(build)
 
-    python = built([runtimes.PYTHON, versions, file_hash(_CHILD)], install, f"Building the agent {name}.")
+    python = built([runtimes.PYTHON, versions, file_hash(_CHILD)], install, f"Building the agent {name!r}.")
     build = with_folder(python, sources)
     mounts = [Mount(folder, f"{INSIDE}-packages-{number}") for number, folder in enumerate(folders)]
     start = ["{{bin}}/python", "-P", f"{{{{bin}}}}/../python/{_CHILD.name}"]

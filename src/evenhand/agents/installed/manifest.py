@@ -46,7 +46,7 @@ def _in_home(name: str) -> str:
 
 
 Text = Annotated[str, BeforeValidator(_text)]
-Label = Annotated[Text, _like(r"\w[\w .+-]{0,99}", "use up to 100 letters, digits, spaces and . + - _")]
+Label = Annotated[Text, _like(r"[^\x00-\x1f\x7f-\x9f]{1,100}", "give one line of 1 to 100 characters")]
 Pip = Annotated[str, _like(r"\w[\w.-]*(\[[\w ,.-]+\])? *== *\d[\w.!+-]*", 'pin it, as in "openai==3.76.1"')]
 Npm = Annotated[str, _like(rf"(@[\w.-]+/)?\w[\w.-]*@{_VERSION}", 'pin it, as in "@openai/codex@0.177.3"')]
 Variable = Annotated[str, _like(r"[A-Za-z_]\w*", "it is no name for a variable")]

@@ -127,7 +127,7 @@ def _build(manifest: Manifest, sources: Sources | None, env: dict[str, str]) -> 
         "folder": inside and inside.hash,
     }
     slow = python or node or manifest.setup
-    packages = built(inputs, install, f"Building the agent {manifest.name}." if slow else "")
+    packages = built(inputs, install, f"Building the agent {manifest.name!r}." if slow else "")
     return with_folder(packages, sources) if sources and not inside else packages
 
 
@@ -144,7 +144,9 @@ def _resolved(command: Sequence[str], build: Build) -> list[str]:
 def _default_smoke(program: str, build: Build) -> list[str]:
     """The program is there, and its interpreters start."""
     starts = [f'"$1/{name}" {flag} 0' for name, flag in (("python", "-c"), ("node", "-e")) if _has(build, name)]
-    found = 'case $0 in */*) test -x "$0";; *) command -v "$0";; esac || { echo "$0 is no program here" >&2; exit 127; }'
+    found = (
+        'case $0 in */*) test -x "$0";; *) command -v "$0";; esac || { echo "$0 is no program here" >&2; exit 127; }'
+    )
     return ["sh", "-ec", "\n".join([found, *starts]), program, "{{bin}}"]
 
 

@@ -14,7 +14,7 @@ import sysconfig
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from evenhand.agents.installed.builds import run
+from evenhand.agents.installed.builds import run, variables
 from evenhand.records.errors import InputError
 
 PORTABLE = sys.platform == "linux"
@@ -22,7 +22,7 @@ PYTHON = [sys.version, sys.base_prefix]
 """Which interpreter a build copies."""
 _LIB = f"python/lib/python{sysconfig.get_python_version()}"
 _NOT_COPIED = shutil.ignore_patterns(
-    *("site-packages", "dist-packages", "test", "idlelib", "config-3*", "sitecustomize.*", "*.opt-?.pyc")
+    *("site-packages", "dist-packages", "test", "tests", "idlelib", "config-3*", "sitecustomize.*", "*.opt-?.pyc")
 )
 _SITECUSTOMIZE = """\
 import os, site, sys
@@ -58,6 +58,9 @@ def finish_python(build: Path, more: Iterable[Path] = ()) -> None:
         shutil.copy2(interpreter, home / "bin/python3")
         shutil.copytree(stdlib, build / _LIB, ignore=_NOT_COPIED, dirs_exist_ok=True, ignore_dangling_symlinks=True)
         (build / _LIB / "sitecustomize.py").write_text(_SITECUSTOMIZE)
+        # Read-only, it could not keep what it compiles, and some installs come with nothing compiled.
+        compiling = "import compileall, re, sys; compileall.compile_dir(sys.argv[1], rx=re.compile('site-packages'))"
+        run([sys.executable, "-I", "-c", compiling, build / _LIB], build, variables())
         loader = _loader(build, interpreter, [stdlib / "lib-dynload"], [build, *more])
         program = f'{loader} {program} -X "ctype=${{LC_CTYPE-}}"'
     for name in ("python", "python3"):

@@ -42,18 +42,19 @@ class Sources:
                         f"{start} holds over {MAX_FILES:,} files or {MAX_BYTES >> 30} GiB. "
                         "Give the agent a folder of its own, or list what it does not need under exclude."
                     )
-            facts = {file.relative_to(root).as_posix(): [file_hash(file), _runs(file)] for file in files}
+            return cls(root, tuple(files), _hash(root, files))
         except OSError as error:
             raise InputError(f"Cannot read {error.filename}, a part of the agent: {error.strerror}.") from error
-        return cls(root, tuple(files), digest([[ascii(name), fact] for name, fact in sorted(facts.items())]))
 
     def copy(self, into: Path) -> None:
         into.mkdir(exist_ok=True)
-        for file in self.files:
-            copy = into / file.relative_to(self.root)
+        copies = [into / file.relative_to(self.root) for file in self.files]
+        for file, copy in zip(self.files, copies, strict=True):
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
             copy.chmod(0o755 if _runs(file) else 0o644)
+        if _hash(into, copies) != self.hash:
+            raise InputError(f"The agent's files in {self.root} changed while it was being built. Run it again.")
 
     def refuse_holding(self, *secrets: str | Path | None) -> None:
         for secret in filter(None, secrets):
@@ -68,6 +69,10 @@ class Sources:
 def file_hash(file: Path) -> str:
     with file.open("rb") as opened:
         return hashlib.file_digest(opened, "sha256").hexdigest()
+
+
+def _hash(root: Path, files: Sequence[Path]) -> str:
+    return digest([[ascii(str(file.relative_to(root))), file_hash(file), _runs(file)] for file in sorted(files)])
 
 
 def _runs(file: Path) -> bool:
