@@ -90,6 +90,12 @@ async def test_it_runs_as_the_tasks_user(tmp_path):
     assert tried.log.strip().splitlines() == ["nobody", "Write done to out.txt."]
 
 
+async def test_its_home_is_never_the_work_folder(tmp_path):
+    benchmark = task(tmp_path, "FROM python:3.12-slim\nWORKDIR /root\n")
+    _, tried = await attempt(tmp_path, "command:ls -A | grep -c evenhand; ls ~/.evenhand", "docker", benchmark)
+    assert tried.log.split() == ["0", "instruction.md"]
+
+
 @pytest.mark.parametrize(
     ("agent", "system", "message"),
     [("command: ", None, "needs a shell line"), ("command:true", "Be brief.", "no way to receive --system-prompt")],

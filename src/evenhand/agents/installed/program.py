@@ -17,7 +17,15 @@ SMOKE_SECONDS = 300
 LONGEST_ARGUMENT = 128 * 1024 - 1
 """Linux's limit, in bytes."""
 _OWN = ".evenhand"
-_LOOK = f'printf "%s\\n" "$HOME" "$(uname -sm)" "$(test -e "$HOME/{_OWN}" && echo again)"'
+# In an image, the task's user may have no home, or have the work folder for one.
+_LOOK = f"""
+for home in "$HOME" "/var/tmp/home-$(id -u)" "/tmp/home-$(id -u)"; do
+    case $home/ in / | // | "$1"/*) continue; esac
+    mkdir -p "$home" && test -w "$home" || continue
+    printf '%s\\n' "$home" "$(uname -sm)" "$(test -e "$home/{_OWN}" && echo again)"; exit
+done
+exit 1
+"""
 _WRITE = 'mkdir -p "${1%/*}" && rm -rf "$1" && cat > "$1"'
 _RELAY = {
     "EVENHAND_MODEL": "{{model}}",
@@ -60,8 +68,8 @@ class Program(Agent):
 
     async def set_up(self, work: Work) -> None:
         launch, box, user = self._launch, _box(work), work.step.user
-        looked = _succeeded(await box.exec(["sh", "-c", _LOOK], user=user, seconds=SMOKE_SECONDS), "find its HOME")
-        home, machine, again = looked.split("\n")[:3]
+        looked = await box.exec(["sh", "-c", _LOOK, "sh", box.path(box.workdir)], user=user, seconds=SMOKE_SECONDS)
+        home, machine, again = _succeeded(looked, "get a HOME").split("\n")[:3]
         if launch.native and machine and machine != _host():
             raise SandboxError(_foreign(self.info.name, machine))
         self._homes[work.unit.id] = home
@@ -100,7 +108,11 @@ class Program(Agent):
         seconds: float | None = None,
         stdin: bytes = b"",
     ) -> Ran:
-        env = {"EVENHAND_INSTRUCTION_FILE": "{{instruction_file}}", **(_RELAY if work.endpoint else {})}
+        env = {
+            "HOME": "{{home}}",
+            "EVENHAND_INSTRUCTION_FILE": "{{instruction_file}}",
+            **(_RELAY if work.endpoint else {}),
+        }
         return await _box(work).exec(
             [fill(word, values) for word in command],
             env={name: fill(text, values) for name, text in (env | dict(self._launch.env)).items()},
