@@ -1,10 +1,12 @@
 """What this machine can do, found by trying."""
 
+import re
 from contextlib import aclosing
 from typing import NamedTuple
 
 from evenhand.records.errors import SandboxError
-from evenhand.sandbox.choose import working
+from evenhand.sandbox.choose import NAMES, working
+from evenhand.sandbox.docker.host import NO_COMPOSE
 
 
 class Probe(NamedTuple):
@@ -15,7 +17,16 @@ class Probe(NamedTuple):
 
 
 async def examine() -> list[Probe]:
-    return [await _probe(name) for name in ("bubblewrap", "local")]
+    bubblewrap, docker, local = [await _probe(name) for name in NAMES]
+    return [bubblewrap, docker, _compose(docker), local]
+
+
+def _compose(docker: Probe) -> Probe:
+    if not docker.ok:
+        return Probe("compose", False, "It needs Docker.")
+    if version := re.search(r"compose [^,]*", docker.detail):
+        return Probe("compose", True, version[0])
+    return Probe("compose", False, f"Tasks with several services need {NO_COMPOSE}.")
 
 
 async def _probe(name: str) -> Probe:

@@ -1,9 +1,116 @@
-"""The docker sandbox."""
+"""Isolation by containers, on an environment's own image."""
 
+import asyncio
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import NamedTuple
+
+from evenhand.records.box import DEFAULT_IMAGE, Access, Box, Environment
 from evenhand.records.errors import SandboxError
-from evenhand.sandbox.local import Local
+from evenhand.records.sandbox import Limits, Ran
+from evenhand.sandbox.boxes import finished
+from evenhand.sandbox.docker import compose
+from evenhand.sandbox.docker.access import Giver
+from evenhand.sandbox.docker.box import DockerBox
+from evenhand.sandbox.docker.engine import Engine
+from evenhand.sandbox.docker.images import Images
+from evenhand.sandbox.docker.launch import Launch
+from evenhand.sandbox.docker.leftovers import Owner, clear, new_name
+from evenhand.sandbox.docker.relay import Tunnel
+from evenhand.sandbox.docker.single import run_once
+from evenhand.sandbox.supervisor import checked
+
+NO_COMPOSE = "the Compose plugin, version 2.20 or later (`apt install docker-compose-plugin`)"
 
 
-class Docker(Local):
+class _Working(NamedTuple):
+    owner: Owner
+    images: Images
+    giver: Giver
+
+
+class Docker:
+    name = "docker"
+    isolated = True
+    images = True
+
+    def __init__(self) -> None:
+        self._engine = Engine()
+        self._composes = True
+        self._working: _Working | None = None
+
     async def preflight(self) -> dict[str, str]:
-        raise SandboxError("It is not built yet.")
+        versions = (await self._engine.facts()).versions
+        self._composes = "compose" in versions
+        return dict(versions)
+
+    async def run(
+        self, command: Sequence[str], limits: Limits, *, files: Mapping[str, bytes] | None = None, stdin: bytes = b""
+    ) -> Ran:
+        files = checked(files)
+        image = await (await self._start()).images.fetch(DEFAULT_IMAGE)
+        return await run_once(self._engine, image, command, limits, files, stdin)
+
+    def lacks(self, environment: Environment) -> str | None:
+        if not environment.context or not compose.has(environment, compose.FILE):
+            return None
+        return compose.refused(environment.context) or (None if self._composes else NO_COMPOSE)
+
+    async def prepare(self, environment: Environment) -> str:
+        return str(await (await self._for(environment)).images.prepare(environment))
+
+    @asynccontextmanager
+    async def open(self, environment: Environment, access: Access) -> AsyncIterator[Box]:
+        _, images, giver = await self._for(environment)
+        name = new_name(self._engine)
+        launch = Launch(
+            self._engine, name, environment, await images.prepare(environment), await giver.grants(access, name)
+        )
+        stack = AsyncExitStack()
+        try:
+            stack.push_async_callback(self._clear, name)
+            containers = await launch.start()
+            tunnel = Tunnel(images, access.relay_url) if access.relay_url else None
+            for part in filter(None, (*containers.values(), tunnel)):
+                stack.push_async_callback(part.aclose)
+            box = DockerBox(launch, containers, tunnel)
+            await box.furnish(docker=access.docker)
+            stack.push_async_callback(_stop, asyncio.create_task(box.watch()))
+            yield box
+        finally:
+            await finished(stack.aclose())
+
+    async def aclose(self) -> None:
+        if working := self._working:
+            self._working = None
+            await working.images.aclose()
+            await working.owner.aclose()
+
+    async def _for(self, environment: Environment) -> _Working:
+        working = await self._start()
+        if not working.images.knows(environment) and (lack := self.lacks(environment)):
+            raise SandboxError(f"{environment.name} needs {lack}.")
+        return working
+
+    async def _start(self) -> _Working:
+        """Until this, nothing has been written or started."""
+        await self.preflight()
+        facts = await self._engine.facts()
+        if not self._working:
+            owner = Owner(self._engine, facts.id)
+            buildkit = "buildx" in facts.plugins and self._engine.env.get("DOCKER_BUILDKIT") != "0"
+            self._working = _Working(
+                owner, Images(self._engine, owner.folder, buildkit), Giver(self._engine, owner.folder)
+            )
+            await owner.sweep()
+        return self._working
+
+    async def _clear(self, box: str) -> None:
+        # The unit's result stands. The end of the run tries again.
+        with suppress(SandboxError):
+            await clear(self._engine, box)
+
+
+async def _stop(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    await asyncio.wait([task])

@@ -1,0 +1,112 @@
+"""What a box is given of the host: read-only mounts, and perhaps the engine itself."""
+
+import asyncio
+import os
+import shutil
+import stat
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+import evenhand
+from evenhand.records.box import Access
+from evenhand.records.errors import SandboxError
+from evenhand.sandbox.docker.engine import Engine
+
+PLUGINS, CLI, SOCKET = "/usr/local/lib/docker/cli-plugins", "/usr/local/lib/docker/docker", "/var/run/docker.sock"
+
+
+class Bind(NamedTuple):
+    source: str
+    target: str
+
+
+@dataclass
+class Grants:
+    binds: list[Bind] = field(default_factory=list)
+    groups: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+
+
+class Giver:
+    def __init__(self, engine: Engine, folder: Path) -> None:
+        self._engine, self._folder = engine, folder
+        self._readable: dict[Path, Path] = {}
+        self._looking = asyncio.Lock()
+        (folder / "empty").mkdir(mode=0o755)
+        (folder / "blank").touch(mode=0o644)
+
+    async def grants(self, access: Access, box: str) -> Grants:
+        grants = Grants()
+        hidden = [path.resolve() for path in (*access.hidden, Path(evenhand.__file__).parent) if path.exists()]
+        for mount in access.mounts:
+            host = mount.host.resolve()
+            if around := [path for path in access.hidden if path.resolve() in host.parents]:
+                raise SandboxError(f"{host} cannot be mounted: it lies in {around[0]}, which the box must not see.")
+            async with self._looking:
+                if host not in self._readable:
+                    try:
+                        self._readable[host] = await asyncio.to_thread(self._for_all, host, hidden)
+                    except OSError as error:
+                        raise SandboxError(f"Cannot mount {mount.host}: {error}") from error
+            grants.binds += self._masked(host, PurePosixPath(mount.inside), hidden)
+        if access.docker:
+            await self._docker(grants, box)
+        return grants
+
+    def _masked(self, host: Path, inside: PurePosixPath, hidden: Sequence[Path]) -> Iterator[Bind]:
+        below = {path for path in hidden if path.is_relative_to(host)}
+        if host not in below:
+            yield Bind(str(self._readable[host]), str(inside))
+        for path in sorted(below):
+            if below.isdisjoint(path.parents) and (self._readable[host] / path.relative_to(host)).exists():
+                cover = self._folder / ("empty" if path.is_dir() else "blank")
+                yield Bind(str(cover), str(inside / path.relative_to(host)))
+
+    def _for_all(self, host: Path, hidden: Sequence[Path]) -> Path:
+        """The folder itself if every user may read all of it, and else a copy that they may."""
+        if all(_opened(mode := path.lstat().st_mode) == mode for path in _walk(host, hidden)):
+            return host
+        copy = Path(tempfile.mkdtemp(dir=self._folder), "copy")
+        for path in _walk(host, hidden):
+            target, mode = copy / path.relative_to(host), path.lstat().st_mode
+            if stat.S_ISLNK(mode):
+                target.symlink_to(path.readlink())
+            elif stat.S_ISDIR(mode):
+                target.mkdir()
+                target.chmod(0o755)
+            elif stat.S_ISREG(mode):
+                # With its time, by which Python trusts a compiled file.
+                Path(shutil.copy2(path, target)).chmod(_opened(mode) & 0o755)
+        return copy
+
+    async def _docker(self, grants: Grants, box: str) -> None:
+        address = await self._engine.call("context", "inspect", "--format", "{{.Endpoints.docker.Host}}")
+        socket, plugins = Path(address.removeprefix("unix://")), (await self._engine.facts()).plugins
+        # Elsewhere the engine is in a virtual machine, where our own programs would not run.
+        if sys.platform == "linux" and address.startswith("unix://"):
+            programs = {f"{PLUGINS}/docker-{name}": plugins[name] for name in ("compose", "buildx") if name in plugins}
+            programs[CLI] = self._engine.program
+            grants.binds += [Bind(os.path.realpath(program), inside) for inside, program in programs.items()]
+            grants.binds.append(Bind(str(socket.resolve()), SOCKET))
+            grants.groups += ["0", str(socket.stat().st_gid)]
+        else:
+            grants.binds.append(Bind(SOCKET, SOCKET))
+            grants.groups.append("0")
+        grants.groups = sorted(set(grants.groups))
+        grants.env["COMPOSE_PROJECT_NAME"] = f"{box}-agent"
+
+
+def _walk(root: Path, hidden: Sequence[Path]) -> Iterator[Path]:
+    yield root
+    if root.is_dir() and not root.is_symlink():
+        for path in root.iterdir():
+            if path not in hidden:
+                yield from _walk(path, hidden)
+
+
+def _opened(mode: int) -> int:
+    return mode | stat.S_IROTH | (stat.S_IXOTH if mode & stat.S_IXUSR else 0)

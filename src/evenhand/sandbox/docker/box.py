@@ -1,0 +1,193 @@
+"""A box made of containers."""
+
+import asyncio
+import posixpath
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import orjson
+
+from evenhand.records.errors import SandboxError
+from evenhand.records.sandbox import Limit, Ran
+from evenhand.sandbox.archives import name_of
+from evenhand.sandbox.docker import access, compose, scripts
+from evenhand.sandbox.docker.changes import Changes
+from evenhand.sandbox.docker.compose import MAIN
+from evenhand.sandbox.docker.container import CANNOT_RUN, Container
+from evenhand.sandbox.docker.engine import complaint
+from evenhand.sandbox.docker.files import ROOT, Files, Ids
+from evenhand.sandbox.docker.launch import Launch
+from evenhand.sandbox.docker.relay import Tunnel
+from evenhand.sandbox.supervisor import MB
+
+_LOGS = ("logs/agent", "logs/verifier", "logs/artifacts")
+_SPARE_HOME = "/tmp/home"
+_ENTRYPOINT_TRIES = 100
+_WATCH_SECONDS, _QUICK, _REST = 2, 0.25, 10
+"""A look at the disk that is not quick is followed by a rest of so many times its length."""
+
+
+class DockerBox:
+    def __init__(self, launch: Launch, containers: Mapping[str, Container], tunnel: Tunnel | None) -> None:
+        self.workdir = "/"
+        self.relay_url: str | None = None
+        self.exceeded: Limit | None = None
+        self._launch, self._containers, self._tunnel = launch, containers, tunnel
+        self._engine, self._main, self._disk = launch.engine, containers[MAIN], launch.environment.disk_mb * MB
+        self._files = Files(self._main, [name_of(bind.target) for bind in launch.grants.binds])
+        self._ids: dict[str | None, Ids] = {}
+        self._homeless = False
+        self._sessions: list[str] = []
+        self._connected, self._next_measure = True, 0.0
+        self._reviving = asyncio.Lock()
+
+    async def furnish(self, *, docker: bool) -> None:
+        environment, found = self._launch.environment, await self._engine.inspect("container", self._main.name)
+        config = found["Config"]
+        self.workdir = config["WorkingDir"] or "/"
+        who = await self._main.exec(["sh", "-c", scripts.WHO], seconds=environment.build_seconds, cwd="/")
+        if not who or who.exit_status:
+            log = who or await self._engine.attempt("logs", "--tail=5", self._main.name)
+            raise SandboxError(f"The container of {environment.name} does not stay up and run sh: {complaint(log)}")
+        uid, gid, home = who.stdout.decode(errors="replace").split("\n")[:3]
+        self._ids[None] = int(uid), int(gid)
+        if home in ("", "/"):
+            self._homeless, home = True, _SPARE_HOME
+        await self._files.make([*_LOGS, *([name_of(home)] if self._homeless else [])])
+        if environment.context and not any(compose.has(environment, name) for name in ("Dockerfile", compose.FILE)):
+            await self.copy(environment.context, self.workdir)
+        if docker:
+            await self._give_docker()
+        waits = bool(config["Entrypoint"]) and tuple(config["Cmd"] or ()) == scripts.KEEP_ALIVE
+        self._sessions = await self._main.shell(scripts.SESSIONS, str(_ENTRYPOINT_TRIES * waits))
+        self._changes = Changes(self._files, name_of(home), self._disk)
+        await self._changes.remember([name_of(m["Destination"]) for m in found["Mounts"] if m["Type"] == "volume"])
+        if self._tunnel:
+            self.relay_url = await self._tunnel.open(self._main)
+
+    async def watch(self) -> None:
+        while not self.exceeded:
+            await asyncio.sleep(_WATCH_SECONDS)
+            # If the engine has failed, the next request says so.
+            with suppress(SandboxError):
+                await self._look()
+
+    def path(self, inside: str) -> str:
+        return inside
+
+    async def exec(
+        self,
+        command: Sequence[str],
+        *,
+        seconds: float | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd: str | None = None,
+        user: str | None = None,
+        service: str | None = None,
+        stdin: bytes = b"",
+    ) -> Ran:
+        container, before = self._service(service), self.exceeded
+        if main := container is self._main:
+            cwd = posixpath.join(self.workdir, cwd) if cwd else self.workdir
+            env = {"HOME": _SPARE_HOME, **(env or {})} if self._homeless and not user else env
+
+        async def run() -> Ran | None:
+            return await container.exec(command, seconds=seconds, env=env, cwd=cwd or "", user=user, stdin=stdin)
+
+        ran = await run() or (await run() if main and await self._revived() else None)
+        await self._look()
+        ran = ran or Ran(CANNOT_RUN, b"", b"The container has stopped.\n")
+        return replace(ran, exceeded=ran.exceeded or (None if before else self.exceeded))
+
+    async def write(self, files: Mapping[str, bytes], *, user: str | None = None) -> None:
+        if user not in self._ids:
+            said = (await self._main.shell(scripts.WHO, user=user))[:2]
+            self._ids[user] = (int(said[0]), int(said[1])) if [n.isdecimal() for n in said] == [True] * 2 else ROOT
+        await self._files.write({self._name(path): content for path, content in files.items()}, self._ids[user])
+
+    async def read(self, path: str, most: int) -> bytes | None:
+        return await self._files.read(self._name(path), most)
+
+    async def copy(self, folder: Path, into: str) -> None:
+        await self._files.copy(folder, self._name(into), self._ids[None])
+
+    async def remove(self, *paths: str) -> None:
+        await self._revived()
+        await self._files.remove([self._name(path) for path in paths])
+
+    async def changed(self) -> list[str]:
+        return [f"/{name}" for name in await self._changes.since()]
+
+    async def archive(
+        self, paths: Sequence[str], into: Path, *, exclude: Sequence[str] = (), service: str | None = None
+    ) -> None:
+        files = self._files if (container := self._service(service)) is self._main else Files(container)
+        if not await files.archive([self._name(path) for path in paths], into, exclude, self._disk):
+            self.exceeded = self.exceeded or "disk"
+
+    async def restore(self, archive: Path) -> None:
+        await self._files.restore(archive)
+
+    async def end_processes(self) -> None:
+        await self._main.end(self._sessions)
+
+    async def connect(self, network: bool) -> None:
+        if network != self._connected:
+            for name in self._launch.outward:
+                await self._engine.call("network", "connect" if network else "disconnect", self._launch.way_out, name)
+            self._connected = network
+
+    def _name(self, path: str) -> str:
+        return name_of(posixpath.join(self.workdir, path))
+
+    def _service(self, name: str | None) -> Container:
+        if (name or MAIN) not in self._containers:
+            raise SandboxError(f"{self._launch.environment.name} has no service '{name}'.")
+        return self._containers[name or MAIN]
+
+    async def _revived(self) -> bool:
+        """Start the main container again if something inside has brought it down, and its files still allow that."""
+        async with self._reviving:
+            if (await self._main.state())["Running"]:
+                return True
+            if (await self._engine.attempt("start", self._main.name)).exit_status:
+                return False
+            self._sessions = await self._main.shell(scripts.SESSIONS, "0")
+            if self._tunnel:
+                with suppress(SandboxError):
+                    await self._tunnel.open(self._main)
+            return True
+
+    async def _look(self) -> None:
+        if self.exceeded:
+            return
+        began = time.monotonic()
+        size = ["--size"] if began >= self._next_measure else []
+        found = orjson.loads(await self._engine.call("container", "inspect", *size, self._main.name))[0]
+        if (took := time.monotonic() - began) > _QUICK and size:
+            self._next_measure = began + _REST * took
+        # Older engines tell of memory only once the container has stopped, and none tells of processes.
+        said = await self._main.shell(scripts.COUNTERS)
+        if found["State"]["OOMKilled"] or "memory" in said:
+            self.exceeded = self.exceeded or "memory"
+        elif "processes" in said:
+            self.exceeded = self.exceeded or "processes"
+        elif found.get("SizeRw", 0) > self._disk and not self.exceeded:
+            self.exceeded = "disk"
+            # The kernel does not hold this limit, and the disk is everyone's.
+            await self.end_processes()
+
+    async def _give_docker(self) -> None:
+        if not self._files.own(name_of(access.CLI)):
+            program = "/usr/local/bin/docker"
+            await self._files.write({name_of(program): scripts.DOCKER.format(label=self._launch.label).encode()}, ROOT)
+            await self._main.shell('chmod 755 "$1"', program, user="root")
+        ran = await self.exec(["docker", "version", "--format", "{{.Server.Version}}"], seconds=60)
+        if ran.exit_status:
+            raise SandboxError(
+                f"Docker does not work inside {self._launch.environment.name}: {complaint(ran)}. "
+                "Where this machine's CLI cannot run in the image, the image must have its own."
+            )

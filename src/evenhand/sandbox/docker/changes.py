@@ -1,0 +1,55 @@
+"""What has changed in a container since its box opened."""
+
+import posixpath
+from collections.abc import Sequence
+
+from evenhand.sandbox.archives import name_of
+from evenhand.sandbox.docker.files import ONE_BY_ONE, Files
+from evenhand.sandbox.inside.files import parents, topmost
+
+
+class Changes:
+    """The engine compares with the image, and does not look into volumes.
+
+    So volumes, and whatever already differed from the image at the opening, are compared by content.
+    """
+
+    def __init__(self, files: Files, home: str, most: int) -> None:
+        self._files, self._home, self._most = files, home, most
+        self._holders = {parent for mount in files.mounts for parent in parents(mount)}
+        self._first: dict[str, str] = {}
+        self._watched: list[str] = []
+        self._before: dict[str, object] = {}
+
+    async def remember(self, volumes: Sequence[str]) -> None:
+        self._first = await self._differences()
+        self._watched = topmost(filter(self._counts, [*volumes, *await self._written(self._first)]))
+        self._before = await self._files.fingerprints(self._watched, self._most)
+
+    async def since(self) -> list[str]:
+        watched = set(self._watched)
+        differences = {n: k for n, k in (await self._differences()).items() if watched.isdisjoint([n, *parents(n)])}
+        now = await self._files.fingerprints(self._watched, self._most)
+        found = [name for name in now if now[name] != self._before.get(name)]
+        lost = [name for name, kind in differences.items() if kind == "D" and self._first.get(name) != "D"]
+        lost += self._before.keys() - now.keys()
+        # A folder that has lost an entry has been altered.
+        found += [posixpath.dirname(name) for name in topmost(lost) if self._counts(name)]
+        return topmost(filter(self._counts, [*filter(None, found), *await self._written(differences)]))
+
+    def _counts(self, name: str) -> bool:
+        return self._files.own(name) and self._home not in (name, *parents(name))
+
+    async def _differences(self) -> dict[str, str]:
+        container = self._files.container
+        lines = (await container.engine.call("diff", container.name)).split("\n")
+        return {name_of(line[2:]): line[0] for line in lines if line[:3] in ("A /", "C /", "D /")}
+
+    async def _written(self, differences: dict[str, str]) -> list[str]:
+        """The engine calls a folder changed for whatever has happened below it."""
+        above = {posixpath.dirname(name) for name in differences}
+        kinds = {n: kind for n, kind in differences.items() if self._counts(n) and n not in self._holders}
+        ends = [name for name, kind in kinds.items() if kind == "C" and name not in above]
+        if len(ends) <= ONE_BY_ONE:
+            ends = [name for name in ends if (found := await self._files.look(name)) and not found.isdir()]
+        return [*ends, *(name for name, kind in kinds.items() if kind == "A")]

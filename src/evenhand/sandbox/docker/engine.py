@@ -1,0 +1,185 @@
+"""Calling the Docker CLI: with a deadline, and with none of our variables beyond those that it needs."""
+
+import asyncio
+import os
+import secrets
+import shutil
+import signal
+from asyncio.subprocess import PIPE, Process
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import orjson
+
+from evenhand.records.errors import SandboxError
+from evenhand.records.sandbox import Ran
+from evenhand.sandbox.supervisor import MB, last_line
+from evenhand.sandbox.trees import MARK
+
+PROBE_SECONDS, CALL_SECONDS, COPY_SECONDS = 20.0, 120.0, 900.0
+CHUNK = 2**16
+_MAX_ANSWER = 64 * MB
+_INSTALL = "Install Docker Engine or Docker Desktop, 20.10 or later."
+_NEEDED = (
+    *("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CERT_PATH", "DOCKER_TLS", "DOCKER_TLS_VERIFY", "DOCKER_API_VERSION"),
+    *("DOCKER_BUILDKIT", "DOCKER_DEFAULT_PLATFORM", "SSL_CERT_FILE", "SSL_CERT_DIR"),
+    # For ssh and for the helpers that hold a registry's login.
+    *("PATH", "HOME", "USER", "SSH_AUTH_SOCK", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"),
+)
+
+
+class Facts(NamedTuple):
+    id: str
+    cpus: int
+    versions: dict[str, str]
+    plugins: dict[str, str]
+    """Each one's program, by name."""
+
+
+class Engine:
+    def __init__(self, mark: str = "") -> None:
+        self.mark = mark or secrets.token_hex(8)
+        """On every process, container, network and volume that is ours."""
+        self.program = shutil.which("docker") or "docker"
+        self.env = {name: os.environ[name] for name in _NEEDED if name in os.environ}
+        self.env |= {"DOCKER_CONFIG": _settings(), "DOCKER_CLI_HINTS": "false"}
+        # An attestation holds the time, and would give each build a digest of its own.
+        self.env["BUILDX_NO_DEFAULT_ATTESTATIONS"] = "1"
+        self._found: Facts | SandboxError | None = None
+        self._probing = asyncio.Lock()
+
+    async def facts(self) -> Facts:
+        """Asked once, whatever the answer."""
+        async with self._probing:
+            if self._found is None:
+                try:
+                    self._found = await self._probe()
+                except SandboxError as error:
+                    self._found = error
+        if isinstance(self._found, SandboxError):
+            raise self._found
+        return self._found
+
+    async def call(self, *args: str, stdin: bytes | IO[bytes] = b"", seconds: float | None = None) -> str:
+        ran = await self.attempt(*args, stdin=stdin, seconds=seconds)
+        if ran.exit_status:
+            raise SandboxError(f"docker {args[0]} failed: {complaint(ran)}")
+        return ran.stdout.decode(errors="replace").strip()
+
+    async def tidy(self, *args: str) -> None:
+        """For a removal that the end of the run would try again."""
+        with suppress(SandboxError):
+            await self.attempt(*args)
+
+    async def inspect(self, kind: str, *names: str) -> Any:
+        return orjson.loads(await self.call(kind, "inspect", *names))[0]
+
+    async def attempt(
+        self, *args: str, stdin: bytes | IO[bytes] = b"", seconds: float | None = None, alone: str | None = None
+    ) -> Ran:
+        """Raises only if there was no answer. `alone` is a plugin's program, to run with no variable at all."""
+        async with (
+            deadline(seconds or CALL_SECONDS, f"docker {args[0]}"),
+            self.started(*args, stdin=stdin, alone=alone) as process,
+        ):
+            assert process.stdout and process.stderr
+            stdout, stderr = await asyncio.gather(_end_of(process.stdout), _end_of(process.stderr))
+            return Ran(await process.wait(), stdout, stderr)
+
+    @asynccontextmanager
+    async def started(
+        self,
+        *args: str,
+        stdin: bytes | IO[bytes] | None = b"",
+        env: Mapping[str, str] | None = None,
+        alone: str | None = None,
+    ) -> AsyncIterator[Process]:
+        """A client, which is killed on the way out. The caller sets the deadline. With None, its input stays open."""
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *((alone, *args[1:]) if alone else (self.program, *args)),
+                env={**({} if alone else self.env), **(env or {}), MARK: self.mark},
+                stdin=PIPE if isinstance(stdin, bytes | None) else stdin,
+                stdout=PIPE,
+                stderr=PIPE,
+                cwd="/",
+                # Out of the terminal's reach: Ctrl-C would read as the command's failure.
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise SandboxError(f"docker could not be started: {error}") from error
+        assert process.stdout and process.stderr
+        try:
+            if process.stdin and isinstance(stdin, bytes):
+                process.stdin.write(stdin)
+                process.stdin.close()
+            yield process
+        finally:
+            if process.returncode is None:
+                with suppress(OSError):
+                    os.killpg(process.pid, signal.SIGKILL)
+            # asyncio closes a pipe only once it is read to its end.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(PROBE_SECONDS):
+                    await asyncio.gather(process.stdout.read(), process.stderr.read(), process.wait())
+
+    async def _probe(self) -> Facts:
+        if not shutil.which(self.program):
+            raise SandboxError(f"docker was not found. {_INSTALL}")
+        ran = await self.attempt("info", "--format", "{{json .}}", seconds=PROBE_SECONDS)
+        try:
+            info = orjson.loads(ran.stdout)
+        except orjson.JSONDecodeError:
+            info = {}
+        if not info.get("ServerVersion"):
+            why = " ".join(info.get("ServerErrors") or [complaint(ran)]).rstrip(".")
+            raise SandboxError(
+                f"Its engine does not answer: {why}. Start it, and see that `docker info` works for you."
+            )
+        if info["OSType"] != "linux":
+            raise SandboxError("Its engine runs Windows containers. Switch it to Linux containers.")
+        if not (info["MemoryLimit"] and info["PidsLimit"]):
+            raise SandboxError(
+                "Its engine cannot limit memory and processes. Rootless Docker needs cgroup v2 for that."
+            )
+        plugins = {p["Name"]: p for p in info["ClientInfo"].get("Plugins") or () if not p.get("Err")}
+        versions = {"docker": info["ServerVersion"]}
+        if "compose" in plugins:
+            versions["compose"] = plugins["compose"].get("Version", "").removeprefix("v")
+        return Facts(info["ID"], info["NCPU"], versions, {name: plugin["Path"] for name, plugin in plugins.items()})
+
+
+@asynccontextmanager
+async def deadline(seconds: float, what: str) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except TimeoutError:
+        raise SandboxError(f"{what} did not end within {seconds:g} s.") from None
+
+
+def complaint(ran: Ran) -> str:
+    said = ran.stderr.partition(b"\nRun 'docker ")[0].partition(b"\nSee 'docker ")[0]
+    return last_line(said) or last_line(ran.stdout) or f"exit status {ran.exit_status}"
+
+
+def _settings() -> str:
+    """The CLI's folder of contexts and plugins. Under a fresh HOME, that is still the one in the user's real home."""
+    if given := os.environ.get("DOCKER_CONFIG"):
+        return str(Path(given).absolute())
+    import pwd
+
+    homes = [Path.home()]
+    with suppress(KeyError):
+        homes.append(Path(pwd.getpwuid(os.getuid()).pw_dir))
+    return str(next((home for home in homes if os.access(home / ".docker", os.R_OK)), homes[0]) / ".docker")
+
+
+async def _end_of(stream: asyncio.StreamReader) -> bytes:
+    kept = bytearray()
+    while chunk := await stream.read(CHUNK):
+        kept += chunk
+        del kept[:-_MAX_ANSWER]
+    return bytes(kept)

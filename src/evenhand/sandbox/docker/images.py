@@ -1,0 +1,122 @@
+"""Building and fetching images. From then on, each is known by its digest alone."""
+
+import asyncio
+import hashlib
+import re
+import tempfile
+from collections.abc import Callable, Coroutine, Hashable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from evenhand.records.box import DEFAULT_IMAGE, DEFAULT_WORKDIR, Environment
+from evenhand.records.errors import SandboxError
+from evenhand.sandbox.docker import compose
+from evenhand.sandbox.docker.compose import MAIN, Config
+from evenhand.sandbox.docker.engine import COPY_SECONDS, Engine, complaint
+
+_LOG_LINES, _LOG_BYTES = 20, 4000
+
+
+@dataclass(frozen=True)
+class Prepared:
+    digests: dict[str, str]
+    """By service."""
+    workdir: str | None
+    config: Config | None = None
+    """Compose's, if there is any."""
+
+    def __str__(self) -> str:
+        named = " ".join(f"{service}={digest}" for service, digest in sorted(self.digests.items()))
+        return named if len(self.digests) > 1 else self.digests[MAIN]
+
+
+class Images:
+    def __init__(self, engine: Engine, folder: Path, buildkit: bool) -> None:
+        self._engine, self._folder = engine, folder
+        self.without_python: set[str] = set()
+        self._once: dict[Hashable, asyncio.Task[Any]] = {}
+        # Side by side, the classic builder gives equal steps different digests, and a later run finds only one of them.
+        self._building = asyncio.Semaphore(4 if buildkit else 1)
+
+    async def prepare(self, environment: Environment) -> Prepared:
+        prepared: Prepared = await self._shared(environment, lambda: self._prepare(environment))
+        return prepared
+
+    def knows(self, environment: Environment) -> bool:
+        return environment in self._once
+
+    async def fetch(self, name: str, seconds: float = COPY_SECONDS, platform: str | None = None) -> str:
+        return str(await self._shared((name, platform), lambda: self._fetch(name, seconds, platform)))
+
+    async def aclose(self) -> None:
+        for task in self._once.values():
+            task.cancel()
+        await asyncio.gather(*self._once.values(), return_exceptions=True)
+
+    async def _shared(self, key: Hashable, make: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+        if key not in self._once:
+            self._once[key] = asyncio.create_task(make())
+        return await asyncio.shield(self._once[key])
+
+    async def _prepare(self, environment: Environment) -> Prepared:
+        config, workdir = None, environment.workdir
+        if compose.has(environment, compose.FILE):
+            with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
+                config = await compose.resolve(self._engine, environment, Path(scratch))
+            services = compose.plain(config["services"])
+        elif environment.image:
+            services = {MAIN: {"image": environment.image}}
+        elif environment.context and compose.has(environment, "Dockerfile"):
+            services = {MAIN: {"build": {"context": str(environment.context.resolve())}}}
+        else:
+            services, workdir = {MAIN: {"image": DEFAULT_IMAGE}}, workdir or DEFAULT_WORKDIR
+        digests = {name: await self._image(one, environment.build_seconds) for name, one in services.items()}
+        return Prepared(digests, workdir, config)
+
+    async def _image(self, service: Config, seconds: float) -> str:
+        build, platform = service.get("build"), service.get("platform")
+        if not build:
+            return await self.fetch(service["image"], seconds, platform)
+        key = orjson.dumps([build, platform], option=orjson.OPT_SORT_KEYS)
+        tag = f"evenhand-task:{hashlib.sha256(key).hexdigest()[:24]}"
+        return str(await self._shared(key, lambda: self._build(build, platform, tag, seconds)))
+
+    async def _fetch(self, name: str, seconds: float, platform: str | None) -> str:
+        digest = ("image", "inspect", "--format", "{{.Id}}", "--", name)
+        if (await self._engine.attempt(*digest)).exit_status:
+            options = [f"--platform={platform}"] if platform else []
+            ran = await self._engine.attempt("pull", "--quiet", *options, "--", name, seconds=seconds)
+            if ran.exit_status:
+                raise SandboxError(f"The image {name} is not here, and cannot be pulled: {complaint(ran)}.")
+        return await self._engine.call(*digest)
+
+    async def _build(self, build: Config, platform: str | None, tag: str, seconds: float) -> str:
+        inline = build.get("dockerfile_inline", "")
+        options = {
+            "file": "-" if inline else Path(build["context"], build.get("dockerfile", "Dockerfile")),
+            "target": build.get("target"),
+            "platform": platform,
+        }
+        arguments = [f"--build-arg={k}={v}" for k, v in build.get("args", {}).items() if v is not None]
+        async with self._building:
+            with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
+                ran = await self._engine.attempt(
+                    *("build", "--force-rm", f"--tag={tag}", f"--iidfile={scratch}/digest", *arguments),
+                    *(f"--{name}={value}" for name, value in options.items() if value),
+                    build["context"],
+                    stdin=inline.encode(),
+                    seconds=seconds,
+                )
+                if ran.exit_status:
+                    log = b"\n".join(_end(output) for output in (ran.stdout, ran.stderr)).decode(errors="replace")
+                    raise SandboxError(f"Its image did not build. The log ends:\n{log.strip()}\n")
+                return Path(scratch, "digest").read_text().strip()
+
+
+def _end(log: bytes) -> bytes:
+    # The classic builder opens with a notice about itself.
+    own = log.partition(b"\n\n")[2] if log.startswith(b"DEPRECATED") else log
+    return b"\n".join(re.sub(rb"\x1b\[\d*m", b"", own[-_LOG_BYTES:]).splitlines()[-_LOG_LINES:])

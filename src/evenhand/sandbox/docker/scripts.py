@@ -1,0 +1,158 @@
+"""What runs inside containers. An image may have no more than a POSIX shell."""
+
+KEEP_ALIVE = ("sh", "-c", "exec 2>/dev/null; printf evenhand >/proc/$$/comm; while :; do sleep 86400; done")
+"""A shell stays in front, to reap orphans and to outlast `pkill sleep`."""
+
+_STAT = """
+look() {
+    stat=
+    while IFS= read -r line; do stat=$line; done <"$1/stat"
+    set -- ${stat##*) }
+    state=$1 parent=$2 session=$4 threads=${18}
+    [ -n "$state" ] && { [ "$state" != Z ] || [ "$threads" -gt 1 ]; }
+}
+"""
+
+EXEC = """
+_token=$1 _folder=$2 _count=$3; shift 3
+echo "$_token $$" >&2
+if [ -n "$_folder" ]; then cd "$_folder" || exit 126; fi
+exec 3>&2 2>/dev/null
+(
+    exec 2>&3 3>&-
+    while [ "$_count" -gt 0 ]; do
+        _count=$((_count - 1))
+        eval "command export \\"\\$EVENHAND_$_count\\"; unset EVENHAND_$_count"
+    done
+    exec "$@"
+)
+_status=$?
+held() {
+    for fd in /proc/[0-9]*/fd/[12]; do
+        case $fd in /proc/$$/*) continue; esac
+        if [ "$fd" -ef /proc/$$/fd/1 ] || [ "$fd" -ef /proc/$$/fd/3 ]; then return 0; fi
+    done
+    return 1
+}
+if held; then
+    printf '%s%03d' "$_token" "$_status"; printf '%s%03d' "$_token" "$_status" >&3
+    while held && sleep 1 >/dev/null; do :; done
+fi
+exit "$_status"
+"""
+"""Says which session it is, and runs a command.
+
+Docker closes the output when this ends, which would kill a server that was left in the background at its next line of
+log. So while one holds the output, this only says that the command has ended.
+"""
+
+WHO = """
+while read -r key id rest; do case $key in [UG]id:) echo "$id"; esac; done </proc/self/status
+echo "$HOME"
+"""
+
+SESSIONS = f"""{_STAT}
+begun() {{ for p in /proc/[0-9]*; do read -r name <"$p/comm" && [ "$name" = evenhand ] && return 0; done; false; }}
+tries=$1
+while [ "$tries" -gt 0 ] && ! begun; do tries=$((tries - 1)); sleep 0.1; done
+for p in /proc/[0-9]*; do look "$p" && [ "$session" != "$$" ] && echo "$session"; done
+exit 0
+"""
+"""Those that the image itself has started, once its ENTRYPOINT has come to KEEP_ALIVE."""
+
+COUNTERS = """
+cd /sys/fs/cgroup
+for file in memory.events memory/memory.oom_control; do
+    while read -r key n; do [ "$key" = oom_kill ] && [ "$n" != 0 ] && echo memory; done <"$file"
+done
+for file in pids.events pids/pids.events; do
+    while read -r key n; do [ "$key" = max ] && [ "$n" != 0 ] && echo processes; done <"$file"
+done
+"""
+"""Names the limits that the kernel has had to enforce, under cgroup v2 or v1."""
+
+KILL = f"""{_STAT}
+exec 2>/dev/null
+mark=$1 sessions=" $2 " found=" " new=1
+wanted() {{
+    [ "$session" != "$$" ] && [ "$session" != 1 ] || return 1
+    case $sessions in *" $session "*) [ -n "$mark" ]; return; esac
+    case $found in *" $parent "*) return 0; esac
+    [ -z "$mark" ] || case $marked in *"$1/environ"*) ;; *) false; esac
+}}
+while [ -n "$new" ]; do
+    new= marked=$([ -z "$mark" ] || grep -l "$mark" /proc/[0-9]*/environ)
+    for p in /proc/[0-9]*; do
+        pid=${{p#/proc/}}
+        case $found in *" $pid "*) continue; esac
+        if look "$p" && wanted "$p"; then kill -s STOP "$pid"; found="$found$pid " new=1; fi
+    done
+done
+for pid in $found; do kill -s KILL "$pid"; done
+for pid in $found; do while look "/proc/$pid"; do :; done; done
+exit 0
+"""
+"""With a mark: ends those sessions, what has the mark, and their descendants. Without: all but those sessions.
+
+All are stopped before any is killed, so that none forks away or loses the parent by which it is known.
+"""
+
+RUN = """
+import ctypes, marshal, os, resource, signal, sys
+
+def take(size):
+    data = bytearray()
+    while len(data) < size:
+        data += os.read(0, size - len(data)) or sys.exit("The input ended early.")
+    return data
+
+def starved():
+    for name in ("memory.events", "memory/memory.oom_control"):
+        if os.path.exists(name := "/sys/fs/cgroup/" + name):
+            with open(name) as file:
+                return any(line.startswith("oom_kill ") and int(line[9:]) for line in file)
+
+token, command, env, files, limits = marshal.loads(take(int(sys.argv[1])))
+# As the first process it cannot be signalled from inside, and after this it cannot be traced.
+ctypes.CDLL(None).prctl(4, ctypes.c_ulong(0))
+signal.signal(signal.SIGINT, signal.SIG_DFL)
+os.mkdir(env["HOME"])
+os.chdir(env["HOME"])
+for name, content in files.items():
+    os.makedirs(os.path.dirname(name) or ".", exist_ok=True)
+    with open(name, "wb") as file:
+        file.write(content)
+os.write(2, f"{token} 1\\n".encode())
+if not (child := os.fork()):
+    os.setsid()
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    for name, most in limits.items():
+        resource.setrlimit(getattr(resource, name), (most, most))
+    try:
+        os.execvpe(command[0], command, {"PATH": os.environ["PATH"], **env})
+    except OSError as error:
+        print(f"{command[0]}: {error.strerror}", file=sys.stderr, flush=True)
+        os._exit(127)
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+while not starved():
+    pid, status = os.waitpid(-1, os.WNOHANG)
+    if pid == child:
+        code = os.waitstatus_to_exitcode(status)
+        os._exit(code if code >= 0 else 128 - code)
+    if not pid:
+        signal.sigtimedwait([signal.SIGCHLD], 0.1)
+os._exit(137)
+"""
+"""The first process of a container for one command. It reads no more of the input than its own part."""
+
+DOCKER = """#!/bin/sh
+real=/usr/local/lib/docker/docker label=--label={label}
+case "$1 $2" in
+    "run "* | "create "*) verb=$1; shift; exec "$real" "$verb" "$label" "$@" ;;
+    "container run" | "container create" | "network create" | "volume create")
+        kind=$1 verb=$2; shift 2; exec "$real" "$kind" "$verb" "$label" "$@" ;;
+esac
+exec "$real" "$@"
+"""
+"""The agent's `docker`, which labels what it makes as the box's."""
