@@ -1,4 +1,4 @@
-"""python -m perf [runs] [relay] [caps]: measure each target, and exit 1 if one is missed."""
+"""python -m perf [runs] [relay] [caps] [statistics]: measure each target, and exit 1 if one is missed."""
 
 import os
 import platform
@@ -6,9 +6,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from perf import caps, relay, runs
+from perf import caps, relay, runs, statistics
 
-PARTS = {"runs": runs.measure, "relay": relay.measure, "caps": caps.measure}
+PARTS = {"runs": runs.measure, "relay": relay.measure, "caps": caps.measure, "statistics": statistics.measure}
 
 if unknown := set(sys.argv[1:]) - PARTS.keys():
     sys.exit(f"Unknown part {unknown.pop()}. Give any of: {', '.join(PARTS)}.")

@@ -85,6 +85,13 @@ def test_power_from_estimates_agrees_with_a_world_of_another_shape(n, k, a, b):
     assert forecast == pytest.approx(np.mean(paired(sample[0] - sample[1]).low > 0), abs=0.06)
 
 
+def test_each_side_may_have_its_own_steadiness():
+    rng = np.random.default_rng(0)
+    steady, all_or_nothing = rng.binomial(10, 0.3, (4000, 10)) / 10, rng.random((4000, 10)) < 0.05
+    found = np.mean(paired(steady - all_or_nothing).low > 0)
+    assert power(10, 10, 0.3, 0.05, (0, 1)) == power(10, 10, 0.05, 0.3, (1, 0)) == pytest.approx(found, abs=0.03)
+
+
 @pytest.mark.parametrize(("n", "k", "rate"), [(1, 10, 0.5), (20, 5, 0.5), (200, 1, 0.5), (5000, 3, 0.1)])
 def test_the_detectable_difference_is_found_four_times_in_five(n, k, rate):
     gap = detectable_difference(n, k, rate)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import combinations, pairwise
+from itertools import combinations
 from statistics import fmean, harmonic_mean
 
 from evenhand.analysis import significance
@@ -54,24 +54,27 @@ def ranking(rates: Sequence[float], tested: Sequence[Pair]) -> tuple[Place, ...]
 
 
 def detectable(columns: Sequence[Column]) -> float | None:
-    """For a sample of this size, with problems that behave as these did."""
-    rates = [[attempts.rate for attempts in column] for column in columns]
-    counts = [[attempts.count for attempts in column] for column in columns]
-    k = round(harmonic_mean([count for side in counts for count in side]))
-    # With one attempt each, a problem is seen to pass always or never, and `shared` alone carries the pairing.
-    alike = _mean_or(
-        ALIKE if k > 1 else 1,
-        [significance.estimate_alike([a.passes for a in c], n) for c, n in zip(columns, counts, strict=True)],
+    """For a sample of this size, with problems that behave as these did for the two best sides."""
+    a, b = sorted(columns, key=lambda column: -fmean(attempts.rate for attempts in column))[:2]
+    rates = [[attempts.rate for attempts in column] for column in (a, b)]
+    k = round(harmonic_mean([attempts.count for attempts in (*a, *b)]))
+    alike = _alike(a), _alike(b)
+    shared = significance.estimate_shared(rates[0], rates[1], alike)
+    return significance.detectable_difference(
+        len(a),
+        k,
+        fmean(map(fmean, rates)),
+        alike,
+        shared=SHARED if shared is None else shared,
+        alpha=ALPHA / math.comb(len(columns), 2),
     )
-    neighbours = pairwise(rates)
-    shared = _mean_or(SHARED, [significance.estimate_shared(a, b, alike) for a, b in neighbours])
-    alpha = ALPHA / math.comb(len(columns), 2)
-    rate = fmean(map(fmean, rates))
-    return significance.detectable_difference(len(columns[0]), k, rate, alike, shared=shared, alpha=alpha)
 
 
-def _mean_or(assumed: float, estimates: Sequence[float | None]) -> float:
-    return fmean([estimate for estimate in estimates if estimate is not None] or [assumed])
+def _alike(column: Column) -> float:
+    counts = [attempts.count for attempts in column]
+    found = significance.estimate_alike([attempts.passes for attempts in column], counts)
+    # With one attempt each, a problem is seen to pass always or never, and `shared` alone carries the pairing.
+    return found if found is not None else ALIKE if max(counts) > 1 else 1
 
 
 def _passes(a: Column, b: Column, passes: Callable[[Attempts], int], count: int) -> Difference:

@@ -7,6 +7,7 @@ problems hard: 0 if not at all, 1 if they put them in the same order.
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -20,6 +21,8 @@ MOST_ATTEMPTS = 200
 """Over several problems, `power` counts no attempt beyond these, which can only understate it."""
 DRAWS, SHUFFLES = 10_000, 20_000
 
+Alike = float | tuple[float, float]
+"""For both sides, or for A and for B."""
 Floats = NDArray[np.float64]
 _QUANTILES = (np.arange(4096) + 0.5) / 4096
 _TINY = 1e-9
@@ -72,19 +75,21 @@ def power(
     attempts: int,
     rate_a: float,
     rate_b: float,
-    alike: float = ALIKE,
+    alike: Alike = ALIKE,
     *,
     shared: float = SHARED,
     alpha: float = ALPHA,
 ) -> float:
     """The chance that a comparison names the better side. With one problem, the rates are that problem's own."""
     # Few passes, or few problems, are far from a normal curve, so the test itself is tried on seeded samples.
-    better, worse, rng = max(rate_a, rate_b), min(rate_a, rate_b), np.random.default_rng(0)
+    worse, better = sorted(_sides(rate_a, rate_b, alike))
+    rng = np.random.default_rng(0)
     if problems == 1:
-        (a, b), times = np.unique(rng.binomial(attempts, [better, worse], (DRAWS, 2)).T, axis=1, return_counts=True)
+        passes = rng.binomial(attempts, [better[0], worse[0]], (DRAWS, 2))
+        (a, b), times = np.unique(passes.T, axis=1, return_counts=True)
         return float(times[(a > b) & (_fisher_p(a, attempts, b, attempts) < alpha)].sum() / DRAWS)
     k = min(attempts, MOST_ATTEMPTS)
-    chances = _chances(k, _true_rates(better, alike), _true_rates(worse, alike), shared)
+    chances = _chances(k, _true_rates(*better), _true_rates(*worse), shared)
     counts = rng.multinomial(problems, chances, DRAWS)
     return float(np.mean(paired(np.arange(-k, k + 1) / k, alpha, counts=counts).low > 0))
 
@@ -93,12 +98,12 @@ def detectable_difference(
     problems: int,
     attempts: int,
     rate: float = 0.5,
-    alike: float = ALIKE,
+    alike: Alike = ALIKE,
     *,
     shared: float = SHARED,
     alpha: float = ALPHA,
 ) -> float | None:
-    """The least gap between two pass rates around `rate` that is found with 80% power. None if not even 0 to 1 is."""
+    """The least lead of A over B, around `rate`, that is found with 80% power. None if not even 1 against 0 is."""
 
     def found(gap: float) -> bool:
         worse = min(max(rate - gap / 2, 0), 1 - gap)
@@ -125,14 +130,19 @@ def estimate_alike(passes: Sequence[int], attempts: int | Sequence[int]) -> floa
     return float(between / (between + within))
 
 
-def estimate_shared(rates_a: Sequence[float], rates_b: Sequence[float], alike: float) -> float | None:
+def estimate_shared(rates_a: Sequence[float], rates_b: Sequence[float], alike: Alike) -> float | None:
     """From each problem's pass rate on both sides. None if they cannot show it."""
-    most = _covariance(float(np.mean(rates_a)), float(np.mean(rates_b)), alike)
+    most = _covariance(*_sides(float(np.mean(rates_a)), float(np.mean(rates_b)), alike))
     if len(rates_a) < 2 or most < _TINY:
         return None
     return float(np.clip(np.cov(rates_a, rates_b)[0, 1] / most, 0, 1))
 
 
+def _sides(rate_a: float, rate_b: float, alike: Alike) -> list[tuple[float, float]]:
+    return list(zip((rate_a, rate_b), alike if isinstance(alike, tuple) else (alike, alike), strict=True))
+
+
+@lru_cache(maxsize=64)
 def _true_rates(rate: float, alike: float) -> Floats:
     """Problems from the hardest to the easiest: the quantiles of the beta distribution with this mean and spread."""
     from scipy.special import betaincinv
@@ -155,12 +165,12 @@ def _chances(attempts: int, rates_a: Floats, rates_b: Floats, shared: float) -> 
     return np.asarray(chances / chances.sum())
 
 
-def _covariance(rate_a: float, rate_b: float, alike: float) -> float:
+def _covariance(*sides: tuple[float, float]) -> float:
     """Of two sides' true rates, if they put the problems in the same order."""
-    a, b = _true_rates(rate_a, alike), _true_rates(rate_b, alike)
+    a, b = (_true_rates(*side) for side in sides)
     if min(a.std(), b.std()) < _TINY:
         return 0
-    return float(np.corrcoef(a, b)[0, 1]) * alike * math.sqrt(rate_a * (1 - rate_a) * rate_b * (1 - rate_b))
+    return float(np.corrcoef(a, b)[0, 1]) * math.sqrt(math.prod(alike * rate * (1 - rate) for rate, alike in sides))
 
 
 def _fisher_p(passes_a: Any, attempts_a: int, passes_b: Any, attempts_b: int) -> Any:
