@@ -76,6 +76,14 @@ async def test_a_verifier_may_bring_its_own_image(tmp_path, sandbox):
         assert (hollow.outcome, hollow.detail) == ("infrastructure", "The verifier's image has no /tests/test.sh.")
 
 
+async def test_an_untidy_agent_is_graded_and_earns_no_other_try(tmp_path):
+    folder = task(tmp_path / "t")
+    littered = await unit(folder, "touch done $'\\xff' /tmp/$'\\xfe\\n' /tmp/{1..2000}; mkfifo pipe")
+    assert littered.outcome == "passed"
+    emptied = await unit(folder, "rm -rf /app /logs")
+    assert (emptied.outcome, emptied.tries) == ("failed", 1)
+
+
 async def test_tests_and_a_solution_in_the_image_are_hidden(tmp_path):
     dockerfile = DOCKERFILE + "COPY x /tests/test.sh\nCOPY x /solution/solve.sh\n"
     folder = task(tmp_path / "t", files={"environment/Dockerfile": dockerfile, "environment/x": "x"})

@@ -119,6 +119,25 @@ def test_a_broken_task_is_refused_and_not_skipped(tmp_path, files, why):
     assert "broken" in str(raised.value).replace(str(tmp_path), "")
 
 
+def test_checks_are_declared_for_a_task_or_for_a_step(tmp_path):
+    toml = """
+        [metadata.evenhand]
+        idle_passes = true
+        checks = ["all"]
+        steps.a.checks = []
+        [[steps]]
+        name = "a"
+        [[steps]]
+        name = "b"
+        metadata.evenhand.checks = ["own"]
+        [[steps]]
+        name = "c"
+    """
+    benchmark = loaded(stepped(tmp_path / "t", toml, "abc"))
+    assert [check.id for check in benchmark.problems[0].checks] == ["a/reward", "b/own", "c/all"]
+    assert benchmark.info.idle_passes == ("t",)
+
+
 def test_a_folder_that_is_no_task_is_named(tmp_path):
     task(tmp_path / "repo/tasks/a")
     write(tmp_path / "repo/tasks", {"docs/x.md": "", ".git/x": ""})

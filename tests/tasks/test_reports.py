@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evenhand.oracle.reports import MAX_REPORT, ReportError, read_report
+from evenhand.oracle.reports import MAX_NODES, MAX_REPORT, ReportError, read_report
 from evenhand.oracle.verifier import Verdict, read_rewards
 from evenhand.records.check import Check, Status
 
@@ -103,6 +103,8 @@ def test_what_is_not_a_report_is_refused(raw, why):
 def test_size_is_bounded_and_depth_does_no_harm():
     with pytest.raises(ReportError, match="larger than"):
         read_report(b" " * (MAX_REPORT + 1))
+    with pytest.raises(ReportError, match="tags and brackets"):
+        read_report(b"<testsuite>" + b"<a/>" * MAX_NODES + b"</testsuite>")
     assert read_report(b"<testsuite>" * 50_000 + b'<testcase name="a"/>' + b"</testsuite>" * 50_000).fault("a") is None
 
 

@@ -11,8 +11,8 @@ import orjson
 
 from evenhand.records.errors import suggest
 
-MAX_REPORT, MAX_CASES = 32 * 2**20, 200_000
-_MESSAGE, _SCOPE, _SUGGESTED = 1000, 500, 2000
+MAX_REPORT, MAX_CASES, MAX_NODES = 32 * 2**20, 200_000, 2_000_000
+_MESSAGE, _SCOPE, _SUGGESTED, _SUGGESTIONS = 1000, 500, 2000, 10
 
 State = Literal["passed", "failed", "broken", "skipped"]
 """A broken test could not be set up or imported."""
@@ -32,7 +32,7 @@ class ReportError(ValueError):
 
 class Report:
     def __init__(self, cases: Sequence[Case] = ()) -> None:
-        self.cases = cases
+        self.cases, self._absent = cases, 0
         self._named: dict[str, list[Case]] = defaultdict(list)
         for case in cases:
             self._named[case.name].append(case)
@@ -52,7 +52,10 @@ class Report:
             case [Case(message=message)]:
                 return message or "The test failed."
             case []:
-                return f"The report has no such test.{suggest(test, islice(self._named, _SUGGESTED))}"
+                # A suggestion is slow to find, and where many tests are absent the cause is no typo.
+                self._absent += 1
+                known = islice(self._named, _SUGGESTED if self._absent <= _SUGGESTIONS else 0)
+                return f"The report has no such test.{suggest(test, known)}"
             case many:
                 names = ", ".join(f"{case.scope}.{case.name}".lstrip(".") for case in many[:3])
                 return f"The report has {len(many)} such tests ({names}), and so does not say which is meant."
@@ -75,6 +78,9 @@ def read_report(raw: bytes) -> Report:
     """Raises ReportError for anything but a whole report."""
     if len(raw) > MAX_REPORT:
         raise ReportError(f"is larger than {MAX_REPORT // 2**20} MiB")
+    # Each takes a hundred times its size once it is parsed.
+    if sum(map(raw.count, (b"<", b"{", b"["))) > MAX_NODES:
+        raise ReportError(f"has more than {MAX_NODES:,} tags and brackets")
     raw = raw.removeprefix(b"\xef\xbb\xbf").lstrip()
     cases = list(islice((_ctrf if raw.startswith(b"{") else _junit)(raw), MAX_CASES + 1))
     if len(cases) > MAX_CASES:

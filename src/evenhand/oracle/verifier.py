@@ -1,5 +1,6 @@
 """Running /tests/test.sh in a box, and turning what it wrote into findings."""
 
+import asyncio
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -152,7 +153,7 @@ async def _report(box: Box, given: str | None) -> Report | str:
     for name in names:
         if (raw := await box.read(f"{LOGS}/{name}", MAX_REPORT + 1)) is not None:
             try:
-                return read_report(raw)
+                return await asyncio.to_thread(read_report, raw)
             except ReportError as error:
                 return f"The report {name} {error}."
     return f"There is no report ({', '.join(names)}) in {LOGS}."

@@ -48,7 +48,7 @@ class Files:
 
     def whole_digest(self) -> str:
         """Of every file that a run may use."""
-        litter = PathSpec.from_lines("gitignore", _LITTER)
+        litter = PathSpec.from_lines("gitignore", {*_LITTER} - {"*.pyc"})
         return _digest({name: hashed for name, hashed in self.hashes.items() if not litter.match_file(name)})
 
     def has_folder(self, name: str) -> bool:
@@ -99,8 +99,9 @@ class Files:
             self._folders.append(name)
             if _SECRET.match(name) and (path / IGNORE).is_file():
                 rules = (*rules, (f"{name}/", GitIgnoreSpec.from_lines(_rules(path / IGNORE))))
+            above = (*above, path.resolve())
             for child in sorted(path.iterdir()):
-                self._visit(f"{name}/{child.name}", rules, (*above, path.resolve()))
+                self._visit(f"{name}/{child.name}", rules, above)
         elif path.is_file():
             with path.open("rb") as file:
                 if file.read(len(_LFS)) == _LFS:

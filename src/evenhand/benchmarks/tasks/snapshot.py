@@ -5,13 +5,14 @@ A snapshot is a tar. The agent's files lie under their own paths, artifacts unde
 
 import asyncio
 import io
+import json
 import posixpath
 import tarfile
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from evenhand.benchmarks.tasks.config import Artifact
@@ -30,6 +31,7 @@ _PROTECTED = (
     *(f"/{name}" for name in ("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml")),
     *("/tox.ini", "/setup.cfg", "/setup.py", "/pyproject.toml"),
 )
+_ABOVE_PROTECTED = {str(parent) for path in _PROTECTED for parent in PurePosixPath(path).parents}
 _SYSTEM = (
     *("/usr", "/etc", "/opt", "/boot", "/run", "/solution", "/root/.cache", "/root/.local"),
     *(f"/var/{name}" for name in ("lib", "cache", "log", "run", "lock", "spool", "backups")),
@@ -53,7 +55,7 @@ class Index(Record):
 def is_protected(path: str) -> bool:
     """It is, is within, or holds something that no snapshot may replace."""
     path = _absolute(path)
-    return _within(path, _PROTECTED) or any(_within(other, [path]) for other in _PROTECTED)
+    return path in _ABOVE_PROTECTED or _within(path, _PROTECTED)
 
 
 async def take(box: Box, changed: Sequence[str], artifacts: Sequence[Artifact], into: Path) -> None:
@@ -94,7 +96,7 @@ def index_of(archive: Path) -> Index:
 
 def _index(tar: tarfile.TarFile) -> Index:
     file = tar.extractfile(INDEX)
-    return Index.model_validate_json(file.read() if file else b"")
+    return Index.model_validate(json.loads(file.read() if file else b""))
 
 
 @contextmanager
@@ -111,7 +113,8 @@ def _append(into: Path, parts: Sequence[tuple[Path, str, str]], index: Index) ->
         for part, source, at in parts:
             with tarfile.open(part) as artifact:
                 _move(artifact, [source], tar, (source, at))
-        entry, text = tarfile.TarInfo(INDEX), index.model_dump_json().encode()
+        # The standard library's JSON can hold a name that is not UTF-8.
+        entry, text = tarfile.TarInfo(INDEX), json.dumps(index.model_dump()).encode()
         entry.size = len(text)
         tar.addfile(entry, io.BytesIO(text))
 

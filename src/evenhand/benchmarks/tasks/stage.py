@@ -125,7 +125,7 @@ class TaskStage:
             await self._set_up(number + 1)
         except SandboxError as error:
             self._barred = True
-            found += production.unreached(number + 1, f"its set-up failed. {error}", doubtful=True)
+            found += production.unreached(number + 1, f"its set-up failed. {_text(error)}", doubtful=True)
         return found
 
     async def _live_verdict(self, round: Round) -> Verdict:
@@ -188,7 +188,12 @@ class TaskStage:
 
 def _unclear(error: SandboxError) -> Verdict:
     """What the agent left may be what broke the box."""
-    return Verdict(said=f"The verifier could not be run on the agent's work: {error}", doubtful=True)
+    return Verdict(said=f"The verifier could not be run on the agent's work: {_text(error)}", doubtful=True)
+
+
+def _text(error: SandboxError) -> str:
+    """It may name a file of the agent's in bytes that cannot be stored as text."""
+    return str(error).encode(errors="backslashreplace").decode()
 
 
 async def _healthy(box: Box, health: Health | None, user: str | None = None) -> None:
