@@ -48,6 +48,8 @@ def _rows(forecast: Forecast) -> Iterator[Row]:
     if forecast.max_usd and forecast.cap_buys_plan:
         yield "Cap", f"${plain(forecast.max_usd)} {_CAP[forecast.cap_buys_plan]}"
     yield "Detects", f"{_detects(forecast.detectable_difference)} between two pass rates near 50%, four times in five"
+    if forecast.problems > 1:
+        yield "", f"if the problems behave typically; at worst, {_detects(forecast.detectable_at_worst)}"
     for number, bought in enumerate(forecast.buys):
         size = f"{counted(bought.problems, 'problem')} with {counted(bought.attempts, 'attempt')} each"
         yield "It buys" * (number == 0), f"{size}, which detect {_detects(bought.detectable_difference)}"

@@ -58,6 +58,8 @@ class Forecast(Record):
     """None without a cap. Only a pilot can say `likely` or `unlikely`."""
     detectable_difference: float | None
     """Between two pass rates, found four times in five. None if the sample is too small for any."""
+    detectable_at_worst: float | None
+    """The same, if attempts add nothing and the two sides find different problems hard."""
     alike: float
     """How alike the attempts at one problem are taken to be, from 0 to 1."""
     pilot: Pilot | None = None

@@ -41,6 +41,7 @@ def outlook(arms: Mapping[str, Outline]) -> Forecast:
             else "unknown"
         ),
         detectable_difference=detectable_difference(problems, k, alike=ALIKE),
+        detectable_at_worst=detectable_difference(problems, k, alike=1, shared=0),
         alike=ALIKE,
     )
 
