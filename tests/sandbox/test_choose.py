@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from evenhand.records.box import Environment
 from evenhand.records.errors import InputError
 from evenhand.sandbox.choose import choose
 from evenhand.sandbox.doctor import examine
@@ -51,16 +52,26 @@ async def test_a_bwrap_that_does_not_work_is_found_out(programs, complaint, advi
         await choose("bubblewrap", trusted=True)
 
 
-@pytest.mark.parametrize(("name", "message"), [("bublewrap", "mean 'bubblewrap'")])
-async def test_other_names(name, message):
-    with pytest.raises(InputError, match=message):
-        await choose(name, trusted=True)
+async def test_a_misspelt_name():
+    with pytest.raises(InputError, match="mean 'bubblewrap'"):
+        await choose("bublewrap", trusted=True)
+
+
+@pytest.mark.parametrize("name", ["bubblewrap", "auto"])
+async def test_a_task_that_needs_its_image_is_never_run_without_it(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-engine")
+    (tmp_path / "Dockerfile").write_text("FROM python:3.12-slim\nRUN true")
+    tasks = [Environment("fine", portable=True), *(Environment(f"t{n}", tmp_path) for n in range(7))]
+    way_out = "--sandbox docker" if name == "bubblewrap" else "--exclude"
+    async with opened("bubblewrap"):
+        with pytest.raises(InputError, match=f"(?s)  t0, t1, t2, t3, t4 and 2 more: .*RUN.*{way_out}"):
+            await choose(name, trusted=True, environments=tasks)
 
 
 async def test_doctor_gives_versions():
     async with opened("bubblewrap") as sandbox:
         version = (await sandbox.preflight())["bubblewrap"]
-    bubblewrap, local = await examine()
+    bubblewrap, _, _, local = await examine()
     assert version[0].isdigit()
     assert bubblewrap.ok and f"bubblewrap {version}" in bubblewrap.detail
     assert local.ok and platform.python_version() in local.detail
@@ -68,6 +79,7 @@ async def test_doctor_gives_versions():
 
 async def test_doctor_says_what_to_install(programs):
     require(sys.platform == "linux", "needs Linux")
-    bubblewrap, local = await examine()
-    assert (bubblewrap.ok, local.ok) == (False, True)
+    bubblewrap, docker, compose, local = await examine()
+    assert (bubblewrap.ok, docker.ok, compose.ok, local.ok) == (False, False, False, True)
+    assert "Install Docker" in docker.detail
     assert "apt install bubblewrap" in bubblewrap.detail

@@ -57,14 +57,17 @@ class DockerBox:
         if home in ("", "/"):
             self._homeless, home = True, _SPARE_HOME
         await self._files.make([*_LOGS, *([name_of(home)] if self._homeless else [])])
+        written = ["/logs", *(mount["Destination"] for mount in found["Mounts"] if mount["Type"] == "volume")]
         if environment.context and not any(compose.has(environment, name) for name in ("Dockerfile", compose.FILE)):
             await self.copy(environment.context, self.workdir)
+            written += [posixpath.join(self.workdir, path.name) for path in environment.context.iterdir()]
         if docker:
             await self._give_docker()
         waits = bool(config["Entrypoint"]) and tuple(config["Cmd"] or ()) == scripts.KEEP_ALIVE
         self._sessions = await self._main.shell(scripts.SESSIONS, str(_ENTRYPOINT_TRIES * waits))
-        self._changes = Changes(self._files, name_of(home), self._disk)
-        await self._changes.remember([name_of(m["Destination"]) for m in found["Mounts"] if m["Type"] == "volume"])
+        self._changes = Changes(self._files, name_of(self.workdir), name_of(home), self._disk)
+        only = not (config["Entrypoint"] or self._launch.prepared.config or docker)
+        await self._changes.remember([*map(name_of, written)], only=only)
         if self._tunnel:
             self.relay_url = await self._tunnel.open(self._main)
 

@@ -14,16 +14,18 @@ class Changes:
     So volumes, and whatever already differed from the image at the opening, are compared by content.
     """
 
-    def __init__(self, files: Files, home: str, most: int) -> None:
+    def __init__(self, files: Files, workdir: str, home: str, most: int) -> None:
         self._files, self._home, self._most = files, home, most
-        self._holders = {parent for mount in files.mounts for parent in parents(mount)}
+        self._holders = {workdir, *(parent for name in (workdir, *files.mounts) for parent in parents(name))}
+        """The engine makes these folders if the image lacks them."""
         self._first: dict[str, str] = {}
         self._watched: list[str] = []
         self._before: dict[str, object] = {}
 
-    async def remember(self, volumes: Sequence[str]) -> None:
-        self._first = await self._differences()
-        self._watched = topmost(filter(self._counts, [*volumes, *await self._written(self._first)]))
+    async def remember(self, written: Sequence[str], *, only: bool) -> None:
+        """`only` says that nothing else has been written, which spares the engine a walk through the whole image."""
+        self._first = {} if only else await self._differences()
+        self._watched = topmost(filter(self._counts, [*written, *await self._written(self._first)]))
         self._before = await self._files.fingerprints(self._watched, self._most)
 
     async def since(self) -> list[str]:
