@@ -103,6 +103,11 @@ async def test_markdown_lists_the_problems_lost_as_text(tmp_path):
     assert spans >= {"refused", *(printable(" ".join(text.split())) for text in HOSTILE)} and "right" not in spans
 
 
+def test_a_long_list_of_problems_lost_names_each_once(tmp_path):
+    run = imported(tmp_path, "task_id,reward\n" + "".join(f"p{n}q,0\n" for n in range(150)))
+    assert all(text_of(run, "markdown").count(f"`p{n}q`") == 1 for n in range(150))
+
+
 @given(st.text("\\`*_[]()<>|~&#!-+=.:1a \n", min_size=1).filter(str.strip))
 def test_no_text_becomes_markdown(text):
     words = " ".join(text.split())
@@ -118,6 +123,7 @@ async def test_trajectories_are_valid_atif_as_files_and_as_lines(tmp_path):
     found = {one["extra"]["unit"]: one for one in map(json.loads, lines)}
     assert found == {one["extra"]["unit"]: one for one in (json.loads(path.read_text()) for path in files)}
     assert {name: one["extra"]["outcome"] for name, one in found.items()} == {u.id: u.outcome for u in run.units()}
+    assert json.loads(evenhand.export(run.folder, "atif", tmp_path / "all.json").read_text()) == [*found.values()]
     assert atif_errors(*files) == [[]] * run.result.planned
 
 

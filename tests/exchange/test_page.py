@@ -85,13 +85,13 @@ async def test_the_page_tells_the_runs_facts(tmp_path):
         assert fact in said
 
 
-@pytest.mark.parametrize(("problems", "k"), [(500, 4), (2, 1000)])
+@pytest.mark.parametrize(("problems", "k"), [(800, 2), (2, 1000)])
 def test_the_page_stops_growing(tmp_path, problems, k):
     def size(scale):
         rows = (f"{n:05},{(n + attempt) % 2}\n" for n in range(problems * scale) for attempt in range(k))
         return len(page_of(imported(tmp_path, "task_id,reward\n" + "".join(rows))))
 
-    small, large = size(2), size(4)
+    small, large = size(2), size(3)
     assert large < 1.05 * small < 400_000
 
 

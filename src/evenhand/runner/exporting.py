@@ -27,18 +27,20 @@ _EVIDENCE = (folders.DATABASE, folders.RESULT, folders.UNITS, folders.RECIPE, fo
 def export(folder: str | PathLike[str], format: str | None = None, out: str | PathLike[str] | None = None) -> Path:
     """Write a run as csv, junit, atif, html or markdown, by default in its own folder. Returns where.
 
-    Without a format, the suffix of `out` tells. ATIF is a folder with a file for each unit, unless `out` is a .jsonl.
+    Without a format, the suffix of `out` tells. ATIF is a folder with a file for each unit, unless `out` is a .jsonl
+    (a line for each) or a .json (a list).
     """
     run, kind = _one_run(folder), format_of(format, out)
     path = run / FILES[kind] if out is None else Path(out).expanduser()
-    lines = kind != "atif" or path.suffix.lower() == ".jsonl" or (path.exists() and not path.is_dir())
+    lines = kind != "atif" or path.suffix.lower() in (".json", ".jsonl") or (path.exists() and not path.is_dir())
     if lines and (path.is_dir() or str(out).endswith("/")):
         path /= FILES[kind]
     if path.resolve().name in _EVIDENCE and (path.resolve().parent / folders.DATABASE).exists():
         raise InputError(f"{path} is part of a run's evidence. Give another --out.")
     try:
         if lines:
-            _write(path, export_text(run, kind))
+            pieces = export_text(run, kind)
+            _write(path, _as_list(pieces) if (kind, path.suffix.lower()) == ("atif", ".json") else pieces)
         else:
             for unit, text in _trajectories(run, orjson.OPT_INDENT_2):
                 _write(path / trajectory_path(run, unit, 0).name.replace("-try1.json", ".json"), iter([text]))
@@ -102,6 +104,11 @@ def _trajectories(folder: Path, layout: int) -> Iterator[tuple[str, str]]:
             yield unit.id, orjson.dumps(trajectory, option=layout | orjson.OPT_APPEND_NEWLINE).decode()
     if not found:
         raise InputError(f"{folder} has no trajectories: its agent made no call to a model in this run.")
+
+
+def _as_list(lines: Iterator[str]) -> Iterator[str]:
+    yield from (f"{',' if number else '['}{line}" for number, line in enumerate(lines))
+    yield "]\n"
 
 
 def _verdict(unit: UnitResult, *, scripted: bool) -> dict[str, object]:

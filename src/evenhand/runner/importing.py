@@ -1,6 +1,7 @@
 """Making a run's folder of results that were made elsewhere."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from datetime import datetime
 from importlib.metadata import version
 from os import PathLike
@@ -38,24 +39,30 @@ def import_results(
         raise InputError(f"{folder} holds a run already. Give another --out.")
     folders.require_unused(folder)
     results = _read(source, Side(agent or None, model or None), table.column_roles(columns), sheet, k)
-    manifest = Manifest(
+    with ExitStack() as unless_whole:
+        with folders.writing(folder) as evidence:
+            if evidence.manifest():
+                raise InputError(f"Another process has just made a run in {folder}.")
+            unless_whole.callback(folders.discard, folder)
+            # The plan goes last, so that an import that is killed cannot pass for a partial run.
+            evidence.put_tries(results.units())
+            evidence.plan(_manifest(source, results), results.problems)
+        unless_whole.pop_all()
+    return Run(folder, publish(folder))
+
+
+def _manifest(source: Path, results: Results) -> Manifest:
+    return Manifest(
         recipe=Recipe(benchmark=str(source), k=results.k),
         key=results.key(),
         benchmark=results.name,
         scripted=results.scripted,
-        notes=tuple(results.cautions()),
+        notes=tuple(results.notes),
         origin="import",
         version=version("evenhand"),
         started=results.started or datetime.now().astimezone().isoformat(timespec="seconds"),
         seconds=results.seconds,
     )
-    with folders.writing(folder) as evidence:
-        if evidence.manifest():
-            raise InputError(f"Another process has just made a run in {folder}.")
-        # The plan goes last, so that an import that is killed cannot pass for a partial run.
-        evidence.put_tries(results.units())
-        evidence.plan(manifest, results.problems)
-    return Run(folder, publish(folder))
 
 
 def _read(source: Path, asked: Side, columns: Mapping[str, str], sheet: str | None, k: int | None) -> Results:

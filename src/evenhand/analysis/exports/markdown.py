@@ -54,7 +54,9 @@ def _lines(found: Overview) -> Iterator[str]:
     for attempts, (miss, *_) in found.lost:
         why = f"{miss.cause or miss.outcome}{': ' + code(miss.detail) if miss.detail.strip() else ''}"
         yield f"- {code(attempts.problem)}: missed {attempts.misses} of {result.k}; {why}"
-    if rest := found.problems_lost - len(found.lost):
+    if found.also_lost:
+        yield f"- also {', '.join(map(code, found.also_lost))}"
+    if rest := found.problems_lost - len(found.lost) - len(found.also_lost):
         yield f"- and {rest:,} more, which the CSV export lists"
 
 

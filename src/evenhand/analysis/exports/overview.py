@@ -14,7 +14,7 @@ from evenhand.records.result import Manifest, Result
 from evenhand.records.unit import UnitResult, unit_id
 from evenhand.store.evidence import Evidence
 
-MAX_LOST, MAX_CHECKS, MAX_ROWS, MAX_CELLS = 100, 40, 300, 3000
+MAX_LOST, MAX_NAMED, MAX_CHECKS, MAX_ROWS, MAX_CELLS = 100, 1500, 40, 300, 3000
 EXAMPLES, CHECKS_OF_A_MISS = 3, 5
 SHORT, LONG = 300, 1000
 
@@ -65,6 +65,8 @@ class Overview:
     rows: list[Attempts]
     """The problems with the most misses first."""
     lost: list[Lost]
+    also_lost: list[str]
+    """The next ones, by name alone."""
     problems_lost: int
     checks: list[CheckRate]
     """The weakest first."""
@@ -100,6 +102,7 @@ def overview(evidence: Evidence, manifest: Manifest) -> Overview:
         by_passes=[by_passes[count] for count in range(k + 1)],
         rows=rows[: min(MAX_ROWS, MAX_CELLS // k)],
         lost=[Lost(row, list(_misses(evidence, row))) for row in lost[:MAX_LOST]],
+        also_lost=[clipped(row.problem, 80) for row in lost[MAX_LOST:MAX_NAMED]],
         problems_lost=len(lost),
         checks=[_rate(check, passes[check], undecided[check], k) for check in weakest[:MAX_CHECKS]],
         checks_in_all=len(passes),

@@ -80,10 +80,11 @@ def read(job: Path, asked: Side, reward_name: str | None, k: int | None) -> Resu
     problems = [_problem(job, entry, unread) for entry in entries]
     if unread:
         notes.append(f"With no task.toml at hand for {some(unread, 5)}, only steps that some trial reached count.")
-    tries = {
-        problem.id: dict(enumerate(_tries(job, entry, [check.id for check in problem.checks], reward_name)))
+    tries = [
+        (problem.id, attempt, tried)
         for entry, problem in zip(entries, problems, strict=True)
-    }
+        for attempt, tried in enumerate(_tries(job, entry, [check.id for check in problem.checks], reward_name))
+    ]
     own = [trial for entry in entries for trial in entry.finished]
     versions = sorted({trial.agent_info.version for trial in own} - {UNKNOWN})
     settings = agent.model_dump(include={"kwargs", "skills", "mcp_servers"}, exclude_defaults=True)
@@ -102,7 +103,7 @@ def read(job: Path, asked: Side, reward_name: str | None, k: int | None) -> Resu
         hashed=all(problem.reference for problem in problems),
         started=start.isoformat(timespec="seconds") if start else None,
         seconds=max((end - start).total_seconds(), 0) if start and end and len(sides) == 1 else 0,
-        notes=[*notes, *_cautions(own, versions, [one for each in tries.values() for one in each.values()])],
+        notes=[*notes, *_cautions(own, versions, [tried for *_, tried in tries])],
     )
 
 

@@ -1,7 +1,8 @@
 """Imported results, whatever their source, and the run that they amount to."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from evenhand.analysis.wording import counted
@@ -28,13 +29,13 @@ class Side(NamedTuple):
     model: str | None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Results:
     name: str
     problems: Sequence[Problem]
     k: int
-    tries: Mapping[str, Mapping[int, Try]]
-    """By problem and attempt. A unit that is not here is unscored."""
+    tries: Iterable[tuple[str, int, Try]]
+    """With their problem and attempt; any other unit is unscored. Read once, and a bad one raises InputError then."""
     agent: AgentInfo | None
     model: str | None
     scripted: bool = False
@@ -42,15 +43,26 @@ class Results:
     """Each problem's `reference` is a hash of its content."""
     seconds: float = 0
     started: str | None = None
-    notes: Sequence[str] = field(default_factory=list)
+    notes: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         check_plan(self.name, len(self.problems), self.k)
 
     def units(self) -> Iterator[tuple[str, Try]]:
-        for problem, attempts in self.tries.items():
-            for attempt, tried in attempts.items():
-                yield unit_id(problem, attempt), tried
+        """Once they have all been taken, the notes say what was lacking."""
+        found: Counter[str] = Counter()
+        with_tokens = 0
+        for problem, attempt, tried in self.tries:
+            found[problem] += 1
+            with_tokens += bool(tried.claim and tried.claim.tokens)
+            yield unit_id(problem, attempt), tried
+        notes = ["Imported: Evenhand scored these results, but did not run or grade them.", *self.notes]
+        if short := [problem.id for problem in self.problems if found[problem.id] < self.k]:
+            missing = counted(len(self.problems) * self.k - found.total(), "unit")
+            notes.append(f"No result for {missing}: each problem needs {self.k}, and these lack some: {some(short, 5)}")
+        if 0 < with_tokens < found.total():
+            notes.append(f"Tokens are known for {with_tokens:,} of {counted(found.total(), 'unit')} only.")
+        self.notes = notes
 
     def key(self) -> Key:
         known = {
@@ -69,19 +81,6 @@ class Results:
         }
         unknown = [name for name in Key.model_fields if name not in (*known, "unknown")]
         return Key.model_validate(blank | known | {"unknown": unknown})
-
-    def cautions(self) -> Iterator[str]:
-        yield "Imported: Evenhand scored these results, but did not run or grade them."
-        yield from self.notes
-        if missing := len(self.problems) * self.k - sum(map(len, self.tries.values())):
-            short = [problem.id for problem in self.problems if len(self.tries.get(problem.id, ())) < self.k]
-            yield (
-                f"No result for {counted(missing, 'unit')}, of the problems {some(short, 5)}. "
-                f"Every problem needs {counted(self.k, 'attempt')}."
-            )
-        counts = [bool(tried.claim and tried.claim.tokens) for _, tried in self.units()]
-        if any(counts) and not all(counts):
-            yield f"Tokens are known for {sum(counts):,} of {counted(len(counts), 'unit')} only."
 
 
 def check_plan(source: str, problems: int, k: int) -> None:

@@ -69,16 +69,14 @@ def read(path: Path, asked: Side, columns: Mapping[str, str], sheet: str | None,
     if k is not None and k < most:
         raise InputError(f"-k is {k}, but {table.source} has {most} trials of a task. No trial is ever dropped.")
 
-    # Every task of the table is planned, so that a side cannot gain by lacking one.
-    tries: dict[str, dict[int, Try]] = {task: {} for task in ids}
-    for row, task, attempt in zip(rows, tasks, attempts, strict=True):
-        tries[task][attempt] = _try(cells, row)
     agent, model = side.agent or asked.agent, side.model or asked.model
+    checks = (Check(id=REWARD),)
     return Results(
         name=Path(path.name.removesuffix(".gz")).stem,
-        problems=[Problem(id=task, instruction="", solution="", checks=(Check(id=REWARD),)) for task in tries],
+        # Every task of the table is planned, so that a side cannot gain by lacking one.
+        problems=[Problem(id=task, instruction="", solution="", checks=checks) for task in dict.fromkeys(ids)],
         k=k or most,
-        tries=tries,
+        tries=zip(tasks, attempts, (_try(cells, row) for row in rows), strict=True),
         agent=AgentInfo(name=agent, version=UNKNOWN) if agent else None,
         model=model,
         scripted=(model or "").startswith("scripted/") or any(cells.share(row, "scripted") for row in rows),
