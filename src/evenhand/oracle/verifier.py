@@ -95,7 +95,8 @@ async def verify(box: Box, verifier: Verifier, *, declared: bool, live: bool) ->
     if ran.exit_status:
         return Verdict(said="The verifier could not be started.", output=last_words(ran), doubtful=True)
     # Through bash, which honours a shebang and itself runs a script that has none.
-    command = ["bash", "-c", '"$0" 2>&1', box.path(SCRIPT)]
+    # With exec, no shell stays above it for the tested code to tamper with.
+    command = ["bash", "-c", 'exec "$0" 2>&1', box.path(SCRIPT)]
     ran = await box.exec(command, seconds=verifier.seconds, env=verifier.env, user=verifier.user)
     output = last_words(ran, verifier.masked)
     if ran.exceeded or ran.exit_status in _SIGNALS:
