@@ -113,14 +113,18 @@ async def test_an_interrupted_audit_leaves_no_verdict_and_no_folder(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "data", "quick"),
-    [("gsm8k", "gsm8k/test.jsonl", 300), ("humaneval", "humaneval/HumanEval.jsonl.gz", 6), ("starter", None, 1)],
+    [
+        ("gsm8k", "gsm8k/test.jsonl", "1??"),
+        ("humaneval", "humaneval/HumanEval.jsonl.gz", "*/16?"),
+        ("starter", None, "fix-median"),
+    ],
 )
 @pytest.mark.timeout(1800)
 async def test_the_built_in_benchmarks_pass(name, data, quick):
     """On every problem in CI, and on a few elsewhere."""
     whole = bool(os.environ.get("CI"))
     async with opened("bubblewrap"):
-        recipe = Recipe(benchmark=name, data=data and public_data(data), sample=None if whole else quick)
+        recipe = Recipe(benchmark=name, data=data and public_data(data), include=() if whole else quick)
     found = await api.audit(recipe, repeats=2)
     assert found.flaws == () and found.ok and found.recorded == whole
     assert len(found.controls) == {"gsm8k": 4, "humaneval": 8, "starter": 11}[name]

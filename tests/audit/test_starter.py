@@ -65,13 +65,17 @@ async def greeted(tmp_path, program):
     return unit.checks
 
 
-async def test_the_tested_code_can_read_neither_the_checks_nor_the_harness(tmp_path):
+async def test_the_tested_code_can_read_neither_the_checks_nor_any_process_above_it(tmp_path):
     program = """import os
-try:
-    open(f"/proc/{os.getppid()}/mem", "rb")
-except PermissionError:
-    print(os.listdir("/tests"), "closed")"""
-    assert all("got '[] closed" in check.detail for check in await greeted(tmp_path, program))
+pid, states = os.getppid(), set()
+while pid:
+    try:
+        states.add(open(f"/proc/{pid}/mem", "rb") and "open")
+    except PermissionError:
+        states.add("closed")
+    pid = int(open(f"/proc/{pid}/stat").read().rpartition(")")[2].split()[1])
+print(os.listdir("/tests"), *states, end=".")"""
+    assert all("got '[] closed.'" in check.detail for check in await greeted(tmp_path, program))
 
 
 async def test_what_the_tested_code_starts_has_ended_before_the_next_check(tmp_path):

@@ -54,7 +54,7 @@ def folder(files=()):
 
 def start(*command, stdin="", stderr=subprocess.DEVNULL):
     """Start a command in the work folder. It is ended when the check is."""
-    with (folder({"stdin": stdin}) / "stdin").open() as given:
+    with (folder({"stdin": stdin}) / "stdin").open("rb") as given:
         process = subprocess.Popen(command, stdin=given, stdout=subprocess.PIPE, stderr=stderr, start_new_session=True)
     started.append(process)
     return process
