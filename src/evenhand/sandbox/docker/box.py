@@ -26,6 +26,8 @@ from evenhand.sandbox.supervisor import MB
 _LOGS = ("logs/agent", "logs/verifier", "logs/artifacts")
 _SPARE_HOME = "/tmp/home"
 _ENTRYPOINT_TRIES = 100
+_TO_START = 8
+"""The threads that the engine needs inside a container to start a command there."""
 _WATCH_SECONDS, _QUICK, _REST = 2, 0.25, 10
 """A look at the disk that is not quick is followed by a rest of so many times its length."""
 
@@ -176,12 +178,17 @@ class DockerBox:
         said = await self._main.shell(scripts.COUNTERS)
         if found["State"]["OOMKilled"] or "memory" in said:
             self.exceeded = self.exceeded or "memory"
-        elif "processes" in said:
+        elif "processes" in said or (not said and found["State"]["Running"] and await self._crowded()):
             self.exceeded = self.exceeded or "processes"
         elif found.get("SizeRw", 0) > self._disk and not self.exceeded:
             self.exceeded = "disk"
             # The kernel does not hold this limit, and the disk is everyone's.
             await self.end_processes()
+
+    async def _crowded(self) -> bool:
+        """Slow, so only for a box in which nothing could be started."""
+        count = await self._engine.call("stats", "--no-stream", "--format={{.PIDs}}", self._main.name)
+        return count.isdecimal() and int(count) + _TO_START > self._launch.environment.processes
 
     async def _give_docker(self) -> None:
         if not self._files.own(name_of(access.CLI)):

@@ -68,6 +68,7 @@ done
 for file in pids.events pids/pids.events; do
     while read -r key n; do [ "$key" = max ] && [ "$n" != 0 ] && echo processes; done <"$file"
 done
+echo looked
 """
 """Names the limits that the kernel has had to enforce, under cgroup v2 or v1."""
 
