@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-import evenhand
 from evenhand.records.box import Access
 from evenhand.records.errors import SandboxError
 from evenhand.sandbox.docker.engine import Engine
 
+_PACKAGE = Path(__file__).parents[2]
 PLUGINS, CLI, SOCKET = "/usr/local/lib/docker/cli-plugins", "/usr/local/lib/docker/docker", "/var/run/docker.sock"
 
 
@@ -41,7 +41,7 @@ class Giver:
 
     async def grants(self, access: Access, box: str) -> Grants:
         grants = Grants()
-        hidden = [path.resolve() for path in (*access.hidden, Path(evenhand.__file__).parent) if path.exists()]
+        hidden = [path.resolve() for path in (*access.hidden, _PACKAGE) if path.exists()]
         for mount in access.mounts:
             host = mount.host.resolve()
             if around := [path for path in access.hidden if path.resolve() in host.parents]:
