@@ -77,8 +77,8 @@ async def test_a_verifier_may_bring_its_own_image(tmp_path, sandbox):
 
 
 async def test_an_untidy_agent_is_graded_and_earns_no_other_try(tmp_path):
-    folder = task(tmp_path / "t")
-    littered = await unit(folder, "touch done $'\\xff' /tmp/$'\\xfe\\n' /tmp/{1..2000}; mkfifo pipe")
+    folder = task(tmp_path / "t", test=rewarding("test -f done -a -f /tmp/2000"), solve=None)
+    littered = await unit(folder, "touch done $'\\xff' /$'\\xfe\\n' /tmp/{1..2000}; mkfifo pipe")
     assert littered.outcome == "passed"
     emptied = await unit(folder, "rm -rf /app /logs")
     assert (emptied.outcome, emptied.tries) == ("failed", 1)

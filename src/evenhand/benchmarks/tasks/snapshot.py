@@ -9,6 +9,7 @@ import json
 import posixpath
 import tarfile
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
@@ -22,6 +23,7 @@ from evenhand.records.errors import SandboxError
 
 INDEX, ARTIFACTS, ALWAYS = ".evenhand/index.json", "/.evenhand/artifacts", "/logs/artifacts"
 CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
+_CROWD = 200
 _TOOLS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec")
 _PROTECTED = (
     *("/tests", "/logs/verifier", "/.evenhand", "/dev", "/proc", "/sys"),
@@ -61,6 +63,9 @@ def is_protected(path: str) -> bool:
 async def take(box: Box, changed: Sequence[str], artifacts: Sequence[Artifact], into: Path) -> None:
     """`changed` are paths beyond the work folder to keep, unless they are the system's."""
     others = [path for path in changed if not _within(path, _SYSTEM) and posixpath.basename(path) not in CACHES]
+    # A folder is put back much faster whole than as thousands of separate paths.
+    crowded = [folder for folder, count in Counter(map(posixpath.dirname, others)).items() if count > _CROWD]
+    others += [folder for folder in crowded if not any(_within(system, [folder]) for system in _SYSTEM)]
     paths = _topmost(path for path in (box.workdir, ALWAYS, *others) if not is_protected(path))
     with tempfile.TemporaryDirectory(prefix=".", dir=into.parent) as scratch:
         await box.archive(paths, into, exclude=CACHES)
