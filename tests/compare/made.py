@@ -74,7 +74,8 @@ def made(folder, rows, key=KEY, checks=ANSWER):
         seconds=next(_runs),
     )
     with writing(folder) as evidence:
-        evidence.plan(manifest, [Problem(id=name, instruction="", solution="", checks=checks) for name in rows])
+        of = checks if isinstance(checks, dict) else dict.fromkeys(rows, checks)
+        evidence.plan(manifest, [Problem(id=name, instruction="", solution="", checks=of[name]) for name in rows])
         evidence.put_tries(
             (unit_id(name, attempt), LETTERS[tried] if isinstance(tried, str) else tried)
             for name, row in rows.items()

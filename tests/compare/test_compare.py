@@ -44,7 +44,7 @@ def test_a_winner_with_the_problems_won_and_lost(sides, capsys):
     assert 0.2 < found.detectable_difference < 0.8
     text = printed(capsys, found)
     assert text.startswith("A (m0) is better than B (m1): it passes 90.0% of attempts against 10.0%.")
-    assert "A lost 1 problem: 1 (0/2 to 1/2)" in text and "Too few attempts (k = 2 for A, k = 2 for B)" in text
+    assert "A lost 1 problem: 1 (0/2 to 1/2)" in text and "Too few attempts (k = 2 for A and B)" in text
     swapped = compare([b, a])
     assert (swapped.verdict, swapped.interval) == ("b_better", pytest.approx((-expected.high, -expected.low)))
 
@@ -169,7 +169,27 @@ def test_names_stay_text_and_long_lists_are_cut(tmp_path, capsys):
         for s in (Status.PASS, Status.FAIL)
     ]
     text = printed(capsys, compare(runs))
-    assert "\x1b" not in text and "and 20 more in --json" in text and "and 12 more in --json" in text
+    assert "\x1b" not in text and "and 50 more in --json" in text and "and 12 more in --json" in text
+
+
+def test_a_check_is_its_problems_own_unless_most_problems_have_it(tmp_path, capsys):
+    names = {"p": ("builds", "empty"), "q": ("builds", "empty"), "r": ("builds", "sorts"), "s": ("joins",)}
+    checks = {problem: tuple(Check(id=name) for name in some) for problem, some in names.items()}
+
+    def run(lost):
+        statuses = {p: [Status.FAIL if p == lost else Status.PASS] * len(checks[p]) for p in checks}
+        return made(tmp_path / lost, {p: [graded(statuses[p], checks[p])] for p in checks}, checks=checks)
+
+    found = compare([run("s"), run("q")])
+    assert {(check.problem, check.id): check.pass_rates for check in found.checks} == {
+        (None, "builds"): (1, 2 / 3),
+        ("p", "empty"): (1, 1),
+        ("q", "empty"): (1, 0),
+        ("r", "sorts"): (1, 1),
+        ("s", "joins"): (0, 1),
+    }
+    assert "q: empty" in printed(capsys, found)
+    assert "<code>q: empty</code>" in "".join(evenhand.export_text(tmp_path / "q", "html"))
 
 
 def script(request):
@@ -217,6 +237,8 @@ async def test_a_regrade_has_no_cost_of_its_own_and_does_not_pool_with_its_sourc
         run = await evenhand.run(recipe(tmp_path, provider, model="big"))
     again = await regrade(run.folder, out=tmp_path / "again")
     assert [side.usage.cost_usd for side in compare([again, run]).sides] == [None, Decimal("0.0012")]
+    imported = import_results(evenhand.export(again.folder, "csv"), tmp_path / "imported")
+    assert {"cost_usd", "seconds"} <= {*next(imported.units()).unknown}
     with pytest.raises(InputError, match="same run"):
         compare([[run, again], run])
 

@@ -4,23 +4,26 @@ import csv
 import io
 import json
 import os
+import re
 from xml.etree import ElementTree
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 import evenhand
-from evenhand import Cause, InputError, Outcome, Recipe, Status
+from evenhand import Cause, Check, InputError, Outcome, Recipe, Status
 from evenhand.analysis.exports import markdown
 from evenhand.analysis.spreadsheet import guarded, unguarded
 from evenhand.analysis.wording import SCRIPTED
 from evenhand.records.check import CheckResult
 from evenhand.records.text import printable
 from evenhand.records.unit import Try
+from evenhand.runner.exporting import comparison_text
 from evenhand.store.folder import writing
 from tests import runs
+from tests.compare.made import changed, graded, made
 from tests.exchange.samples import HOSTILE, hostile_run, imported
 from tests.harbor import atif_errors
 
@@ -109,6 +112,7 @@ def test_a_long_list_of_problems_lost_names_each_once(tmp_path):
 
 
 @given(st.text("\\`*_[]()<>|~&#!-+=.:1a \n", min_size=1).filter(str.strip))
+@example("12. a")
 def test_no_text_becomes_markdown(text):
     words = " ".join(text.split())
     for written, kind in ((markdown.text(text), "text"), (markdown.code(text), "code_inline")):
@@ -170,10 +174,41 @@ def test_an_export_that_cannot_be_made_changes_nothing(tmp_path, format, out, sa
     assert {path: path.read_bytes() for path in run.folder.iterdir()} == before
 
 
-async def test_an_experiment_is_refused_with_its_arms(tmp_path):
-    models = ("--model", "scripted/good", "--model", "scripted/weak")
-    await runs.evenhand("run", runs.table(tmp_path, 2), *models, "-k", 1, "--out", tmp_path / "both")
+async def test_an_experiment_gives_its_comparison_and_all_its_units(tmp_path):
+    both, models = tmp_path / "both", ("--model", "scripted/good", "--model", "scripted/weak")
+    await runs.evenhand("run", runs.table(tmp_path, 12), *models, "-k", 2, "--out", both)
+    done = evenhand.show_experiment(both)
+    for kind in ("html", "markdown"):
+        said = evenhand.export(both, kind).read_text()
+        assert done.comparison.summary in said and SCRIPTED in said
+        assert (await runs.evenhand("compare", both, "--format", kind)).out == said
+    rows = list(csv.DictReader(io.StringIO(text_of(done, "csv"))))
+    assert [row["arm"] for row in rows] == ["scripted-good"] * 24 + ["scripted-weak"] * 24
+    weak = imported(tmp_path, text_of(done, "csv"), model="scripted/weak")
+    assert weak.result.score == done.arms["scripted-weak"].result.score
+    with pytest.raises(InputError, match="part of a run's evidence"):
+        evenhand.export(both, "html", both / "comparison.json")
     with pytest.raises(InputError, match="is an experiment") as refused:
-        evenhand.export(tmp_path / "both", "csv")
+        evenhand.export(both, "junit")
     arms = [line.strip() for line in str(refused.value).splitlines()[1:]]
     assert [evenhand.show(arm).result.model for arm in arms] == ["scripted/good", "scripted/weak"]
+
+
+@pytest.mark.parametrize("sides", [2, 3])
+def test_a_comparisons_names_stay_text(tmp_path, sides):
+    checks = tuple(Check(id=text) for text in HOSTILE)
+    folders = [
+        made(
+            tmp_path / f"<i>{side}",
+            {text: [graded([Status.FAIL if side else Status.PASS] * len(checks), checks)] for text in HOSTILE},
+            changed(models__agent__0__name=f"{side} {' '.join(HOSTILE)}"),
+            checks,
+        )
+        for side in range(sides)
+    ]
+    found = evenhand.compare(folders)
+    assert not re.search("<script|<i>|<b> |\x1b", "".join(comparison_text(found, "html")))
+    tokens = MarkdownIt("js-default", {"html": True}).parse("".join(comparison_text(found, "markdown")))
+    inline = [child for token in tokens for child in token.children or ()]
+    assert {token.type for token in inline} == {"text", "strong_open", "strong_close"}
+    assert {token.content for token in inline} >= {printable(" ".join(text.split())) for text in HOSTILE}

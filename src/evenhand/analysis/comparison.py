@@ -1,15 +1,15 @@
 """From each side's tally to the comparison."""
 
 import math
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 from evenhand.analysis import ranking, verdicts
 from evenhand.analysis.alike import letter, unknown_fields
 from evenhand.analysis.intervals import pass_rate_interval
-from evenhand.analysis.tally import Tally
+from evenhand.analysis.tally import Tally, common_checks
 from evenhand.records.check import Status
 from evenhand.records.comparison import CheckRates, Comparison, LeftOut, ProblemRates, Side, Varied
 from evenhand.records.key import Key
@@ -68,10 +68,7 @@ def comparison(
         won=tuple(problem for problem in widest if gaps[problem] > 0),
         lost=tuple(problem for problem in widest if gaps[problem] < 0),
         left_out=left_out,
-        checks=tuple(
-            _check(check, [tally.checks.get(check, Counter()) for tally in tallies])
-            for check in dict.fromkeys(check for tally in tallies for check in tally.checks)
-        ),
+        checks=tuple(_checks(tallies, len(problems))),
         problems=tuple(
             ProblemRates(id=problem, passes=tuple(a.passes for a in row), attempts=tuple(a.count for a in row))
             for problem, row in zip(problems, zip(*columns, strict=True), strict=True)
@@ -100,10 +97,19 @@ def _side(side: str, entrant: Entrant, column: ranking.Column) -> Side:
     )
 
 
-def _check(check: str, statuses: Sequence[Counter[Status]]) -> CheckRates:
-    decided = [sum(count for status, count in side.items() if status.decided) for side in statuses]
-    return CheckRates(
-        id=check,
-        pass_rates=tuple(side[Status.PASS] / n if n else None for side, n in zip(statuses, decided, strict=True)),
-        undecided=tuple(side.total() - n for side, n in zip(statuses, decided, strict=True)),
-    )
+def _checks(tallies: Sequence[Tally], problems: int) -> Iterator[CheckRates]:
+    each = {(problem, check) for tally in tallies for problem, check, _ in tally.checks}
+    common = common_checks((check for _, check in each), problems)
+    found: defaultdict[tuple[str | None, str], list[Counter[Status]]]
+    found = defaultdict(lambda: [Counter() for _ in tallies])
+    for side, tally in enumerate(tallies):
+        for (problem, check, status), count in tally.checks.items():
+            found[None if check in common else problem, check][side][status] += count
+    for (own, check), statuses in found.items():
+        decided = [sum(count for status, count in side.items() if status.decided) for side in statuses]
+        yield CheckRates(
+            id=check,
+            problem=own,
+            pass_rates=tuple(side[Status.PASS] / n if n else None for side, n in zip(statuses, decided, strict=True)),
+            undecided=tuple(side.total() - n for side, n in zip(statuses, decided, strict=True)),
+        )

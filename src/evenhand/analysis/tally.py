@@ -1,7 +1,7 @@
 """One side of a comparison, added up unit by unit."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from evenhand.analysis.scores import weighted
@@ -11,6 +11,11 @@ from evenhand.records.check import Status
 from evenhand.records.comparison import Usage
 from evenhand.records.outcome import Outcome
 from evenhand.records.unit import Tokens, UnitResult
+
+
+def common_checks(checks: Iterable[str], problems: int) -> set[str]:
+    """The ids that most problems have, from each problem's. Any other that two share is only a like name."""
+    return {check for check, count in Counter(checks).items() if 2 * count > problems}
 
 
 @dataclass(slots=True)
@@ -33,7 +38,8 @@ class Attempts:
 class Tally:
     def __init__(self) -> None:
         self.problems: defaultdict[str, Attempts] = defaultdict(Attempts)
-        self.checks: defaultdict[str, Counter[Status]] = defaultdict(Counter)
+        self.checks: Counter[tuple[str, str, Status]] = Counter()
+        """By problem, check and status."""
         self.units = self.passed = self.redrawn = 0
         self.undecided = False
         self._cost = self._unsettled = ZERO
@@ -53,7 +59,7 @@ class Tally:
         self.redrawn += unit.redrawn
         self.undecided |= bool(undecided)
         for check in unit.checks:
-            self.checks[check.id][check.status] += 1
+            self.checks[unit.problem, check.id, check.status] += 1
         tokens = unit.tokens.get(Role.AGENT, Tokens())
         self._cost += unit.cost_usd
         self._unsettled += unit.unsettled_usd

@@ -9,6 +9,8 @@ from evenhand.analysis.wording import percent
 from evenhand.records.comparison import Difference, Gate, Pair, Place, Side, Varied
 from evenhand.records.result import Result
 
+TOO_FEW = "Too few attempts"
+
 
 def points(difference: float, sign: str = "+") -> str:
     """In percentage points. What is near 0 keeps a digit, since its sign is the verdict."""
@@ -121,8 +123,9 @@ def notes(
         if strict := pair.redrawn_as_misses:
             yield from _redrawn(pair, strict, max_drop, alone=len(pairs) == 1)
     if few := [side for side in sides if side.attempts[0] < ENOUGH_ATTEMPTS and not side.key.agent.control]:
+        ks = {side.attempts[0]: [s.letter for s in few if s.attempts[0] == side.attempts[0]] for side in few}
         yield (
-            f"Too few attempts ({', '.join(f'k = {side.attempts[0]} for {side.letter}' for side in few)}) to tell a "
+            f"{TOO_FEW} ({'; '.join(f'k = {k} for {_and(letters)}' for k, letters in ks.items())}) to tell a "
             f"steady agent from a lucky one: it takes {ENOUGH_ATTEMPTS} or more."
         )
     if problems == 1:

@@ -1,11 +1,12 @@
 """`evenhand compare`."""
 
+import sys
 from typing import Annotated
 
 import typer
 
 from evenhand.cli import options
-from evenhand.cli.options import Texts, option
+from evenhand.cli.options import Text, Texts, option
 
 GATE_FAILED = 5
 
@@ -37,6 +38,7 @@ def compare(
         float | None,
         option("POINTS", "A gate: exit 5 unless the interval rules out that A is more percentage points below B."),
     ] = None,
+    format: Annotated[Text, option("markdown|html", "Write the report in this format, to standard output.")] = None,
     json: options.Json = False,
 ) -> None:
     """Say whether A is better than B, or rank more sides."""
@@ -48,6 +50,10 @@ def compare(
     )
     if json:
         print(found.model_dump_json(indent=2))
+    elif format:
+        from evenhand.runner.exporting import comparison_text
+
+        sys.stdout.buffer.writelines(piece.encode() for piece in comparison_text(found, format))
     else:
         print_comparison(found)
     raise typer.Exit(GATE_FAILED if found.gate and found.gate.status != "passed" else 0)

@@ -82,9 +82,11 @@ class Varied(Record):
 
 
 class CheckRates(Record):
-    """One check, over all the problems that have it. Each tuple here and in ProblemRates has an entry for each side."""
+    """Each tuple here and in ProblemRates has an entry for each side."""
 
     id: str
+    problem: str | None
+    """None for a check that most problems have, which is counted over all of those."""
     pass_rates: tuple[float | None, ...]
     """Of the times that it was decided."""
     undecided: tuple[int, ...]

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 
@@ -10,8 +11,10 @@ import orjson
 from evenhand.analysis import report
 from evenhand.analysis.exports import csv_file, junit, markdown, page
 from evenhand.analysis.exports.overview import overview
-from evenhand.records.errors import InputError, StoreError, suggest
+from evenhand.records.comparison import Comparison
+from evenhand.records.errors import InputError, KeyMismatchError, StoreError, suggest
 from evenhand.records.unit import UnitResult
+from evenhand.runner.experiments import show_experiment
 from evenhand.runner.publish import manifest_of
 from evenhand.runner.reading import show
 from evenhand.runner.tracing import FOLDER, trajectory_path
@@ -21,21 +24,27 @@ from evenhand.store import folder as folders
 FILES = {"csv": "units.csv", "junit": "junit.xml", "atif": "atif", "html": "report.html", "markdown": "summary.md"}
 """Each format, and its name in the run's folder."""
 _BY_SUFFIX = {"xml": "junit", "jsonl": "atif", "htm": "html", "md": "markdown"}
-_EVIDENCE = (folders.DATABASE, folders.RESULT, folders.UNITS, folders.RECIPE, folders.LAYOUT, folders.LOCK, FOLDER)
+_EVIDENCE = (
+    *(folders.DATABASE, folders.RESULT, folders.UNITS, folders.RECIPE, folders.LAYOUT, folders.LOCK),
+    *(FOLDER, experiments.COMPARISON),
+)
 
 
 def export(folder: str | PathLike[str], format: str | None = None, out: str | PathLike[str] | None = None) -> Path:
     """Write a run as csv, junit, atif, html or markdown, by default in its own folder. Returns where.
 
+    An experiment gives its comparison as html or markdown, and all its arms' units as csv.
     Without a format, the suffix of `out` tells. ATIF is a folder with a file for each unit, unless `out` is a .jsonl
     (a line for each) or a .json (a list).
     """
-    run, kind = _one_run(folder), format_of(format, out)
+    run, kind = Path(folder).expanduser(), format_of(format, out)
+    _require_exportable(run, kind)
     path = run / FILES[kind] if out is None else Path(out).expanduser()
     lines = kind != "atif" or path.suffix.lower() in (".json", ".jsonl") or (path.exists() and not path.is_dir())
     if lines and (path.is_dir() or str(out).endswith("/")):
         path /= FILES[kind]
-    if path.resolve().name in _EVIDENCE and (path.resolve().parent / folders.DATABASE).exists():
+    parent = path.resolve().parent
+    if path.resolve().name in _EVIDENCE and ((parent / folders.DATABASE).exists() or experiments.is_experiment(parent)):
         raise InputError(f"{path} is part of a run's evidence. Give another --out.")
     try:
         if lines:
@@ -53,10 +62,34 @@ def export(folder: str | PathLike[str], format: str | None = None, out: str | Pa
 
 def export_text(folder: str | PathLike[str], format: str) -> Iterator[str]:
     """The same, piece by piece. ATIF has a line for each unit."""
-    run, kind = _one_run(folder), format_of(format)
-    if kind == "atif":
-        yield from (text for _, text in _trajectories(run, 0))
+    run, kind = Path(folder).expanduser(), format_of(format)
+    _require_exportable(run, kind)
+    if experiments.is_experiment(run):
+        return _experiment(run, kind)
+    return (text for _, text in _trajectories(run, 0)) if kind == "atif" else _run(run, kind)
+
+
+def comparison_text(found: Comparison, format: str) -> Iterator[str]:
+    """A comparison as html or markdown."""
+    if (kind := _BY_SUFFIX.get(format.lower(), format.lower())) not in ("html", "markdown"):
+        raise InputError(f"A comparison has no format '{format}'. Give --format html|markdown, or --json.")
+    return (page if kind == "html" else markdown).write_comparison(found)
+
+
+def _experiment(folder: Path, kind: str) -> Iterator[str]:
+    if kind == "csv":
+        for number, arm in enumerate(experiments.read_layout(folder).arms):
+            yield from islice(_run(folder / arm, kind, arm), 1 if number else 0, None)
         return
+    done = show_experiment(folder)
+    if done.refusal:
+        raise KeyMismatchError(done.refusal)
+    if done.comparison is None:
+        raise InputError(f"{folder} has nothing to compare yet: no unit is finished in every arm.")
+    yield from comparison_text(done.comparison, kind)
+
+
+def _run(run: Path, kind: str, arm: str | None = None) -> Iterator[str]:
     # One view of the evidence, so that totals agree with rows while a run goes on.
     with folders.reading(run) as evidence:
         manifest = manifest_of(evidence, run)
@@ -64,7 +97,8 @@ def export_text(folder: str | PathLike[str], format: str) -> Iterator[str]:
             yield from (page if kind == "html" else markdown).write(overview(evidence, manifest))
         else:
             units = (unit for unit, _ in report.units(evidence, manifest.recipe.k, manifest.key))
-            yield from (csv_file if kind == "csv" else junit).write(report.result(evidence, manifest), units)
+            result = report.result(evidence, manifest)
+            yield from csv_file.write(result, units, arm) if kind == "csv" else junit.write(result, units)
 
 
 def format_of(format: str | None, out: str | PathLike[str] | None = None) -> str:
@@ -75,12 +109,10 @@ def format_of(format: str | None, out: str | PathLike[str] | None = None) -> str
     return kind
 
 
-def _one_run(folder: str | PathLike[str]) -> Path:
-    path = Path(folder).expanduser()
-    if experiments.is_experiment(path):
+def _require_exportable(path: Path, kind: str) -> None:
+    if kind in ("junit", "atif") and experiments.is_experiment(path):
         arms = "".join(f"\n  {shlex.quote(str(path / arm))}" for arm in experiments.read_layout(path).arms)
-        raise InputError(f"{path} is an experiment, and an export takes one run. Its arms are:{arms}")
-    return path
+        raise InputError(f"{path} is an experiment, and {kind} takes one run. Its arms are:{arms}")
 
 
 def _write(path: Path, pieces: Iterator[str]) -> None:

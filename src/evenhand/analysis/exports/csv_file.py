@@ -18,20 +18,24 @@ COLUMNS = (
 )
 
 
-def write(result: Result, units: Iterable[UnitResult]) -> Iterator[str]:
-    yield ",".join(COLUMNS) + "\n"
+def write(result: Result, units: Iterable[UnitResult], arm: str | None = None) -> Iterator[str]:
+    """The first piece is the header."""
+    arms = [arm] if arm else []
+    yield ",".join([*["arm"] * len(arms), *COLUMNS]) + "\n"
+    # A regrade's agent spent its money and time in another run.
+    regraded = result.origin == "regrade"
     agent = None if "agent" in result.key.unknown else result.agent
     for unit in units:
         scored, tokens = unit.outcome.scored, unit.tokens.values()
-        counted = any(used.input or used.output for used in tokens)
+        counted = not regraded and any(used.input or used.output for used in tokens)
         cells = (
-            *(unit.problem, unit.attempt, int(unit.outcome is Outcome.PASSED) if scored else None),
+            *(*arms, unit.problem, unit.attempt, int(unit.outcome is Outcome.PASSED) if scored else None),
             *(unit.outcome, unit.cause, *(weighted(unit.checks) if scored else (None, None)), int(unit.redrawn)),
-            None if unit.unpriced_calls else unit.cost_usd,
+            None if regraded or unit.unpriced_calls else unit.cost_usd,
             unit.unsettled_usd or None,
             sum(used.input for used in tokens) if counted else None,
             sum(used.output for used in tokens) if counted else None,
-            None if "seconds" in unit.unknown else unit.seconds,
+            None if regraded or "seconds" in unit.unknown else unit.seconds,
             *(agent, result.model, int(result.scripted), clipped(" ".join(unit.detail.split()))),
         )
         yield ",".join(map(_cell, cells)) + "\n"

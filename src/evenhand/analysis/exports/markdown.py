@@ -3,12 +3,15 @@
 import re
 from collections.abc import Iterator
 
+from evenhand.analysis.blocks import blocks
 from evenhand.analysis.exports.overview import LONG, Overview, cautions, clipped, cost, some_js, span, unscored
 from evenhand.analysis.wording import SCRIPTED, counted, outcomes, percent
+from evenhand.records.comparison import Comparison
 from evenhand.records.text import printable
 
 MAX_NOTES = 30
-_MARKUP = re.compile(r"[\\`*_\[\]<>|~&#$!@]|^[-+=]|(?<=^\d)[.)]|:(?=\S)|(?<=www)\.")
+_MARKUP = re.compile(r"[\\`*_\[\]<>|~&#$!@]|^[-+=]|:(?=\S)|(?<=www)\.")
+_NUMBERED = re.compile(r"^(\d+)(?=[.)](?: |$))")
 
 
 def write(found: Overview) -> Iterator[str]:
@@ -60,8 +63,34 @@ def _lines(found: Overview) -> Iterator[str]:
         yield f"- and {rest:,} more, which the CSV export lists"
 
 
+def write_comparison(found: Comparison) -> Iterator[str]:
+    return (f"{line}\n" for line in _comparison(found))
+
+
+def _comparison(found: Comparison) -> Iterator[str]:
+    yield f"# {text(found.benchmark)}: comparison\n"
+    yield from (f"> {text(caution)}\n" for caution in (*found.cautions, *[SCRIPTED] * found.scripted))
+    yield f"**{text(found.summary)}**"
+    if found.gate:
+        yield f"\n**{text(found.gate.summary)}**"
+    for block in blocks(found):
+        yield f"\n## {block.title}\n"
+        if block.text:
+            header, *rows = ([text(cell) for cell in row] for row in block.rows)
+            rule = [":--" if column in block.text else "--:" for column in range(len(header))]
+            yield from (f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+        else:
+            yield from (f"- {label}: {text(said)}" if label else f"  - {text(said)}" for label, said in block.rows)
+        if block.more:
+            yield f"\n{block.more}"
+    if found.notes:
+        yield "\n## Notes\n"
+        yield from (f"- {text(note)}" for note in found.notes)
+
+
 def text(words: str) -> str:
-    return _MARKUP.sub(lambda match: f"\\{match[0]}", _one_line(clipped(words, LONG)))
+    escaped = _MARKUP.sub(lambda match: f"\\{match[0]}", _one_line(clipped(words, LONG)))
+    return _NUMBERED.sub(r"\1\\", escaped)
 
 
 def code(words: str) -> str:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from evenhand.analysis import report
 from evenhand.analysis.intervals import pass_rate_interval
+from evenhand.analysis.tally import common_checks
 from evenhand.analysis.wording import claimed_cost, counted, percent, usd
 from evenhand.records.check import CheckResult, Status
 from evenhand.records.outcome import Outcome
@@ -78,6 +79,7 @@ class Overview:
 def overview(evidence: Evidence, manifest: Manifest) -> Overview:
     k = manifest.recipe.k
     planned = {problem: [check.id for check in checks] for problem, checks in evidence.problems()}
+    common = common_checks((check for checks in planned.values() for check in checks), len(planned))
     outcomes: defaultdict[str, list[Outcome]] = defaultdict(list)
     passes: defaultdict[str, list[int]] = defaultdict(list)
     undecided: Counter[str] = Counter()
@@ -86,11 +88,12 @@ def overview(evidence: Evidence, manifest: Manifest) -> Overview:
         outcomes[unit.problem].append(unit.outcome)
         found = {check.id: check.status for check in unit.checks}
         for check in planned[unit.problem]:
+            name = check if check in common else f"{unit.problem}: {check}"
             if unit.attempt == 0:
-                passes[check].append(0)
+                passes[name].append(0)
             status = found.get(check, Status.FAIL) if unit.outcome.scored else Status.SKIPPED
-            passes[check][-1] += status is Status.PASS
-            undecided[check] += not status.decided
+            passes[name][-1] += status is Status.PASS
+            undecided[name] += not status.decided
 
     result = report.result(evidence, manifest, add)
     rows = sorted((Attempts(name, tuple(each)) for name, each in outcomes.items()), key=lambda r: (-r.misses, r.passes))

@@ -11,7 +11,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from evenhand.analysis import wording
+from evenhand.analysis.blocks import blocks
 from evenhand.analysis.exports import overview
+from evenhand.records.comparison import Comparison
 from evenhand.records.key import Key
 from evenhand.records.outcome import Outcome
 from evenhand.records.text import printable
@@ -21,9 +23,17 @@ OUTCOME_NAMES = {outcome: outcome.replace("_", " ").capitalize() for outcome in 
 
 
 def write(found: overview.Overview) -> Iterator[str]:
+    return _page("report.html", found=found)
+
+
+def write_comparison(found: Comparison) -> Iterator[str]:
+    return _page("comparison.html", found=found, blocks=blocks(found))
+
+
+def _page(template: str, **values: object) -> Iterator[str]:
     style = styles()
     allowed = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
-    return environment().get_template("report.html").generate(found=found, style=Markup(style), style_hash=allowed)
+    return environment().get_template(template).generate(values, style=Markup(style), style_hash=allowed)
 
 
 def styles() -> str:

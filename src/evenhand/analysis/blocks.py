@@ -1,0 +1,178 @@
+"""A comparison as tables of words, the same for the terminal, Markdown and HTML. Long lists are cut."""
+
+import re
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from typing import NamedTuple
+
+from evenhand.analysis.alike import written
+from evenhand.analysis.verdicts import interval, p_value, points
+from evenhand.analysis.wording import counted, duration, percent, usd
+from evenhand.records.comparison import CheckRates, Comparison, Difference, Side
+
+LISTED, CHECKS, TABLE_ROWS, SIDES_ABREAST = 8, 10, 40, 6
+Row = Sequence[str]
+
+
+class Block(NamedTuple):
+    title: str
+    rows: Sequence[Row]
+    text: Sequence[int] = ()
+    """A table's columns of words; the rest are figures, and its first row is the header. Without any, each row is
+    a label and its text."""
+    more: str = ""
+    """What was cut."""
+
+
+def blocks(comparison: Comparison, *, brief: bool = False) -> list[Block]:
+    """`brief` lists fewer checks and problems, for a screen."""
+    sides = comparison.sides
+    checks, problems = (CHECKS, LISTED) if brief else (TABLE_ROWS, TABLE_ROWS)
+    found = [Block("Difference", list(_differences(comparison)))]
+    if len(sides) > 2:
+        pairs = Block("Pairs", _pairs(comparison), (0, 5), _more(len(comparison.pairs), TABLE_ROWS))
+        found = [Block("Ranking", _ranking(comparison), (1, 4)), pairs]
+    found.append(Block("What was compared", [*_sample(comparison), *_sides(comparison)]))
+    for whole in (Block("Side by side", _figures(sides), (0,)), _checks(comparison, checks)):
+        for start in range(1, len(sides) + 1, SIDES_ABREAST):
+            found.append(whole._replace(rows=[[row[0], *row[start : start + SIDES_ABREAST]] for row in whole.rows]))
+    found.append(Block("Problems", list(_problems(comparison, problems))))
+    return [block for block in found if block.rows]
+
+
+def _differences(comparison: Comparison) -> Iterator[Row]:
+    def line(found: Difference) -> str:
+        return f"A - B = {points(found.difference)} points (95% interval {interval(found)}; {p_value(found.p_value)})"
+
+    yield "Pass rate", line(comparison.pairs[0])
+    if weighted := comparison.weighted:
+        same = line(weighted) == line(comparison.pairs[0])
+        yield "Weighted", "the same" if same else f"{line(weighted)}: {_winner(weighted, 'A', 'B')}"
+
+
+def _winner(found: Difference, a: str, b: str) -> str:
+    return {"a_better": f"{a} is better", "b_better": f"{b} is better", "cannot_tell": "cannot tell"}[found.verdict]
+
+
+def _ranking(comparison: Comparison) -> list[Row]:
+    sides = {side.letter: side for side in comparison.sides}
+    rows: list[Row] = [["Rank", "Side", "Pass rate", "95% interval", "Tied with"]]
+    for place in comparison.ranking:
+        side = sides[place.side]
+        rate, ends = percent(side.pass_rate), " to ".join(map(percent, side.interval))
+        rows.append([str(place.rank), f"{side.letter}  {side.name}", rate, ends, _some(place.tied_with) or "-"])
+    return rows
+
+
+def _pairs(comparison: Comparison) -> list[Row]:
+    rows: list[Row] = [["Pair", "Points", "Joint interval", "Corrected", "Won-lost", "Verdict"]]
+    for pair in comparison.pairs[:TABLE_ROWS]:
+        verdict = _winner(pair, pair.a, pair.b)
+        if pair.weighted and pair.weighted.verdict != pair.verdict:
+            verdict += f" (weighted: {_winner(pair.weighted, pair.a, pair.b)})"
+        figures = [points(pair.difference), interval(pair), p_value(pair.p_value), f"{pair.won}-{pair.lost}"]
+        rows.append([f"{pair.a} - {pair.b}", *figures, verdict])
+    return rows
+
+
+def _sample(comparison: Comparison) -> Iterator[Row]:
+    yield "Sample", f"{counted(len(comparison.problems), 'problem')} of {comparison.benchmark}; {comparison.method}"
+    if (least := comparison.detectable_difference) is None:
+        yield "Detectable", "nothing: this sample is too small to show even the widest difference"
+    else:
+        yield "Detectable", f"about {points(least, '')} points: a smaller true difference is missed over 1 time in 5"
+
+
+def _sides(comparison: Comparison) -> Iterator[Row]:
+    for side in comparison.sides:
+        yield side.letter, ", ".join(side.runs)
+    varied = [field for field in comparison.varied if field.factor not in ("budgets", "common")]
+    for factor in dict.fromkeys(field.factor for field in varied):
+        fields = [field for field in varied if field.factor == factor]
+        label = "Differs" if fields[0] is varied[0] else ""
+        yield label, f"the {factor.replace('_', ' ')}"
+        for field in fields[:LISTED]:
+            each = zip(comparison.sides, field.values, strict=True)
+            values = "; ".join(f"{side.letter} {written(value)}" for side, value in each)
+            yield "", f"  {field.field}: {re.sub(r'([0-9a-f]{12})[0-9a-f]{52}', lambda whole: whole[1], values)}"
+        if len(fields) > LISTED:
+            yield "", f"  {_more(len(fields), LISTED)}"
+    if not (varied or comparison.budget_mismatch or comparison.unknown):
+        yield "Differs", "nothing in the key" + " but its problems" * bool(comparison.varied)
+
+
+def _figures(sides: Sequence[Side]) -> list[Row]:
+    def column(side: Side) -> dict[str, str]:
+        usage, (fewest, most), weighted = side.usage, side.attempts, side.weighted_score_pct
+
+        def each(total: int | None) -> str:
+            return "unknown" if total is None else f"{total / side.units:,.0f}"
+
+        return {
+            "": side.letter,
+            "Pass rate": percent(side.pass_rate),
+            "  95% interval from": percent(side.interval[0]),
+            "  to": percent(side.interval[1]),
+            "Weighted score": "withheld" if weighted is None else percent(weighted / 100),
+            "Passed": f"{side.passed:,}/{side.units:,}",
+            "Attempts a problem": str(most) if fewest == most else f"{fewest} to {most}",
+            "Redrawn": f"{side.redrawn:,}" if side.redrawn else "",
+            "Cost": _usd(usage.cost_usd),
+            "  unsettled, besides": _usd(usage.unsettled_usd) if usage.unsettled_usd else "",
+            "  an attempt": _usd(usage.cost_per_attempt_usd),
+            "  a pass": _usd(usage.cost_per_pass_usd) if side.passed else "no pass",
+            "Tokens in, an attempt": each(usage.input_tokens),
+            "Tokens out, an attempt": each(usage.output_tokens),
+            "Time, an attempt": "unknown" if usage.seconds is None else _time(usage.seconds / side.units),
+        }
+
+    columns = [column(side) for side in sides]
+    return [[name, *(c[name] or "-" for c in columns)] for name in columns[0] if any(c[name] for c in columns)]
+
+
+def _usd(amount: Decimal | None) -> str:
+    return "unknown" if amount is None else usd(round(amount, 2) if amount >= 10 else Decimal(f"{amount:.4g}"))
+
+
+def _time(seconds: float) -> str:
+    return f"{1000 * seconds:.0f} ms" if seconds < 1 else duration(seconds)
+
+
+def _checks(comparison: Comparison, most: int) -> Block:
+    def spread(check: CheckRates) -> float:
+        rates = [rate for rate in check.pass_rates if rate is not None] or [0]
+        return round(max(rates) - min(rates), 12)
+
+    checks = comparison.checks
+    cut = len(checks) > most
+    rows: list[Row] = [["Checks that differ most" if cut else "Check", *(side.letter for side in comparison.sides)]]
+    for check in sorted(checks, key=spread, reverse=True)[:most] if cut else checks:
+        name = check.id if check.problem is None else f"{check.problem}: {check.id}"
+        rows.append([name, *("-" if rate is None else percent(rate) for rate in check.pass_rates)])
+    return Block("Checks", rows, (0,), _more(len(checks), most))
+
+
+def _problems(comparison: Comparison, most: int) -> Iterator[Row]:
+    rates = {problem.id: problem for problem in comparison.problems}
+
+    def told(name: str) -> str:
+        (a, b), (of_a, of_b) = rates[name].passes, rates[name].attempts
+        return name if of_a == of_b == 1 else f"{name} ({a}/{of_a} to {b}/{of_b})".replace(" ", "\N{NO-BREAK SPACE}")
+
+    if len(comparison.sides) == 2:
+        for label, names in (("A won", comparison.won), ("A lost", comparison.lost)):
+            which = _some([told(name) for name in names], most)
+            yield label, counted(len(names), "problem") + f": {which}" * bool(names)
+        yield "Level", counted(len(rates) - len(comparison.won) - len(comparison.lost), "problem")
+    left_out = comparison.left_out
+    for names, why in ((left_out.changed, "that changed"), (left_out.missing, "not on every side")):
+        if names:
+            yield "Left out", f"{counted(len(names), 'problem')} {why}: {_some(names, TABLE_ROWS)}"
+
+
+def _some(names: Sequence[str], most: int = LISTED) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more in --json" * (len(names) > most)
+
+
+def _more(rows: int, most: int) -> str:
+    return f"and {rows - most:,} more in --json" * (rows > most)
