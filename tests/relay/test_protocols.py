@@ -268,6 +268,7 @@ async def test_a_fallback_to_another_model_is_refused():
         (Api.CHAT, {"web_search_options": {}}),
         (Api.CHAT, {"plugins": [{"id": "web"}]}),
         (Api.RESPONSES, {"tools": [{"type": "web_search"}]}),
+        (Api.RESPONSES, {"input": [{"type": "additional_tools", "tools": [{"type": "web_search"}]}]}),
         (Api.RESPONSES, {"conversation": "conv_1"}),
         (Api.RESPONSES, {"previous_response_id": "resp_unseen"}),
         (Api.MESSAGES, {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}),

@@ -9,6 +9,7 @@ from evenhand.analysis.trajectory.replies import assembler, replied
 from evenhand.analysis.trajectory.said import Said, asked, offered
 from evenhand.records.call import Call
 from evenhand.relay.wire.base import MALFORMED, Json
+from evenhand.relay.wire.responses import tools_in
 
 # How many conversations an agent may keep going at once. One that falls out is still known by its replies.
 OPEN_AT_ONCE = 32
@@ -62,7 +63,7 @@ class History:
             return
         try:
             body = orjson.loads(call.sent.request)
-            items, tools = asked(body), dict(offered(body.get("tools")))
+            items, tools = asked(body), dict(offered(tools_in(body)))
             stored, unreadable = self._by_id.get(body.get("previous_response_id")), False
         except _UNREADABLE:
             items, tools, stored, unreadable = [], {}, None, True

@@ -43,13 +43,14 @@ class Responses(Wire):
         return EFFORT_WORDS
 
     def demands(self, body: Json, raw: bytes) -> Demands:
-        tools = [tool for tool in body.get("tools") or () if tool.get("type") not in _CALLERS_OWN]
+        offered = tools_in(body)
+        tools = [tool for tool in offered if tool.get("type") not in _CALLERS_OWN]
         tool = next((str(tool.get("type")) for tool in tools if not _caller_runs(tool)), None)
         tier = text(body.get("service_tier"))
         return Demands(
             tier=None if tier == "auto" else tier,
             writes=Writes.LONG if (body.get("prompt_cache_options") or {}).get("ttl") == "12h" else Writes.AUTOMATIC,
-            hidden_tokens=TOOL_FRAMING + BUILT_IN_TOOL * len(tools) if body.get("tools") or body.get("text") else 0,
+            hidden_tokens=TOOL_FRAMING + BUILT_IN_TOOL * len(tools) if offered or body.get("text") else 0,
             provider_tool="context_management" if body.get("context_management") else tool or router_tool(body),
             continues=text(body.get("previous_response_id")),
             stored_input=bool(body.get("conversation") or body.get("prompt") or _names_stored_reasoning(body)),
@@ -92,6 +93,13 @@ def read_usage(reply: Json) -> Usage:
         searches=count(((reply.get("tool_usage") or {}).get("web_search") or {}).get("num_requests")),
         tier=text(reply.get("service_tier")),
     )
+
+
+def tools_in(body: Json) -> list[Json]:
+    """An input item, such as `additional_tools`, can offer tools too."""
+    items = body["input"] if isinstance(body.get("input"), list) else ()
+    offering = [item for item in items if item.get("type") in ("additional_tools", "tool_search_output")]
+    return [tool for holder in (body, *offering) for tool in holder.get("tools") or ()]
 
 
 def _caller_runs(tool: Json) -> bool:
