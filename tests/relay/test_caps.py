@@ -190,6 +190,24 @@ async def test_what_no_body_bounds_is_refused_under_strict_naming_the_way_out():
         assert rig.calls()[0].sent.booked_usd == Decimal("0.1")
 
 
+@pytest.mark.parametrize(
+    ("path", "turn"),
+    [
+        # As the OpenAI SDK's model_dump() writes a reply.
+        ("chat/completions", {"role": "assistant", "content": "ok", "audio": None, "tool_calls": None}),
+        ("messages", {"role": "assistant", "content": [{"type": "tool_use", "input": {"source": "a.txt"}}]}),
+    ],
+)
+async def test_text_that_only_names_a_media_field_is_not_booked_at_the_whole_window(path, turn):
+    async with rigged(context_window=1_000_000) as rig:
+        caller, body = rig.caller(usd=Decimal("0.1")), chat_body(max_tokens=100)
+        body["messages"] = [turn, *body["messages"]]
+        assert ((await caller.post(f"/v1/{path}", body)).status, caller.causes) == (200, [])
+        picture = {"source": {"type": "url"}, "image_url": {"url": "x"}}
+        body["messages"].append({"role": "user", "content": [picture]})
+        assert (await caller.post(f"/v1/{path}", body)).refused == "unit"
+
+
 async def test_a_wait_in_vain_is_a_retryable_503_off_the_agents_clock():
     release = asyncio.Event()
 

@@ -66,7 +66,9 @@ class Memory:
             if earlier.head == prompt.head and prompt.turns.startswith(earlier.turns):
                 known, rest = tokens, prompt.turns[len(earlier.turns) :]
                 break
-        return None if any(mark in rest for mark in wire.media_marks) else known + len(rest) + FRAMING
+        # An SDK writes the fields that a message lacks as null.
+        media = any(mark in rest and rest.count(mark) > rest.count(mark + b"null") for mark in wire.media_marks)
+        return None if media else known + len(rest) + FRAMING
 
 
 def estimate(body_bytes: int) -> int:

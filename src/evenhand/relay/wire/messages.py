@@ -32,7 +32,7 @@ class Messages(Wire):
     api = Api.MESSAGES
     turns_field = "messages"
     limit_fields = ("max_tokens",)
-    media_marks = (b'"source":',)
+    media_marks = (b'"source":{',)
 
     def sampler(self, body: Json) -> Json:
         # The rest of output_config is a schema, which is no setting.
