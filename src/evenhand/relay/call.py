@@ -16,7 +16,7 @@ from evenhand.records.errors import StoreError
 from evenhand.records.outcome import Cause, Event
 from evenhand.relay import replies
 from evenhand.relay.admission import Request
-from evenhand.relay.faults import Fault, highest_limit
+from evenhand.relay.faults import Fault, highest_limit, room_left
 from evenhand.relay.line import Caller
 from evenhand.relay.meter import Meter
 from evenhand.relay.target import LONGEST_RETRY_AFTER
@@ -29,6 +29,10 @@ if TYPE_CHECKING:
 LONGEST_BACKOFF = 60
 RATE_LIMIT_BACKOFF_FACTOR = 4
 LEAST_ROOM = 128
+_ADDED_LIMIT = (
+    "(The relay added that limit to keep a cap. Give --max-tokens, set the provider's --limit-field, "
+    "or use --cap-mode average.)"
+)
 
 
 class _CalledOff(Exception):
@@ -205,25 +209,30 @@ class RelayedCall:
 
     def _found_valid_limit(self, booking: Booking, fault: Fault) -> bool:
         """Where the provider rejects a limit that the relay added, find one that it takes. Rejections are free."""
-        sent = self._meter.limit_to_send(booking)
-        if self._meter.asked or not sent or str(sent) not in fault.message:
+        meter, sent = self._meter, self._meter.limit_to_send(booking)
+        if meter.asked or not sent or not (str(sent) in fault.message or self._names_limit(fault)):
             return False
         if fault.cause is Cause.CONTEXT_WINDOW and sent > LEAST_ROOM:
-            self._meter.room = sent // 2
+            whole = None if meter.room else room_left(fault.message, sent)
+            meter.room, meter.guessed_room = whole or sent // 2, not whole
             return True
         if fault.cause is Cause.INVALID_REQUEST and (highest := highest_limit(fault.message, sent)):
             self._target.max_output = highest
             return True
         return False
 
+    def _names_limit(self, fault: Fault) -> bool:
+        return self._request.to.wire.limit_field(self._target.route.provider).lower() in fault.message.lower()
+
     def _blame(self, booking: Booking, exchange: Exchange, fault: Fault) -> Fault:
         """Correct the provider's word with what the relay knows of this call and the earlier ones."""
         request, wire, answered = self._request, self._request.to.wire, self._target.answered
-        ours = list(request.pinned)
-        if self._meter.limit_to_send(booking) and not self._meter.asked:
-            ours.append(wire.limit_field(self._target.route.provider))
-        if fault.cause is Cause.INVALID_REQUEST and any(name.lower() in fault.message.lower() for name in ours):
-            return replace(fault, cause=Cause.PROVIDER if answered else Cause.SETTING_REJECTED)
+        if fault.cause is Cause.INVALID_REQUEST:
+            ours = Cause.PROVIDER if answered else Cause.SETTING_REJECTED
+            if self._meter.limit_to_send(booking) and not self._meter.asked and self._names_limit(fault):
+                return replace(fault, cause=ours, message=f"{fault.message} {_ADDED_LIMIT}")
+            if any(name.lower() in fault.message.lower() for name in request.pinned):
+                return replace(fault, cause=ours)
         names_more = wire is OTHER or request.demands.continues or request.demands.stored_input
         if fault.cause is Cause.UNKNOWN_MODEL and names_more:
             return replace(fault, cause=Cause.INVALID_REQUEST)

@@ -134,6 +134,16 @@ def highest_limit(message: str, rejected: int) -> int | None:
     return max((number for number in numbers if number < rejected), default=None)
 
 
+def room_left(message: str, rejected: int) -> int | None:
+    """The output that fits beside the prompt, where a provider gives the figures as it rejects a higher limit."""
+    window = re.search(r"maximum context length is (\d+)", message)
+    used = re.search(r"requested (?:about )?(\d+) tokens|request has (\d+) input tokens", message)
+    if not (window and used):
+        return None
+    room = int(window[1]) - (int(used[1]) - rejected if used[1] else int(used[2]))
+    return room if 0 < room < rejected else None
+
+
 def _retry_after(headers: Mapping[str, str]) -> float | None:
     given = headers.get("Retry-After", "")
     try:

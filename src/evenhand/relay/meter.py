@@ -27,6 +27,7 @@ class Meter:
         self.asked = self._wire.limit(request.body)
         self.room: int | None = None
         """The output that fits in the model's window, where a higher limit of the relay's did not."""
+        self.guessed_room = False
         self._promises = ledger.strict and ledger.binds(self.account)
         self._prompt = None
         if self._promises:
@@ -150,7 +151,7 @@ class Meter:
     def _was_cut(self, booking: Booking, exchange: Exchange) -> bool:
         """Whether the reply ran into a limit that neither its caller nor the model set."""
         sent, usage = self.limit_to_send(booking), exchange.reading.usage
-        if sent is None or (booking.bound is Bound.CALLER and sent != self.room):
+        if sent is None or (booking.bound is Bound.CALLER and not (self.guessed_room and sent == self.room)):
             return False
         if exchange.reading.truncated:
             return usage is None or usage.output >= _AT_THE_LIMIT * sent

@@ -16,7 +16,7 @@ _ADVICE = {
     Cause.BAD_KEY: "The provider of {model} refused the API key. Set a working one, then resume.",
     Cause.UNKNOWN_MODEL: "The provider does not know the model {model}. Check its name and the provider's URL.",
     Cause.NO_CREDIT: "The account for {model} is out of credit or over its own limit. Top it up, then resume.",
-    Cause.SETTING_REJECTED: "{model} rejects a setting that the recipe pins. Change it or leave it out.",
+    Cause.SETTING_REJECTED: "{model} rejects a setting of this recipe. Change it or leave it out.",
 }
 
 
