@@ -68,6 +68,10 @@ def test_scripted_models_need_no_registry():
     assert not list(home().iterdir())
 
 
+def test_a_recipe_with_a_base_url_is_tried_for_free_too():
+    assert routed("scripted/good", base_url=URL, api_key_env="NOT_SET").provider == SCRIPTED
+
+
 def test_a_base_url_takes_the_agents_id_whole_and_other_roles_unless_they_name_a_provider():
     found = routed("openai/gpt-oss-20b", base_url=URL)
     assert (found.name, found.key, found.provider.local) == ("custom/openai/gpt-oss-20b", None, True)

@@ -26,6 +26,10 @@ def route(
     name = name.strip()
     if not 0 < len(name) <= LONGEST_NAME or not name.isprintable():
         raise InputError(f"A model's name has 1 to {LONGEST_NAME} printable characters, and {name[:60]!r} has not.")
+    prefix, slash, model = name.partition("/")
+    # Before --base-url, so that a recipe with a paid server can be tried for free too.
+    if canonical(prefix) == SCRIPTED.name and (slash or not base_url):
+        return _scripted(model)
     if base_url and role is Role.AGENT:
         return _custom(name, base_url, api_key_env)
     if api_key_env and not base_url:
@@ -33,9 +37,6 @@ def route(
             "--api-key-env goes with --base-url. To give a provider of the registry another variable: "
             "evenhand providers edit NAME --key-env VARIABLE"
         )
-    prefix, slash, model = name.partition("/")
-    if canonical(prefix) == SCRIPTED.name:
-        return _scripted(model)
     if slash and (provider := registry.find(prefix)):
         if not model:
             raise InputError(f"'{name}' names a provider but no model. Write {provider.name}/ID.")
