@@ -127,11 +127,13 @@ async def test_show_prints_a_units_evidence_as_text(tmp_path):
     assert [(await evenhand("show", *args)).status for args in ([run, "--unit", "9"], [tmp_path])] == [2, 2]
 
 
-async def test_a_terminal_gets_a_live_line_that_says_why_the_run_ended(tmp_path):
+async def test_a_terminal_gets_a_live_display_that_says_why_the_run_ended(tmp_path):
     ours, theirs = pty.openpty()
     async with ScriptedProvider(lambda request: right(request, delay=0.1, output_tokens=500)) as provider:
         command = flags(tmp_path, provider, 40, max_usd="0.05")
-        process = await start(*command, stderr=theirs, env=os.environ | {"TERM": "xterm", "COLUMNS": "120"})
+        process = await start(
+            *command, stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm", "COLUMNS": "80"}
+        )
         os.close(theirs)
         screen = b""
         with suppress(OSError):
@@ -140,8 +142,10 @@ async def test_a_terminal_gets_a_live_line_that_says_why_the_run_ended(tmp_path)
         await process.communicate()
     os.close(ours)
     assert process.returncode == 3
-    assert re.search(r"━.* \d+/40 \| \d+ passed \| spent \$0\.\d+ \| cap \$0\.05 \| about .* left", screen.decode())
+    assert re.search(r"━.* \d+/40 \| about .* left\s+\d+ passed\s+spent \$0\.\d+ \| cap \$0\.05", screen.decode())
     assert "Stopping: The run's spending cap of $0.05 was reached" in screen.decode()
+    summary = re.sub(r"\x1b\[\d+m", "", screen.decode()).partition("No score")[2].partition("Folder")[0]
+    assert 60 < max(map(len, summary.splitlines())) <= 80
 
 
 async def test_the_demo_says_that_it_is_scripted_and_how_to_go_on(tmp_path):

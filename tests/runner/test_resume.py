@@ -1,6 +1,8 @@
 """Partial runs, interruptions and kills, through the real command."""
 
 import asyncio
+import os
+import pty
 import shutil
 import signal
 from collections import Counter
@@ -82,6 +84,24 @@ async def test_ctrl_c_lets_calls_in_flight_settle(tmp_path, number):
     assert (ended.status, outcomes(result)) == (3, {"passed": 14, "not_run": 16})
     assert (Decimal(result["budget"]["spent_usd"]), result["budget"]["unsettled_usd"]) == (provider.bill, "0")
     assert f"evenhand resume {run}" in ended.out
+
+
+async def test_closing_the_terminal_lets_calls_in_flight_settle(tmp_path):
+    gate, (ours, theirs) = Gate(), pty.openpty()
+    async with ScriptedProvider(gate) as provider:
+        process = await start(*flags(tmp_path, provider, 30, max_usd="2"), stdout=theirs, stderr=theirs)
+        os.close(theirs)
+        await until(lambda: gate.held == 4)
+        os.close(ours)
+        # The shell sends one, and the system another when the shell has gone.
+        for _ in range(2):
+            process.send_signal(signal.SIGHUP)
+            await asyncio.sleep(0.5)
+        gate.open.set()
+        await process.wait()
+    result = result_in(tmp_path / "run")
+    assert (result["outcomes"]["infrastructure"], result["budget"]["unsettled_usd"]) == (0, "0")
+    assert Decimal(result["budget"]["spent_usd"]) == provider.bill
 
 
 async def test_a_second_ctrl_c_stops_at_once_and_keeps_the_bookings(tmp_path):

@@ -28,10 +28,18 @@ def attended(start: Start[Done], reopen: Callable[[Path], Done]) -> tuple[Done, 
 
 
 def on_signals(handler: Callable[[], object]) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        # nohup asks for a hang-up to be ignored.
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            asyncio.get_running_loop().add_signal_handler(number, handler)
+    loop = asyncio.get_running_loop()
+
+    def hung_up() -> None:
+        # A closing terminal sends two, and the second is nobody's wish to stop at once.
+        loop.add_signal_handler(signal.SIGHUP, lambda: None)
+        handler()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, handler)
+    # nohup asks for a hang-up to be ignored.
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        loop.add_signal_handler(signal.SIGHUP, hung_up)
 
 
 async def _attend(start: Start[Done], reopen: Callable[[Path], Done], display: Display) -> Done:

@@ -1,4 +1,4 @@
-"""A run's progress on standard error: one live line in a terminal, plain lines elsewhere."""
+"""A run's progress on standard error: a live display in a terminal, plain lines elsewhere."""
 
 import sys
 import time
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 PLAIN_EVERY = 10.0
 BAR_WIDTH = 24
+# A closed pipe or terminal must not end a run that is spending money.
+_READER_GONE = suppress(OSError)
 
 
 class Display:
@@ -30,16 +32,16 @@ class Display:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._stack.close()
+        with _READER_GONE:
+            self._stack.close()
         if self._latest and not self._live:
             self.say(_line(self._latest, ended=True))
 
     def say(self, text: str) -> None:
-        if self._live:
-            self._live.console.print(printable(text))
-        else:
-            # A reader who has gone must not end a run that is spending money.
-            with suppress(OSError):
+        with _READER_GONE:
+            if self._live:
+                self._live.console.print(printable(text))
+            else:
                 print(printable(text), file=sys.stderr, flush=True)
 
     def update(self, progress: Progress) -> None:
@@ -49,8 +51,8 @@ class Display:
         if progress.stopping and not (earlier and earlier.stopping):
             self.say(f"Stopping: {progress.stopping}")
         if self._live:
-            filled = BAR_WIDTH * sum(progress.outcomes.values()) // progress.planned
-            self._live.update(f"{'━' * filled}{'─' * (BAR_WIDTH - filled)} {_line(progress)}", refresh=True)
+            with _READER_GONE:
+                self._live.update(_panel(progress), refresh=True)
         elif time.monotonic() >= self._due:
             self._due = time.monotonic() + PLAIN_EVERY
             self.say(_line(progress))
@@ -70,14 +72,36 @@ class Display:
             self._live = self._stack.enter_context(Live(console=screen, auto_refresh=False, transient=True))
 
 
+def _panel(progress: Progress) -> str:
+    """In three short lines, so that nothing jumps or wraps as the figures grow."""
+    filled = BAR_WIDTH * sum(progress.outcomes.values()) // progress.planned
+    bar = f"{'━' * filled}{'─' * (BAR_WIDTH - filled)} {_joined(_count(progress), _time_left(progress))}"
+    return "\n".join([bar, outcomes(progress.outcomes), _money(progress)])
+
+
 def _line(progress: Progress, *, ended: bool = False) -> str:
-    parts = [f"{sum(progress.outcomes.values()):,}/{progress.planned:,}", outcomes(progress.outcomes)]
-    if progress.manifest.key.models:
+    left = "" if ended else _time_left(progress)
+    return _joined(_count(progress), outcomes(progress.outcomes), _money(progress), left)
+
+
+def _count(progress: Progress) -> str:
+    return f"{sum(progress.outcomes.values()):,}/{progress.planned:,}"
+
+
+def _time_left(progress: Progress) -> str:
+    return f"about {duration(progress.seconds_left)} left" if progress.seconds_left else ""
+
+
+def _money(progress: Progress) -> str:
+    parts = []
+    if progress.manifest.key.models or progress.spent_usd:
         parts.append(f"spent {usd(progress.spent_usd)}" if progress.priced or progress.spent_usd else "no price")
     if progress.unsettled_usd:
         parts.append(f"{usd(progress.unsettled_usd)} unsettled")
     if cap := progress.manifest.recipe.max_usd:
         parts.append(f"cap ${plain(cap)}")
-    if progress.seconds_left and not ended:
-        parts.append(f"about {duration(progress.seconds_left)} left")
+    return _joined(*parts)
+
+
+def _joined(*parts: str) -> str:
     return " | ".join(filter(None, parts))

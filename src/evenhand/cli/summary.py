@@ -1,6 +1,9 @@
 """A run's result, for a reader."""
 
 import shlex
+import shutil
+import sys
+import textwrap
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from decimal import Decimal
@@ -20,6 +23,7 @@ from evenhand.store.experiments import experiment_of
 
 PARTIAL, GATE_FAILED = 3, 5
 LISTED = 5
+_INDENT = " " * 14
 Row = tuple[str, str]
 _AUDITS = {
     "passed": "this benchmark's hash has passed an audit",
@@ -68,7 +72,11 @@ def print_rows(rows: Iterable[Row]) -> None:
 
 
 def row(label: str, text: str) -> str:
-    return f"  {typer.style(f'{label:<11}', bold=True)} {printable(' '.join(text.splitlines()))}"
+    line = printable(" ".join(text.splitlines()))
+    if sys.stdout.isatty():
+        width = max(shutil.get_terminal_size().columns - len(_INDENT), len(_INDENT))
+        line = f"\n{_INDENT}".join(textwrap.wrap(line, width, break_long_words=False, break_on_hyphens=False))
+    return f"  {typer.style(f'{label:<11}', bold=True)} {line}"
 
 
 def spent(settled: Decimal, by_source: Mapping[Source, Decimal]) -> Iterator[Row]:
