@@ -241,11 +241,12 @@ async def test_a_time_out_or_a_cancellation_ends_that_command_alone(box):
     bystander, argument = nap(), nap()
     script = f"echo begun; (setsid sleep {argument} &); (env -i sleep {argument} &); sleep {argument}"
     await sh(box, f"sleep {bystander} &")
-    running = asyncio.create_task(box.exec(["bash", "-c", script]))
+    printed = []
+    running = asyncio.create_task(box.exec(["bash", "-c", script], if_cancelled=printed.append))
     assert await until(lambda: len(sleepers(argument)) == 3)
     running.cancel()
     await asyncio.wait([running])
-    assert not sleepers(argument)
+    assert not sleepers(argument) and printed[0].startswith(b"begun\n")
     ran = await box.exec(["bash", "-c", script], seconds=1)
     assert (ran.exceeded, box.exceeded, sleepers(argument)) == ("time", None, [])
     assert ran.exit_status != 0

@@ -29,7 +29,12 @@ class Solution(Agent):
         await box.copy(step.solution, "/solution")
         script, env = box.path("/solution/solve.sh"), {"DEBIAN_FRONTEND": "noninteractive", **step.solution_env}
         await box.exec(["chmod", "+x", script], user="root")
-        ran = await box.exec(["bash", "-c", '"$0"', script], env=env, user=step.user)
+        ran = await box.exec(
+            ["bash", "-c", '"$0"', script],
+            env=env,
+            user=step.user,
+            if_cancelled=lambda printed: work.log(printed.decode(errors="replace")),
+        )
         # As in Harbor, only the verifier says whether the script did its job.
         work.log(f"{(ran.stdout + ran.stderr).decode(errors='replace')}\nsolve.sh ended with {ran.exit_status}.")
         await box.remove("/solution")

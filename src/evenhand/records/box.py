@@ -1,6 +1,6 @@
 """A box: a sandbox that stays open for many commands, in which an agent works or a verifier runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -78,10 +78,12 @@ class Box(Protocol):
         user: str | None = None,
         service: str | None = None,
         stdin: bytes = b"",
+        if_cancelled: Callable[[bytes], None] | None = None,
     ) -> Ran:
         """Run a command, by default in the work folder. Of long output, the start and the end are kept.
 
         What it leaves in the background lives on, unless it timed out or this is cancelled.
+        Then `if_cancelled` gets what it had printed.
         """
 
     async def write(self, files: Mapping[str, bytes], *, user: str | None = None) -> None:

@@ -59,6 +59,7 @@ class StewardedBox:
         user: str | None = None,
         service: str | None = None,
         stdin: bytes = b"",
+        if_cancelled: Callable[[bytes], None] | None = None,
     ) -> Ran:
         _check(user, service)
 
@@ -71,6 +72,7 @@ class StewardedBox:
             "exec",
             talk,
             None if seconds is None else seconds + _SILENCE,
+            if_cancelled,
             command=list(command),
             env={**self._env, **(env or {})},
             cwd=self.path(f"/{self._name(cwd or '.')}"),
@@ -156,6 +158,7 @@ class StewardedBox:
         action: str,
         talk: Callable[[socket.socket], Awaitable[_T]],
         patience: float | None = _SILENCE,
+        if_cancelled: Callable[[bytes], None] | None = None,
         **details: object,
     ) -> tuple[Any, _T | None]:
         """The steward's answer, and what came of `talk`, which has the socket for bytes."""
@@ -171,11 +174,13 @@ class StewardedBox:
                             talked = await talk(data)
                 except asyncio.CancelledError:
                     if action == "exec":
-                        # It answers once the command and all that it started are gone.
-                        data.close()
+                        # It sends the output once the command and all that it started are gone.
                         with suppress(OSError):
                             line.shutdown(socket.SHUT_WR)
-                            await asyncio.wait_for(_all_of(line), 2 * PATIENCE)
+                            data.shutdown(socket.SHUT_WR)
+                            printed = await asyncio.wait_for(_all_of(data), 2 * PATIENCE)
+                            if if_cancelled:
+                                if_cancelled(printed)
                     raise
                 reply = json.loads(await asyncio.wait_for(_all_of(line), _SILENCE))
         except TimeoutError as error:

@@ -119,6 +119,7 @@ class Program(Agent):
             user=work.step.user,
             seconds=seconds,
             stdin=stdin,
+            if_cancelled=lambda printed: work.log(printed.decode(errors="replace")),
         )
 
     def _values(self, work: Work, home: str) -> dict[str, str]:

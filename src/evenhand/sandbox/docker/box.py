@@ -3,7 +3,7 @@
 import asyncio
 import posixpath
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -93,6 +93,7 @@ class DockerBox:
         user: str | None = None,
         service: str | None = None,
         stdin: bytes = b"",
+        if_cancelled: Callable[[bytes], None] | None = None,
     ) -> Ran:
         container, before = self._service(service), self.exceeded
         if main := container is self._main:
@@ -100,10 +101,17 @@ class DockerBox:
             env = {"HOME": _SPARE_HOME, **(env or {})} if self._homeless and not user else env
 
         async def run() -> Ran | None:
-            return await container.exec(command, seconds=seconds, env=env, cwd=cwd or "", user=user, stdin=stdin)
+            return await container.exec(
+                command, seconds=seconds, env=env, cwd=cwd or "", user=user, stdin=stdin, if_cancelled=if_cancelled
+            )
 
         ran = await run() or (await run() if main and await self._revived() else None)
-        await self._look()
+        try:
+            await self._look()
+        except asyncio.CancelledError:
+            if ran and if_cancelled:
+                if_cancelled(ran.stdout + ran.stderr)
+            raise
         ran = ran or Ran(CANNOT_RUN, b"", b"The container has stopped.\n")
         return replace(ran, exceeded=ran.exceeded or (None if before else self.exceeded))
 

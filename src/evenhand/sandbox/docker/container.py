@@ -2,7 +2,7 @@
 
 import asyncio
 import errno
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from typing import Any
 
@@ -39,6 +39,7 @@ class Container:
         cwd: str = "",
         user: str | None = None,
         stdin: bytes = b"",
+        if_cancelled: Callable[[bytes], None] | None = None,
     ) -> Ran | None:
         """None if the container has stopped."""
         token = new_token()
@@ -71,6 +72,10 @@ class Container:
                 await asyncio.wait([starting], timeout=calls.CALL_SECONDS)
                 if starting.done():
                     await asyncio.wait([following], timeout=seconds)
+            except asyncio.CancelledError:
+                if if_cancelled:
+                    stack.callback(lambda: if_cancelled(out.both_ends + err.both_ends))
+                raise
             finally:
                 if cut := not following.done():
                     await self._cut(starting, following, token)
