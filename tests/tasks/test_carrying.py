@@ -91,8 +91,10 @@ async def test_tests_and_a_solution_in_the_image_are_hidden(tmp_path):
 
 
 async def test_an_agent_that_runs_out_of_time_is_still_graded(tmp_path):
-    folder = task(tmp_path / "t", "[agent]\ntimeout_sec = 0.2", test=rewarding("true"))
-    late = await unit(folder, "sleep 60")
+    folder = task(tmp_path / "t", "[agent]\ntimeout_sec = 2", test=rewarding("true"))
+    done = await run(folder, "echo stuck; sleep 60")
+    (late,) = done.units()
+    assert done.tries(late.id)[0].log.strip() == "stuck"
     assert (late.cause, late.checks[0].status) == ("AgentTimeoutError", "PASS")
 
 
@@ -103,3 +105,13 @@ async def test_a_copied_run_is_graded_again_from_its_snapshots(tmp_path):
     write(folder, {"task.toml": 'artifacts = ["done"]\n[verifier]\nenvironment_mode = "separate"'})
     again = await regrade(shutil.copytree(first.folder, tmp_path / "copy"), out=tmp_path / "again")
     assert outcomes(again) == {"t": "passed"}
+
+
+async def test_a_limit_counts_against_whoever_passed_it(tmp_path):
+    small = "[environment]\nstorage_mb = 8\n"
+    sparse = await unit(task(tmp_path / "a", small), "touch done; truncate -s 3M x{1..4}")
+    assert (sparse.outcome, sparse.detail) == ("agent_error", "The agent passed its sandbox's limit on disk.")
+    toml = '[environment.healthcheck]\ncommand = "rm x y && exit; touch y; head -c 9M /dev/zero > x"\n'
+    toml += "interval_sec = 0\n"
+    early = await unit(task(tmp_path / "b", small + toml), "touch done")
+    assert early.outcome == "infrastructure" and "before the agent started" in early.detail

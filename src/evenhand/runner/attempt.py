@@ -70,6 +70,9 @@ class Attempt:
                         await asyncio.wait_for(self._keep(stage), _LAST_SNAPSHOT)
                     raise
                 await self._keep(stage)
+                # A snapshot that did not fit shows only now.
+                if not self.events and (limit := _passed_limit(stage.box)):
+                    self.events = (limit,)
                 if not self.events or self.events[0].cause.outcome.scored:
                     self.reviewed += tuple(await stage.review(self._snapshots.paths(self.snapshot)[-1]))
 
@@ -90,6 +93,8 @@ class Attempt:
         work = Work(self._unit, replace(step, instruction=prompt), self._endpoint, box, self._log)
         line.ended.clear()
         await self._agent.set_up(work)
+        if box and box.exceeded and not self._archives:
+            raise SandboxError(f"The sandbox passed its limit on {box.exceeded} before the agent started.")
         acting = asyncio.create_task(self._agent.act(work))
         ending, known = [], None
         try:
@@ -124,8 +129,8 @@ class Attempt:
             left = seconds - (clock.used - began)
             await asyncio.wait([acting], timeout=min(max(left, _LEAST_WAIT), _LOOK_EVERY))
             self._used = clock.used - began
-            if box and box.exceeded:
-                return Event(Cause.SANDBOX_LIMIT, f"The agent passed its sandbox's limit on {box.exceeded}.")
+            if box and (limit := _passed_limit(box)):
+                return limit
             if acting.done() or self._line.refused.is_set():
                 return None
             if self._used >= seconds:
@@ -133,3 +138,8 @@ class Attempt:
 
     def _log(self, text: str) -> None:
         self.log = f"{self.log}{text[-KEPT_LOG:].encode(errors='replace').decode()}\n"[-KEPT_LOG:]
+
+
+def _passed_limit(box: Box) -> Event | None:
+    limit = box.exceeded
+    return Event(Cause.SANDBOX_LIMIT, f"The agent passed its sandbox's limit on {limit}.") if limit else None
