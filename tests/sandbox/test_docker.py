@@ -19,6 +19,7 @@ from evenhand.records.errors import SandboxError
 from evenhand.records.sandbox import Limits
 from evenhand.sandbox.choose import working
 from evenhand.sandbox.docker import container
+from evenhand.sandbox.docker.files import Files
 from evenhand.sandbox.supervisor import MAX_OUTPUT
 from tests import dockers
 from tests.dockers import REACH, built, docker, said, things_of
@@ -115,7 +116,7 @@ async def test_a_server_in_the_background_may_go_on_writing(host):
         assert wait.exit_status == 0
 
 
-async def test_root_may_wreck_its_box_and_is_still_graded(host, tmp_path):
+async def test_root_may_wreck_its_box_and_is_still_graded(host, tmp_path, monkeypatch):
     argument = nap()
     async with host.open(PLAIN, Access()) as box:
         await said(box, "kill -9 -1")
@@ -128,6 +129,13 @@ async def test_root_may_wreck_its_box_and_is_still_graded(host, tmp_path):
         await box.write({"/tests/test.sh": b"new"})
         await box.remove("/app")
         assert (await box.read("/tests/test.sh", 9), await box.read("/app/work", 9)) == (b"new", None)
+        crowd = [f"/tests/{number}" for number in range(3000)]
+        await box.write(dict.fromkeys(crowd, b""))
+        monkeypatch.setattr(Files, "look", None)  # A call for each would take minutes.
+        await box.remove(*crowd)
+        await box.archive(["/tests"], tmp_path / "tests.tar")
+    with tarfile.open(tmp_path / "tests.tar") as tar:
+        assert tar.getnames() == ["tests", "tests/test.sh"]
     with tarfile.open(tmp_path / "kept.tar") as tar:
         assert tar.extractfile("app/work").read() == b"kept\n"
 

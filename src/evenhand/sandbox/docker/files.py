@@ -26,7 +26,7 @@ Ids = tuple[int, int]
 ROOT: Ids = (0, 0)
 ONE_BY_ONE = 100
 """Past this many paths, a call for each takes longer than reading all."""
-_HEADER = 2**14
+_HEADER, _ARGUMENT_BYTES, _FEW = 2**14, 2**19, 8
 
 
 class Files:
@@ -83,11 +83,12 @@ class Files:
 
     async def remove(self, names: Sequence[str]) -> None:
         names = [name for name in names if name and self.own(name)]
-        for start in range(0, len(names), ONE_BY_ONE):
-            some = names[start : start + ONE_BY_ONE]
+        at_once = max(_ARGUMENT_BYTES // (4 * max(map(len, names), default=0) + 32), 1)
+        for start in range(0, len(names), at_once):
+            some = names[start : start + at_once]
             await self.container.shell('rm -rf -- "$@"', *(f"/{name}" for name in some), user="root")
-            # That `rm` may be the agent's.
-            if left := [f"/proc/1/root/{name}" for name in some if await self.look(name)]:
+            # That `rm` may be the agent's. A second container takes as long as a few looks.
+            if left := [f"/proc/1/root/{name}" for name in some if len(some) > _FEW or await self.look(name)]:
                 await self.container.intervene('rm -rf -- "$@"', *left)
 
     async def archive(self, names: Sequence[str], into: Path, exclude: Sequence[str], most: int) -> bool:
