@@ -33,9 +33,12 @@ def repo(tmp_path):
     return tmp_path / "repo"
 
 
-async def test_a_repository_is_run_and_its_commit_is_told(repo):
+async def test_a_repository_is_run_and_its_commit_is_told(repo, monkeypatch):
     first = commit(repo)
-    done = await run(repo, benchmark=f"git+file://{repo}@main#set")
+    monkeypatch.chdir(repo.parent)
+    done = await run(repo, benchmark="git+./repo@main#set")
+    assert f"git+{repo}@main#set" in (done.folder / "recipe.toml").read_text()
+    assert ids(f"file://{repo}@main#set") == ["a"]
     assert outcomes(done) == {"a": "passed"}
     assert any(first in note for note in done.result.notes)
 

@@ -123,6 +123,10 @@ def _anchored(recipe: Recipe) -> Recipe:
     paths: dict[str, object] = {name: whole(value) for name, value in recipe if isinstance(value, Path)}
     if is_file(recipe.benchmark):
         paths["benchmark"] = str(whole(recipe.benchmark))
+    elif recipe.benchmark.startswith("git+"):
+        from evenhand.benchmarks.tasks import git
+
+        paths["benchmark"] = git.anchored(recipe.benchmark)
     if recipe.agent and recipe.agent.startswith("replay:"):
         paths["agent"] = f"replay:{whole(recipe.agent.removeprefix('replay:'))}"
     elif recipe.agent and is_agent_file(recipe.agent):

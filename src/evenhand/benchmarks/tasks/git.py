@@ -48,6 +48,15 @@ def parse(given: str) -> Source:
     return Source(url if re.match("[^/]+:", url) else os.path.abspath(os.path.expanduser(url)), revision, folder)  # noqa: PTH100, PTH111
 
 
+def anchored(given: str) -> str:
+    """The same source, with a repository on this machine named by its whole path."""
+    url, revision, folder = parse(given)
+    # A path with such a character could not be read back.
+    if re.search("^[^/]|[@#]", url):
+        return given
+    return f"git+{url}@{revision}" + f"#{folder}" * bool(folder)
+
+
 def cache() -> Path:
     home = os.environ.get("EVENHAND_HOME")
     return (Path(home).expanduser().absolute() / "cache" if home else platformdirs.user_cache_path("evenhand")) / "git"
