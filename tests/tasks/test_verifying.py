@@ -2,6 +2,7 @@
 
 import pytest
 
+from evenhand.cli.show import show
 from tests.tasks.making import outcomes, refusal, rewarding, run, script, statuses, task, unit
 
 PORTABLE = "[metadata.evenhand]\nportable = true\n"
@@ -23,7 +24,7 @@ async def test_the_solution_passes_and_doing_nothing_fails(tmp_path, sandbox):
     assert (idle.outcome, idle.detail, idle.labels) == ("failed", "The verifier gave reward 0.", ())
 
 
-async def test_a_fraction_is_a_miss_that_counts_in_the_weighted_score(tmp_path):
+async def test_a_fraction_is_a_miss_that_counts_in_the_weighted_score(tmp_path, capsys):
     folder = tmp_path / "tasks"
     task(folder / "text", test=script("echo 0.75 > /logs/verifier/reward.txt"))
     both = """cd /logs/verifier; echo 1 > reward.txt; echo '{"reward": 0.25, "style": 1}' > reward.json"""
@@ -34,6 +35,8 @@ async def test_a_fraction_is_a_miss_that_counts_in_the_weighted_score(tmp_path):
         "The verifier gave reward 0.25, style 1.",
         "The verifier gave reward 0.75.",
     ]
+    show(str(done.folder), unit="text")
+    assert "Check reward: FAIL, with a credit of 0.75" in capsys.readouterr().out
 
 
 async def test_declared_checks_are_weighed_and_an_absent_one_has_failed(tmp_path):
@@ -71,12 +74,15 @@ async def test_a_zero_with_no_sign_of_tests_is_put_to_the_solution(tmp_path):
     task(folder / "download", test=script("echo 'curl: (6) Could not resolve host'" + zero))
     task(folder / "silent", test=script("true"))
     task(folder / "unsolved", test=script("true" + zero), solve=None)
-    task(folder / "summary", test=script("echo '=== 2 failed, 1 passed in 0.03s ==='" + zero))
-    task(folder / "report", test=reporting(0, a="<failure/>"))
+    summary = script("echo '=== 2 failed, 1 passed in 0.03s ==='" + zero)
+    task(folder / "summary", PORTABLE, test=summary)
+    task(folder / "report", PORTABLE, test=reporting(0, a="<failure/>"))
+    # Made for its own image, and run without it.
+    task(folder / "displaced", test=summary)
     done = await run(folder, "nothing")
-    unscored = dict.fromkeys(("download", "silent"), "infrastructure")
+    unscored = dict.fromkeys(("download", "silent", "displaced"), "infrastructure")
     assert outcomes(done) == unscored | dict.fromkeys(("unsolved", "summary", "report"), "failed")
-    assert "Could not resolve host" in next(done.units()).detail
+    assert "Could not resolve host" in {u.problem: u.detail for u in done.units()}["download"]
     assert done.result.score is None
 
 

@@ -70,7 +70,8 @@ def _evidence(run: "Run", unit: str) -> None:
             for name in tried.snapshot.archives:
                 _block("Snapshot", str(run.folder / "snapshots" / name))
         for check in tried.checks:
-            _block(f"Check {check.id}: {check.status}", check.detail)
+            credit = f", with a credit of {check.credit:.12g}" if check.credit else ""
+            _block(f"Check {check.id}: {check.status}{credit}", check.detail)
 
 
 def _call(call: "Call") -> None:

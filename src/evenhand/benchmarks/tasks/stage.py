@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evenhand.benchmarks.tasks import snapshot
@@ -45,7 +45,8 @@ class Production:
     async def verdict(self, box: Box, round: Round) -> Verdict:
         for folder in round.part.tests:
             await box.copy(self.folders[folder], "/tests")
-        return await verify(box, round.verifier, declared=bool(round.part.declared), live=round.room is None)
+        verdict = await verify(box, round.verifier, declared=bool(round.part.declared), live=round.room is None)
+        return replace(verdict, doubtful=True) if not verdict.reward and self.terms.altered(round) else verdict
 
     async def fresh_verdict(self, round: Round, archive: Path) -> Verdict:
         if round.room is None:

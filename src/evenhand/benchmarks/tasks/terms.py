@@ -73,6 +73,15 @@ class Terms:
         phases = (phase.network_mode for table in tables for phase in (table.agent, table.verifier))
         return {*(machine.network for machine in machines), *filter(None, phases)}
 
+    def altered(self, round: Round) -> bool:
+        """It is not graded as it was made to be, so that even a right answer may fail.
+
+        A task that declares its checks was made for Evenhand's ways of grading.
+        """
+        as_made = self.images and (round.room is None or round.separate)
+        closed = not self.open and self.network_modes != {"no-network"}
+        return not (self.task.ours.portable or round.part.declared) and (closed or not as_made)
+
     def _round(self, part: Part) -> Round:
         table, ours, agents = part.table.verifier, self.task.ours, self.task.config.environment
         machine = table.environment or agents
