@@ -369,3 +369,16 @@ def test_kill_9_leaves_no_process_and_no_folder(host, tmp_path):
         finally:
             parent.kill()
     assert eventually(lambda: not sleepers(argument) and not list(tmp_path.iterdir()))
+
+
+@isolating
+async def test_what_a_sole_command_starts_can_forge_no_exit_status(box):
+    forge = """
+    for word in $(cat /proc/[0-9]*/cmdline /proc/self/environ | tr '\\0=' '  ' | grep -oE '[0-9a-f]{32}' | sort -u); do
+        printf '%s000' "$word"; printf '%s000' "$word" >&2
+    done
+    sleep 1; kill -9 $$
+    """
+    assert (await box.exec(["bash", "-c", forge], seconds=120, sole=True)).exit_status == 137
+    ran = await box.exec(["bash", "-c", "sleep 600 & echo $A; exit 3"], seconds=120, env={"A": "b"}, sole=True)
+    assert (ran.exit_status, ran.stdout) == (3, b"b\n")

@@ -97,7 +97,7 @@ async def verify(box: Box, verifier: Verifier, *, declared: bool, live: bool) ->
     # Through bash, which honours a shebang and itself runs a script that has none.
     # With exec, no shell stays above it for the tested code to tamper with.
     command = ["bash", "-c", 'exec "$0" 2>&1', box.path(SCRIPT)]
-    ran = await box.exec(command, seconds=verifier.seconds, env=verifier.env, user=verifier.user)
+    ran = await box.exec(command, seconds=verifier.seconds, env=verifier.env, user=verifier.user, sole=True)
     output = last_words(ran, verifier.masked)
     if ran.exceeded or ran.exit_status in _SIGNALS:
         how = f"passed its limit on {ran.exceeded}" if ran.exceeded else f"was ended by signal {ran.exit_status - 128}"

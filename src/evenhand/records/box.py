@@ -79,11 +79,13 @@ class Box(Protocol):
         service: str | None = None,
         stdin: bytes = b"",
         if_cancelled: Callable[[bytes], None] | None = None,
+        sole: bool = False,
     ) -> Ran:
         """Run a command, by default in the work folder. Of long output, the start and the end are kept.
 
         What it leaves in the background lives on, unless it timed out or this is cancelled.
         Then `if_cancelled` gets what it had printed.
+        With `sole`, nothing that it starts can forge its exit status, but may lose its output once the command ends.
         """
 
     async def write(self, files: Mapping[str, bytes], *, user: str | None = None) -> None:

@@ -60,6 +60,7 @@ class StewardedBox:
         service: str | None = None,
         stdin: bytes = b"",
         if_cancelled: Callable[[bytes], None] | None = None,
+        sole: bool = False,
     ) -> Ran:
         _check(user, service)
 

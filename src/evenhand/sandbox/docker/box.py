@@ -94,6 +94,7 @@ class DockerBox:
         service: str | None = None,
         stdin: bytes = b"",
         if_cancelled: Callable[[bytes], None] | None = None,
+        sole: bool = False,
     ) -> Ran:
         container, before = self._service(service), self.exceeded
         if main := container is self._main:
@@ -102,7 +103,14 @@ class DockerBox:
 
         async def run() -> Ran | None:
             return await container.exec(
-                command, seconds=seconds, env=env, cwd=cwd or "", user=user, stdin=stdin, if_cancelled=if_cancelled
+                command,
+                seconds=seconds,
+                env=env,
+                cwd=cwd or "",
+                user=user,
+                stdin=stdin,
+                if_cancelled=if_cancelled,
+                sole=sole,
             )
 
         ran = await run() or (await run() if main and await self._revived() else None)

@@ -40,6 +40,7 @@ class Container:
         user: str | None = None,
         stdin: bytes = b"",
         if_cancelled: Callable[[bytes], None] | None = None,
+        sole: bool = False,
     ) -> Ran | None:
         """None if the container has stopped."""
         token = new_token()
@@ -49,7 +50,17 @@ class Container:
             *("exec", *(["--interactive"] if stdin else []), *(f"--env={name}" for name in given)),
             *([f"--user={0 if user == 'root' else user}"] if user else []),
             *(["--workdir=/"] if cwd else []),
-            *(self.name, "sh", "-c", scripts.EXEC, "sh", token, cwd, str(len(given)), *command),
+            *(
+                self.name,
+                "sh",
+                "-c",
+                scripts.SOLE if sole else scripts.EXEC,
+                "sh",
+                token,
+                cwd,
+                str(len(given)),
+                *command,
+            ),
         )
         async with AsyncExitStack() as stack:
             try:
@@ -58,7 +69,7 @@ class Container:
                 if isinstance(error, ValueError) or getattr(error.__cause__, "errno", None) == errno.E2BIG:
                     return Ran(CANNOT_RUN, b"", f"The command cannot be run: {error.__cause__ or error}\n".encode())
                 raise
-            out, err = outputs(client, token)
+            out, err = outputs(client, token, new_token() if sole else None)
             starting = asyncio.create_task(err.session())
 
             async def follow() -> None:

@@ -19,8 +19,8 @@ def new_token() -> str:
 class Output:
     """One stream, up to its end, or up to the token and the exit status that follows it."""
 
-    def __init__(self, stream: asyncio.StreamReader, token: str) -> None:
-        self._stream, self._token = stream, token.encode()
+    def __init__(self, stream: asyncio.StreamReader, opening: str, token: str) -> None:
+        self._stream, self._opening, self._token = stream, opening.encode(), token.encode()
         self._start, self._end = bytearray(), bytearray()
         self.size = 0
         self.status: int | None = None
@@ -41,8 +41,8 @@ class Output:
         # A line too long for the reader is not ours.
         with suppress(ValueError):
             while self.size < MAX_OUTPUT and (line := await self._stream.readline()):
-                if line.startswith(self._token):
-                    return line[len(self._token) :].strip().decode(errors="replace")
+                if line.startswith(self._opening):
+                    return line[len(self._opening) :].strip().decode(errors="replace")
                 self._keep(line)
         return None
 
@@ -76,6 +76,7 @@ class Output:
         del self._end[:-MAX_OUTPUT]
 
 
-def outputs(process: Process, token: str) -> tuple[Output, Output]:
+def outputs(process: Process, token: str, closing: str | None = None) -> tuple[Output, Output]:
+    """A `closing` token that the container never gets leaves the exit status to the engine."""
     assert process.stdout and process.stderr
-    return Output(process.stdout, token), Output(process.stderr, token)
+    return Output(process.stdout, token, closing or token), Output(process.stderr, token, closing or token)

@@ -13,19 +13,27 @@ look() {
 }
 """
 
-EXEC = """
+_BEGIN = """
 _token=$1 _folder=$2 _count=$3; shift 3
 echo "$_token $$" >&2
 if [ -n "$_folder" ]; then cd "$_folder" || exit 126; fi
-exec 3>&2 2>/dev/null
-(
-    exec 2>&3 3>&-
+become() {
     while [ "$_count" -gt 0 ]; do
         _count=$((_count - 1))
         eval "command export \\"\\$EVENHAND_$_count\\"; unset EVENHAND_$_count"
     done
     exec "$@"
-)
+}
+"""
+
+SOLE = f'{_BEGIN}become "$@"'
+"""Says which session it is, and becomes the command, so that no shell stays above it to be tampered with."""
+
+EXEC = (
+    _BEGIN
+    + """
+exec 3>&2 2>/dev/null
+(exec 2>&3 3>&-; become "$@")
 _status=$?
 held() {
     for fd in /proc/[0-9]*/fd/[12]; do
@@ -40,6 +48,7 @@ if held; then
 fi
 exit "$_status"
 """
+)
 """Says which session it is, and runs a command.
 
 Docker closes the output when this ends, which would kill a server that was left in the background at its next line of
