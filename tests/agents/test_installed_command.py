@@ -8,8 +8,9 @@ import pytest
 from evenhand import Cause, InputError
 from evenhand.providers.scripted import Reply, ScriptedProvider
 from evenhand.runner.desk import HOW_TO_ANSWER
-from tests.agents.installed import EVERY, ISOLATED, KEY, attempt, load, question, register, task
+from tests.agents.installed import EVERY, KEY, attempt, load, question, register, task
 from tests.runs import right
+from tests.sandboxes import BOTH
 
 GIVEN = {
     *("EVENHAND_INSTRUCTION_FILE", "EVENHAND_MODEL", "OPENAI_BASE_URL", "OPENAI_API_KEY"),
@@ -39,7 +40,7 @@ async def test_a_command_calls_the_model_through_the_relay_and_prints_its_answer
     assert run.result.budget.spent_usd == provider.bill > 0
 
 
-@pytest.mark.parametrize("sandbox", EVERY)
+@pytest.mark.parametrize("sandbox", BOTH)
 async def test_it_has_its_token_and_not_the_key(tmp_path, monkeypatch, sandbox):
     async with ScriptedProvider(right, key=KEY) as provider:
         _, called = await attempt(tmp_path, "command:env", sandbox, **register(provider, monkeypatch))
@@ -58,11 +59,10 @@ async def test_without_a_model_it_calls_none_and_is_no_control():
     assert info != (await load("command:false")).info
 
 
-@pytest.mark.parametrize("sandbox", ISOLATED)
-async def test_the_instruction_stays_text(tmp_path, sandbox):
+async def test_the_instruction_stays_text(tmp_path):
     text = "--help @x $(touch a) `touch b` '\" {{api_key}} é\n" * 4500 + "end"
     line = 'command:ls -A; : {{model}}; sha256sum < "$EVENHAND_INSTRUCTION_FILE"'
-    _, tried = await attempt(tmp_path, line, sandbox, question(tmp_path, text))
+    _, tried = await attempt(tmp_path, line, "bubblewrap", question(tmp_path, text))
     assert len(text) > 200_000
     assert tried.snapshot.answer == f"{hashlib.sha256((text + HOW_TO_ANSWER).encode()).hexdigest()}  -"
 
@@ -74,13 +74,12 @@ async def test_an_exit_status_is_a_crash_and_the_output_is_kept(tmp_path):
     assert tried.log.split() == ["0", "out", "of", "ideas"]
 
 
-@pytest.mark.parametrize("sandbox", ISOLATED)
-async def test_one_that_retries_a_refusal_for_ever_is_ended(tmp_path, monkeypatch, sandbox):
-    agent = python("while True:\n    try: ask()\n    except OSError: pass")
+async def test_one_that_retries_a_refusal_for_ever_is_ended(tmp_path, monkeypatch):
+    agent = python("print('asking', flush=True)\nwhile True:\n    try: ask()\n    except OSError: pass")
     async with ScriptedProvider(lambda request: Reply(output_tokens=100)) as provider:
-        _, tried = await attempt(tmp_path, agent, sandbox, max_usd_per_unit="0.01", **register(provider, monkeypatch))
+        _, tried = await attempt(tmp_path, agent, max_usd_per_unit="0.01", **register(provider, monkeypatch))
     assert (tried.outcome, tried.cause) == ("agent_error", Cause.UNIT_CAP)
-    assert provider.requests
+    assert provider.requests and tried.log.strip() == "asking"
 
 
 async def test_it_runs_as_the_tasks_user(tmp_path):

@@ -91,8 +91,7 @@ async def test_commands(host, box):
     assert (await box.exec(["sh", "-c", "kill -TERM $$"])).exit_status == 143
     assert await sh(box, "yes | head -1; echo ${PIPESTATUS[0]}; echo end > /dev/stdout") == "y\n141\nend"
 
-
-async def test_a_command_that_cannot_start_is_no_failure_of_the_box(box):
+    # One that cannot start is no failure of the box's.
     await box.write({"/app/plain": b"echo plain"})
     for command, status in ([["no-such-program"], 127], [["./plain"], 126], [["echo", "x" * 3 * MB], 126]):
         assert (await box.exec(command)).exit_status == status
@@ -161,9 +160,8 @@ async def test_files(box, tmp_path):
     await box.remove("/app/bin", "/app/pipe", "/app/link", "/app/none", "/output")
     assert await sh(box, 'ls; test ! -e "$EVENHAND_ROOT/output"') == "a\nlocked"
 
-
-async def test_nothing_left_in_the_way_keeps_the_tests_out(box, tmp_path):
-    folder = planted(tmp_path, {"test.sh": "real", "data/a": "real", "b": "real"})
+    # Nothing left in the way keeps the tests out.
+    folder = planted(tmp_path / "tests", {"test.sh": "real", "data/a": "real", "b": "real"})
     await sh(
         box, 'mkdir "$EVENHAND_ROOT/tests"; cd "$EVENHAND_ROOT/tests"; mkdir -p test.sh/x; mkfifo b data; chmod 0 .'
     )

@@ -64,16 +64,14 @@ async def test_a_separate_verifier_gets_exactly_the_artifacts(tmp_path, sandbox)
     assert {"app/new", "app/out/b.tmp", ".evenhand/artifacts/results/a"} <= stored(done)
 
 
-@pytest.mark.parametrize("sandbox", ISOLATED)
-async def test_a_verifier_may_bring_its_own_image(tmp_path, sandbox):
+async def test_a_verifier_may_bring_its_own_image(tmp_path):
     toml = 'artifacts = ["/app/done"]\n[verifier.environment]\nallow_internet = false\nenv = {WHERE = "there"}\n'
     files = {"tests/Dockerfile": DOCKERFILE + "COPY test.sh /tests/\nENV BUILT=1\n"}
     test = rewarding('test -f done -a "$BUILT$WHERE" = 1there -a ! -e /tests/Dockerfile')
     folder = task(tmp_path / "t", toml + CLOSED, files, test=test)
-    assert (await unit(folder, sandbox=sandbox)).outcome == "passed"
-    if sandbox == "bubblewrap":
-        hollow = await unit(write(folder, {"tests/Dockerfile": DOCKERFILE}))
-        assert (hollow.outcome, hollow.detail) == ("infrastructure", "The verifier's image has no /tests/test.sh.")
+    assert (await unit(folder)).outcome == "passed"
+    hollow = await unit(write(folder, {"tests/Dockerfile": DOCKERFILE}))
+    assert (hollow.outcome, hollow.detail) == ("infrastructure", "The verifier's image has no /tests/test.sh.")
 
 
 async def test_an_untidy_agent_is_graded_and_earns_no_other_try(tmp_path):

@@ -65,6 +65,12 @@ async def test_the_agent_and_the_verifier_run_as_their_own_users(tmp_path):
     assert (await unit(task(tmp_path / "t", toml, files, test=test), sandbox="docker")).outcome == "passed"
 
 
+async def test_an_image_without_bash_is_not_the_agents_fault(tmp_path):
+    folder = task(tmp_path / "t", CLOSED, {"environment/Dockerfile": DOCKERFILE + "RUN rm /bin/bash\n"})
+    only = await unit(folder, "touch done", "docker")
+    assert only.outcome == "infrastructure" and "cannot run bash" in only.detail
+
+
 async def test_a_service_is_waited_for_and_its_artifacts_are_collected(tmp_path):
     toml = """
         artifacts = ["/app/page", {source = "/tmp/dump", service = "store"}]

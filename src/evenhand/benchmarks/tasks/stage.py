@@ -14,6 +14,7 @@ from evenhand.oracle.verifier import CHORE_SECONDS, LOGS, SCRIPT, Verdict, last_
 from evenhand.records.box import Access, Box, Host
 from evenhand.records.check import Finding, Status
 from evenhand.records.errors import SandboxError
+from evenhand.records.sandbox import Ran
 from evenhand.records.stage import Step
 
 SMOKE_SECONDS, _LEAST_PAUSE = 120, 0.05
@@ -108,7 +109,7 @@ class TaskStage:
         await self._collect(round, main=False)
         if not round.separate or snapshot.is_protected(self.box.workdir):
             # What is deleted deeper down shows as a change to its folder.
-            self._changed = [*await self.box.changed(), *self._top - await self._top_level()]
+            self._changed = [*await self.box.changed(), *self._top - _top_level(await self._list_top_level())]
         await snapshot.take(self.box, self._changed, round.part.table.artifacts, into)
 
     async def review(self, archive: Path) -> Sequence[Finding]:
@@ -143,8 +144,11 @@ class TaskStage:
         box, part = self.box, self._terms.rounds[number].part
         if number == 0:
             await self._hide_what_the_image_holds()
-            if not all(round.separate for round in self._terms.rounds):
-                self._top = await self._top_level()
+            # Also the least of smoke tests: agents, solutions and verifiers are all started by bash.
+            ran = await self._list_top_level()
+            if ran.exit_status or ran.exceeded:
+                raise SandboxError(f"The task's environment cannot run bash and ls. {last_words(ran)}".strip())
+            self._top = _top_level(ran)
         elif self._terms.rounds[number - 1].room is None:
             await box.remove("/tests", LOGS)
             await box.exec(["mkdir", "-p", "-m", "777", box.path(LOGS)], seconds=CHORE_SECONDS, user="root", cwd="/")
@@ -170,9 +174,10 @@ class TaskStage:
             folders = [self._production.folders[folder] for part in live for folder in part.tests]
             await self.box.remove(*{f"/tests/{path.name}" for f in folders for path in f.iterdir()} or ["/tests"])
 
-    async def _top_level(self) -> set[str]:
-        ran = await self.box.exec(["ls", "-A", self.box.path("/")], seconds=CHORE_SECONDS, cwd="/")
-        return set() if ran.exit_status else {f"/{name}" for name in ran.stdout.decode(errors="replace").splitlines()}
+    async def _list_top_level(self) -> Ran:
+        return await self.box.exec(
+            ["bash", "-c", 'exec ls -A "$0"', self.box.path("/")], seconds=CHORE_SECONDS, cwd="/"
+        )
 
     async def _collect(self, round: Round, *, main: bool) -> None:
         # As in Harbor, one that fails shows only in the artifact that is missing.
@@ -185,6 +190,11 @@ class TaskStage:
         if network != self._network:
             await self.box.connect(network)
             self._network = network
+
+
+def _top_level(listed: Ran) -> set[str]:
+    names = () if listed.exit_status else listed.stdout.decode(errors="replace").splitlines()
+    return {f"/{name}" for name in names}
 
 
 def _unclear(error: SandboxError) -> Verdict:
