@@ -8,8 +8,9 @@ import pytest
 
 import evenhand as api
 from evenhand.analysis.extrapolation import total
+from evenhand.analysis.significance import power
 from evenhand.providers.scripted import Reply, ScriptedProvider
-from tests.runs import asked, evenhand, flags, recipe, right
+from tests.runs import asked, evenhand, flags, recipe, right, table
 
 
 async def test_without_a_pilot_it_needs_no_key_and_writes_nothing(tmp_path):
@@ -34,6 +35,28 @@ async def test_it_says_whether_the_cap_buys_the_plan(tmp_path, cap, says):
     async with ScriptedProvider(right) as provider:
         made = await api.forecast(recipe(tmp_path, provider, rows=10, max_tokens=500, max_usd=cap))
     assert made.cap_buys_plan == says
+
+
+async def test_the_least_cost_counts_the_prompts_and_no_wrapping(tmp_path):
+    async with ScriptedProvider(right) as provider:
+        plan = recipe(tmp_path, provider, rows=10)
+        least = (await api.forecast(plan)).least_usd
+        await api.run(plan)
+    assert 0 < least <= provider.bill
+
+
+async def test_a_sample_that_can_show_nothing_says_so():
+    ended = await evenhand("forecast", "warmup", "--model", "scripted/good", "--limit", 2)
+    assert "too small to show" in ended.out and "four times in five" not in ended.out
+
+
+async def test_more_arms_detect_less_as_the_ranking_is_corrected(tmp_path):
+    def arms(count):
+        plan = api.Recipe(benchmark=str(table(tmp_path, 40)), model="scripted/good", k=3)
+        return api.Experiment(arms=dict.fromkeys("abcde"[:count], plan))
+
+    gap = (await api.forecast(arms(5))).detectable_difference
+    assert power(40, 3, 0.5 + gap / 2, 0.5 - gap / 2, alpha=0.05 / 10) == pytest.approx(0.8, abs=0.02)
 
 
 async def test_an_unknown_cost_is_never_zero(tmp_path):

@@ -66,7 +66,7 @@ def detectable(columns: Sequence[Column]) -> float | None:
         fmean(map(fmean, rates)),
         alike,
         shared=SHARED if shared is None else shared,
-        alpha=ALPHA / math.comb(len(columns), 2),
+        alpha=significance.level(len(columns)),
     )
 
 

@@ -37,6 +37,11 @@ class Test(NamedTuple):
     p_value: Any
 
 
+def level(sides: int) -> float:
+    """For each pair of so many sides, by Bonferroni's correction."""
+    return ALPHA / max(math.comb(sides, 2), 1)
+
+
 def paired(differences: ArrayLike, alpha: float = ALPHA, *, counts: ArrayLike = 1) -> Test:
     """A t test on each problem's difference, along the last axis. `counts` is how many problems have each."""
     from scipy.special import stdtr, stdtrit

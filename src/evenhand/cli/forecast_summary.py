@@ -47,8 +47,11 @@ def _rows(forecast: Forecast) -> Iterator[Row]:
         yield from _pilot(forecast.pilot)
     if forecast.max_usd and forecast.cap_buys_plan:
         yield "Cap", f"${plain(forecast.max_usd)} {_CAP[forecast.cap_buys_plan]}"
-    yield "Detects", f"{_detects(forecast.detectable_difference)} between two pass rates near 50%, four times in five"
-    if forecast.problems > 1:
+    if (least := forecast.detectable_difference) is None:
+        yield "Detects", "nothing: this sample is too small to show even the widest difference"
+    else:
+        yield "Detects", f"{_detects(least)} between two pass rates near 50%, four times in five"
+    if least and forecast.problems > 1:
         yield "", f"if the problems behave typically; at worst, {_detects(forecast.detectable_at_worst)}"
     for number, bought in enumerate(forecast.buys):
         size = f"{counted(bought.problems, 'problem')} with {counted(bought.attempts, 'attempt')} each"
@@ -76,4 +79,4 @@ def _worst(amount: Decimal | None) -> str:
 
 
 def _detects(difference: float | None) -> str:
-    return "no difference" if difference is None else f"a difference of {100 * difference:.3g} points"
+    return "nothing" if difference is None else f"a difference of {100 * difference:.3g} points"

@@ -7,7 +7,7 @@ from decimal import Decimal
 from itertools import islice
 
 from evenhand.analysis.extrapolation import LEAST_SCORED, total
-from evenhand.analysis.significance import detectable_difference
+from evenhand.analysis.significance import detectable_difference, level
 from evenhand.inputs.recipes import make_recipe
 from evenhand.records.errors import InputError
 from evenhand.records.experiment import Experiment
@@ -118,5 +118,5 @@ def _purchases(free: Forecast, dearest: Decimal, available: int) -> Iterator[Pur
     affordable = int(free.max_usd / dearest * free.problems * free.attempts)
     for attempts in sorted({*_ATTEMPTS, free.attempts}):
         if problems := min(available, affordable // attempts):
-            difference = detectable_difference(problems, attempts, alike=free.alike)
+            difference = detectable_difference(problems, attempts, alike=free.alike, alpha=level(len(free.arms)))
             yield Purchase(problems=problems, attempts=attempts, detectable_difference=difference)

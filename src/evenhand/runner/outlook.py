@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping
 from decimal import Decimal
 
 from evenhand.agents.direct import Direct
-from evenhand.analysis.significance import ALIKE, detectable_difference
+from evenhand.analysis.significance import ALIKE, detectable_difference, level
 from evenhand.ledger.ledger import DEFAULT_LIMIT
 from evenhand.providers.rates import Writes
 from evenhand.records.base import ZERO, plain
 from evenhand.records.call import Role
 from evenhand.records.forecast import ArmForecast, Forecast
-from evenhand.relay.bounds import make_ask
+from evenhand.relay.bounds import estimate, make_ask
 from evenhand.relay.wire.base import Demands
 from evenhand.runner.models import Model
 from evenhand.runner.plan import Outline, first_call
@@ -40,8 +40,8 @@ def outlook(arms: Mapping[str, Outline]) -> Forecast:
             if least is not None and cap < least
             else "unknown"
         ),
-        detectable_difference=detectable_difference(problems, k, alike=ALIKE),
-        detectable_at_worst=detectable_difference(problems, k, alike=1, shared=0),
+        detectable_difference=detectable_difference(problems, k, alike=ALIKE, alpha=level(len(arms))),
+        detectable_at_worst=detectable_difference(problems, k, alike=1, shared=0, alpha=level(len(arms))),
         alike=ALIKE,
     )
 
@@ -63,8 +63,10 @@ def _arm(name: str, outline: Outline) -> ArmForecast:
     agents = [model for model in models if model.role is Role.AGENT]
     least, worst, basis = ZERO, ZERO, "it calls no model"
     if agents:
-        prompts = (first_call(agents[0], outline.prompts, p, bound=False) for p in outline.problems)
-        least = recipe.k * sum((ask.input_usd for ask in prompts), ZERO)
+        model, system = agents[0], outline.prompts.system or ""
+        sizes = (estimate(len((system + outline.prompts.user(p)).encode())) for p in outline.problems)
+        asks = (make_ask(model.route.name, model.price, size, None, Demands(), dearest=False) for size in sizes)
+        least = recipe.k * sum((ask.input_usd for ask in asks), ZERO)
     bounds = list(_bounds(outline, agents)) if agents else [(worst, basis)]
     if graders := [model.role for model in models if not model.role.under_unit_cap]:
         basis = f"only --max-usd bounds the calls of the {graders[0]} role"
