@@ -237,6 +237,8 @@ async def test_a_regrade_has_no_cost_of_its_own_and_does_not_pool_with_its_sourc
         run = await evenhand.run(recipe(tmp_path, provider, model="big"))
     again = await regrade(run.folder, out=tmp_path / "again")
     assert [side.usage.cost_usd for side in compare([again, run]).sides] == [None, Decimal("0.0012")]
+    assert "0, for the regrade alone" in evenhand.export(again.folder, "markdown").read_text()
+    assert "<dt>Cost</dt><dd>Unknown" in evenhand.export(again.folder, "html").read_text()
     imported = import_results(evenhand.export(again.folder, "csv"), tmp_path / "imported")
     assert {"cost_usd", "seconds"} <= {*next(imported.units()).unknown}
     with pytest.raises(InputError, match="same run"):

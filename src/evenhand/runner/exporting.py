@@ -73,7 +73,7 @@ def comparison_text(found: Comparison, format: str) -> Iterator[str]:
     """A comparison as html or markdown."""
     if (kind := _BY_SUFFIX.get(format.lower(), format.lower())) not in ("html", "markdown"):
         raise InputError(f"A comparison has no format '{format}'. Give --format html|markdown, or --json.")
-    return (page if kind == "html" else markdown).write_comparison(found)
+    return page.write_comparison(found) if kind == "html" else markdown.write_comparison(found)
 
 
 def _experiment(folder: Path, kind: str) -> Iterator[str]:

@@ -151,7 +151,7 @@ def cost(result: Result) -> str:
         parts.append(f"up to {usd(budget.unsettled_usd)} more for calls that gave no usage")
     if budget.unpriced_calls:
         parts.append(f"unknown for {counted(budget.unpriced_calls, 'call')} with no price")
-    return "; ".join(parts)
+    return "; ".join(parts) + ", for the regrade alone" * (result.origin == "regrade")
 
 
 def cautions(result: Result) -> Iterator[str]:
