@@ -124,6 +124,31 @@ async def test_a_bad_model_in_one_arm_stops_them_all(tmp_path):
     assert ended.status == 3 and "does not know the model" in ended.out and len(provider.requests) < 20
 
 
+async def test_each_model_may_have_its_own_server_and_price(tmp_path):
+    def script(request):
+        return right(request, input_tokens=100, output_tokens=10)
+
+    async with ScriptedProvider(script) as first, ScriptedProvider(script) as second:
+        both = two_models(tmp_path, first, k=1)
+        ended = await evenhand(*both, "--base-url", second.url, "--price", "20,100")
+        assert ended.status == 0 and "One --price" not in ended.out + ended.err
+        assert [{request.model for request in one.requests} for one in (first, second)] == [{"a"}, {"b"}]
+        assert [result_in(tmp_path / "run" / arm)["budget"]["spent_usd"] for arm in "ab"] == ["0.0012", "0.012"]
+        assert "One --price is used" in (await evenhand(*both, "--out", tmp_path / "one")).err
+        odd = await evenhand(*both, "--price", "1,1", "--price", "2,2")
+        assert odd.status == 2 and "--price is given 3 times" in odd.err
+        shared = await evenhand(*both, "--base-url", second.url, "--api-key-env", "FIRSTS_KEY")
+        assert shared.status == 2 and "would send its key to every" in shared.err
+
+
+async def test_the_agent_as_the_factor_and_a_note_says_whose_it_is(tmp_path):
+    async with ScriptedProvider(lambda request: right(request, output_tokens=50)) as provider:
+        ended = await evenhand(*flags(tmp_path, provider, agent="solution", k=1, max_tokens=20), "--agent", "direct")
+    assert ended.status == 0 and "A (solution)" in ended.out and "spent $" in ended.err
+    assert "In solution: --model m is not used" in ended.err and "In direct: Replies that ended" in ended.out
+    assert ended.out.count("Too few attempts") == 1
+
+
 def write(folder, provider, text):
     table(folder, 6)
     (folder / "short.md").write_text("Be short.")
@@ -136,6 +161,7 @@ def write(folder, provider, text):
     ("text", "arms"),
     [
         ('model = ["a", "b", "c"]', ["a", "b", "c"]),
+        ('[[arms]]\nname = "cafe\\u0301"\nmodel = "a"\n[[arms]]\nmodel = "b"\nprice = "1,1"', ["café", "b"]),
         ('Models = ["a", "a"]', ["arm", "arm-2"]),
         ('[[arms]]\nmodel = "a"\n[[arms]]\nname = "new one"\nmodel = "b"', ["a", "new-one"]),
         ('model = "a"\n[arm.plain]\n[arm."../x"]\nsystem_prompt = "short.md"', ["plain", "x"]),
@@ -169,6 +195,19 @@ async def test_what_is_wrong_with_an_experiment_is_said_before_any_call(tmp_path
         ended = await evenhand("experiment", write(tmp_path, provider, text))
     assert (ended.status, provider.requests, (tmp_path / "run").exists()) == (status, [], False)
     assert says in ended.err
+
+
+async def test_the_flag_that_a_refusal_names_lets_unequal_budgets_through(tmp_path):
+    async with ScriptedProvider(right) as provider:
+        file = write(tmp_path, provider, 'model = "a"\n[[arms]]\n[[arms]]\nmax_turns = 3')
+        ended = await evenhand("experiment", file, "--allow-budget-mismatch")
+    assert ended.status == 0 and "Budget mismatch: budgets.turns" in ended.out
+
+
+async def test_vary_with_one_arm_is_refused(tmp_path):
+    async with ScriptedProvider(right) as provider:
+        ended = await evenhand(*flags(tmp_path, provider, temperature=0, vary="temperature"), "--temperature", 1)
+    assert (ended.status, provider.requests) == (2, []) and "[[arms]]" in ended.err
 
 
 @pytest.mark.parametrize(("rate", "status"), [("0.25", 0), ("0.26", 5), ("80", 2)])

@@ -6,6 +6,7 @@ from decimal import Decimal
 import orjson
 import typer
 
+from evenhand.analysis.verdicts import TOO_FEW
 from evenhand.analysis.wording import SCRIPTED, counted, duration, outcomes, usd
 from evenhand.cli.attend import Start, attended
 from evenhand.cli.comparison import print_comparison
@@ -43,7 +44,7 @@ def report_experiment(done: ExperimentRun, *, as_json: bool = False, told: Colle
     else:
         typer.secho(printable(f"\nExperiment on {results[0].benchmark}"), bold=True)
         print_rows(_rows(done))
-        notes = [note for result in results for note in result.notes]
+        notes = list(_notes(done, told))
         if done.comparison:
             print_notes(notes, told)
             print_comparison(done.comparison)
@@ -55,6 +56,15 @@ def report_experiment(done: ExperimentRun, *, as_json: bool = False, told: Colle
     if done.refusal or KeyMismatchError.exit_status in statuses:
         return KeyMismatchError.exit_status
     return PARTIAL if PARTIAL in statuses else max(statuses)
+
+
+def _notes(done: ExperimentRun, told: Collection[str]) -> Iterator[str]:
+    for name, run in done.arms.items():
+        for note in run.result.notes:
+            if note in told or (done.comparison and note.startswith(TOO_FEW)):
+                continue
+            everywhere = all(note in other.result.notes for other in done.arms.values())
+            yield note if everywhere or note.startswith(f"In {name}: ") else f"In {name}: {note}"
 
 
 def _rows(done: ExperimentRun) -> Iterator[Row]:

@@ -11,6 +11,7 @@ _AGENTS = (
     "direct (the default for questions), reference (for tasks), pi, mini-swe-agent, codex, claude-code, an agent.toml, "
     "command:SHELL_LINE, module:object, solution, nothing or replay:FILE."
 )
+_EACH = "Once, or once for each --model."
 
 
 def _declared(
@@ -23,10 +24,12 @@ def _declared(
     prompt_template: Annotated[Text, option("FILE", "The prompt, with {question} and a table's other columns.")] = None,
     user_model: Annotated[Text, option("PROVIDER/ID", "For a benchmark with a simulated user.")] = None,
     judge_model: Annotated[Text, option("PROVIDER/ID", "For a benchmark with a judge.")] = None,
-    base_url: options.BaseUrl = None,
-    api_key_env: options.ApiKeyEnv = None,
+    base_url: Annotated[Texts, option("URL", f"A server that is not in the registry, ending in /v1. {_EACH}")] = None,
+    api_key_env: Annotated[Texts, option("NAME", f"The environment variable that holds the key. {_EACH}")] = None,
     serving_provider: options.ServingProvider = None,
-    price: options.Price = None,
+    price: Annotated[
+        Texts, option("IN,OUT", f"USD per million tokens. Cache rates may follow: READ,WRITE. {_EACH}")
+    ] = None,
     data: Annotated[Text, option("PATH", "A local copy of a built-in benchmark's data.")] = None,
     grader: Annotated[Text, option("NAME", "For a table: exact, numeric, choice, contains or regex.")] = None,
     columns: Annotated[Text, option("question=A,answer=B", "For a table: which column is which.")] = None,

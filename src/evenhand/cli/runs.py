@@ -8,6 +8,7 @@ import typer
 from evenhand.cli import options
 from evenhand.cli.options import Text, given, option
 from evenhand.cli.recipe_options import with_recipe_options
+from evenhand.records.errors import InputError
 
 if TYPE_CHECKING:
     from evenhand.records.experiment import Experiment
@@ -21,6 +22,11 @@ def run(benchmark: options.Benchmark, *, json: options.Json = False, **flags: An
     design = _design(benchmark, flags)
     if len(design.arms) > 1:
         raise typer.Exit(_experiment(design, as_json=json))
+    if design.vary:
+        raise InputError(
+            "--vary is for an experiment, and this is one run. Repeating --model, --agent or --system-prompt makes "
+            "one. To compare any other option, write a file with an [[arms]] table for each value."
+        )
 
     from evenhand.cli.attend import attend
     from evenhand.runner import runs
@@ -33,10 +39,14 @@ def run(benchmark: options.Benchmark, *, json: options.Json = False, **flags: An
 def experiment(
     file: Annotated[str, typer.Argument(metavar="FILE.toml", help="A recipe with several arms.", show_default=False)],
     *,
+    allow_budget_mismatch: Annotated[
+        bool | None, option("", "Let the arms' budgets differ, and say so.", "--allow-budget-mismatch")
+    ] = None,
     json: options.Json = False,
     **flags: Any,
 ) -> None:
     """Run several arms under one cap, and compare them."""
+    flags["allow_budget_mismatch"] = allow_budget_mismatch
     raise typer.Exit(_experiment(_design(file, flags), as_json=json))
 
 

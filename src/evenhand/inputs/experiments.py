@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,25 +13,46 @@ from evenhand.records.errors import InputError
 from evenhand.records.experiment import ATTEMPTS, MAX_ARMS, SHARED, Experiment
 
 FACTORS = ("model", "agent", "system_prompt")
+OF_A_MODEL = ("price", "base_url", "api_key_env")
 Options = dict[str, Any]
 _OWN = {"arm": "arms", "arms": "arms", "vary": "vary", "allow_budget_mismatch": "allow_budget_mismatch"}
 _PLURALS = {f"{factor}s": factor for factor in FACTORS}
 
 
 def make_experiment(file: Path | None, flags: Mapping[str, Any]) -> Experiment:
-    """Flags win over the file. Each of FACTORS may be a list. A plain recipe comes out as a single arm."""
+    """Flags win over the file. A plain recipe comes out as a single arm.
+
+    Each of FACTORS may be a list. So may a flag in OF_A_MODEL, with one value for all models or one for each.
+    """
     base, listed, arms, own = _read(RecipeFile(file)) if file else ({}, {}, [], {})
+    each: dict[str, list[Any]] = {}
     for name, value in flags.items():
         if name in _OWN:
             own[name] = value
         elif name in FACTORS and isinstance(value, list):
             listed[name] = value
+        elif name in OF_A_MODEL and isinstance(value, list):
+            each[name] = value
         else:
             base[name] = value
     for name in flags.keys() - _OWN:
         if any(name in arm for _, arm in arms):
             raise InputError(f"--{name.replace('_', '-')} would replace what the arms of {file} set for themselves.")
-    combinations = [dict(zip(listed, values, strict=True)) for values in _product(listed.values())]
+    choices = {name: [{name: value} for value in values] for name, values in listed.items()}
+    models = choices.setdefault("model", [{}])
+    if len({*each.get("base_url", ())}) > 1 == len(each.get("api_key_env", ())):
+        raise InputError(
+            "One --api-key-env would send its key to every --base-url. Give one for each --model, "
+            "or write an experiment's file with an [[arms]] table for each server."
+        )
+    for name, values in each.items():
+        if len(values) not in (1, len(models)):
+            raise InputError(
+                f"--{name.replace('_', '-')} is given {len(values)} times. Give it once, or once for each --model."
+            )
+        for model, value in zip(models, itertools.cycle(values)):
+            model[name] = value
+    combinations = [{k: v for part in parts for k, v in part.items()} for parts in _product(choices.values())]
     named = [(name, base | some | arm) for name, arm in arms or [(None, {})] for some in combinations]
     if len(named) > MAX_ARMS:
         raise InputError(f"That makes {len(named)} arms, and an experiment may have {MAX_ARMS}.")
@@ -97,10 +119,13 @@ def _names(arms: Sequence[tuple[str | None, Options]]) -> list[str]:
     """An arm without a name is called by what sets it apart. Each is a folder's name, also where case is ignored."""
     keys = dict.fromkeys(key for _, options in arms for key in options)
     differing = [key for key in keys if any(options.get(key) != arms[0][1].get(key) for _, options in arms)]
+    factors = [key for key in differing if key in FACTORS]
+    if len({tuple(str(options.get(key)) for key in factors) for _, options in arms}) == len(arms):
+        differing = factors
     names: list[str] = []
     for given, options in arms:
         wanted = given or "-".join(_short(key, options.get(key)) for key in differing)
-        name = base = re.sub(r"[^\w.+]+", "-", wanted)[:60].strip("-.") or "arm"
+        name = base = re.sub(r"[^\w.+]+", "-", unicodedata.normalize("NFC", wanted))[:60].strip("-.") or "arm"
         for number in itertools.count(2):
             if name.casefold() not in map(str.casefold, names) and not name.endswith(".json"):
                 break

@@ -1,7 +1,7 @@
 """Starting an experiment, resuming it, and reading it with its comparison."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -64,7 +64,7 @@ async def experiment(
             folders.require_unused(path)
         if announce:
             announce(outlook(plans))
-        arms = [stack.enter_context(opened(_as_arm(plan), folder / name)) for name, plan in plans.items()]
+        arms = [stack.enter_context(opened(plan, folder / name)) for name, plan in _as_arms(plans)]
         write_layout(folder, layout)
         runs = await _sit(folder, layout, arms, watch, stop)
     if error := rejected_at_once(runs):
@@ -115,9 +115,15 @@ def _require_arms(design: Experiment) -> None:
             raise InputError(f"The arms differ in {option}, which is the same for all arms of an experiment.")
 
 
-def _as_arm(plan: Plan) -> Plan:
-    shared = ("The run's cap covers all arms of the experiment together.",) if plan.recipe.max_usd else ()
-    return replace(plan, notes=(*plan.notes, *shared))
+def _as_arms(plans: Mapping[str, Plan]) -> Iterator[tuple[str, Plan]]:
+    """A note that is not true of every arm says whose it is."""
+    recipes = [plan.recipe for plan in plans.values()]
+    shared = ["The run's cap covers all arms of the experiment together."] * bool(recipes[0].max_usd)
+    if recipes[0].price and len({one.price for one in recipes}) == 1 < len({one.model for one in recipes}):
+        shared.append("One --price is used for every model. If their prices differ, give one for each --model.")
+    for name, plan in plans.items():
+        notes = (n if all(n in other.notes for other in plans.values()) else f"In {name}: {n}" for n in plan.notes)
+        yield name, replace(plan, notes=(*notes, *shared))
 
 
 async def _sit(
