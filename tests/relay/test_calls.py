@@ -53,6 +53,19 @@ async def test_a_malformed_request_is_the_callers_fault(body):
         assert (caller.causes, rig.provider.requests) == ([Cause.INVALID_REQUEST], [])
 
 
+@pytest.mark.parametrize(("limit", "depth"), [(2**64 - 1, 1), *((5, depth) for depth in (253, 254, 255, 900))])
+async def test_a_request_beyond_what_can_be_recorded_is_the_callers_fault_and_holds_no_money(limit, depth):
+    body = b'{"model":"m","max_tokens":%d,"messages":[{"content":"hi","a":%b}]}' % (
+        limit,
+        b"[" * depth + b"0" + b"]" * depth,
+    )
+    async with rigged(cap="1") as rig:
+        caller = rig.caller()
+        answer = await caller.post("/v1/chat/completions", body)
+        assert (answer.status, caller.causes) in ((200, []), (400, [Cause.INVALID_REQUEST]))
+        assert rig.account.booked == 0
+
+
 async def test_the_key_reaches_neither_the_caller_nor_the_record():
     async with rigged(lambda request: Reply(status=401, error=f"Incorrect API key provided: {KEY}")) as rig:
         answer = await rig.caller().chat()

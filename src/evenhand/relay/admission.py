@@ -61,6 +61,8 @@ def _admit(caller: Caller, to: Destination, raw: bytes, rules: Rules) -> Request
         message = f"The provider '{route.provider.name}' has no URL for the {to.api} protocol."
         raise Rejection(404, None if to.free else Cause.INVALID_REQUEST, message)
 
+    if (to.wire.limit(body) or 0) >= 2**63:
+        raise ValueError("its output limit is too large to record")
     request = Request(to, target, to.path, body, raw, to.wire.demands(body, raw))
     renamed = name is not None and name != route.model
     if renamed and to.model:

@@ -128,16 +128,18 @@ class RelayedCall:
     async def _send(self, booking: Booking) -> Exchange:
         request, wire, route = self._request, self._request.to.wire, self._target.route
         limit, notes = self._meter.limit_to_send(booking), {}
-        if limit:
-            wire.set_limit(request.body, limit, route.provider)
-            request.raw = orjson.dumps(request.body)
-            if limit != self._meter.asked:
-                notes["x-evenhand-output-limit"] = str(limit)
+        if limit and limit != self._meter.asked:
+            notes["x-evenhand-output-limit"] = str(limit)
         try:
+            if limit:
+                wire.set_limit(request.body, limit, route.provider)
+                request.raw = orjson.dumps(request.body)
             number = self._relay.evidence.put_sent(self._sent(booking, limit or self._meter.asked))
-        except StoreError as error:
+        except Exception as error:
             self._relay.ledger.settle(booking, ZERO)
-            raise Refusal(Refused.LEDGER, Cause.LEDGER, str(error)) from error
+            if isinstance(error, StoreError):
+                raise Refusal(Refused.LEDGER, Cause.LEDGER, str(error)) from error
+            raise
         exchange = Exchange(wire, request.raw, request.streams, request.hides_usage, notes)
         began = time.monotonic()
         try:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from types import TracebackType
 from typing import Self
 
+import orjson
 from aiohttp import web
 
 from evenhand.ledger.ledger import Ledger
@@ -108,7 +109,11 @@ class Relay:
         request = admit(caller, to, await _read(http), self.rules)
         if to.free:
             return await self._pass_free(request, http)
-        return await RelayedCall(self, caller, request, http).answer()
+        try:
+            return await RelayedCall(self, caller, request, http).answer()
+        except orjson.JSONEncodeError as error:
+            # orjson reads deeper JSON than it writes.
+            raise Rejection(400, Cause.INVALID_REQUEST, "A request may nest at most 250 levels deep.") from error
 
     async def _pass_free(self, request: Request, http: web.BaseRequest) -> web.StreamResponse:
         exchange = Exchange(request.to.wire, request.raw)
