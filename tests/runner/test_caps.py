@@ -117,6 +117,15 @@ async def test_a_missing_price_is_refused_by_name_but_not_for_a_model_that_a_con
     assert run.result.score.pass_rate == 1
 
 
+@pytest.mark.parametrize(("names", "warned"), [(["scriptd/good"], True), (["scripted/good", "another/arm"], False)])
+async def test_a_price_under_a_misspelt_name_is_warned_of(tmp_path, names, warned):
+    settings = {"model": "scripted/good", "prices": dict.fromkeys(names, "9,9"), "out": tmp_path / "run"}
+    result = (await evenhand.run(evenhand.Recipe(benchmark=str(table(tmp_path, 1)), **settings))).result
+    assert [note for note in result.notes if "[prices]" in note] == [
+        "Warning: [prices] has scriptd/good, which this run does not call, and nothing for scripted/good."
+    ] * warned
+
+
 async def test_an_unpriced_model_is_not_shown_as_free_and_its_token_budget_holds(tmp_path):
     async with ScriptedProvider(lambda r: right(r, output_tokens=5000 if asked(r) == 3 else 10)) as provider:
         result = (await evenhand.run(recipe(tmp_path, provider, price=None, max_tokens_per_unit=500))).result

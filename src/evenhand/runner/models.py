@@ -49,6 +49,12 @@ def unused_models(recipe: Recipe, models: Sequence[Model]) -> Iterator[str]:
     for role, name in _named(recipe).items():
         if name and all(model.role is not role for model in models):
             yield f"{_OPTIONS[role]} {name} is not used: this agent and benchmark make no call in that role."
+    # A misspelt name would leave the list's price in force, and the cap with it.
+    names = [{model.route.name, model.route.model} for model in models]
+    strays = sorted(set(recipe.prices).difference(*names))
+    listed = [model.route.name for model, own in zip(models, names, strict=True) if own.isdisjoint(recipe.prices)]
+    if strays and listed and not recipe.price:
+        yield f"Warning: [prices] has {', '.join(strays)}, which this run does not call, and nothing for {listed[0]}."
 
 
 def require_prices(models: Sequence[Model]) -> None:
