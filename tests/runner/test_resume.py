@@ -12,6 +12,7 @@ import pytest
 
 import evenhand as api
 from evenhand import Cause, KeyMismatchError
+from evenhand.cli.attend import on_signals
 from evenhand.providers.scripted import Reply, ScriptedProvider
 from tests.runner.stand_ins import judged
 from tests.runs import asked, evenhand, finish, flags, outcomes, recipe, result_in, right, start, units_in, until
@@ -102,6 +103,18 @@ async def test_closing_the_terminal_lets_calls_in_flight_settle(tmp_path):
     result = result_in(tmp_path / "run")
     assert (result["outcomes"]["infrastructure"], result["budget"]["unsettled_usd"]) == (0, "0")
     assert Decimal(result["budget"]["spent_usd"]) == provider.bill
+
+
+async def test_two_hang_ups_at_once_are_one():
+    heard, earlier = [], signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    on_signals(lambda: heard.append(1))
+    for number in (signal.SIGHUP, signal.SIGHUP):
+        signal.raise_signal(number)
+    await until(lambda: heard)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().remove_signal_handler(number)
+    signal.signal(signal.SIGHUP, earlier)
+    assert heard == [1]
 
 
 async def test_a_second_ctrl_c_stops_at_once_and_keeps_the_bookings(tmp_path):

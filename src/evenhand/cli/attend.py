@@ -3,6 +3,7 @@
 import asyncio
 import signal
 from collections.abc import Awaitable, Callable
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -29,17 +30,12 @@ def attended(start: Start[Done], reopen: Callable[[Path], Done]) -> tuple[Done, 
 
 def on_signals(handler: Callable[[], object]) -> None:
     loop = asyncio.get_running_loop()
-
-    def hung_up() -> None:
-        # A closing terminal sends two, and the second is nobody's wish to stop at once.
-        loop.add_signal_handler(signal.SIGHUP, lambda: None)
-        handler()
-
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, handler)
     # nohup asks for a hang-up to be ignored.
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
-        loop.add_signal_handler(signal.SIGHUP, hung_up)
+        # Once only: a closing terminal sends two, and the second is nobody's wish to stop at once.
+        loop.add_signal_handler(signal.SIGHUP, cache(handler))
 
 
 async def _attend(start: Start[Done], reopen: Callable[[Path], Done], display: Display) -> Done:
