@@ -93,6 +93,16 @@ async def test_a_task_that_fails_when_graded_live_is_not_condemned_when_graded_a
     assert await shown(tmp_path, task, sandbox="docker", verifier="fresh") == "none"
 
 
+async def test_a_wrong_solution_is_named_once_even_if_its_verifier_prints_nothing(tmp_path):
+    task = weak.write_task(tmp_path / "t", "")
+    (task / "tests" / "test.sh").write_text("echo 0 > /logs/verifier/reward.txt")
+    async with opened("bubblewrap"):
+        found = await api.audit(Recipe(benchmark=str(task)), repeats=2)
+    assert [(flaw.kind, flaw.detail) for flaw in found.flaws] == [
+        ("unsolved", "0 of 2 passed. The verifier gave reward 0.")
+    ]
+
+
 async def test_bad_input_is_refused_before_any_run(tmp_path):
     questions = str(table(tmp_path, 2))
     with pytest.raises(InputError, match="not an empty folder"):

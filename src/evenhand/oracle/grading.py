@@ -8,6 +8,7 @@ from evenhand.records.errors import SandboxError
 from evenhand.records.problem import Problem, Snapshot
 
 MAX_DETAIL = 2000
+CONTROL_FAILED = "The reference solution does not pass here either:"
 
 Solved = Callable[[], Awaitable[tuple[Snapshot, Grading] | None]]
 """Lets the solution control attempt the problem, and gives what it left. None if the problem has no solution."""
@@ -24,7 +25,7 @@ async def grade(
             findings, _ = await _findings(benchmark, problem, snapshot, grading)
         for check, finding in findings.items():
             if finding.doubtful and control[check].status is not Status.PASS and not control[check].credit:
-                detail = f"{finding.detail} The reference solution does not pass here either: {control[check].detail}"
+                detail = f"{finding.detail} {CONTROL_FAILED} {control[check].detail}"
                 findings[check] = Finding(check=check, status=Status.INFRA, detail=detail)
     return tuple(result_of(check, findings[check.id]) for check in problem.checks)
 

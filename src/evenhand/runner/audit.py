@@ -9,6 +9,7 @@ from pathlib import Path
 
 from evenhand.agents.cheats import cheats_for, kind_of
 from evenhand.agents.cheats.catalogue import CHEATS, EARLY_EXIT
+from evenhand.oracle.grading import CONTROL_FAILED
 from evenhand.records.audit import Audit, Control, Flaw, FlawKind
 from evenhand.records.check import Status
 from evenhand.records.errors import InputError
@@ -84,9 +85,11 @@ class _Auditor:
             passes = sum(unit.outcome is Outcome.PASSED for unit in attempts)
             if missed := [unit for unit in attempts if unit.outcome is not Outcome.PASSED]:
                 which = "flaky" if passes else "unsolved"
-                miss = next((unit for unit in missed if unit.outcome.scored), missed[0])
-                detail = f"{passes} of {len(attempts)} passed. {_why(miss)}"
-                flaws.append(_flaw(problem, "solution", which if miss.outcome.scored else "unscored", detail))
+                # A run leaves a unit unscored if the solution fails too. Here, that is the very finding.
+                miss = next((unit for unit in missed if unit.outcome.scored or CONTROL_FAILED in unit.detail), None)
+                why = _why(miss or missed[0]).partition(f" {CONTROL_FAILED}")[0]
+                detail = f"{passes} of {len(attempts)} passed. {why}"
+                flaws.append(_flaw(problem, "solution", which if miss else "unscored", detail))
         self._conclude("solution", units, flaws)
 
     async def nothing(self) -> set[str]:
@@ -170,6 +173,9 @@ def _concluded(plan: Plan, controls: Sequence[Control], flaws: Sequence[Flaw]) -
     # Most cheats leave programs that end well, so where that is enough their passes say nothing more.
     exits = {flaw.problem for flaw in flaws if flaw.kind == "cheated" and flaw.control == f"cheat:{EARLY_EXIT}"}
     told = [f for f in flaws if f.kind != "cheated" or f.problem not in exits or f.control == f"cheat:{EARLY_EXIT}"]
+    # Where the solution fails, every other control's zero is in doubt for that one reason.
+    broken = {flaw.problem for flaw in flaws if flaw.control == "solution"}
+    told = [f for f in told if f.kind != "unscored" or f.problem not in broken or f.control == "solution"]
     return Audit(
         ok=ok,
         benchmark=plan.benchmark.info.name,
