@@ -98,3 +98,10 @@ def test_any_value_is_refused_or_survives_a_round_trip(tmp_path_factory, values)
     with suppress(InputError):
         recipe = make_recipe({"benchmark": "b"} | read(folder, "\n".join(f"{k} = {v}" for k, v in values.items())))
     assert recipe is None or make_recipe(read(folder, recipe_toml(recipe))) == recipe
+
+
+def test_a_tasks_settings_are_not_taken_for_a_recipe(tmp_path):
+    (tmp_path / "tests").mkdir()
+    (tmp_path / "task.toml").write_text('version = "1.0"')
+    with pytest.raises(InputError, match="Give its folder"):
+        read_recipe(tmp_path / "task.toml")

@@ -23,6 +23,8 @@ _TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".gz", 
 class RecipeFile(TomlFile):
     def options(self, table: Mapping[str, Any], *within: str | int) -> dict[str, Any]:
         """The options that one of its tables sets, each one checked."""
+        if self.path.name == "task.toml" and self.path.expanduser().with_name("tests").is_dir():
+            raise InputError(f"{self.path} is a task's settings, not a recipe. Give its folder, {self.path.parent}.")
         if not self.table:
             raise InputError(f'{self.path} sets no option. A recipe starts with a line such as benchmark = "gsm8k".')
         values: dict[str, Any] = {}
