@@ -100,9 +100,10 @@ async def test_bad_input_is_named_before_anything_is_spent_or_written(tmp_path, 
     assert re.search(says, ended.err), ended.err
 
 
-async def test_a_second_model_is_not_silently_dropped():
-    ended = await evenhand("run", "warmup", "--model", "scripted/good", "--model", "scripted/weak")
-    assert (ended.status, "--model is given 2 times" in ended.err) == (2, True)
+async def test_a_second_model_is_not_silently_dropped(tmp_path):
+    models = ["--model", "scripted/good", "--model", "scripted/weak"]
+    assert (await evenhand("run", table(tmp_path, 2), *models, "--out", tmp_path / "both")).status == 0
+    assert sorted(result_in(path.parent)["model"] for path in tmp_path.glob("both/*/result.json")) == models[1::2]
 
 
 async def test_the_key_is_sent_to_the_provider_and_written_nowhere(tmp_path, monkeypatch):
@@ -111,7 +112,7 @@ async def test_the_key_is_sent_to_the_provider_and_written_nowhere(tmp_path, mon
     async with ScriptedProvider(lambda request: Reply(text=f"Your key is {key}"), key=key) as provider:
         ended = await evenhand(*flags(tmp_path, provider, api_key_env="MY_KEY"))
     assert outcomes(result_in(tmp_path / "run")) == {"failed": 4}
-    written = b"".join(path.read_bytes() for path in (tmp_path / "run").iterdir())
+    written = b"".join(path.read_bytes() for path in (tmp_path / "run").rglob("*") if path.is_file())
     assert key.encode() not in written + (ended.out + ended.err).encode()
 
 
@@ -150,11 +151,11 @@ async def test_a_terminal_gets_a_live_display_that_says_why_the_run_ended(tmp_pa
 
 async def test_the_demo_says_that_it_is_scripted_and_how_to_go_on(tmp_path):
     ended = await evenhand("demo", cwd=tmp_path, env=os.environ | {"PATH": str(tmp_path)})
-    (run,) = (tmp_path / "runs").iterdir()
-    result = result_in(run)
-    assert (ended.status, result["scripted"], result["key"]["sandbox"]) == (0, True, "local")
-    assert outcomes(result).keys() == {"passed", "failed"}
-    assert "scripted" in ended.out and "evenhand run humaneval --model" in ended.out
+    results = [result_in(path.parent) for path in tmp_path.glob("runs/*/*/result.json")]
+    assert ended.status == 0
+    assert [(result["scripted"], result["key"]["sandbox"]) for result in results] == [(True, "local")] * 2
+    assert {outcome for result in results for outcome in outcomes(result)} == {"passed", "failed"}
+    assert "scripted" in ended.out and "evenhand run starter --model" in ended.out
 
 
 @pytest.mark.parametrize("which", [[], ["run"]])
