@@ -1,6 +1,7 @@
 """What is promised from release to release, and the ways to install it."""
 
 import hashlib
+import json
 import shutil
 import subprocess
 import sys
@@ -13,9 +14,10 @@ from tests.real_parts import require
 from tests.runs import result_in, units_in
 
 ROOT = Path(__file__).parents[1]
-PUBLIC = """Benchmark BenchmarkInfo Call Cause Check Endpoint EvenhandError Finding Grading InputError KeyMismatchError
-    Limits Outcome Problem Progress Recipe Result Role Run Sandbox SandboxError Snapshot Status UnitResult
-    resume run show"""
+PUBLIC = """Audit Benchmark BenchmarkInfo Call Cause Check Comparison Endpoint EvenhandError Experiment ExperimentRun
+    Finding Forecast Grading InputError KeyMismatchError Limits Outcome Problem Progress Recipe Result Role Run Sandbox
+    SandboxError Snapshot Status UnitResult audit compare experiment export export_text forecast import_results regrade
+    resume resume_experiment run show show_experiment"""
 
 
 def test_the_public_names_are_all_there():
@@ -37,13 +39,24 @@ def test_a_run_stored_in_each_format_opens_whole_and_unchanged(tmp_path, number)
     folder = shutil.copytree(ROOT / "tests" / "fixtures" / f"run-format-{number}", tmp_path / "run")
 
     def contents():
-        return {path.name: hashlib.sha256(path.read_bytes()).digest() for path in folder.iterdir()}
+        return {path: hashlib.sha256(path.read_bytes()).digest() for path in folder.rglob("*") if path.is_file()}
 
     before, run = contents(), evenhand.show(folder)
     assert within(result_in(folder), run.result.model_dump(mode="json"))
     assert within(units_in(folder), [unit.model_dump(mode="json") for unit in run.units()])
     assert all(call.sent.request for call in run.calls()) and any(call.settled.response for call in run.calls())
+    assert all(run.trajectory(unit.id)["steps"] and run.tries(unit.id)[-1].snapshot.archives for unit in run.units())
     assert contents() == before
+
+
+@pytest.mark.parametrize("number", [1])
+def test_an_experiment_stored_in_each_format_gives_the_same_comparison(number):
+    folder = ROOT / "tests" / "fixtures" / f"experiment-format-{number}"
+    stored, read = json.loads((folder / "comparison.json").read_text()), evenhand.show_experiment(folder)
+    figures = {name: stored[name] for name in ("difference", "interval", "p_value", "verdict", "problems")}
+    assert within(figures, read.comparison.model_dump(mode="json"))
+    for name, run in read.arms.items():
+        assert within(result_in(folder / name), run.result.model_dump(mode="json"))
 
 
 def call(*command, cwd=None):

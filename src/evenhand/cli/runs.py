@@ -13,7 +13,7 @@ from evenhand.records.errors import InputError
 if TYPE_CHECKING:
     from evenhand.records.experiment import Experiment
 
-DEMO = {"model": ["scripted/good", "scripted/weak"], "max_usd": "5"}
+DEMO = {"model": ["scripted/good", "scripted/weak"], "max_usd": "15", "max_usd_per_unit": "0.1"}
 
 
 @with_recipe_options()
