@@ -10,17 +10,17 @@ import sys
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from evenhand.agents.installed import runtimes
-from evenhand.agents.installed.builds import built, installed_hash, variables, with_folder
 from evenhand.agents.installed.command import any_protocol
 from evenhand.agents.installed.program import INSIDE, Launch, Program, refuse_foreign
-from evenhand.agents.installed.sources import Sources, file_hash
+from evenhand.agents.installed.sources import Sources, file_hash, with_folder
 from evenhand.agents.prompts import Prompts
 from evenhand.records.agent import AgentInfo
 from evenhand.records.base import digest
 from evenhand.records.box import Mount
 from evenhand.records.errors import InputError, suggest
 from evenhand.records.recipe import Recipe
+from evenhand.sandbox import runtimes
+from evenhand.store.builds import built, installed_hash, variables
 
 _CHILD = Path(__file__).with_name("child.py")
 _HINT = "Only its own module or package, and what is installed beside Evenhand, is there. For more, use an agent.toml."

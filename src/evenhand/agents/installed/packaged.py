@@ -6,12 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from evenhand.agents.installed import runtimes
-from evenhand.agents.installed.builds import Build, built, installed_hash, run, variables, with_folder
 from evenhand.agents.installed.manifest import Manifest, read_manifest
 from evenhand.agents.installed.placeholders import HOST, names_in
 from evenhand.agents.installed.program import INSIDE, Launch, Program, refuse_foreign, uses
-from evenhand.agents.installed.sources import Sources
+from evenhand.agents.installed.sources import Sources, with_folder
 from evenhand.agents.prompts import Prompts
 from evenhand.providers.keys import allowed_variables
 from evenhand.records.agent import AgentInfo
@@ -19,6 +17,8 @@ from evenhand.records.base import digest
 from evenhand.records.box import Mount
 from evenhand.records.errors import InputError
 from evenhand.records.recipe import Recipe
+from evenhand.sandbox import runtimes
+from evenhand.store.builds import Build, built, installed_hash, run, variables
 
 
 def load_packaged(path: Path, recipe: Recipe, prompts: Prompts) -> Program:

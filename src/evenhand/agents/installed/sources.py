@@ -11,6 +11,7 @@ from typing import Self
 
 from evenhand.records.base import digest
 from evenhand.records.errors import InputError
+from evenhand.store.builds import Build, built
 from evenhand.store.folder import DATABASE
 
 MAX_FILES, MAX_BYTES = 100_000, 2**30
@@ -64,6 +65,25 @@ class Sources:
                     f"The agent's files include {path}, so it could read the answers. Move that out of "
                     "the agent's folder, or list it under exclude in its agent.toml."
                 )
+
+
+def with_folder(base: Build, sources: Sources) -> Build:
+    """Another build, which shares the files of `base`."""
+
+    def make(build: Path) -> str:
+        for part in filter(Path.is_dir, base.folder.iterdir()):
+            shutil.copytree(part, build / part.name, symlinks=True, copy_function=_link)
+        sources.copy(build / "folder")
+        return digest([base.hash, sources.hash])
+
+    return built([base.hash, sources.hash], make)
+
+
+def _link(file: str, copy: str) -> None:
+    try:
+        os.link(file, copy)
+    except OSError:
+        shutil.copy2(file, copy)
 
 
 def file_hash(file: Path) -> str:

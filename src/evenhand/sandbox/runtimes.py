@@ -14,8 +14,8 @@ import sysconfig
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from evenhand.agents.installed.builds import run, variables
 from evenhand.records.errors import InputError
+from evenhand.store.builds import run, variables
 
 PORTABLE = sys.platform == "linux"
 PYTHON = [sys.version, sys.base_prefix]
@@ -42,7 +42,7 @@ def start_python(build: Path, env: Mapping[str, str], *, pip: bool) -> None:
     run([sys.executable, "-I", "-m", "venv", *["--without-pip"] * (not pip), build / "python"], build, env)
 
 
-def finish_python(build: Path, more: Iterable[Path] = ()) -> None:
+def finish_python(build: Path, more: Iterable[Path] = (), flags: str = "-E -s -B -u -X utf8") -> None:
     """`more` are other folders that it will import from."""
     home = build / "python"
     (build / _LIB / "site-packages/agent-folder.pth").write_text("../../../../folder\n")
@@ -64,7 +64,7 @@ def finish_python(build: Path, more: Iterable[Path] = ()) -> None:
         loader = _loader(build, interpreter, [stdlib / "lib-dynload"], [build, *more])
         program = f'{loader} {program} -X "ctype=${{LC_CTYPE-}}"'
     for name in ("python", "python3"):
-        _script(build, name, f"{program} -E -s -B -u -X utf8")
+        write_script(build, name, f"{program} {flags}")
 
 
 def host_node(env: Mapping[str, str]) -> list[str]:
@@ -107,7 +107,7 @@ def finish_node(build: Path) -> None:
     if PORTABLE:
         (build / "node/exec-path.cjs").write_text(_EXEC_PATH)
         program = f'{_loader(build, build / "node/node", [], [build])} {program} --require "$b/node/exec-path.cjs"'
-    _script(build, "node", program)
+    write_script(build, "node", program)
 
 
 def _entry(build: Path, script: Path, interpreter: str, name: str | None = None) -> None:
@@ -118,10 +118,10 @@ def _entry(build: Path, script: Path, interpreter: str, name: str | None = None)
         # Where a path is too long for the first line, pip puts it on the second.
         ours = first.startswith(b"#!") and (interpreter.encode() in first or second.startswith(b"'''exec'"))
         path = f'"$b"/{shlex.quote(str(script.relative_to(build)))}'
-        _script(build, name or script.name, f'"$b/bin/{interpreter}" {path}' if ours else path)
+        write_script(build, name or script.name, f'"$b/bin/{interpreter}" {path}' if ours else path)
 
 
-def _script(build: Path, name: str, command: str) -> None:
+def write_script(build: Path, name: str, command: str) -> None:
     (build / "bin").mkdir(exist_ok=True)
     (build / "bin" / name).write_text(f'#!/bin/sh\nb=${{0%/*/*}}\nexec {command} "$@"\n')
     (build / "bin" / name).chmod(0o755)

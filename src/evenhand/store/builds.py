@@ -1,4 +1,4 @@
-"""Building an agent once on the host, and keeping the build."""
+"""Building an agent or a toolchain once on the host, and keeping the build."""
 
 import hashlib
 import os
@@ -19,7 +19,6 @@ import platformdirs
 import psutil
 from filelock import FileLock
 
-from evenhand.agents.installed.sources import Sources
 from evenhand.records.base import digest
 from evenhand.records.errors import InputError
 
@@ -56,26 +55,7 @@ def built(inputs: Any, make: Callable[[Path], str], notice: str = "") -> Build:
                     _make(folder, make)
         return Build(folder, (folder / _DONE).read_text())
     except OSError as error:
-        raise InputError(f"Cannot build the agent in {folder}: {error}") from error
-
-
-def with_folder(base: Build, sources: Sources) -> Build:
-    """Another build, which shares the files of `base`."""
-
-    def make(build: Path) -> str:
-        for part in filter(Path.is_dir, base.folder.iterdir()):
-            shutil.copytree(part, build / part.name, symlinks=True, copy_function=_link)
-        sources.copy(build / "folder")
-        return digest([base.hash, sources.hash])
-
-    return built([base.hash, sources.hash], make)
-
-
-def _link(file: str, copy: str) -> None:
-    try:
-        os.link(file, copy)
-    except OSError:
-        shutil.copy2(file, copy)
+        raise InputError(f"Cannot build in {folder}: {error}") from error
 
 
 def _make(folder: Path, make: Callable[[Path], str]) -> None:
@@ -138,4 +118,4 @@ def run(command: Sequence[str | Path], cwd: Path, env: Mapping[str, str]) -> Non
         if process.returncode != 0:
             log.seek(max(log.seek(0, os.SEEK_END) - 2000, 0))
             said = log.read().decode(errors="replace").strip()
-            raise InputError(f"The agent's build failed: `{shlex.join(map(str, command))}` {ending}.\n{said}".strip())
+            raise InputError(f"The build failed: `{shlex.join(map(str, command))}` {ending}.\n{said}".strip())
