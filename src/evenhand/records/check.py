@@ -24,6 +24,7 @@ class Check(Record):
     id: str
     weight: float = Field(default=1, gt=0)
     required: bool = True
+    category: str = ""
 
 
 class Finding(Record):

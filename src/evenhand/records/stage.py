@@ -37,6 +37,8 @@ class Conditions:
     notes: tuple[str, ...] = ()
     hidden: tuple[Path, ...] = ()
     """Where its tests and solutions lie on the host."""
+    toolchain: Mapping[str, str] = field(default_factory=dict)
+    """The versions of the tools that it brings into its boxes."""
 
 
 class Stage(Protocol):

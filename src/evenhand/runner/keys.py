@@ -21,7 +21,11 @@ from evenhand.runner.models import Model
 # What an agent is sent, what it may use, and how its answer is judged. Not how results are stored or shown.
 _AFFECTS_RESULTS = (
     *(f"{package}/**/*.py" for package in ("agents", "benchmarks", "ledger", "oracle", "relay", "sandbox")),
-    *("records/outcome.py", *(f"runner/{name}.py" for name in ("attempt", "classify", "desk", "unit"))),
+    *(
+        "records/outcome.py",
+        "store/builds.py",
+        *(f"runner/{name}.py" for name in ("attempt", "classify", "desk", "unit")),
+    ),
 )
 
 
@@ -59,7 +63,7 @@ async def make_key(
         sandbox_limits=benchmark.info.limits,
         images=dict(conditions.images),
         labels=dict(conditions.labels),
-        toolchain=await sandbox.preflight() if sandbox else {},
+        toolchain={**await sandbox.preflight(), **conditions.toolchain} if sandbox else {},
         runner=_code_hash(),
     )
 
