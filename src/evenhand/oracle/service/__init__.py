@@ -1,0 +1,1 @@
+"""Grading a whole service that an agent built, from its sources and as it runs. See docs/services.md."""

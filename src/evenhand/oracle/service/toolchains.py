@@ -1,0 +1,209 @@
+"""The languages: their pinned tools, built once on the host, and how a solution in each is built, tested and started."""
+
+import os
+import shutil
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from evenhand.records.errors import InputError
+from evenhand.sandbox import runtimes
+from evenhand.store.builds import Build, built, installed_hash, run, variables
+
+_PYTHON_PACKAGES = (
+    *("pytest==9.2.0", "flask==3.1.3", "waitress==3.0.2", "fastapi==0.168.4", "uvicorn==0.58.0", "httpx==0.29.0"),
+    *("psycopg==3.3.11", "psycopg-binary==3.3.11", "psycopg-pool==3.3.4", "pydantic==2.14.4"),
+    *("annotated-doc==0.0.7", "annotated-types==0.8.0", "anyio==4.16.0", "blinker==1.9.0", "certifi==2026.10.19.post1"),
+    *("click==8.5.1", "h11==0.16.0", "httpcore==1.0.9", "idna==3.22", "iniconfig==2.3.1", "itsdangerous==2.2.0"),
+    *("jinja2==3.1.6", "markupsafe==3.0.4", "opentelemetry-api==1.46.2", "packaging==26.4", "pluggy==1.7.0"),
+    *("pydantic-core==2.50.5", "pygments==2.21.1", "starlette==1.11.2", "typing-extensions==4.16.0"),
+    *("typing-inspection==0.4.5", "werkzeug==3.1.9"),
+)
+_DEBIAN = (
+    "default-jdk-headless maven junit4 libsurefire-java libmaven-compiler-plugin-java libmaven-resources-plugin-java "
+    "libgoogle-gson-java libpostgresql-jdbc-java"
+)
+# The JVM is tuned for short runs on few cores.
+_JAVA_OPTIONS = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -Xmx768m"
+
+
+class Toolchain(ABC):
+    """`build`, `test` and `start` are shell lines, run in the work folder."""
+
+    name: ClassVar[str]
+    marker: ClassVar[str]
+    """The file by which a solution in this language is known."""
+    suffix: ClassVar[str]
+    build: ClassVar[str]
+    test: ClassVar[str]
+    start: ClassVar[str]
+    reports: ClassVar[str]
+    """The folder in which `test` leaves JUnit XML."""
+    disabled: ClassVar[bytes | None] = None
+    """What the build tool prints where the test task is switched off."""
+    version: ClassVar[str]
+    """A quick line, whose output starts with the version."""
+
+    @property
+    def image(self) -> str:
+        """What a Dockerfile calls an image that has it."""
+        return f"evenhand/{self.name}"
+
+    @property
+    def inside(self) -> str:
+        return f"/opt/toolchain/{self.name}"
+
+    def variables(self, inside: str) -> dict[str, str]:
+        """Beside its bin/, which goes on the PATH."""
+        return {}
+
+    @property
+    @abstractmethod
+    def described(self) -> str:
+        """For the instruction."""
+
+    @property
+    @abstractmethod
+    def sample(self) -> Mapping[str, str]:
+        """The files of a project with a test that passes."""
+
+    @abstractmethod
+    def install(self) -> Build:
+        """Raises InputError, with what to do, if this machine cannot. It blocks."""
+
+
+@dataclass(frozen=True)
+class Python(Toolchain):
+    """Evenhand's own interpreter, with these packages. They must include pytest."""
+
+    packages: Sequence[str] = _PYTHON_PACKAGES
+
+    name, marker, suffix = "python", "main.py", ".py"
+    build = "python -P -m compileall -q ."
+    reports = "build/test-results"
+    test = f"python -m pytest --junitxml={reports}/pytest.xml"
+    start = f"python {marker}"
+    version = "python -c 'import platform, pytest; print(platform.python_version())'"
+
+    @property
+    def described(self) -> str:
+        return (
+            f"**Python** (3.11 or later), if there is a `{self.marker}`. It is built with `{self.build}`, tested with "
+            f"`{self.test}`, and started with `{self.start}`. Beside the standard library, these are installed, and "
+            f"nothing else can be: {', '.join(self.packages)}."
+        )
+
+    @property
+    def sample(self) -> Mapping[str, str]:
+        return {self.marker: "import sqlite3\n", "test_main.py": "import main\ndef test(): assert main.sqlite3\n"}
+
+    def install(self) -> Build:
+        def make(build: Path) -> str:
+            runtimes.start_python(build, variables(), pip=False)
+            pip = [sys.executable, "-m", "pip", "--python", build / "python/bin/python"]
+            run([*pip, "install", "--no-input", "--", *self.packages], build, variables())
+            runtimes.finish_python(build, flags="-s -u -X utf8")
+            return installed_hash(build)
+
+        if loose := [package for package in self.packages if "==" not in package]:
+            raise InputError(f"The package '{loose[0]}' is not pinned. Write it as NAME==VERSION.")
+        return built([self.name, runtimes.PYTHON, [*self.packages]], make, "Building the Python toolchain.")
+
+
+@dataclass(frozen=True)
+class Java(Toolchain):
+    """This machine's JDK and Maven, with a copy of a Maven repository. Artifacts are GROUP:NAME:VERSION."""
+
+    libraries: Sequence[str] = ("com.google.code.gson:gson:2.10", "org.postgresql:postgresql:42.5.5")
+    test_libraries: Sequence[str] = ("junit:junit:4.13.2",)
+    plugins: Sequence[str] = tuple(
+        f"org.apache.maven.plugins:maven-{plugin}"
+        for plugin in ("resources-plugin:3.3.0", "compiler-plugin:3.10.1", "surefire-plugin:2.22.3")
+    )
+    repository: Path = Path("/usr/share/maven-repo")
+    """It must hold those, and all that they need."""
+
+    name, marker, suffix = "java", "pom.xml", ".java"
+    build, test = "mvn compile", "mvn test"
+    start = 'java -cp "target/classes:$JAVA_LIBS/*" app.Main'
+    reports = "target/surefire-reports"
+    disabled = b"Tests are skipped."
+    version = "java --version"
+
+    def variables(self, inside: str) -> dict[str, str]:
+        return {"JAVA_HOME": f"{inside}/jdk", "JAVA_LIBS": f"{inside}/lib"}
+
+    @property
+    def described(self) -> str:
+        return (
+            f"**Java** (17), if there is a `{self.marker}`, with one module. It is built with `{self.build}`, tested with "
+            f"`{self.test}`, and started with `{self.start}`. Maven is offline, and this `{self.marker}` names the "
+            "libraries and plugins at hand. The JDK's `com.sun.net.httpserver` serves HTTP."
+            f"\n\n```xml\n{self.pom}```"
+        )
+
+    @property
+    def pom(self) -> str:
+        def tags(tag: str, artifacts: Sequence[str], more: str = "") -> str:
+            line = "    <{0}><groupId>{2}</groupId><artifactId>{3}</artifactId><version>{4}</version>{1}</{0}>\n"
+            return "".join(line.format(tag, more, *artifact.split(":")) for artifact in artifacts)
+
+        return (
+            "<project>\n  <modelVersion>4.0.0</modelVersion>\n"
+            "  <groupId>app</groupId><artifactId>app</artifactId><version>1</version>\n  <properties>\n"
+            "    <maven.compiler.source>17</maven.compiler.source><maven.compiler.target>17</maven.compiler.target>\n"
+            "    <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>\n  </properties>\n"
+            f"  <dependencies>\n{tags('dependency', self.libraries)}"
+            f"{tags('dependency', self.test_libraries, '<scope>test</scope>')}  </dependencies>\n"
+            f"  <build><plugins>\n{tags('plugin', self.plugins)}  </plugins></build>\n</project>\n"
+        )
+
+    @property
+    def sample(self) -> Mapping[str, str]:
+        test = "public class MainTest { @org.junit.Test public void runs() { new Main(); } }"
+        return {self.marker: self.pom, "src/main/java/Main.java": "class Main {}", "src/test/java/MainTest.java": test}
+
+    def install(self) -> Build:
+        jdk, maven = self._home("javac"), self._home("mvn")
+        jars = [self._jar(artifact) for artifact in (*self.libraries, *self.test_libraries, *self.plugins)]
+
+        def make(build: Path) -> str:
+            for name, folder in (("jdk", jdk), ("maven", maven), ("repository", self.repository)):
+                shutil.copytree(folder, build / name, ignore=_not_needed)
+            (build / "lib").mkdir()
+            for jar in jars[: len(self.libraries)]:
+                shutil.copy(jar, build / "lib")
+            for name in ("java", "javac", "jar"):
+                runtimes.write_script(build, name, f'"$b/jdk/bin/{name}"')
+            runtimes.write_script(
+                build,
+                "mvn",
+                f'env JAVA_HOME="$b/jdk" JAVA_TOOL_OPTIONS="{_JAVA_OPTIONS} $JAVA_TOOL_OPTIONS" "$b/maven/bin/mvn" '
+                '--offline --batch-mode -Dmaven.repo.local="$b/repository"',
+            )
+            return installed_hash(build)
+
+        files = [jdk / "lib/modules", *maven.glob("lib/*.jar"), *self.repository.rglob("*.jar")]
+        inputs = sorted([str(file), file.stat().st_size] for file in files if file.exists())
+        return built([self.name, [*self.libraries], inputs], make, "Building the Java toolchain.")
+
+    def _home(self, program: str) -> Path:
+        if not (found := shutil.which(program)):
+            raise InputError(f"This machine has no {program}. On Debian 12: apt install {_DEBIAN}")
+        return Path(found).resolve().parents[1]
+
+    def _jar(self, artifact: str) -> Path:
+        group, name, version = artifact.split(":")
+        jar = self.repository.joinpath(*group.split("."), name, version, f"{name}-{version}.jar")
+        if not jar.is_file():
+            raise InputError(f"{self.repository} lacks {artifact}. On Debian 12: apt install {_DEBIAN}")
+        return jar
+
+
+def _not_needed(folder: str, names: list[str]) -> list[str]:
+    """Links are followed, and a distribution's may lead nowhere."""
+    unused = ("jmods", "docs", "man", "demo", "src.zip")
+    return [name for name in names if name in unused or not os.path.exists(os.path.join(folder, name))]  # noqa: PTH110, PTH118
