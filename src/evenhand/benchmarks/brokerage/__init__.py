@@ -1,0 +1,44 @@
+"""A trading-account service, built from a specification and a contract, and graded as it runs."""
+
+from pathlib import Path
+
+from evenhand.benchmarks.brokerage.levels import LEVELS, SPECIFICATION, specification
+from evenhand.benchmarks.brokerage.plan import PLANS
+from evenhand.oracle.service import sources
+from evenhand.oracle.service.benchmark import Service
+from evenhand.records.base import digest
+from evenhand.records.errors import InputError
+from evenhand.records.recipe import Recipe
+
+_HERE = Path(__file__).parent
+
+
+class Brokerage(Service):
+    plans = PLANS
+
+    def __init__(self) -> None:
+        contract = SPECIFICATION / "openapi.yaml"
+        super().__init__(
+            "brokerage", specification=specification("api"), contract=contract, levels=LEVELS, hidden=[_HERE]
+        )
+        # The scenarios lean on the model, so that is part of the oracle too.
+        code = digest([path.read_text(encoding="utf-8") for path in sorted(_HERE.glob("*.py"))])
+        self.info = self.info.model_copy(
+            update={
+                "oracle": f"{self.info.oracle}, brokerage {code}",
+                "levels": tuple(self.levels),
+                "by_default": tuple(level.id for level in LEVELS if not level.stack),
+            }
+        )
+
+    def snapshot(self, level: str, step: str) -> sources.Sources:
+        """The reference's sources once that step of the level's plan is done."""
+        plan = self.plans[level]
+        done = plan[: [one.id for one in plan].index(step) + 1]
+        return {name: file for one in done for folder in one.adds for name, file in sources.of_folder(folder).items()}
+
+
+def load(recipe: Recipe) -> Brokerage:
+    if recipe.data:
+        raise InputError("brokerage comes with Evenhand, and takes no --data.")
+    return Brokerage()
