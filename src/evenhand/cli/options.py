@@ -35,8 +35,8 @@ Benchmark = Annotated[
     str,
     typer.Argument(
         metavar="BENCHMARK|RECIPE.toml",
-        help="humaneval, gsm8k, starter, warmup, a table of questions, a folder of tasks, git+URL@REV#folder, "
-        "module:object, or a recipe. Options override a recipe.",
+        help="humaneval, gsm8k, starter, brokerage, warmup, a table of questions, a folder of tasks, "
+        "git+URL@REV#folder, module:object, or a recipe. Options override a recipe.",
         show_default=False,
     ),
 ]

@@ -31,6 +31,7 @@ def _declared(
     grader: Annotated[Text, option("NAME", "For a table: exact, numeric, choice, contains or regex.")] = None,
     columns: Annotated[Text, option("question=A,answer=B", "For a table: which column is which.")] = None,
     sheet: Annotated[Text, option("NAME", "For a workbook: which sheet.")] = None,
+    levels: Annotated[Texts, option("A,B", "For brokerage: any of core, durable and stack (core,durable).")] = None,
     include: Annotated[Texts, option("GLOB", "Only problems whose id matches. May be repeated.")] = None,
     exclude: Annotated[Texts, option("GLOB", "No problem whose id matches. May be repeated.")] = None,
     sample: Annotated[Text, option("N", "Draw N problems.")] = None,

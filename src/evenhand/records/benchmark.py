@@ -24,6 +24,10 @@ class BenchmarkInfo(Record):
     """The models it calls itself, in the `benchmark` role."""
     idle_passes: tuple[str, ...] = ()
     """The problems where doing nothing is right."""
+    levels: tuple[str, ...] = ()
+    """The problems that `--levels` chooses among."""
+    by_default: tuple[str, ...] = ()
+    """The problems of a run that has neither `--levels` nor `--include`, if not all."""
     notes: tuple[str, ...] = ()
     """What the user should know of how the data was read."""
 

@@ -6,7 +6,10 @@ from evenhand.records.base import Record
 from evenhand.records.recipe import Recipe
 
 MAX_ARMS, ATTEMPTS = 32, 5
-SHARED = ("benchmark", "data", "include", "exclude", "sample", "seed", "limit", "k", "max_usd", "cap_mode", "out")
+SHARED = (
+    *("benchmark", "data", "levels", "include", "exclude", "sample", "seed", "limit"),
+    *("k", "max_usd", "cap_mode", "out"),
+)
 """The options that are the same in all arms."""
 
 

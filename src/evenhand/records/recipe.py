@@ -35,6 +35,7 @@ class Recipe(Record):
     columns: dict[Annotated[str, AfterValidator(_role)], str] = Field(default_factory=dict)
     sheet: str | None = None
 
+    levels: tuple[str, ...] = ()
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     sample: Count | None = None
@@ -107,6 +108,15 @@ class Recipe(Record):
         if info.field_name == "sheet":
             return text(value)
         return [text(name) for name in (value if isinstance(value, list | tuple) else [value])]
+
+    @field_validator("levels", mode="before")
+    @classmethod
+    def _words(cls, value: Any) -> Any:
+        given = value if isinstance(value, list | tuple) else [value]
+        words = [word for one in given for word in str(one).replace(",", " ").split()]
+        if given and not words:
+            raise ValueError("give a level, or leave the option out")
+        return words
 
     @field_validator("cap_mode", "reasoning_effort", "network", "verifier", mode="before")
     @classmethod

@@ -164,7 +164,9 @@ def _concluded(plan: Plan, controls: Sequence[Control], flaws: Sequence[Flaw]) -
     ok, whole = not flaws, len(plan.problems) == len(plan.benchmark.problems)
     isolated, chosen = plan.sandbox is None or plan.sandbox.isolated, [problem.id for problem in plan.problems]
     # One flaw condemns a benchmark, but only an audit of all of it, in isolation, clears it.
-    recorded = (whole and isolated) if ok else any(flaw.kind != "unscored" for flaw in flaws)
+    # A level stands alone, and is cleared for the runs that keep to those audited.
+    clears = whole or bool(plan.benchmark.info.levels)
+    recorded = (clears and isolated) if ok else any(flaw.kind != "unscored" for flaw in flaws)
     if recorded:
         audits.record(plan.key, None if whole else chosen, ok=ok)
     # Most cheats leave programs that end well, so where that is enough their passes say nothing more.
@@ -184,7 +186,10 @@ def _concluded(plan: Plan, controls: Sequence[Control], flaws: Sequence[Flaw]) -
 
 
 def _caveats(plan: Plan, *, whole: bool, isolated: bool) -> Iterator[str]:
-    if not whole:
+    if not whole and plan.benchmark.info.levels:
+        left = [p.id for p in plan.benchmark.problems if p not in plan.problems]
+        yield f"Not audited: {', '.join(left)}. A run with any of those shows a pass only after an audit that has it."
+    elif not whole:
         counts = f"{len(plan.problems):,} of {len(plan.benchmark.problems):,}"
         yield f"Only {counts} problems were audited. Runs show a pass only after an audit of them all."
     if not isolated:

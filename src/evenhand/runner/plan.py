@@ -31,7 +31,7 @@ from evenhand.runner.keys import make_key
 from evenhand.runner.models import Model, models_called, unused_models
 from evenhand.runner.plugins import is_file, load_benchmark
 from evenhand.runner.premises import premises
-from evenhand.runner.selection import select
+from evenhand.runner.selection import on_offer, select
 
 DEFAULT_CONCURRENCY, BOXES_A_CORE = 16, 2
 SHORT_REPLY = 256
@@ -80,7 +80,7 @@ async def outlined(recipe: Recipe, agent: Agent | None = None, *, keys: bool = T
         staged = benchmark if isinstance(benchmark, Staged) else None
         if staged:
             stack.push_async_callback(staged.aclose)
-        problems = select(benchmark.problems, recipe)
+        problems = select(on_offer(benchmark, recipe), recipe)
         prompts = Prompts.load(recipe.system_prompt, recipe.prompt_template, problems)
         agent = agent or await load_agent(recipe, prompts, benchmark, problems)
         stack.push_async_callback(agent.aclose)

@@ -17,7 +17,9 @@ from evenhand.records.recipe import Recipe
 from evenhand.records.sandbox import Sandbox
 from evenhand.sandbox.choose import NAMES, choose
 
-BENCHMARKS = {name: f"evenhand.benchmarks.{name}:load" for name in ("humaneval", "gsm8k", "starter", "warmup")}
+BENCHMARKS = {
+    name: f"evenhand.benchmarks.{name}:load" for name in ("humaneval", "gsm8k", "starter", "brokerage", "warmup")
+}
 TABLE = "evenhand.benchmarks.table:load"
 TASKS = "evenhand.benchmarks.tasks:load"
 

@@ -1,14 +1,28 @@
-"""Choosing a run's problems: by pattern, then by seeded sample, then the first few."""
+"""Choosing a run's problems: by level, then by pattern, then by seeded sample, then the first few."""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from evenhand.records.base import digest
-from evenhand.records.errors import InputError
+from evenhand.records.benchmark import Benchmark
+from evenhand.records.errors import InputError, suggest
 from evenhand.records.problem import Problem
 from evenhand.records.recipe import Recipe
 
 MAX_UNITS = 10_000_000
+
+
+def on_offer(benchmark: Benchmark, recipe: Recipe) -> Sequence[Problem]:
+    """The problems that the patterns choose among."""
+    info, levels = benchmark.info, {level.lower(): level for level in benchmark.info.levels}
+    if recipe.levels and not levels:
+        raise InputError(f"{info.name} has no levels. Choose its problems with --include.")
+    if unknown := [name for name in recipe.levels if name.lower() not in levels]:
+        raise InputError(
+            f"{info.name} has no level '{unknown[0]}'.{suggest(unknown[0], levels)} Give any of {', '.join(levels)}."
+        )
+    wanted = [levels[name.lower()] for name in recipe.levels] or (() if recipe.include else info.by_default)
+    return [problem for problem in benchmark.problems if problem.id in wanted] if wanted else benchmark.problems
 
 
 def select(problems: Sequence[Problem], recipe: Recipe) -> list[Problem]:

@@ -47,6 +47,8 @@ def verdict(key: Key, problems: Collection[str]) -> Audited:
     """The latest that holds for a run of these problems."""
     for found in sorted(_verdicts(key), key=lambda found: -found.made):
         shared = set(problems).intersection(problems if found.problems is None else found.problems)
+        if found.ok and shared != set(problems):
+            continue
         if found.sandbox in (None, key.sandbox) and all(found.labels.get(p) == key.labels.get(p) for p in shared):
             return "passed" if found.ok else "failed"
     return "none"
