@@ -1,10 +1,11 @@
 """A benchmark whose problems are levels of one service."""
 
+import asyncio
 import inspect
 import re
 from collections import Counter
 from collections.abc import AsyncIterator, Collection, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import fields
 from graphlib import CycleError
 from hashlib import sha256
@@ -158,8 +159,13 @@ class _Stage:
 
     async def snapshot(self, into: Path) -> None:
         await self.box.end_processes()
-        left_out = [f"{WORKDIR[1:]}{name}" if name.startswith("/") else name for name in sources.LEFT_OUT]
-        await self.box.archive([WORKDIR], into, exclude=[*left_out, "site-packages"])
+        # A box's patterns match at any depth, so those for the top alone are left to the second pass.
+        anywhere = [name for name in (*sources.LEFT_OUT, "site-packages") if not name.startswith("/")]
+        await self.box.archive([WORKDIR], into, exclude=anywhere)
+        # What is too large is kept as it is, and fails when it is graded.
+        with suppress(sources.TooLargeError):
+            files = await asyncio.to_thread(sources.of_archive, into, WORKDIR)
+            await asyncio.to_thread(sources.write_archive, files, WORKDIR, into)
 
     async def review(self, archive: Path) -> Sequence[Finding]:
         return ()

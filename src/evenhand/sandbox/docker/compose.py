@@ -63,10 +63,14 @@ def has(environment: Environment, name: str) -> bool:
     return bool(environment.context and (environment.context / name).exists())
 
 
+def read(context: Path) -> Any:
+    return yaml.load(read_text(context / FILE, MAX_BYTES), _Loader)
+
+
 def refused(context: Path) -> str | None:
     """Judged as it is written, since Compose would read the files that it names."""
     try:
-        config = yaml.load(read_text(context / FILE, MAX_BYTES), _Loader)
+        config = read(context)
         if not isinstance(config, dict):
             return f"a {FILE} that has `services`"
         outside = [name for name in (FILE, ".env") if not _inside(context, name)]

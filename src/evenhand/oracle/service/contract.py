@@ -1,0 +1,145 @@
+"""An OpenAPI document, and whether an exchange fits it."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, unquote
+
+import orjson
+import yaml
+
+from evenhand.inputs.text import read_text
+from evenhand.oracle.service.client import Reply, Request
+from evenhand.records.errors import InputError
+
+MAX_BYTES, MAX_NODES, MAX_DEPTH = 8 * 2**20, 500_000, 100
+_HOST, _SHOWN = "http://service", 400
+
+
+class _Loader(yaml.SafeLoader):
+    """OpenAPI's YAML is JSON's: `no` and `2026-01-01` are text."""
+
+
+_Loader.yaml_implicit_resolvers = {
+    first: [
+        (tag, re.compile("(?:true|True|TRUE|false|False|FALSE)$") if tag.endswith(":bool") else pattern)
+        for tag, pattern in resolvers
+        if not tag.endswith((":timestamp", ":value"))
+    ]
+    for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+}
+
+
+class Document:
+    def __init__(self, path: Path) -> None:
+        self.text = read_text(path, MAX_BYTES)
+        is_json = self.text.lstrip().startswith("{")
+        self.name = "openapi.json" if is_json else "openapi.yaml"
+        try:
+            self._api, paths = _loaded(self.text, is_json)
+        except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
+            raise InputError(f"{path} is no usable OpenAPI document: {_short(error)}") from error
+        # A path without parameters wins over one with.
+        self._routes = [
+            (path, re.compile("[^/]+".join(map(re.escape, re.split(r"\{[^}]*\}", path)))))
+            for path in sorted(paths, key=lambda path: path.count("{"))
+        ]
+
+    def route(self, request: Request) -> tuple[str, str]:
+        path = request.target.partition("?")[0]
+        return request.method, next((name for name, pattern in self._routes if pattern.fullmatch(path)), path)
+
+    def fault(self, reply: Reply) -> str | None:
+        """A scenario may send what the contract forbids, and the service must then refuse it."""
+        from openapi_core.exceptions import OpenAPIError
+        from openapi_core.templating.paths.exceptions import PathError
+
+        request, refused = _Request(reply.request), 400 <= reply.status < 500
+        try:
+            self._api.validate_response(request, _Response(reply))
+        except PathError:
+            return None if refused else "the contract has no such operation, and it was not refused"
+        except (OpenAPIError, ValueError, ArithmeticError, LookupError, RecursionError) as error:
+            return f"the reply does not fit: {_reason(error)}"
+        try:
+            if not refused:
+                self._api.validate_request(request)
+        except (OpenAPIError, ValueError) as error:
+            return f"the request does not fit, and was not refused: {_reason(error)}"
+        return None
+
+
+@lru_cache(maxsize=4)
+def _loaded(text: str, is_json: bool) -> tuple[Any, list[str]]:
+    # Late, since it takes about a second.
+    from jsonschema.exceptions import ValidationError
+    from openapi_core import OpenAPI
+    from referencing.exceptions import Unresolvable
+
+    spec = orjson.loads(text) if is_json else yaml.load(text, _Loader)
+    if not isinstance(spec, dict) or not re.match(r"3\.[01]\.", str(spec.get("openapi"))):
+        raise ValueError("it must have `openapi: 3.0.x` or `3.1.x` at the top.")
+    for count, node in enumerate(_nodes(spec)):
+        if count > MAX_NODES:
+            raise ValueError(f"it has over {MAX_NODES:,} values.")
+        for key in ("$ref", "$dynamicRef", "$id") if isinstance(node, dict) else ():
+            if isinstance(target := node.get(key), str) and not target.startswith("#"):
+                raise ValueError(f"its {key} '{target}' leads out of the file. Bundle it into one.")
+    # Through JSON, since YAML reads a status as a number. The service is at the root, wherever it is deployed.
+    spec = orjson.loads(orjson.dumps(spec, option=orjson.OPT_NON_STR_KEYS)) | {"servers": [{"url": "/"}]}
+    try:
+        return OpenAPI.from_dict(spec), list(spec.get("paths", ()))
+    except ValidationError as error:
+        raise ValueError(f"at /{'/'.join(map(str, error.absolute_path))}, {error.message}") from error
+    except Unresolvable as error:
+        raise ValueError(f"a $ref leads nowhere: {error.ref}") from error
+
+
+def _nodes(node: object, depth: int = 0) -> Iterator[object]:
+    if depth > MAX_DEPTH:
+        raise ValueError(f"it is nested over {MAX_DEPTH} deep.")
+    yield node
+    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+        yield from _nodes(child, depth + 1)
+
+
+def _reason(error: BaseException) -> str:
+    for found in getattr(error.__cause__, "schema_errors", ()):
+        return _short(f"at {found.json_path}, {found.message}")
+    return _short(error.__cause__ or error)
+
+
+def _short(error: object) -> str:
+    return " ".join(str(error)[:_SHOWN].split())
+
+
+class _Request:
+    host_url = _HOST
+
+    def __init__(self, request: Request) -> None:
+        path, _, self._query = request.target.partition("?")
+        self.path, self.method = (
+            "/".join(unquote(part).replace("/", "%2F") for part in path.split("/")),
+            request.method.lower(),
+        )
+        self.body, self._headers = request.body or None, request.headers
+        self.content_type = request.headers.get("content-type", "")
+
+    @cached_property
+    def parameters(self) -> Any:
+        from openapi_core.datatypes import RequestParameters
+        from werkzeug.datastructures import Headers, ImmutableMultiDict
+        from werkzeug.http import parse_cookie
+
+        query = ImmutableMultiDict(parse_qsl(self._query, keep_blank_values=True))
+        return RequestParameters(query, Headers(self._headers), parse_cookie(self._headers.get("cookie", "")))
+
+
+class _Response:
+    def __init__(self, reply: Reply) -> None:
+        from werkzeug.datastructures import Headers
+
+        self.status_code, self.data, self.headers = reply.status, reply.body, Headers(reply.headers)
+        self.content_type = reply.headers.get("content-type", "")

@@ -1,0 +1,59 @@
+"""What a run of the agent's tests came to, by its JUnit XML alone."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from evenhand.oracle.reports import Case, ReportError, read_report
+from evenhand.oracle.service.failures import FailedError, ending, last_words
+from evenhand.records.check import Status
+from evenhand.records.sandbox import Ran
+
+# pytest and Gradle call any exception a failure, and begin its message with its class.
+_EXCEPTION = re.compile(r"(?:\w+\.)+[A-Z]\w*(?::|$)|[A-Z]\w*(?:Error|Exception)(?::|$)")
+_ASSERTION = re.compile(r"[\w.]*(?:Assertion|ComparisonFailure|MultipleFailures)")
+
+
+@dataclass(frozen=True)
+class Suite:
+    ran: Ran
+    reports: Mapping[str, bytes]
+    """By name. Only what this run wrote."""
+    disabled: bool = False
+
+    def cases(self) -> Sequence[Case]:
+        """Those that were not skipped. Raises FailedError if the run left no account of them."""
+        if self.disabled:
+            raise FailedError("The build switches the test task off.")
+        if self.ran.exceeded:
+            raise FailedError(f"The tests {ending(self.ran).replace('its', 'their')}.", ran=self.ran)
+        if not self.reports:
+            raise FailedError(f"The test task wrote no JUnit XML, and {ending(self.ran)}. {last_words(self.ran)}")
+        cases: list[Case] = []
+        for name, raw in self.reports.items():
+            try:
+                cases += read_report(raw).cases
+            except ReportError as error:
+                raise FailedError(f"The report {name} {error}.") from error
+        return [case for case in cases if case.state != "skipped"]
+
+    def require_green(self) -> int:
+        """How many tests passed."""
+        if not (cases := self.cases()):
+            raise FailedError("No test was executed.", Status.NOT_ATTEMPTED)
+        if bad := [case for case in cases if case.state != "passed"]:
+            raise FailedError(
+                f"{len(bad)} of {len(cases)} tests did not pass, such as {named(bad[0])}: {bad[0].message}"
+            )
+        return len(cases)
+
+
+def named(case: Case) -> str:
+    return f"{case.scope}.{case.name}".lstrip(".")
+
+
+def by_assertion(case: Case) -> bool:
+    """A test that asserts nothing still fails if the code under it crashes."""
+    if case.state == "broken":
+        return 'failed on setup with "assert' in case.message or "AssertionError" in case.message[:40]
+    return case.state == "failed" and bool(_ASSERTION.match(case.message) or not _EXCEPTION.match(case.message))
