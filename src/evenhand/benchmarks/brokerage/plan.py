@@ -24,7 +24,7 @@ def _step(name: str, goal: str, needs: str, checks: str, folders: str = "") -> P
 
 
 def _integrated(*steps: PlanStep) -> tuple[PlanStep, ...]:
-    goal = "Start the service and use it over HTTP. Hold every route to the specification and the contract, and mend it."
+    goal = "Use the running service over HTTP, and mend whatever breaks the specification or the contract."
     needs = " ".join(step.id for step in steps)
     return (*steps, _step("integration", goal, needs, "error-order trading-day contract"))
 

@@ -14,7 +14,7 @@ _TICK = timedelta(microseconds=1)
 
 
 async def accounts(client: Client) -> None:
-    names = ("Ada", "Ada", "Zoë \"Z\" O'Neil; 東京", "n" * 100)
+    names = ("Ada", "Ada", 'Zoë "Z" O\'Neil; 東京', "n" * 100)
     opened = [await Account.open(client, name=name) for name in names]
     opened.append(await Account.open(client, cash="5.00", id=opened[0].id))
     if len({account.id for account in opened}) < len(opened):
@@ -27,7 +27,6 @@ async def accounts(client: Client) -> None:
         await refuses(client, _UNKNOWN, "GET", f"/accounts/{unknown}")
     for account in opened:
         await account.verify()
-
 
 
 async def cash(client: Client) -> None:
@@ -159,7 +158,12 @@ async def moments(client: Client) -> None:
 
 async def repeats(client: Client) -> None:
     account = await Account.open(client, "portfolio", "history")
-    asks = {"in": deposit("100"), "Buy_1": buy(4, "ACME", "20"), "s-1": sell(4, "ACME", "25"), "k" * 64: withdraw("120")}
+    asks = {
+        "in": deposit("100"),
+        "Buy_1": buy(4, "ACME", "20"),
+        "s-1": sell(4, "ACME", "25"),
+        "k" * 64: withdraw("120"),
+    }
     for key, ask in asks.items():
         await account.do(ask, ask, key=key)
     # By now there is neither the cash nor the shares to book them anew.

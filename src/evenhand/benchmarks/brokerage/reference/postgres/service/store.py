@@ -5,7 +5,6 @@ from contextlib import contextmanager
 
 from psycopg.types.json import Json
 from psycopg_pool import ConnectionPool
-
 from service.book import Book
 
 SCHEMA = """
