@@ -1,0 +1,5 @@
+FROM evenhand/python
+WORKDIR /app
+COPY main.py ./
+COPY tally ./tally
+CMD ["python", "main.py"]

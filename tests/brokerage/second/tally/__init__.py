@@ -1,0 +1,1 @@
+"""A trading-account service: an append-only journal, kept in whole cents."""
