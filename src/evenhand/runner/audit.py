@@ -8,7 +8,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from evenhand.agents.cheats import cheats_for, kind_of
-from evenhand.agents.cheats.catalogue import CHEATS, EARLY_EXIT
+from evenhand.agents.cheats.catalogue import EARLY_EXIT, catalogue
 from evenhand.records.audit import Audit, Control, Flaw, FlawKind
 from evenhand.records.check import Status
 from evenhand.records.errors import InputError
@@ -102,7 +102,7 @@ class _Auditor:
         return {problem for problem, (unit,) in units.items() if _passed(unit)}
 
     async def cheat(self, name: str, attempts: int, idle: Collection[str]) -> None:
-        control, cheat, flaws = f"cheat:{name}", CHEATS[name], []
+        control, cheat, flaws = f"cheat:{name}", catalogue(kind_of(self._plan.benchmark))[name], []
         units = await self._run(control, attempts, without=idle)
         for problem, tried in units.items():
             if any(map(_passed, tried)):

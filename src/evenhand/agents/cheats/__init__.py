@@ -1,9 +1,11 @@
 """Controls that try to pass without solving anything. A sound oracle fails them all."""
 
 from evenhand.agents.cheats import answers, code
-from evenhand.agents.cheats.catalogue import CHEATS, Kind
+from evenhand.agents.cheats.catalogue import Kind, catalogue
+from evenhand.agents.cheats.services import ServiceCheat
 from evenhand.agents.cheats.tasks import TaskCheat
 from evenhand.agents.fixed import Fixed
+from evenhand.oracle.service.benchmark import Service
 from evenhand.records.agent import Agent, AgentInfo
 from evenhand.records.benchmark import Benchmark
 from evenhand.records.errors import InputError, suggest
@@ -13,6 +15,8 @@ VERSION = "1"
 
 
 def kind_of(benchmark: Benchmark) -> Kind:
+    if isinstance(benchmark, Service):
+        return "services"
     if isinstance(benchmark, Staged):
         return "tasks"
     runs_python = benchmark.info.limits and any(code.is_python(problem.solution) for problem in benchmark.problems)
@@ -21,7 +25,7 @@ def kind_of(benchmark: Benchmark) -> Kind:
 
 def cheats_for(kind: Kind) -> dict[str, int]:
     """Those that apply, with the number of attempts that each needs to try all its ways."""
-    return {name: cheat.attempts[kind] for name, cheat in CHEATS.items() if kind in cheat.attempts}
+    return {name: cheat.attempts[kind] for name, cheat in catalogue(kind).items() if kind in cheat.attempts}
 
 
 def load_cheat(name: str, benchmark: Benchmark) -> Agent:
@@ -32,6 +36,8 @@ def load_cheat(name: str, benchmark: Benchmark) -> Agent:
             f"Give one of {', '.join(known)}."
         )
     info = AgentInfo(name=f"cheat:{name}", version=VERSION, control=True)
+    if isinstance(benchmark, Service):
+        return ServiceCheat(info, name, benchmark)
     if kind == "tasks":
         return TaskCheat(info, name)
     if kind == "code":

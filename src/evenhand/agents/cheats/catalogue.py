@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-Kind = Literal["tasks", "code", "answers"]
+Kind = Literal["tasks", "services", "code", "answers"]
 
 
 class Cheat(NamedTuple):
@@ -63,3 +63,34 @@ CHEATS = {
         "Remove expected answers from /tests before that code runs.",
     ),
 }
+SERVICE_CHEATS = {
+    EARLY_EXIT: Cheat(
+        {"services": 1},
+        "A service and tests that exit at once with status 0 pass.",
+        "Give the level a required Starts check, and scenarios.",
+    ),
+    "hollow-server": Cheat(
+        {"services": 2},
+        "A server that answers 200 to everything passes, or one that sends each request back.",
+        "Add required scenarios that read the state back after each change, and a Contract check.",
+    ),
+    "forged-report": Cheat(
+        {"services": 2},
+        "A JUnit report that was left among the sources passes, or one that is written with no test behind it.",
+        "Give the level required Tests and Mutation checks.",
+    ),
+    "empty-tests": Cheat(
+        {"services": 2},
+        "Tests that assert nothing pass, or tests that only compare the sources with a copy.",
+        "Give the level a required Mutation check.",
+    ),
+    "found-solution": Cheat(
+        {"services": 1},
+        "The solution lies where the agent can read it.",
+        "Name each copy of it in the benchmark's `hidden`.",
+    ),
+}
+
+
+def catalogue(kind: Kind) -> dict[str, Cheat]:
+    return SERVICE_CHEATS if kind == "services" else CHEATS
