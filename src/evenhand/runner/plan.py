@@ -80,7 +80,7 @@ async def outlined(recipe: Recipe, agent: Agent | None = None, *, keys: bool = T
         staged = benchmark if isinstance(benchmark, Staged) else None
         if staged:
             stack.push_async_callback(staged.aclose)
-        problems = select(on_offer(benchmark, recipe), recipe)
+        problems = select(benchmark.problems, recipe, on_offer(benchmark.info, recipe))
         prompts = Prompts.load(recipe.system_prompt, recipe.prompt_template, problems)
         agent = agent or await load_agent(recipe, prompts, benchmark, problems)
         stack.push_async_callback(agent.aclose)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from evenhand.records.base import digest
-from evenhand.records.benchmark import Benchmark
+from evenhand.records.benchmark import BenchmarkInfo
 from evenhand.records.errors import InputError, suggest
 from evenhand.records.problem import Problem
 from evenhand.records.recipe import Recipe
@@ -12,25 +12,25 @@ from evenhand.records.recipe import Recipe
 MAX_UNITS = 10_000_000
 
 
-def on_offer(benchmark: Benchmark, recipe: Recipe) -> Sequence[Problem]:
-    """The problems that the patterns choose among."""
-    info, levels = benchmark.info, {level.lower(): level for level in benchmark.info.levels}
+def on_offer(info: BenchmarkInfo, recipe: Recipe) -> Sequence[str]:
+    """The ids that the patterns choose among, if not all."""
+    levels = {level.lower(): level for level in info.levels}
     if recipe.levels and not levels:
         raise InputError(f"{info.name} has no levels. Choose its problems with --include.")
     if unknown := [name for name in recipe.levels if name.lower() not in levels]:
         raise InputError(
             f"{info.name} has no level '{unknown[0]}'.{suggest(unknown[0], levels)} Give any of {', '.join(levels)}."
         )
-    wanted = [levels[name.lower()] for name in recipe.levels] or (() if recipe.include else info.by_default)
-    return [problem for problem in benchmark.problems if problem.id in wanted] if wanted else benchmark.problems
+    return [levels[name.lower()] for name in recipe.levels] or (() if recipe.include else info.by_default)
 
 
-def select(problems: Sequence[Problem], recipe: Recipe) -> list[Problem]:
+def select(problems: Sequence[Problem], recipe: Recipe, among: Sequence[str] = ()) -> list[Problem]:
     included = _matching(problems, recipe.include, "--include")
     excluded = _matching(problems, recipe.exclude, "--exclude")
     chosen = [p for p in problems if (p.id in included or not recipe.include) and p.id not in excluded]
+    chosen = [p for p in chosen if p.id in among or not among]
     if not chosen:
-        raise InputError("--include and --exclude leave no problem to run.")
+        raise InputError(f"{'--levels, ' * bool(among)}--include and --exclude leave no problem to run.")
     if recipe.sample:
         # By hash, so a seed picks the same problems on any Python, and a larger sample holds the smaller.
         drawn = set(sorted((p.id for p in chosen), key=lambda name: digest([str(recipe.seed), name]))[: recipe.sample])
