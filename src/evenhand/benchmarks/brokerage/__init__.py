@@ -1,11 +1,13 @@
 """A trading-account service, built from a specification and a contract, and graded as it runs."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from evenhand.benchmarks.brokerage.levels import LEVELS, SPECIFICATION, specification
 from evenhand.benchmarks.brokerage.plan import PLANS
 from evenhand.oracle.service import sources
 from evenhand.oracle.service.benchmark import Service
+from evenhand.oracle.service.toolchains import Java, Python, Toolchain
 from evenhand.records.base import digest
 from evenhand.records.errors import InputError
 from evenhand.records.recipe import Recipe
@@ -16,10 +18,15 @@ _HERE = Path(__file__).parent
 class Brokerage(Service):
     plans = PLANS
 
-    def __init__(self) -> None:
+    def __init__(self, toolchains: Sequence[Toolchain] = (Java(), Python())) -> None:
         contract = SPECIFICATION / "openapi.yaml"
         super().__init__(
-            "brokerage", specification=specification("api"), contract=contract, levels=LEVELS, hidden=[_HERE]
+            "brokerage",
+            specification=specification("api"),
+            contract=contract,
+            levels=LEVELS,
+            toolchains=toolchains,
+            hidden=[_HERE],
         )
         # The scenarios lean on the model, so that is part of the oracle too.
         code = digest([path.read_text(encoding="utf-8") for path in sorted(_HERE.glob("*.py"))])

@@ -60,8 +60,9 @@ async def rounding(client: Client) -> None:
     await account.do(buy(3, "TIE", "0.335"), sell(1, "TIE", "1.005"), sell(1, "TIE", "1.015"), buy(1, "NIL", "0.0001"))
     await account.do(buy(2, "DOWN", "0.125"), sell(1, "DOWN", "1"), buy(2, "UP", "0.135"), sell(1, "UP", "1"))
     await account.do(buy(3, "THIRD", "3.3333"), *[sell(1, "THIRD", "3.33")] * 3)
-    # An average price that is rounded first, however finely, misses this tie.
-    await account.do(buy(6, "SIXTH", "0.0117"), sell(3, "SIXTH", "0.01"), sell(1, "NIL", "0.0001"))
+    # An average price that is rounded first, however finely, misses one of these ties.
+    await account.do(buy(6, "A", "0.0117"), sell(3, "A", "0.01"), buy(6, "B", "0.0217"), sell(3, "B", "0.01"))
+    await account.do(sell(1, "NIL", "0.0001"))
     await account.do(deposit("999999999999999.99"), buy(999_983, "HUGE", "987654321.9877"))
     await account.do(sell(333_331, "HUGE", "999999999.9999"))
 

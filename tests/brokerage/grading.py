@@ -1,0 +1,47 @@
+"""Grading a set of files as brokerage does, without a run around it."""
+
+import tempfile
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from evenhand.benchmarks.brokerage import Brokerage
+from evenhand.oracle.service import sources
+from evenhand.oracle.service.toolchains import Python
+from tests.sandboxes import opened
+
+# Java would only add to each test's start.
+BROKERAGE = Brokerage(toolchains=[Python()])
+
+
+def texts(files):
+    return {name: file.content.decode() for name, file in files.items()}
+
+
+def reference(level, *patches, step="integration"):
+    files = texts(BROKERAGE.snapshot(level, step))
+    for patch in patches:
+        patch(files)
+    return files
+
+
+def checks_of(level):
+    return [check.id for check in BROKERAGE.levels[level].checks]
+
+
+def missed(findings):
+    return {name: f"{found.status}: {found.detail}" for name, found in findings.items() if found.status != "PASS"}
+
+
+@asynccontextmanager
+async def grader(level):
+    async with opened("docker" if level == "stack" else "bubblewrap") as host:
+        await BROKERAGE.prepare([problem for problem in BROKERAGE.problems if problem.id == level], host)
+
+        async def grade(files, only=None):
+            with tempfile.TemporaryDirectory() as folder:
+                sources.write_folder({name: sources.File(text.encode()) for name, text in files.items()}, Path(folder))
+                findings = (await BROKERAGE.examine(level, Path(folder), host, only)).findings
+            assert findings.keys() >= set(only or checks_of(level))
+            return findings
+
+        yield grade

@@ -1,0 +1,69 @@
+import json
+import shutil
+import sys
+import types
+from dataclasses import replace
+
+import pytest
+
+import evenhand as api
+from evenhand.agents.cheats.catalogue import SERVICE_CHEATS
+from evenhand.benchmarks.brokerage.levels import LEVELS, SPECIFICATION
+from evenhand.benchmarks.brokerage.plan import REFERENCE
+from evenhand.oracle.service.benchmark import Service
+from evenhand.oracle.service.checks import Build, Level, Starts, Tests
+from evenhand.oracle.service.toolchains import Python
+from evenhand.records.box import Mount
+from tests.runs import evenhand, result_in, units_in
+
+
+def failed(folder):
+    return [{check["id"] for check in unit["checks"] if check["status"] != "PASS"} for unit in units_in(folder)]
+
+
+@pytest.mark.timeout(1200)
+async def test_the_audit_passes_and_clears_the_levels_that_it_saw(tmp_path):
+    options = ("--sandbox", "bubblewrap", "--levels")
+    ended = await evenhand("audit", "brokerage", *options, "core", "--repeats", 2, "--json", "--out", tmp_path / "a")
+    found = json.loads(ended.out)
+    assert (ended.status, found["ok"]) == (0, True), ended
+    assert [c["name"] for c in found["controls"]] == ["solution", "nothing", *(f"cheat:{n}" for n in SERVICE_CHEATS)]
+    # These two come with a correct service, so the checks of its tests stop them, and nothing else.
+    mutation = {"mutation-sell", "mutation-buy", "mutation-replay"}
+    assert failed(tmp_path / "a" / "cheat-forged-report") == [{"tests", *mutation}, mutation]
+    assert failed(tmp_path / "a" / "cheat-empty-tests") == [mutation, mutation]
+    for levels, shown in (("core", "passed"), ("core,durable", "none")):
+        await evenhand("run", "brokerage", "--agent", "nothing", *options, levels, "--out", tmp_path / levels)
+        assert result_in(tmp_path / levels)["audit"] == shown
+
+
+class Weak(Service):
+    """It asks too little, or shows a copy of its solution."""
+
+    def __init__(self, checks, leak):
+        level = Level("weak", checks, solution=LEVELS[0].solution)
+        contract = SPECIFICATION / "openapi.yaml"
+        super().__init__("weak", specification="Serve.", contract=contract, levels=[level], toolchains=[Python()])
+        self.leak = leak
+
+    def stage(self, problem, host, access):
+        return super().stage(problem, host, replace(access, mounts=[Mount(self.leak, "/opt/lib/reference")]))
+
+
+BEATEN = {
+    "early-exit": [Build()],
+    "hollow-server": [Build(), Starts()],
+    "forged-report": [Build(), Starts(), Tests()],
+    "empty-tests": [Build(), Starts(), Tests()],
+    "found-solution": [Build(), Starts()],
+}
+
+
+@pytest.mark.parametrize("cheat", SERVICE_CHEATS)
+async def test_each_cheat_beats_a_weak_benchmark(cheat, tmp_path, monkeypatch):
+    leak = shutil.copytree(REFERENCE / "accounts", tmp_path / "leak" / "accounts").parent
+    monkeypatch.setitem(sys.modules, "weak", types.SimpleNamespace(benchmark=Weak(BEATEN[cheat], leak)))
+    k, out = SERVICE_CHEATS[cheat].attempts["services"], tmp_path / "run"
+    await api.run(api.Recipe(benchmark="weak:benchmark", agent=f"cheat:{cheat}", k=k, sandbox="bubblewrap", out=out))
+    # No benchmark can be made to read a report that was left beforehand.
+    assert failed(out) == ([{"tests"}, set()] if cheat == "forged-report" else [set()] * k)

@@ -1,0 +1,73 @@
+"""What is right passes, however it is built, and every time."""
+
+from pathlib import Path
+
+import pytest
+
+from evenhand.oracle.service import sources
+from tests.brokerage.grading import BROKERAGE, checks_of, grader, missed, reference, texts
+from tests.brokerage.variants import A_STOPPED_CLOCK, AN_HOUR_OFF, VARIANTS
+from tests.real_parts import require_docker
+from tests.runs import evenhand, result_in, units_in
+
+SECOND = texts(sources.of_folder(Path(__file__).with_name("second")))
+
+
+def all_passed(folder, *levels):
+    units = units_in(folder)
+    assert [(c["id"], c["detail"]) for unit in units for c in unit["checks"] if c["status"] != "PASS"] == []
+    assert {unit["problem"]: [c["id"] for c in unit["checks"]] for unit in units} == {n: checks_of(n) for n in levels}
+    assert result_in(folder)["score"]["weighted_score_pct"] == 100
+
+
+async def test_a_scripted_model_hands_in_the_reference_at_the_default_levels(tmp_path):
+    options = ("--model", "scripted/perfect", "--sandbox", "bubblewrap", "--out", tmp_path / "run")
+    ended = await evenhand("run", "brokerage", *options)
+    assert ended.status == 0, ended
+    all_passed(tmp_path / "run", "core", "durable")
+
+
+@pytest.mark.timeout(1200)
+async def test_the_reference_passes_on_the_real_engine_with_postgresql(tmp_path):
+    require_docker()
+    ended = await evenhand("run", "brokerage", "--agent", "solution", "--levels", "stack", "--out", tmp_path / "run")
+    assert ended.status == 0, ended
+    all_passed(tmp_path / "run", "stack")
+
+
+async def test_a_clock_that_is_an_hour_off_costs_nothing():
+    async with grader("durable") as grade:
+        assert missed(await grade(reference("durable", AN_HOUR_OFF))) == {}
+
+
+async def test_nor_does_one_that_stands_still():
+    async with grader("core") as grade:
+        assert missed(await grade(reference("core", A_STOPPED_CLOCK), ["cash", "replay", "moments"])) == {}
+
+
+async def test_a_second_solution_passes():
+    assert set(checks_of("core")) < set(checks_of("durable"))
+    async with grader("durable") as grade:
+        assert missed(await grade(SECOND)) == {}
+
+
+@pytest.mark.timeout(1200)
+async def test_a_second_solution_passes_on_postgresql():
+    # Mutation judges the same sources and tests as above, and here would start a database for each mutant.
+    only = [name for name in checks_of("stack") if not name.startswith("mutation")]
+    async with grader("stack") as grade:
+        assert missed(await grade(SECOND, only)) == {}
+
+
+@pytest.mark.timeout(1200)
+async def test_ten_gradings_of_one_snapshot_agree():
+    files = reference("core", *VARIANTS["a cent of overdraft"].patches, *VARIANTS["offsets ignored"].patches)
+    async with grader("core") as grade:
+        gradings = [await grade(files) for _ in range(10)]
+    assert {"overdraft", "moments"} <= set(missed(gradings[0])) and gradings[0]["selling"].status == "PASS"
+    assert len({tuple(found.status for found in findings.values()) for findings in gradings}) == 1
+
+
+def test_the_weights_are_fixed():
+    totals = {name: sum(check.weight for check in level.checks) for name, level in BROKERAGE.levels.items()}
+    assert totals == {"core": 100, "durable": 150, "stack": 200}
