@@ -1,8 +1,9 @@
 """A run's score, or its bounds while any unit is unscored."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from statistics import fmean
 
 from evenhand.analysis.intervals import pass_rate_interval
 from evenhand.records.check import CheckResult, Status
@@ -20,6 +21,7 @@ class Scoresheet:
         self.planned = len(problems) * k
         self._scored = self._redrawn = self._redrawn_passes = 0
         self._earned = self._undecided = 0.0
+        self._categories: dict[str, list[tuple[float, float]]] = defaultdict(list)
 
     def add(self, unit: UnitResult) -> None:
         if not unit.outcome.scored:
@@ -32,6 +34,8 @@ class Scoresheet:
         earned, undecided = weighted(unit.checks)
         self._earned += earned
         self._undecided += undecided
+        for name in dict.fromkeys(check.category for check in unit.checks if check.category):
+            self._categories[name].append(weighted([check for check in unit.checks if check.category == name]))
 
     def score(self) -> Score | None:
         if self._scored < self.planned:
@@ -53,6 +57,10 @@ class Scoresheet:
             interval_method=method,
             weighted_score_pct=None if self._undecided else low,
             weighted_bounds_pct=(low, high),
+            categories_pct={
+                name: None if any(undecided for _, undecided in shares) else 100 * fmean(earned for earned, _ in shares)
+                for name, shares in self._categories.items()
+            },
             pass_at_k={str(j): rate if j == 1 else 1 - all_of(j, passing=False) for j in range(1, k + 1)},
             pass_hat_k={str(j): all_of(j, passing=True) for j in range(1, k + 1)},
             redrawn=self._redrawn,

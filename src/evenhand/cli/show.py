@@ -70,7 +70,8 @@ def _evidence(run: "Run", unit: str) -> None:
             for name in tried.snapshot.archives:
                 _block("Snapshot", str(run.folder / "snapshots" / name))
         for check in tried.checks:
-            _block(f"Check {check.id}: {check.status}", check.detail)
+            category = f" ({check.category})" if check.category else ""
+            _block(f"Check {check.id}{category}: {check.status}", check.detail)
 
 
 def _call(call: "Call") -> None:

@@ -103,6 +103,8 @@ def _score(score: Score, k: int) -> Iterator[Row]:
     low, high = (percent(bound / 100) for bound in score.weighted_bounds_pct)
     withheld = f"withheld, as some checks could not be carried out: between {low} and {high}"
     yield "Weighted", withheld if score.weighted_score_pct is None else low
+    if parts := score.categories_pct.items():
+        yield "Categories", ", ".join(f"{name} {'withheld' if p is None else percent(p / 100)}" for name, p in parts)
     shown = [str(j) for j in sorted({*range(1, min(k, LISTED) + 1), k})]
     if k > 1:
         yield "Any of j", ", ".join(f"pass@{j} {percent(score.pass_at_k[j])}" for j in shown)

@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from pydantic import Field
+
 from evenhand.records.base import Money, Record
 from evenhand.records.call import Refused, Role, Source
 from evenhand.records.gaps import Gapped
@@ -41,6 +43,8 @@ class Score(Record):
     weighted_score_pct: float | None
     """Withheld while any check is undecided."""
     weighted_bounds_pct: tuple[float, float]
+    categories_pct: dict[str, float | None] = Field(default_factory=dict)
+    """The weighted score within each category of checks, over the units that have it. Withheld likewise."""
     pass_at_k: dict[str, float]
     pass_hat_k: dict[str, float]
     redrawn: int
