@@ -76,7 +76,7 @@ class Compose(Kind):
 
 @dataclass(frozen=True)
 class Starts(Kind):
-    """The service comes up and answers its health route. Needs `Build`; at a stack level, `Dockerfile` and `Compose`."""
+    """The service answers its health route. Needs `Build`; at a stack level, `Dockerfile` and `Compose`."""
 
     id: str = "starts"
     _: KW_ONLY

@@ -74,7 +74,7 @@ class Document:
 @lru_cache(maxsize=4)
 def _loaded(text: str, is_json: bool) -> tuple[Any, list[str]]:
     # Late, since it takes about a second.
-    from jsonschema.exceptions import ValidationError
+    from jsonschema.exceptions import ValidationError  # type: ignore[import-untyped]
     from openapi_core import OpenAPI
     from referencing.exceptions import Unresolvable
 
@@ -97,7 +97,7 @@ def _loaded(text: str, is_json: bool) -> tuple[Any, list[str]]:
         raise ValueError(f"a $ref leads nowhere: {error.ref}") from error
 
 
-def _nodes(node: object, depth: int = 0) -> Iterator[object]:
+def _nodes(node: object, depth: int = 0) -> Iterator[Any]:
     if depth > MAX_DEPTH:
         raise ValueError(f"it is nested over {MAX_DEPTH} deep.")
     yield node

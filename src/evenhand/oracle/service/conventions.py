@@ -34,8 +34,8 @@ def _paragraphs(level: Level, toolchains: Sequence[Toolchain], contract: str, he
     )
     for _ in of_kind(level, Contract):
         yield (
-            f"The contract is `{WORKDIR}/{contract}`. Every reply must fit it, errors included, and a request that does "
-            "not fit it must not succeed. Changing your copy changes nothing."
+            f"The contract is `{WORKDIR}/{contract}`. Every reply must fit it, errors included, and a request that "
+            "does not fit it must not succeed. Changing your copy changes nothing."
         )
     yield "## Languages"
     if len(toolchains) > 1:
@@ -57,8 +57,8 @@ def _paragraphs(level: Level, toolchains: Sequence[Toolchain], contract: str, he
     for tests in of_kind(level, Tests):
         yield "## Your tests"
         yield (
-            f"Write tests. They are run afresh, with `PORT` and an empty `DATA_DIR` set and no service started, and may "
-            f"take {tests.seconds:g} s. By their JUnit XML, at least one must run, and none may fail or be left broken. "
+            f"Write tests. They are run afresh, with `PORT` and an empty `DATA_DIR` set and no service started, and "
+            f"may take {tests.seconds:g} s. By their JUnit XML, at least one must run, and none may fail. "
             "Do not switch the test task off."
         )
     if mutations := of_kind(level, Mutation):
@@ -66,34 +66,36 @@ def _paragraphs(level: Level, toolchains: Sequence[Toolchain], contract: str, he
         yield (
             "Your tests must notice wrong arithmetic. In your functions, one operator at a time is changed (`+`, `-`, "
             "`*`, `/`, their assignments, and in Java `add`, `subtract` and `multiply`), and for most such changes an "
-            "assertion must fail. A change that leaves the behaviour as it was must fail no test. The operators are the "
-            f"nearest in each of these places, so have some there: {places}. Case does not matter, and comments and "
-            "tests do not count."
+            "assertion must fail. A change that leaves the behaviour as it was must fail no test. The operators are "
+            f"the nearest in each of these places, so have some there: {places}. Case does not matter, and comments "
+            "and tests do not count."
         )
     if level.stack:
         yield from _stack(toolchains)
 
 
 def _stack(toolchains: Sequence[Toolchain]) -> Iterator[str]:
+    images = _listed([toolchain.image for toolchain in toolchains], "or")
     yield "## The stack"
     yield (
-        f"Keep all data in PostgreSQL, at the URL in `DATABASE_URL`. For you, your build and your tests, that is an empty "
-        f"database at `{DATABASE_URL}`. You have no Docker yourself."
+        f"Keep all data in PostgreSQL, at the URL in `DATABASE_URL`. For you, your build and your tests, that is an "
+        f"empty database at `{DATABASE_URL}`. You have no Docker yourself."
     )
     yield (
-        f"Write `{WORKDIR}/Dockerfile`. Docker's classic builder builds it with no network, so use no here-document and "
-        f"no `RUN --mount`. Each stage starts from an earlier one or from {_listed([t.image for t in toolchains], 'or')}, "
+        f"Write `{WORKDIR}/Dockerfile`. Docker's classic builder builds it with no network, so use no here-document "
+        f"and no `RUN --mount` or `ONBUILD`. Each stage starts from an earlier one or from {images}, "
         "which have the tools and packages above. It must build from sources: no `COPY` or `ADD` may name build output "
         "or an archive, other than `--from` an earlier stage, and `ADD` may not name a URL."
     )
     yield (
         f"Write `{WORKDIR}/{COMPOSE_FILES[0]}`, with exactly two services. `{APP}` is built from that Dockerfile and "
-        f"listens on port {STACK_PORT}; set its `PORT` and `DATABASE_URL` yourself. `{DB}` has the image `{POSTGRES}`, with "
-        "its own entrypoint, and takes `POSTGRES_USER`, `POSTGRES_PASSWORD` and `POSTGRES_DB`. The database may still be "
-        f"starting when `{APP}` does. Contexts, mounts and other files must lie within `{WORKDIR}`, by relative paths. "
-        "Privileges, added capabilities, devices, the host's network or other namespaces, external volumes and the "
-        f"engine's socket are refused. Published ports are ignored. At a restart, `{APP}` is killed and gets a new "
-        "container with empty volumes."
+        f"listens on port {STACK_PORT}; set its `PORT` and `DATABASE_URL` yourself. `{DB}` has the image "
+        f"`{POSTGRES}`, with its own entrypoint, and takes `POSTGRES_USER`, `POSTGRES_PASSWORD` and `POSTGRES_DB`. "
+        f"The database may still be starting when `{APP}` does. The build's context is `.`, and mounts and other files "
+        f"must lie within `{WORKDIR}`, by relative paths with no variables. Privileges, added capabilities, devices, "
+        "`network_mode`, the host's namespaces, `profiles`, `include`, `extends`, external volumes and the engine's "
+        f"socket are refused. Published ports are ignored, and `{APP}` cannot write to a mounted source. At a restart, "
+        f"`{APP}` is killed and gets a new container with empty volumes."
     )
 
 

@@ -42,14 +42,9 @@ class Suite:
         if not (cases := self.cases()):
             raise FailedError("No test was executed.", Status.NOT_ATTEMPTED)
         if bad := [case for case in cases if case.state != "passed"]:
-            raise FailedError(
-                f"{len(bad)} of {len(cases)} tests did not pass, such as {named(bad[0])}: {bad[0].message}"
-            )
+            example = f"{bad[0].scope}.{bad[0].name}: {bad[0].message}".lstrip(".")
+            raise FailedError(f"{len(bad)} of {len(cases)} tests did not pass, such as {example}")
         return len(cases)
-
-
-def named(case: Case) -> str:
-    return f"{case.scope}.{case.name}".lstrip(".")
 
 
 def by_assertion(case: Case) -> bool:

@@ -5,6 +5,7 @@ import itertools
 from base64 import b64decode, b64encode
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import orjson
 from pydantic import BaseModel
@@ -39,7 +40,7 @@ class Link:
             try:
                 if not self._reading.done():
                     self._writer.write(line + b"\n")
-                either: list[asyncio.Future[object]] = [answered, self._reading]  # type: ignore[list-item]
+                either: list[asyncio.Future[Any]] = [answered, self._reading]
                 await asyncio.wait(either, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
             finally:
                 del self._waiting[number]

@@ -85,7 +85,7 @@ def _language(suffix: str) -> Language:
 
 def _read(name: str, content: bytes, suffix: str) -> tuple[bytes, list[Site]]:
     """The text with its comments and docstrings blanked, and its sites."""
-    code, sites = bytearray(content), []
+    code, sites = bytearray(content), list[Site]()
     waiting = [(Parser(_language(suffix)).parse(content).root_node, "", False)]
     while waiting:
         node, parent, in_function = waiting.pop()

@@ -1,4 +1,4 @@
-"""The languages: their pinned tools, built once on the host, and how a solution in each is built, tested and started."""
+"""The languages: their pinned tools, built once, and how a solution in each is built, tested and started."""
 
 import os
 import shutil
@@ -103,7 +103,7 @@ class Python(Toolchain):
     def install(self) -> Build:
         def make(build: Path) -> str:
             runtimes.start_python(build, variables(), pip=False)
-            pip = [sys.executable, "-m", "pip", "--python", build / "python/bin/python"]
+            pip = [sys.executable, "-m", "pip", "--python", f"{build}/python/bin/python"]
             run([*pip, "install", "--no-input", "--", *self.packages], build, variables())
             runtimes.finish_python(build, flags="-s -u -X utf8")
             return installed_hash(build)
@@ -139,9 +139,9 @@ class Java(Toolchain):
     @property
     def described(self) -> str:
         return (
-            f"**Java** (17), if there is a `{self.marker}`, with one module. It is built with `{self.build}`, tested with "
-            f"`{self.test}`, and started with `{self.start}`. Maven is offline, and this `{self.marker}` names the "
-            "libraries and plugins at hand. The JDK's `com.sun.net.httpserver` serves HTTP."
+            f"**Java** (17), if there is a `{self.marker}`, with one module. It is built with `{self.build}`, tested "
+            f"with `{self.test}`, and started with `{self.start}`. Maven is offline, and this `{self.marker}` names "
+            "the libraries and plugins at hand. The JDK's `com.sun.net.httpserver` serves HTTP."
             f"\n\n```xml\n{self.pom}```"
         )
 

@@ -95,9 +95,7 @@ class Workshop:
         for toolchain in filter(None, map(self.toolchain_of, solutions)):
             if toolchain.name in self.missing:
                 raise SandboxError(f"{self.missing[toolchain.name]}\nThe reference solution needs it.")
-        notes = [
-            f"{why}\nAgents are told not to use it, and work that does is SKIPPED." for why in self.missing.values()
-        ]
+        notes = [f"{why}\nAgents are told so, and work that needs it is SKIPPED." for why in self.missing.values()]
         images, stacks = {level.id: base for level in levels if base}, [level.id for level in levels if level.stack]
         if stacks and self.docker:
             images |= dict.fromkeys(stacks, await self._prepare_stack(base))

@@ -1,0 +1,3 @@
+FROM evenhand/python
+COPY . /app
+CMD ["python", "/app/main.py"]

@@ -1,0 +1,65 @@
+"""The example service, variants of it, and a way to grade them."""
+
+import importlib.util
+import os
+import shutil
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import pytest
+
+from evenhand.service import Level, Python, Service
+from tests.sandboxes import opened
+
+EXAMPLE = Path(__file__).parents[1] / "examples" / "tally"
+PARTS = Path(__file__).parent / "oracle" / "service"
+_spec = importlib.util.spec_from_file_location("tally", EXAMPLE / "tally.py")
+tally = importlib.util.module_from_spec(_spec)
+_spec.loader.exec_module(tally)
+
+
+@pytest.fixture(autouse=True)
+def shared_builds(private_home, tmp_path_factory):
+    """Each test has a home of its own, and would build the toolchains again."""
+    base = tmp_path_factory.getbasetemp()
+    cache = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "builds"
+    cache = Path(os.environ.get("EVENHAND_TEST_BUILDS") or cache)
+    cache.mkdir(exist_ok=True)
+    Path(os.environ["EVENHAND_HOME"], "cache").symlink_to(cache)
+
+
+def service(checks=tally.CHECKS, *, solution=EXAMPLE / "solution", stack=False, **more):
+    settings = {"specification": tally.SPECIFICATION, "contract": EXAMPLE / "openapi.yaml", "toolchains": [Python()]}
+    return Service("tally", levels=[Level("basic", checks, solution=solution, stack=stack)], **settings | more)
+
+
+def variant(folder, changes, *bases):
+    """A change is a file's new text, a pair of an old text and its replacement, or None to delete the file."""
+    for base in bases or [EXAMPLE / "solution"]:
+        shutil.copytree(base, folder, dirs_exist_ok=True)
+    for name, change in changes.items():
+        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if change is None:
+            path.unlink()
+        elif isinstance(change, tuple):
+            assert change[0] in path.read_text()
+            path.write_text(path.read_text().replace(*change))
+        else:
+            path.write_text(change)
+    return folder
+
+
+@asynccontextmanager
+async def grader(benchmark, sandbox="bubblewrap"):
+    async with opened(sandbox) as host:
+        conditions = await benchmark.prepare(benchmark.problems, host)
+
+        async def grade(work=EXAMPLE / "solution", only=None):
+            return (await benchmark.examine("basic", work, host, only)).findings
+
+        grade.conditions, grade.host = conditions, host
+        yield grade
+
+
+def unmet(findings):
+    return {name: finding.status for name, finding in findings.items() if finding.status != "PASS"}
