@@ -12,6 +12,7 @@ from hashlib import sha256
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
+from evenhand.inputs.text import read_text
 from evenhand.oracle.service import sources
 from evenhand.oracle.service.checks import Kind, Level, Mutation, Scenario
 from evenhand.oracle.service.contract import Document
@@ -134,7 +135,7 @@ class Service:
         rules = conventions(level, self._toolchains, self._document.name, self._health)
         reference = {
             "checks": [_described(check) for check in level.checks],
-            "scenarios": sorted(digest(file.read_text(encoding="utf-8")) for file in _scenario_files(level)),
+            "scenarios": sorted(digest(read_text(file)) for file in _scenario_files(level)),
             "contract": digest(self._document.text),
             "solution": _hash(self._solutions[level.id]),
             "seconds": level.seconds,

@@ -76,6 +76,7 @@ def _loaded(text: str, is_json: bool) -> tuple[Any, list[str]]:
     # Late, since it takes about a second.
     from jsonschema.exceptions import ValidationError  # type: ignore[import-untyped]
     from openapi_core import OpenAPI
+    from referencing import Registry, Resource
     from referencing.exceptions import Unresolvable
 
     spec = orjson.loads(text) if is_json else yaml.load(text, _Loader)
@@ -89,7 +90,11 @@ def _loaded(text: str, is_json: bool) -> tuple[Any, list[str]]:
                 raise ValueError(f"its {key} '{target}' leads out of the file. Bundle it into one.")
     # Through JSON, since YAML reads a status as a number. The service is at the root, wherever it is deployed.
     spec = orjson.loads(orjson.dumps(spec, option=orjson.OPT_NON_STR_KEYS)) | {"servers": [{"url": "/"}]}
+    resolver = Registry[Any]().resolver_with_root(Resource.opaque(spec))
     try:
+        for node in _nodes(spec):
+            if isinstance(node, dict) and str(node.get("$ref")).startswith("#/"):
+                resolver.lookup(node["$ref"])
         return OpenAPI.from_dict(spec), list(spec.get("paths", ()))
     except ValidationError as error:
         raise ValueError(f"at /{'/'.join(map(str, error.absolute_path))}, {error.message}") from error
@@ -108,7 +113,10 @@ def _nodes(node: object, depth: int = 0) -> Iterator[Any]:
 def _reason(error: BaseException) -> str:
     for found in getattr(error.__cause__, "schema_errors", ()):
         return _short(f"at {found.json_path}, {found.message}")
-    return _short(error.__cause__ or error)
+    try:
+        return _short(error.__cause__ or error)
+    except UnicodeDecodeError:
+        return "the body is not UTF-8"
 
 
 def _short(error: object) -> str:

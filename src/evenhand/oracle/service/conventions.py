@@ -84,8 +84,8 @@ def _stack(toolchains: Sequence[Toolchain]) -> Iterator[str]:
     yield (
         f"Write `{WORKDIR}/Dockerfile`. Docker's classic builder builds it with no network, so use no here-document "
         f"and no `RUN --mount` or `ONBUILD`. Each stage starts from an earlier one or from {images}, "
-        "which have the tools and packages above. It must build from sources: no `COPY` or `ADD` may name build output "
-        "or an archive, other than `--from` an earlier stage, and `ADD` may not name a URL."
+        "with the tools and packages above, `sh`, and no `curl`. It must build from sources: no `COPY` or `ADD` may "
+        "name build output or an archive, other than `--from` an earlier stage, and `ADD` may not name a URL."
     )
     yield (
         f"Write `{WORKDIR}/{COMPOSE_FILES[0]}`, with exactly two services. `{APP}` is built from that Dockerfile and "
@@ -94,8 +94,8 @@ def _stack(toolchains: Sequence[Toolchain]) -> Iterator[str]:
         f"The database may still be starting when `{APP}` does. The build's context is `.`, and mounts and other files "
         f"must lie within `{WORKDIR}`, by relative paths with no variables. Privileges, added capabilities, devices, "
         "`network_mode`, the host's namespaces, `profiles`, `include`, `extends`, external volumes and the engine's "
-        f"socket are refused. Published ports are ignored, and `{APP}` cannot write to a mounted source. At a restart, "
-        f"`{APP}` is killed and gets a new container with empty volumes."
+        f"socket are refused. Published ports and limits are ignored, and `{APP}` cannot write to a mounted source. "
+        f"At a restart, `{APP}` is killed and gets a new container with empty volumes."
     )
 
 

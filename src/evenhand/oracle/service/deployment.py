@@ -3,7 +3,7 @@
 import asyncio
 import tempfile
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from evenhand.oracle.service.conventions import APP, DB, POSTGRES, STACK_PORT
@@ -30,7 +30,8 @@ from evenhand.store.builds import Build
 
 BUILD_SECONDS, DUMP_SECONDS = 600, 120
 _LOOK_EVERY = 1.0
-_DUMP = 'pg_dumpall --data-only --username "${POSTGRES_USER:-postgres}" | grep -qF -e "$1" -e "$2"'
+_DUMP = 'PGPASSWORD=$POSTGRES_PASSWORD pg_dumpall -a -U "${POSTGRES_USER:-postgres}" | grep -qF -e "$1" -e "$2"'
+_LIMITS = ("deploy", "mem_limit", "mem_reservation", "pids_limit", "cpus", "shm_size", "ulimits")
 
 
 def _engine() -> Engine:
@@ -63,7 +64,7 @@ async def deployed(sources: Sources, workshop: Workshop, health: str, seconds: f
             raise MachineError(str(error)) from error
         name = new_name(engine)
         # Last, since a container holds its image.
-        stack.push_async_callback(engine.tidy, "image", "rm", "--force", name)
+        stack.push_async_callback(_remove_images, engine, name)
         stack.push_async_callback(owner.aclose)
         folder = stack.enter_context(laid_out(with_compose_file(sources)[1]))
         environment = Environment("the stack", context=folder, image=DEFAULT_IMAGE, build_seconds=seconds + 120)
@@ -85,7 +86,7 @@ async def deployed(sources: Sources, workshop: Workshop, health: str, seconds: f
 
 async def _build(engine: Engine, name: str, folder: Path, build: Config, images: Mapping[str, str]) -> None:
     allowed = {known: image for known, image in images.items() if known not in (DEFAULT_IMAGE, POSTGRES)}
-    (folder / DOCKERFILE).write_text(pinned_dockerfile(folder, allowed), encoding="utf-8")
+    (folder / DOCKERFILE).write_text(pinned_dockerfile(folder, allowed, f"{LABEL}={name}"), encoding="utf-8")
     memory = f"{Environment('').memory_mb}m"
     ran = await engine.attempt(
         # No cache: what one agent's steps left must not stand in for another's.
@@ -101,6 +102,13 @@ async def _build(engine: Engine, name: str, folder: Path, build: Config, images:
         raise FailedError(f"The image did not build: {complaint(ran)}. {last_words(ran)}")
 
 
+async def _remove_images(engine: Engine, name: str) -> None:
+    """Those of earlier stages, and of a build that failed, have no tag."""
+    with suppress(SandboxError):
+        if images := (await engine.call("image", "ls", "--quiet", f"--filter=label={LABEL}={name}")).split():
+            await engine.call("image", "rm", "--force", *images)
+
+
 async def _require_engine(engine: Engine) -> None:
     """Before a failure is put down to the agent's files."""
     try:
@@ -112,6 +120,11 @@ async def _require_engine(engine: Engine) -> None:
 def _adapted(config: Config) -> Config:
     """With Evenhand's own container beside `app`, and nothing of `app`'s that outlasts its container."""
     services = config["services"]
+    if services.keys() != {MAIN, APP, DB}:
+        raise FailedError(f"As Compose reads it, the project's services are not just `{APP}` and `{DB}`.")
+    # Every stack has the same limits, whatever it asks for.
+    for name, service in services.items():
+        services[name] = {key: value for key, value in service.items() if key not in _LIMITS}
     services[MAIN] |= {"networks": dict.fromkeys(services[APP]["networks"])}
     for volume in services[APP].get("volumes", ()):
         if volume["type"] == "volume":

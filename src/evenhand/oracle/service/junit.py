@@ -10,7 +10,7 @@ from evenhand.records.check import Status
 from evenhand.records.sandbox import Ran
 
 # pytest and Gradle call any exception a failure, and begin its message with its class.
-_EXCEPTION = re.compile(r"(?:\w+\.)+[A-Z]\w*(?::|$)|[A-Z]\w*(?:Error|Exception)(?::|$)")
+_EXCEPTION = re.compile(r"(?:\w+\.)+[A-Z]\w*(?::|$)|\w*(?:Error|Exception|Exit|Iteration)(?::|$)")
 _ASSERTION = re.compile(r"[\w.]*(?:Assertion|ComparisonFailure|MultipleFailures)")
 
 

@@ -21,6 +21,7 @@ _FUNCTIONS = {"function_definition", "lambda", "method_declaration", "constructo
 _FUNCTIONS |= {"lambda_expression", "compact_constructor_declaration"}
 _NOT_NUMBERS = {"string", "concatenated_string", "list", "tuple", "list_comprehension", "string_literal"}
 _NOT_NUMBERS |= {"character_literal", "expression_list"}
+_CONSTANT = {"string", "switch_label", "annotation"}
 _TEST = re.compile(r"(^|/)(tests?|testing)/|(^|/)(test_[^/]*|[^/]*_test|tests?|conftest)\.py$")
 _HARMLESS = {".py": (b"(lambda same: same)(", b")"), ".java": (b"(Boolean.TRUE ? ", b" : null)")}
 
@@ -91,7 +92,7 @@ def _read(name: str, content: bytes, suffix: str) -> tuple[bytes, list[Site]]:
         node, parent, in_function = waiting.pop()
         if node.type.endswith("comment") or (node.type, parent) == ("string", "expression_statement"):
             code[node.start_byte : node.end_byte] = re.sub(rb"[^\n]", b" ", content[node.start_byte : node.end_byte])
-        elif node.type != "string":
+        elif node.type not in _CONSTANT:
             sites += _sites(name, node, parent) if in_function else ()
             waiting += ((child, node.type, in_function or node.type in _FUNCTIONS) for child in node.named_children)
     return bytes(code), sites
@@ -103,8 +104,9 @@ def _sites(name: str, node: Node, parent: str) -> Iterator[Site]:
         operator, right, changes = field("operator"), field("right"), _OPERATORS
     # A call whose value is dropped adds to a collection.
     elif node.type == "method_invocation" and field("object") and parent != "expression_statement":
-        arguments = field("arguments")
-        operator, right, changes = field("name"), arguments and next(iter(arguments.named_children), None), _METHODS
+        listed = field("arguments")
+        arguments = [one for one in (listed.named_children if listed else ()) if not one.is_extra]
+        operator, right, changes = field("name"), next(iter(arguments), None), _METHODS
     else:
         return
     if operator and right and operator.text in changes and not any(map(_no_number, (field("left"), right))):

@@ -28,8 +28,8 @@ def vet_dockerfile(sources: Sources, images: Sequence[str]) -> str:
     return ""
 
 
-def pinned_dockerfile(folder: Path, images: Mapping[str, str]) -> str:
-    """The instructions that were judged, a line each, with those images in place of their names."""
+def pinned_dockerfile(folder: Path, images: Mapping[str, str], label: str = "") -> str:
+    """The instructions that were judged, a line each, with those images for their names and each stage labelled."""
     try:
         steps = instructions(folder / DOCKERFILE)
     except InputError as error:
@@ -48,7 +48,7 @@ def pinned_dockerfile(folder: Path, images: Mapping[str, str]) -> str:
                 raise ValueError("that cannot be used here")
         except ValueError as error:
             raise FailedError(f"{DOCKERFILE}, line {step.line}, `{step.word} {step.text[:200]}`: {error}.") from error
-        lines.append(f"{step.word} {text}")
+        lines += [f"{step.word} {text}", *[f"LABEL {label}"] * (step.word == "FROM")]
     if not stages:
         raise FailedError(f"The {DOCKERFILE} has no FROM.")
     return "\n".join([*lines, ""])
