@@ -41,9 +41,14 @@ def running(solution: Path) -> str:
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as tar:
         for path in sorted(solution.iterdir()):
-            tar.add(path, path.name, filter=lambda one: one.replace(mtime=1, uid=0, gid=0, uname="", gname=""))
+            tar.add(path, path.name, filter=_anonymous)
     encoded = base64.encodebytes(gzip.compress(packed.getvalue(), mtime=0)).decode()
     return _MAKE + _fed('{ base64 -d | tar -xzmo -C "$d"; }', encoded) + _RUN
+
+
+def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    # A deep copy takes the whole archive along, and so doubles the time with each file.
+    return member.replace(mtime=1, uid=0, gid=0, uname="", gname="", deep=False)
 
 
 def _fed(command: str, text: str) -> str:
