@@ -1,16 +1,20 @@
 """Grading a set of files as brokerage does, without a run around it."""
 
+import os
 import tempfile
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 from evenhand.benchmarks.brokerage import Brokerage
 from evenhand.oracle.service import sources
+from evenhand.oracle.service.checks import Scenario
 from evenhand.oracle.service.toolchains import Python
 from tests.sandboxes import opened
 
 # Java would only add to each test's start.
 BROKERAGE = Brokerage(toolchains=[Python()])
+THOROUGH = bool(os.environ.get("EVENHAND_TEST_THOROUGH"))
+"""Grade every check where a test would otherwise keep to those that it is about."""
 
 
 def texts(files):
@@ -26,6 +30,10 @@ def reference(level, *patches, step="integration"):
 
 def checks_of(level):
     return [check.id for check in BROKERAGE.levels[level].checks]
+
+
+def scenarios_of(level):
+    return [check.id for check in BROKERAGE.levels[level].checks if isinstance(check, Scenario)]
 
 
 def missed(findings):

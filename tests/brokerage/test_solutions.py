@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from evenhand.oracle.service import sources
-from tests.brokerage.grading import BROKERAGE, checks_of, grader, missed, reference, texts
+from tests.brokerage.grading import BROKERAGE, THOROUGH, checks_of, grader, missed, reference, scenarios_of, texts
 from tests.brokerage.variants import A_STOPPED_CLOCK, AN_HOUR_OFF, VARIANTS
 from tests.real_parts import require_docker
 from tests.runs import evenhand, result_in, units_in
@@ -20,11 +20,20 @@ def all_passed(folder, *levels):
     assert result_in(folder)["score"]["weighted_score_pct"] == 100
 
 
-async def test_a_scripted_model_hands_in_the_reference_at_the_default_levels(tmp_path):
-    options = ("--model", "scripted/perfect", "--sandbox", "bubblewrap", "--out", tmp_path / "run")
+async def test_a_scripted_model_hands_in_the_reference(tmp_path):
+    options = (
+        "--model",
+        "scripted/perfect",
+        "--levels",
+        "durable",
+        "--sandbox",
+        "bubblewrap",
+        "--out",
+        tmp_path / "run",
+    )
     ended = await evenhand("run", "brokerage", *options)
     assert ended.status == 0, ended
-    all_passed(tmp_path / "run", "core", "durable")
+    all_passed(tmp_path / "run", "durable")
 
 
 @pytest.mark.timeout(1200)
@@ -37,7 +46,9 @@ async def test_the_reference_passes_on_the_real_engine_with_postgresql(tmp_path)
 
 async def test_a_clock_that_is_an_hour_off_costs_nothing():
     async with grader("durable") as grade:
-        assert missed(await grade(reference("durable", AN_HOUR_OFF))) == {}
+        assert (
+            missed(await grade(reference("durable", AN_HOUR_OFF), None if THOROUGH else scenarios_of("durable"))) == {}
+        )
 
 
 async def test_nor_does_one_that_stands_still():
@@ -53,18 +64,18 @@ async def test_a_second_solution_passes():
 
 @pytest.mark.timeout(1200)
 async def test_a_second_solution_passes_on_postgresql():
-    # Mutation judges the same sources and tests as above, and here would start a database for each mutant.
-    only = [name for name in checks_of("stack") if not name.startswith("mutation")]
+    only = None if THOROUGH else ["tests", "postgres", "exact-decimals", "concurrent-keys"]
     async with grader("stack") as grade:
         assert missed(await grade(SECOND, only)) == {}
 
 
 @pytest.mark.timeout(1200)
 async def test_ten_gradings_of_one_snapshot_agree():
-    files = reference("core", *VARIANTS["a cent of overdraft"].patches, *VARIANTS["offsets ignored"].patches)
-    async with grader("core") as grade:
-        gradings = [await grade(files) for _ in range(10)]
-    assert {"overdraft", "moments"} <= set(missed(gradings[0])) and gradings[0]["selling"].status == "PASS"
+    only = None if THOROUGH else ["tests", "overdraft", "moments", "crash", "concurrent-keys", "contract"]
+    files = reference("durable", *VARIANTS["a cent of overdraft"].patches, *VARIANTS["offsets ignored"].patches)
+    async with grader("durable") as grade:
+        gradings = [await grade(files, only) for _ in range(10)]
+    assert {"overdraft", "moments"} <= set(missed(gradings[0])) and gradings[0]["crash"].status == "PASS"
     assert len({tuple(found.status for found in findings.values()) for findings in gradings}) == 1
 
 

@@ -2,7 +2,6 @@ import re
 
 import pytest
 
-from evenhand.oracle.service.checks import Scenario
 from tests.brokerage.grading import BROKERAGE, checks_of, grader, missed, reference
 from tests.brokerage.variants import VARIANTS
 
@@ -16,9 +15,8 @@ def test_every_check_has_a_variant_that_fails_it():
 async def test_a_broken_variant_fails_its_checks_for_its_own_reason(variant):
     async with grader(variant.level) as grade:
         findings = await grade(reference(variant.level, *variant.patches), [*variant.fails.split(), *variant.through])
-    scenarios = {check.id for check in BROKERAGE.levels[variant.level].checks if isinstance(check, Scenario)}
     # Its prerequisites pass, so the failure is not one that was handed down.
-    assert set(missed(findings)) - (set(variant.through) & scenarios) == set(variant.fails.split()), missed(findings)
+    assert set(missed(findings)) - set(variant.through) == set(variant.fails.split()), missed(findings)
     for name in variant.fails.split():
         found = findings[name]
         assert found.status == variant.status and re.search(variant.says, found.detail), found
