@@ -1,6 +1,7 @@
 import pytest
 
 from evenhand.benchmarks.brokerage.plan import PLANS, REFERENCE
+from evenhand.records.errors import InputError
 from tests.brokerage.grading import checks_of, grader, missed, reference
 
 
@@ -19,6 +20,11 @@ def test_each_file_is_stored_once_and_is_small():
     assert len(set(files)) == len(files)
     # A model with a window of 8,192 tokens must be able to write one beside the specification.
     assert max(map(len, files)) < 2000
+
+
+def test_a_step_of_another_level_is_refused():
+    with pytest.raises(InputError, match="core has no step 'storage'"):
+        reference("core", step="storage")
 
 
 def distinct_steps():

@@ -40,8 +40,10 @@ class Brokerage(Service):
 
     def snapshot(self, level: str, step: str) -> sources.Sources:
         """The reference's sources once that step of the level's plan is done."""
-        plan = self.plans[level]
-        done = plan[: [one.id for one in plan].index(step) + 1]
+        ids = [one.id for one in self.plans[level]]
+        if step not in ids:
+            raise InputError(f"The plan of {level} has no step '{step}'. Give one of {', '.join(ids)}.")
+        done = self.plans[level][: ids.index(step) + 1]
         return {name: file for one in done for folder in one.adds for name, file in sources.of_folder(folder).items()}
 
 
