@@ -10,7 +10,7 @@ import pytest
 from evenhand.records.box import Access
 from evenhand.service import Build, Contract, NoReplyError, Scenario, Starts, Tests
 from tests.runs import finish, start
-from tests.sandboxes import sh
+from tests.sandboxes import ALL, sh
 from tests.services import EXAMPLE, grader, service, shared_builds, tally, unmet, variant  # noqa: F401
 
 SERVED = ["exact", "restart", "contract"]
@@ -174,7 +174,7 @@ async def test_a_limit_of_time_is_doubtful_and_so_is_all_that_needs_it(tmp_path)
     assert all(found[name].doubtful for name in unmet(found))
 
 
-@pytest.mark.parametrize("sandbox", ["bubblewrap", "local"])
+@pytest.mark.parametrize("sandbox", ALL)
 async def test_the_agent_has_the_oracles_tools_and_leaves_only_sources(tmp_path, sandbox):
     benchmark = service()
     async with grader(benchmark, sandbox) as grade:

@@ -127,6 +127,12 @@ def write_script(build: Path, name: str, command: str) -> None:
     (build / "bin" / name).chmod(0o755)
 
 
+def libraries(files: Iterable[Path]) -> list[tuple[str, str]]:
+    """The name and the path of each library that those load."""
+    listing = subprocess.run(["ldd", *files], capture_output=True, check=False).stdout if PORTABLE else b""
+    return _LIBRARY.findall(os.fsdecode(listing))
+
+
 def _loader(build: Path, program: Path, folders: Iterable[Path], mounted: list[Path]) -> str:
     """Copy what the program, and the extensions in all those folders, load from this machine. Returns its start."""
     lib, loader = build / "lib", ""
@@ -134,8 +140,7 @@ def _loader(build: Path, program: Path, folders: Iterable[Path], mounted: list[P
     found = (path for folder in (*folders, *mounted) for path in folder.rglob("*") if path.suffix in (".so", ".node"))
     files = [program, *sorted(path for path in found if path.parent != lib)]
     for start in range(0, len(files), 500):
-        listing = subprocess.run(["ldd", *files[start : start + 500]], capture_output=True, check=False).stdout
-        for name, path in _LIBRARY.findall(os.fsdecode(listing)):
+        for name, path in libraries(files[start : start + 500]):
             copy = lib / Path(name or path).name
             loader = loader or (copy.name if copy.name.startswith("ld") else "")
             if not copy.exists() and not any(Path(path).resolve().is_relative_to(one) for one in mounted):

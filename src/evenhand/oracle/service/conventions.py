@@ -29,13 +29,14 @@ def _paragraphs(level: Level, toolchains: Sequence[Toolchain], contract: str, he
     yield "# How your work is built and run"
     yield (
         f"Work in `{WORKDIR}`. Only its sources are kept, up to {MAX_FILES:,} files and {MAX_BYTES >> 20} MB, and they "
-        "are built and run on a fresh machine. There is no network, there or here. Links and virtual environments are "
-        f"left out, and so are {_listed(LEFT_OUT)}, where a leading `/` means at the top of `{WORKDIR}` alone."
+        "are built and run on a fresh machine. There is no network, there or here. Links, virtual environments, "
+        f"compiled programs and zip files are left out, and so are {_listed(LEFT_OUT)}, where a leading `/` means at "
+        f"the top of `{WORKDIR}` alone."
     )
     for _ in of_kind(level, Contract):
         yield (
             f"The contract is `{WORKDIR}/{contract}`. Every reply must fit it, errors included, and a request that "
-            "does not fit it must not succeed. Changing your copy changes nothing."
+            "does not fit it must get a 4xx. Changing your copy changes nothing."
         )
     yield "## Languages"
     if len(toolchains) > 1:

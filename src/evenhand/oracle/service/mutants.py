@@ -23,7 +23,11 @@ _NOT_NUMBERS = {"string", "concatenated_string", "list", "tuple", "list_comprehe
 _NOT_NUMBERS |= {"character_literal", "expression_list"}
 _CONSTANT = {"string", "switch_label", "annotation"}
 _TEST = re.compile(r"(^|/)(tests?|testing)/|(^|/)(test_[^/]*|[^/]*_test|tests?|conftest)\.py$")
-_HARMLESS = {".py": (b"(lambda same: same)(", b")"), ".java": (b"(Boolean.TRUE ? ", b" : null)")}
+# With operators of their own, so that counting those tells a disguise from a mutant no better than a hash does.
+_HARMLESS = {
+    ".py": (b"(lambda same: same if 1 + 2 * 3 - 4 else None)(", b")"),
+    ".java": (b"(1 + 2 * 3 - 4 > 0 == Boolean.TRUE ? ", b" : null)"),
+}
 
 
 class Site(NamedTuple):

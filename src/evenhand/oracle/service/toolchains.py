@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +12,8 @@ from evenhand.records.errors import InputError
 from evenhand.sandbox import runtimes
 from evenhand.store.builds import Build, built, installed_hash, run, variables
 
+FORMAT = 1
+"""Of what `install` lays out."""
 _PYTHON_PACKAGES = (
     *("pytest==9.2.0", "flask==3.1.3", "waitress==3.0.2", "fastapi==0.168.4", "uvicorn==0.58.0", "httpx==0.29.0"),
     *("psycopg==3.3.11", "psycopg-binary==3.3.11", "psycopg-pool==3.3.4", "pydantic==2.14.4"),
@@ -102,15 +103,14 @@ class Python(Toolchain):
 
     def install(self) -> Build:
         def make(build: Path) -> str:
-            runtimes.start_python(build, variables(), pip=False)
-            pip = [sys.executable, "-m", "pip", "--python", f"{build}/python/bin/python"]
-            run([*pip, "install", "--no-input", "--", *self.packages], build, variables())
+            runtimes.start_python(build, variables(), pip=True)
+            run([build / "python/bin/pip", "install", "--no-input", "--", *self.packages], build, variables())
             runtimes.finish_python(build, flags="-s -u -X utf8")
             return installed_hash(build)
 
         if loose := [package for package in self.packages if "==" not in package]:
             raise InputError(f"The package '{loose[0]}' is not pinned. Write it as NAME==VERSION.")
-        return built([self.name, runtimes.PYTHON, [*self.packages]], make, "Building the Python toolchain.")
+        return built([FORMAT, self.name, runtimes.PYTHON, [*self.packages]], make, "Building the Python toolchain.")
 
 
 @dataclass(frozen=True)
@@ -173,6 +173,10 @@ class Java(Toolchain):
         def make(build: Path) -> str:
             for name, folder in (("jdk", jdk), ("maven", maven), ("repository", self.repository)):
                 shutil.copytree(folder, build / name, ignore=_not_needed)
+            # A slim image may lack these, and the JDK looks in its own folder first.
+            for name, path in runtimes.libraries([jdk / "lib/server/libjvm.so", jdk / "lib/libjli.so"]):
+                if name.startswith(("libstdc++.", "libgcc_s.", "libz.")):
+                    shutil.copy(path, build / "jdk/lib" / name)
             (build / "lib").mkdir()
             for jar in jars[: len(self.libraries)]:
                 shutil.copy(jar, build / "lib")
@@ -188,7 +192,7 @@ class Java(Toolchain):
 
         files = [jdk / "lib/modules", *maven.glob("lib/*.jar"), *self.repository.rglob("*.jar")]
         inputs = sorted([str(file), file.stat().st_size] for file in files if file.exists())
-        return built([self.name, [*self.libraries], inputs], make, "Building the Java toolchain.")
+        return built([FORMAT, self.name, [*self.libraries], inputs], make, "Building the Java toolchain.")
 
     def _home(self, program: str) -> Path:
         if not (found := shutil.which(program)):
