@@ -91,8 +91,7 @@ async def test_commands(host, box):
     assert (await box.exec(["sh", "-c", "kill -TERM $$"])).exit_status == 143
     assert await sh(box, "yes | head -1; echo ${PIPESTATUS[0]}; echo end > /dev/stdout") == "y\n141\nend"
 
-
-async def test_a_command_that_cannot_start_is_no_failure_of_the_box(box):
+    # One that cannot start is no failure of the box's.
     await box.write({"/app/plain": b"echo plain"})
     for command, status in ([["no-such-program"], 127], [["./plain"], 126], [["echo", "x" * 3 * MB], 126]):
         assert (await box.exec(command)).exit_status == status
@@ -161,9 +160,8 @@ async def test_files(box, tmp_path):
     await box.remove("/app/bin", "/app/pipe", "/app/link", "/app/none", "/output")
     assert await sh(box, 'ls; test ! -e "$EVENHAND_ROOT/output"') == "a\nlocked"
 
-
-async def test_nothing_left_in_the_way_keeps_the_tests_out(box, tmp_path):
-    folder = planted(tmp_path, {"test.sh": "real", "data/a": "real", "b": "real"})
+    # Nothing left in the way keeps the tests out.
+    folder = planted(tmp_path / "tests", {"test.sh": "real", "data/a": "real", "b": "real"})
     await sh(
         box, 'mkdir "$EVENHAND_ROOT/tests"; cd "$EVENHAND_ROOT/tests"; mkdir -p test.sh/x; mkfifo b data; chmod 0 .'
     )
@@ -241,11 +239,12 @@ async def test_a_time_out_or_a_cancellation_ends_that_command_alone(box):
     bystander, argument = nap(), nap()
     script = f"echo begun; (setsid sleep {argument} &); (env -i sleep {argument} &); sleep {argument}"
     await sh(box, f"sleep {bystander} &")
-    running = asyncio.create_task(box.exec(["bash", "-c", script]))
+    printed = []
+    running = asyncio.create_task(box.exec(["bash", "-c", script], if_cancelled=printed.append))
     assert await until(lambda: len(sleepers(argument)) == 3)
     running.cancel()
     await asyncio.wait([running])
-    assert not sleepers(argument)
+    assert not sleepers(argument) and printed[0].startswith(b"begun\n")
     ran = await box.exec(["bash", "-c", script], seconds=1)
     assert (ran.exceeded, box.exceeded, sleepers(argument)) == ("time", None, [])
     assert ran.exit_status != 0
@@ -368,3 +367,16 @@ def test_kill_9_leaves_no_process_and_no_folder(host, tmp_path):
         finally:
             parent.kill()
     assert eventually(lambda: not sleepers(argument) and not list(tmp_path.iterdir()))
+
+
+@isolating
+async def test_what_a_sole_command_starts_can_forge_no_exit_status(box):
+    forge = """
+    for word in $(cat /proc/[0-9]*/cmdline /proc/self/environ | tr '\\0=' '  ' | grep -oE '[0-9a-f]{32}' | sort -u); do
+        printf '%s000' "$word"; printf '%s000' "$word" >&2
+    done
+    sleep 1; kill -9 $$
+    """
+    assert (await box.exec(["bash", "-c", forge], seconds=120, sole=True)).exit_status == 137
+    ran = await box.exec(["bash", "-c", "sleep 600 & echo $A; exit 3"], seconds=120, env={"A": "b"}, sole=True)
+    assert (ran.exit_status, ran.stdout) == (3, b"b\n")

@@ -64,16 +64,14 @@ async def test_a_separate_verifier_gets_exactly_the_artifacts(tmp_path, sandbox)
     assert {"app/new", "app/out/b.tmp", ".evenhand/artifacts/results/a"} <= stored(done)
 
 
-@pytest.mark.parametrize("sandbox", ISOLATED)
-async def test_a_verifier_may_bring_its_own_image(tmp_path, sandbox):
+async def test_a_verifier_may_bring_its_own_image(tmp_path):
     toml = 'artifacts = ["/app/done"]\n[verifier.environment]\nallow_internet = false\nenv = {WHERE = "there"}\n'
     files = {"tests/Dockerfile": DOCKERFILE + "COPY test.sh /tests/\nENV BUILT=1\n"}
     test = rewarding('test -f done -a "$BUILT$WHERE" = 1there -a ! -e /tests/Dockerfile')
     folder = task(tmp_path / "t", toml + CLOSED, files, test=test)
-    assert (await unit(folder, sandbox=sandbox)).outcome == "passed"
-    if sandbox == "bubblewrap":
-        hollow = await unit(write(folder, {"tests/Dockerfile": DOCKERFILE}))
-        assert (hollow.outcome, hollow.detail) == ("infrastructure", "The verifier's image has no /tests/test.sh.")
+    assert (await unit(folder)).outcome == "passed"
+    hollow = await unit(write(folder, {"tests/Dockerfile": DOCKERFILE}))
+    assert (hollow.outcome, hollow.detail) == ("infrastructure", "The verifier's image has no /tests/test.sh.")
 
 
 async def test_an_untidy_agent_is_graded_and_earns_no_other_try(tmp_path):
@@ -91,8 +89,10 @@ async def test_tests_and_a_solution_in_the_image_are_hidden(tmp_path):
 
 
 async def test_an_agent_that_runs_out_of_time_is_still_graded(tmp_path):
-    folder = task(tmp_path / "t", "[agent]\ntimeout_sec = 0.2", test=rewarding("true"))
-    late = await unit(folder, "sleep 60")
+    folder = task(tmp_path / "t", "[agent]\ntimeout_sec = 2", test=rewarding("true"))
+    done = await run(folder, "echo stuck; sleep 60")
+    (late,) = done.units()
+    assert done.tries(late.id)[0].log.strip() == "stuck"
     assert (late.cause, late.checks[0].status) == ("AgentTimeoutError", "PASS")
 
 
@@ -103,3 +103,13 @@ async def test_a_copied_run_is_graded_again_from_its_snapshots(tmp_path):
     write(folder, {"task.toml": 'artifacts = ["done"]\n[verifier]\nenvironment_mode = "separate"'})
     again = await regrade(shutil.copytree(first.folder, tmp_path / "copy"), out=tmp_path / "again")
     assert outcomes(again) == {"t": "passed"}
+
+
+async def test_a_limit_counts_against_whoever_passed_it(tmp_path):
+    small = "[environment]\nstorage_mb = 8\n"
+    sparse = await unit(task(tmp_path / "a", small), "touch done; truncate -s 3M x{1..4}")
+    assert (sparse.outcome, sparse.detail) == ("agent_error", "The agent passed its sandbox's limit on disk.")
+    toml = '[environment.healthcheck]\ncommand = "rm x y && exit; touch y; head -c 9M /dev/zero > x"\n'
+    toml += "interval_sec = 0\n"
+    early = await unit(task(tmp_path / "b", small + toml), "touch done")
+    assert early.outcome == "infrastructure" and "before the agent started" in early.detail

@@ -3,6 +3,7 @@
 import asyncio
 import signal
 from collections.abc import Awaitable, Callable
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -28,10 +29,13 @@ def attended(start: Start[Done], reopen: Callable[[Path], Done]) -> tuple[Done, 
 
 
 def on_signals(handler: Callable[[], object]) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        # nohup asks for a hang-up to be ignored.
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            asyncio.get_running_loop().add_signal_handler(number, handler)
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, handler)
+    # nohup asks for a hang-up to be ignored.
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        # Once only: a closing terminal sends two, and the second is nobody's wish to stop at once.
+        loop.add_signal_handler(signal.SIGHUP, cache(handler))
 
 
 async def _attend(start: Start[Done], reopen: Callable[[Path], Done], display: Display) -> Done:

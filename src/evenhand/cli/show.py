@@ -71,7 +71,8 @@ def _evidence(run: "Run", unit: str) -> None:
                 _block("Snapshot", str(run.folder / "snapshots" / name))
         for check in tried.checks:
             category = f" ({check.category})" if check.category else ""
-            _block(f"Check {check.id}{category}: {check.status}", check.detail)
+            credit = f", with a credit of {check.credit:.12g}" if check.credit else ""
+            _block(f"Check {check.id}{category}: {check.status}{credit}", check.detail)
 
 
 def _call(call: "Call") -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import errno
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from typing import Any
 
@@ -39,6 +39,8 @@ class Container:
         cwd: str = "",
         user: str | None = None,
         stdin: bytes = b"",
+        if_cancelled: Callable[[bytes], None] | None = None,
+        sole: bool = False,
     ) -> Ran | None:
         """None if the container has stopped."""
         token = new_token()
@@ -48,7 +50,17 @@ class Container:
             *("exec", *(["--interactive"] if stdin else []), *(f"--env={name}" for name in given)),
             *([f"--user={0 if user == 'root' else user}"] if user else []),
             *(["--workdir=/"] if cwd else []),
-            *(self.name, "sh", "-c", scripts.EXEC, "sh", token, cwd, str(len(given)), *command),
+            *(
+                self.name,
+                "sh",
+                "-c",
+                scripts.SOLE if sole else scripts.EXEC,
+                "sh",
+                token,
+                cwd,
+                str(len(given)),
+                *command,
+            ),
         )
         async with AsyncExitStack() as stack:
             try:
@@ -57,7 +69,7 @@ class Container:
                 if isinstance(error, ValueError) or getattr(error.__cause__, "errno", None) == errno.E2BIG:
                     return Ran(CANNOT_RUN, b"", f"The command cannot be run: {error.__cause__ or error}\n".encode())
                 raise
-            out, err = outputs(client, token)
+            out, err = outputs(client, token, new_token() if sole else None)
             starting = asyncio.create_task(err.session())
 
             async def follow() -> None:
@@ -71,6 +83,10 @@ class Container:
                 await asyncio.wait([starting], timeout=calls.CALL_SECONDS)
                 if starting.done():
                     await asyncio.wait([following], timeout=seconds)
+            except asyncio.CancelledError:
+                if if_cancelled:
+                    stack.callback(lambda: if_cancelled(out.both_ends + err.both_ends))
+                raise
             finally:
                 if cut := not following.done():
                     await self._cut(starting, following, token)
