@@ -10,10 +10,18 @@ from evenhand.oracle.service.sources import File
 from evenhand.oracle.service.stack_rules import vet_compose, vet_dockerfile
 from evenhand.records.box import Access
 from evenhand.service import Build, Compose, Contract, Dockerfile, Scenario, Starts, Stored, Tests
+from tests import dockers
 from tests.real_parts import require, require_docker
 from tests.sandboxes import sh
 from tests.services import EXAMPLE, PARTS, grader, service, shared_builds, tally, unmet, variant  # noqa: F401
 
+engine_listener = dockers.engine_listener
+CUT_OFF = """\
+import socket
+gateway = socket.gethostbyname(socket.gethostname()).rpartition(".")[0] + ".1"
+(probe := socket.socket()).settimeout(1)
+assert probe.connect_ex((gateway, {port}))
+"""
 LAYERS = [EXAMPLE / "solution", PARTS / "stack"]
 COMPOSE = (PARTS / "stack/compose.yaml").read_text()
 SQLITE = (EXAMPLE / "solution/store.py").read_text()
@@ -99,12 +107,13 @@ async def test_without_docker_the_checks_are_skipped_and_that_is_said_first(tmp_
     assert unmet(found) == {check.id: "SKIPPED" for check in CHECKS[1:]}
 
 
-async def test_a_sound_stack_passes_with_no_way_out_and_leaves_nothing(tmp_path, benchmark):
+async def test_a_sound_stack_passes_with_no_way_out_and_leaves_nothing(tmp_path, benchmark, engine_listener):
     mark = secrets.token_hex(8)
-    # With no route in the table, nothing is sent anywhere to find that out.
+    # The build has no route at all, and the running service cannot reach a listener on the engine's own host.
     closed = f"RUN test $(wc -l < /proc/net/route) -le 1\nLABEL {mark}=1\nCMD"
     changes = {
         "Dockerfile": ("CMD", closed),
+        "main.py": ("import re\n", "import re\n" + CUT_OFF.format(port=engine_listener)),
         "test_store.py": "import store\ndef test(): assert store.load('a') == '0'",
     }
     async with grader(benchmark, "docker") as grade:
