@@ -71,11 +71,12 @@ async def test_a_second_solution_passes_on_postgresql():
 
 @pytest.mark.timeout(1200)
 async def test_ten_gradings_of_one_snapshot_agree():
-    only = None if THOROUGH else ["tests", "overdraft", "moments", "crash", "concurrent-keys", "contract"]
-    files = reference("durable", *VARIANTS["a cent of overdraft"].patches, *VARIANTS["offsets ignored"].patches)
+    only = None if THOROUGH else ["tests", "overselling", "moments", "crash", "concurrent-keys", "contract"]
+    files = reference("durable", *VARIANTS["selling short"].patches, *VARIANTS["offsets ignored"].patches)
     async with grader("durable") as grade:
         gradings = [await grade(files, only) for _ in range(10)]
-    assert {"overdraft", "moments"} <= set(missed(gradings[0])) and gradings[0]["crash"].status == "PASS"
+    # Its own tests miss both flaws, so a thorough grading goes on to mutation.
+    assert {"overselling", "moments"} <= set(missed(gradings[0])) and not {"tests", "crash"} & set(missed(gradings[0]))
     assert len({tuple(found.status for found in findings.values()) for findings in gradings}) == 1
 
 
