@@ -11,7 +11,7 @@ from evenhand.cli.recipe_options import with_recipe_options
 
 
 @with_recipe_options(
-    *("data", "grader", "columns", "sheet", "include", "exclude", "sample", "seed", "limit"),
+    *("data", "grader", "columns", "sheet", "levels", "include", "exclude", "sample", "seed", "limit"),
     *("user_model", "judge_model", "concurrency", "sandbox", "network", "verifier", "allow_env"),
 )
 def audit(

@@ -1,22 +1,36 @@
-"""Choosing a run's problems: by pattern, then by seeded sample, then the first few."""
+"""Choosing a run's problems: by level, then by pattern, then by seeded sample, then the first few."""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from evenhand.records.base import digest
-from evenhand.records.errors import InputError
+from evenhand.records.benchmark import BenchmarkInfo
+from evenhand.records.errors import InputError, suggest
 from evenhand.records.problem import Problem
 from evenhand.records.recipe import Recipe
 
 MAX_UNITS = 10_000_000
 
 
-def select(problems: Sequence[Problem], recipe: Recipe) -> list[Problem]:
+def on_offer(info: BenchmarkInfo, recipe: Recipe) -> Sequence[str]:
+    """The ids that the patterns choose among, if not all."""
+    levels = {level.lower(): level for level in info.levels}
+    if recipe.levels and not levels:
+        raise InputError(f"{info.name} has no levels. Choose its problems with --include.")
+    if unknown := [name for name in recipe.levels if name.lower() not in levels]:
+        raise InputError(
+            f"{info.name} has no level '{unknown[0]}'.{suggest(unknown[0], levels)} Give any of {', '.join(levels)}."
+        )
+    return [levels[name.lower()] for name in recipe.levels] or (() if recipe.include else info.by_default)
+
+
+def select(problems: Sequence[Problem], recipe: Recipe, among: Sequence[str] = ()) -> list[Problem]:
     included = _matching(problems, recipe.include, "--include")
     excluded = _matching(problems, recipe.exclude, "--exclude")
     chosen = [p for p in problems if (p.id in included or not recipe.include) and p.id not in excluded]
+    chosen = [p for p in chosen if p.id in among or not among]
     if not chosen:
-        raise InputError("--include and --exclude leave no problem to run.")
+        raise InputError(f"{'--levels, ' * bool(among)}--include and --exclude leave no problem to run.")
     if recipe.sample:
         # By hash, so a seed picks the same problems on any Python, and a larger sample holds the smaller.
         drawn = set(sorted((p.id for p in chosen), key=lambda name: digest([str(recipe.seed), name]))[: recipe.sample])
