@@ -110,7 +110,7 @@ async def test_a_packages_own_command_is_found_and_its_build_cannot_be_changed(t
 async def test_the_key_survives_a_rebuild_and_follows_the_folder(tmp_path, abacus, monkeypatch, capsys):
     agent = looking(tmp_path, abacus)
     first = await load(agent)
-    monkeypatch.setenv("EVENHAND_HOME", str(tmp_path / "another"))
+    monkeypatch.setenv("EVENHAND_HOME", str(tmp_path / ("a long way off" * 9)))
     capsys.readouterr()
     again = await load(agent)
     assert "Building the agent 'mine'" in capsys.readouterr().err

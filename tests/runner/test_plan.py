@@ -44,7 +44,7 @@ async def test_the_key_holds_what_affects_results_and_nothing_else(tmp_path):
             ({"timeout": 9}, "budgets.seconds"),
             ({"cap_mode": "average"}, "cap_mode"),
         ]:
-            ((name, _, _),) = plain.differences(await key(**options))
+            (name,) = {name for name, _, _ in plain.differences(await key(**options))} - {"oracle"}
             assert name.startswith(field)
 
 

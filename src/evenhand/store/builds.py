@@ -32,6 +32,8 @@ _CONFIGURATION = re.compile(
 )
 # What differs between two installs of the same versions: installers' notes, and what a compiler made of sources.
 _UNSTEADY = ("*.pyc", "*.dist-info/RECORD", "*package-lock.json", "*/site-packages/*.so", "*/build/Release/*")
+# How pip starts a script where the interpreter's path is long, or has a space.
+_LONG_SHEBANG = re.compile(rb"""\A#!/bin/sh\n'''exec' "?(.+?)"? "\$0" "\$@"\n' '''""")
 
 
 class Build(NamedTuple):
@@ -94,7 +96,7 @@ def installed_hash(folder: Path) -> str:
 def _content(file: Path, own: bytes) -> Iterator[bytes]:
     with file.open("rb") as opened:
         while part := opened.read(2**20):
-            yield part.replace(own, b"")
+            yield _LONG_SHEBANG.sub(rb"#!\1", part).replace(own, b"")
 
 
 def variables() -> dict[str, str]:
