@@ -7,11 +7,11 @@ import pytest
 
 import evenhand
 from evenhand import Cause, Recipe
-from evenhand.agents import dialects
 from evenhand.agents.prompts import Prompts
 from evenhand.agents.reference import Reference
 from evenhand.agents.reference.loop import GARBLED, SYSTEM
 from evenhand.agents.reference.tools import MAX_EDITED, MAX_OUTPUT, Toolbox
+from evenhand.client import dialects
 from evenhand.providers.scripted import Reply, ScriptedProvider, ToolCall
 from evenhand.providers.scripted.dialect import SIGNATURE
 from evenhand.records.agent import Work

@@ -10,9 +10,9 @@ import orjson
 import pytest
 
 import evenhand
-from evenhand.agents.dialects import DIALECTS, Result
 from evenhand.agents.reference.tools import TOOLS
 from evenhand.analysis.trajectory import rebuild
+from evenhand.client.dialects import DIALECTS, Result
 from evenhand.providers.scripted import Reply, ScriptedProvider, ToolCall
 from evenhand.records.agent import AgentInfo
 from evenhand.records.call import Call, Role, Sent, Settled, Source, Usage

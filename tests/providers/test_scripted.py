@@ -4,7 +4,7 @@ from decimal import Decimal
 import aiohttp
 import pytest
 
-from evenhand.agents.client import Client
+from evenhand.client.client import Client
 from evenhand.providers.scripted import Reply, ScriptedProvider
 from evenhand.providers.scripted.models import MODELS, Answering
 from evenhand.records.call import Endpoint

@@ -3,7 +3,7 @@
 import os
 
 from evenhand import BenchmarkInfo, Check, Finding, Problem, Role, SandboxError, Status
-from evenhand.agents.client import Client
+from evenhand.client.client import Client
 
 
 class Judged:

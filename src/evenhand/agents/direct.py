@@ -1,7 +1,7 @@
 """`direct`: one call, whose reply is the answer."""
 
-from evenhand.agents.client import DIALECTS, Client
 from evenhand.agents.prompts import Prompts
+from evenhand.client.client import DIALECTS, Client
 from evenhand.records.agent import Agent, AgentInfo, Work
 
 

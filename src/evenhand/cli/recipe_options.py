@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from evenhand.cli import options
+from evenhand.cli import harness_options, options
 from evenhand.cli.options import Text, Texts, option
 
 _AGENTS = (
@@ -82,4 +82,6 @@ def with_recipe_options(*names: str) -> Callable[[Callable[..., None]], Callable
     return extend
 
 
-_DECLARED = inspect.signature(_declared).parameters.values()
+_DECLARED = [
+    one for some in (_declared, harness_options.declared) for one in inspect.signature(some).parameters.values()
+]

@@ -9,6 +9,7 @@ from pydantic import Field
 from evenhand.records.base import Record
 from evenhand.records.box import Box, Mount
 from evenhand.records.call import Endpoint
+from evenhand.records.dialogue import Dialogue
 from evenhand.records.provider import Api
 from evenhand.records.stage import Step
 from evenhand.records.unit import Unit
@@ -45,6 +46,11 @@ class Work:
     box: Box | None
     log: Callable[[str], None]
     """Keeps what the agent printed, for a reader. It decides nothing."""
+    window: int | None = None
+    """The context window of its model, in tokens, if that is known."""
+    prefix: str = ""
+    """What all steps of a plan share, byte for byte. The step's instruction starts with it."""
+    dialogue: Dialogue | None = None
 
 
 class Agent(Protocol):

@@ -7,17 +7,17 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
-from evenhand.records.base import Money, Record
+from evenhand.records.base import Money
 from evenhand.records.errors import suggest
+from evenhand.records.harness import Harness
 from evenhand.records.price import PriceOverride, dollars
+from evenhand.records.settings import Count, Seconds
 
 COLUMN_ROLES = ("question", "answer", "id", "choices", "example")
 
 Cap = Annotated[Money, Field(ge=Decimal("0.000001"), le=10**9), BeforeValidator(dollars)]
 CapMode = Literal["strict", "average"]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
-Count = Annotated[int, Field(ge=1, le=10**12)]
-Seconds = Annotated[float, Field(gt=0, le=10**7)]
 
 
 def _role(name: str) -> str:
@@ -28,7 +28,7 @@ def _role(name: str) -> str:
     return name
 
 
-class Recipe(Record):
+class Recipe(Harness):
     benchmark: str = Field(min_length=1)
     data: Path | None = None
     grader: str | None = None

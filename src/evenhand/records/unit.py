@@ -11,6 +11,7 @@ from evenhand.records.gaps import Gapped
 from evenhand.records.measures import Measures
 from evenhand.records.outcome import Cause, Event, Outcome
 from evenhand.records.problem import Problem, Snapshot
+from evenhand.records.steps import StepRecord
 
 
 def unit_id(problem: str, attempt: int) -> str:
@@ -57,6 +58,7 @@ class Try(Record):
     stands: bool = False
     """The agent's part is final, so that only grading can need another go."""
     reviewed: tuple[Finding, ...] = ()
+    steps: tuple[StepRecord, ...] = ()
     log: str = ""
     """The end of what the agent printed."""
     measures: Measures | None = None

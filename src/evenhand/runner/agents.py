@@ -38,7 +38,7 @@ async def load_agent(recipe: Recipe, prompts: Prompts, benchmark: Benchmark, cho
         case ("reference", "", ""):
             from evenhand.agents.reference import Reference
 
-            return Reference(prompts)
+            return Reference(prompts, recipe)
         case ("cheat", ":", cheat):
             from evenhand.agents.cheats import load_cheat
 

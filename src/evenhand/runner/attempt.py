@@ -4,19 +4,21 @@ import asyncio
 from contextlib import suppress
 from dataclasses import replace
 
-from evenhand.agents.client import UnreadableReplyError
+from evenhand.client.client import UnreadableReplyError
 from evenhand.records.agent import ANSWER_FILE, Agent, Work
 from evenhand.records.box import Access, Box, Host
-from evenhand.records.call import Endpoint, Role
+from evenhand.records.call import Role
 from evenhand.records.check import Finding
 from evenhand.records.errors import AgentCrashError, SandboxError
 from evenhand.records.outcome import Cause, Event
 from evenhand.records.problem import Snapshot
 from evenhand.records.stage import Stage, Step
+from evenhand.records.steps import StepRecord
 from evenhand.records.unit import Unit
 from evenhand.relay.line import Line
 from evenhand.runner.desk import HOW_TO_ANSWER, desk
 from evenhand.runner.plan import Plan
+from evenhand.runner.switchboard import Switchboard
 from evenhand.store.snapshots import Snapshots
 
 BOX_SECONDS = 3600
@@ -27,13 +29,16 @@ _LEAST_WAIT, _LOOK_EVERY, _LAST_SNAPSHOT = 0.02, 0.2, 10
 
 class Attempt:
     def __init__(
-        self, plan: Plan, agent: Agent, unit: Unit, line: Line, endpoint: Endpoint | None, snapshots: Snapshots
+        self, plan: Plan, agent: Agent, unit: Unit, line: Line, board: Switchboard | None, snapshots: Snapshots
     ) -> None:
+        """A control has no `board`."""
         self._plan, self._agent, self._unit, self._line = plan, agent, unit, line
-        self._endpoint, self._snapshots = endpoint, snapshots
+        self._board, self._snapshots = board, snapshots
+        self._endpoint = board.endpoints(line, Role.AGENT).get(Role.AGENT) if board else None
         self.events: tuple[Event, ...] = ()
         """What befell the agent, in the order in which that counts."""
         self.reviewed: tuple[Finding, ...] = ()
+        self.steps: tuple[StepRecord, ...] = ()
         self.log = ""
         self._answer = ""
         self._archives: tuple[str, ...] = ()
@@ -90,7 +95,8 @@ class Attempt:
         if step.instruction != problem.instruction:
             problem = problem.model_copy(update={"instruction": step.instruction})
         prompt = self._plan.prompts.user(problem) + (HOW_TO_ANSWER if box and not self._plan.staged else "")
-        work = Work(self._unit, replace(step, instruction=prompt), self._endpoint, box, self._log)
+        window = self._plan.key.context_window
+        work = Work(self._unit, replace(step, instruction=prompt), self._endpoint, box, self._log, window)
         line.ended.clear()
         await self._agent.set_up(work)
         if box and box.exceeded and not self._archives:

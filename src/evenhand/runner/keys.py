@@ -20,7 +20,7 @@ from evenhand.runner.models import Model
 
 # What an agent is sent, what it may use, and how its answer is judged. Not how results are stored or shown.
 _AFFECTS_RESULTS = (
-    *(f"{package}/**/*.py" for package in ("agents", "benchmarks", "ledger", "oracle", "relay", "sandbox")),
+    *(f"{package}/**/*.py" for package in ("agents", "benchmarks", "client", "ledger", "oracle", "relay", "sandbox")),
     *(
         "records/outcome.py",
         "store/builds.py",

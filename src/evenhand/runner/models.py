@@ -24,6 +24,9 @@ class Model:
     price: Price | None
     api: Api
     """The protocol that its caller is told to use."""
+    given: str = ""
+    """Its name as the recipe spells it."""
+    window: int | None = None
 
     @property
     def scripted(self) -> bool:
@@ -113,6 +116,12 @@ def _names(recipe: Recipe, agent: AgentInfo, benchmark: BenchmarkInfo) -> Iterat
             yield role, name
     for name in agent.side_models:
         yield Role.AGENT, name
+    if agent.apis:
+        for name in dict.fromkeys([*recipe.step_models.values(), recipe.checkpoint_model]):
+            if name and name != recipe.model:
+                yield Role.AGENT, name
+    if recipe.reviewer_model:
+        yield Role.JUDGE, recipe.reviewer_model
     for name in benchmark.models:
         yield Role.BENCHMARK, name
 
@@ -126,4 +135,4 @@ def _model(recipe: Recipe, agent: AgentInfo, role: Role, name: str, found: Route
             f"only for {', '.join(found.provider.urls)}. "
             f"Add one: evenhand providers edit {found.provider.name} --url PROTOCOL=URL"
         )
-    return Model(role, found, price_of(recipe, found, role, main=name == recipe.model), api)
+    return Model(role, found, price_of(recipe, found, role, main=name == recipe.model), api, name)

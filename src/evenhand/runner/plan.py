@@ -9,8 +9,8 @@ from typing import Any
 
 import orjson
 
-from evenhand.agents.client import DIALECTS
 from evenhand.agents.prompts import Prompts
+from evenhand.client.client import DIALECTS
 from evenhand.inputs.recipes import is_agent_file
 from evenhand.ledger.accounts import Ask
 from evenhand.ledger.ledger import FIRST_REPLY

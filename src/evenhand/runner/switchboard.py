@@ -15,7 +15,7 @@ from evenhand.runner.models import Model
 
 class Switchboard:
     def __init__(self, relay: Relay, models: Sequence[Model], aliases: Sequence[str], earlier: Iterable[Call]) -> None:
-        self.relay, self._aliases = relay, aliases
+        self.relay, self._aliases, self._models = relay, aliases, models
         self._main: dict[Role, Model] = {}
         self._targets: dict[Role, dict[str | None, Target]] = {}
         served: dict[str, set[str]] = {model.route.name: set() for model in models}
@@ -47,8 +47,16 @@ class Switchboard:
             if (model := self._main.get(role))
         }
 
-    def _find(self, role: Role, name: str | None) -> Target | None:
+    def endpoint(self, line: Line, role: Role, given: str) -> Endpoint:
+        """With the model that the recipe spells so as its main one."""
+        model = next(model for model in self._models if model.role is role and model.given == given)
+        token = self.relay.issue(line, role, partial(self._find, role, main=model))
+        return Endpoint(self.relay.url, token, model.route.model, model.api)
+
+    def _find(self, role: Role, name: str | None, main: Model | None = None) -> Target | None:
         targets = self._targets[role]
+        if main:
+            targets = targets | dict.fromkeys((None, main.route.model), targets[main.route.name])
         if name not in targets and role is Role.AGENT and any(fnmatchcase(str(name), one) for one in self._aliases):
             return targets[None]
         return targets.get(name)

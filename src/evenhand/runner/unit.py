@@ -54,13 +54,12 @@ async def try_unit(plan: Plan, board: Switchboard, folder: Path, unit: Unit, ear
 
 def agents_part(tried: Try, number: int) -> Try:
     """A try that is yet to be graded."""
-    kept = ("events", "snapshot", "stands", "reviewed", "log", "measures", "redrawn", "seconds")
+    kept = ("events", "snapshot", "stands", "reviewed", "steps", "log", "measures", "redrawn", "seconds")
     return Try(number=number, **{name: getattr(tried, name) for name in kept})
 
 
 async def _act(plan: Plan, board: Switchboard, folder: Path, unit: Unit, line: Line) -> Try:
-    endpoint = board.endpoints(line, Role.AGENT).get(Role.AGENT)
-    attempt, evidence = Attempt(plan, plan.agent, unit, line, endpoint, Snapshots(folder)), board.relay.evidence
+    attempt, evidence = Attempt(plan, plan.agent, unit, line, board, Snapshots(folder)), board.relay.evidence
 
     async def so_far(*, stands: bool) -> Try:
         return Try(
@@ -69,6 +68,7 @@ async def _act(plan: Plan, board: Switchboard, folder: Path, unit: Unit, line: L
             snapshot=attempt.snapshot,
             stands=stands,
             reviewed=attempt.reviewed,
+            steps=attempt.steps,
             log=attempt.log,
             measures=await trace(folder, evidence, plan.agent.info, unit.id, line.try_number),
         )

@@ -1,11 +1,12 @@
 """The loop. The relay counts its turns and its money, and the runner its time."""
 
-from evenhand.agents.client import Client
-from evenhand.agents.dialects import DIALECTS, Message
 from evenhand.agents.prompts import Prompts
 from evenhand.agents.reference.tools import TOOLS, Toolbox
+from evenhand.client.client import Client
+from evenhand.client.dialects import DIALECTS, Message
 from evenhand.records.agent import Agent, AgentInfo, Work
 from evenhand.records.base import digest
+from evenhand.records.harness import Harness
 
 # Raise it with any change to what the loop or its tools do.
 VERSION = "1"
@@ -19,7 +20,7 @@ GARBLED = "Your tool call could not be read. Make it again."
 class Reference(Agent):
     needs_box = True
 
-    def __init__(self, prompts: Prompts) -> None:
+    def __init__(self, prompts: Prompts, harness: Harness | None = None) -> None:
         self._system = prompts.system or SYSTEM
         hashes = prompts.hashes | {"built_in": digest(SYSTEM), "tools": digest([list(tool) for tool in TOOLS])}
         self.info = AgentInfo(name="reference", version=VERSION, prompts=hashes, apis=tuple(DIALECTS))

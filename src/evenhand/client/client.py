@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import aiohttp
 import orjson
 
-from evenhand.agents.dialects import DIALECTS, Message, Tool, Turn
+from evenhand.client.dialects import DIALECTS, Message, Tool, Turn
 from evenhand.records.call import Endpoint
 from evenhand.records.provider import Api
 

@@ -1,0 +1,1 @@
+"""How Evenhand's own agents, judges and simulated users call a model through the relay."""
