@@ -1,8 +1,8 @@
 """The agent Protocol."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import Protocol, runtime_checkable
 
 from pydantic import Field
 
@@ -34,6 +34,20 @@ class AgentInfo(Record):
     """Its result is known beforehand, and none of its code comes from a model."""
 
 
+class StopPolicyError(Exception):
+    """A rule of Evenhand's own ended a conversation that the model had not ended. That is infrastructure."""
+
+
+@dataclass(slots=True)
+class Remains:
+    """What a conversation leaves, however it ends. The runner holds it, so an agent keeps nothing between units."""
+
+    history: object = None
+    """For the agent's own rescue. Nobody else reads it."""
+    stopped: str | None = None
+    """Why the checkpoint judge stopped it, if it did."""
+
+
 @dataclass(frozen=True, slots=True)
 class Work:
     """One step of a unit, as the agent gets it."""
@@ -51,6 +65,10 @@ class Work:
     prefix: str = ""
     """What all steps of a plan share, byte for byte. The step's instruction starts with it."""
     dialogue: Dialogue | None = None
+    checkpoint: Endpoint | None = None
+    """The recipe's `checkpoint_model`, in the agent's role. Without one, the agent's own model is the judge."""
+    checkpoint_window: int | None = None
+    remains: Remains = field(default_factory=Remains)
 
 
 class Agent(Protocol):
@@ -66,9 +84,15 @@ class Agent(Protocol):
     async def act(self, work: Work) -> str:
         """Attempt the step, and return its last words. It is cancelled when its time is up or a call is refused.
 
-        Raises AgentCrashError for a crash of its own; any other error is Evenhand's.
+        Raises AgentCrashError for a crash of its own, or StopPolicyError; any other error is Evenhand's.
         """
 
     async def aclose(self) -> None:
         """Free what it holds."""
         return
+
+
+@runtime_checkable
+class Rescuable(Protocol):
+    async def rescue(self, work: Work, report: str) -> str:
+        """As `act`, but go on from the latest turns in `work.remains`, with the harness's report on the work."""
