@@ -1,0 +1,47 @@
+"""A run's matchings/ folder. A matching names plans by their hashes and no folder, so it holds for any copy."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from evenhand.records.errors import InputError, StoreError
+from evenhand.records.matching import Matching
+from evenhand.store.folder import replacing
+
+FOLDER, FILE = "matchings", "matching.json"
+
+
+def find(runs: Iterable[Path], plans: Mapping[str, Collection[str]]) -> Matching | None:
+    """The latest matching in these runs' folders that has all the `plans`, which are hashes by problem."""
+    return max(covering(runs, plans), key=lambda matching: matching.made, default=None)
+
+
+def covering(runs: Iterable[Path], plans: Mapping[str, Collection[str]]) -> Iterator[Matching]:
+    needed = {problem: set(hashes) for problem, hashes in plans.items() if len(set(hashes)) > 1}
+    for run in runs:
+        for path in sorted(run.glob(f"{FOLDER}/*/{FILE}")):
+            has = (matching := read(path)).problems
+            if all(problem in has and hashes <= has[problem].plans.keys() for problem, hashes in needed.items()):
+                yield matching
+
+
+def read(path: Path) -> Matching:
+    try:
+        return Matching.model_validate_json(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except ValidationError as error:
+        first = error.errors()[0]
+        if any(one["loc"] == ("format",) for one in error.errors()):
+            raise InputError(f"{path} is in a format that only a later release of Evenhand reads.") from error
+        raise InputError(f"{path} is damaged ({first['msg']}). Delete it, and match the runs again.") from error
+
+
+def write(path: Path, matching: Matching) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise StoreError(f"Cannot write {path}: {error.strerror}.") from error
+    with replacing(path) as file:
+        file.write(matching.model_dump_json(indent=2).encode() + b"\n")
