@@ -1,57 +1,24 @@
-"""A conversation, and how each protocol spells it."""
+"""How each protocol spells a conversation."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import replace
+from typing import Any, ClassVar
 
 import orjson
 
+from evenhand.client.messages import Json, Message, Result, Tool, ToolCall, Turn
 from evenhand.records.provider import Api
 
-Json = dict[str, Any]
 # Messages has no default output limit. --max-tokens replaces this one.
 MESSAGES_LIMIT = 16_384
 _CACHED = {"cache_control": {"type": "ephemeral"}}
-
-
-class Tool(NamedTuple):
-    name: str
-    description: str
-    parameters: Json
-
-
-class ToolCall(NamedTuple):
-    id: str
-    name: str
-    arguments: Json | None
-    """None if what the model wrote is not a JSON object."""
-
-
-class Result(NamedTuple):
-    call: ToolCall
-    text: str
-    failed: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Turn:
-    """One reply of the model."""
-
-    text: str
-    calls: Sequence[ToolCall]
-    verbatim: Sequence[Json]
-    """As the provider sent it, with the signatures and the reasoning that it wants back."""
-    garbled: bool = False
-    """The model tried to call a tool, and the provider could make nothing of it."""
-
-
-Message = str | Turn | list[Result]
-"""The user's text, the model's turn, or the results of all that turn's calls."""
+_GEMINI_BLOCKS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII")
 
 
 class Dialect(ABC):
     path: ClassVar[str]
+    text_only: ClassVar[Json] = {"tool_choice": "none"}
 
     def request(self, model: str, system: str | None, prompt: str) -> Json:
         return self.body(model, system, [prompt], ())
@@ -68,11 +35,34 @@ class Dialect(ABC):
     def user(self, text: str) -> Json:
         return {"role": "user", "content": text}
 
+    def spoken(self, text: str) -> Turn:
+        """A turn of the model's that no provider sent."""
+        return Turn(text, (), [{"role": "assistant", "content": text}])
+
+    def reworded(self, turn: Turn, arguments: Sequence[Json | None]) -> Turn:
+        """A copy with other arguments for its calls. Ids, reasoning and signatures stay."""
+        verbatim = orjson.loads(orjson.dumps(turn.verbatim))
+        calls = [call._replace(arguments=given) for call, given in zip(turn.calls, arguments, strict=True)]
+        for (holder, field), old, new in zip(self.holders(verbatim), turn.calls, arguments, strict=True):
+            if new != old.arguments:
+                holder[field] = orjson.dumps(new).decode() if isinstance(holder[field], str) else new
+        return replace(turn, calls=calls, verbatim=verbatim)
+
+    @abstractmethod
+    def holders(self, verbatim: Sequence[Json]) -> list[tuple[Json, str]]:
+        """For each call, the object and the field that hold its arguments."""
+
+    @abstractmethod
+    def limit(self, tokens: int, chat_field: str) -> Json:
+        """The fields that limit a reply."""
+
     @abstractmethod
     def results(self, results: list[Result]) -> list[Json]: ...
 
     @abstractmethod
-    def body(self, model: str, system: str | None, history: Sequence[Message], tools: Sequence[Tool]) -> Json: ...
+    def body(
+        self, model: str, system: str | None, history: Sequence[Message], tools: Sequence[Tool], prefix: str = ""
+    ) -> Json: ...
 
     @abstractmethod
     def read(self, reply: Json, number: int) -> Turn:
@@ -82,46 +72,89 @@ class Dialect(ABC):
 class Chat(Dialect):
     path = "/v1/chat/completions"
 
+    def holders(self, verbatim: Sequence[Json]) -> list[tuple[Json, str]]:
+        return [(call["function"], "arguments") for turn in verbatim for call in turn.get("tool_calls") or ()]
+
+    def limit(self, tokens: int, chat_field: str) -> Json:
+        return {chat_field: tokens}
+
     def results(self, results: list[Result]) -> list[Json]:
         return [{"role": "tool", "tool_call_id": one.call.id, "content": one.text} for one in results]
 
-    def body(self, model: str, system: str | None, history: Sequence[Message], tools: Sequence[Tool]) -> Json:
+    def body(
+        self, model: str, system: str | None, history: Sequence[Message], tools: Sequence[Tool], prefix: str = ""
+    ) -> Json:
         turns = self.turns(history)
         # Behind a router, too, Anthropic caches only what is marked.
         if tools and model.startswith("anthropic/"):
-            turns = _marked(turns)
+            turns = _marked(turns, prefix)
         opening = [{"role": "system", "content": system}] if system else []
         declared = [{"type": "function", "function": tool._asdict()} for tool in tools]
         return _present(model=model, messages=[*opening, *turns], tools=declared)
 
     def read(self, reply: Json, number: int) -> Turn:
-        message, calls = {**(reply["choices"][0].get("message") or {}), "role": "assistant"}, []
+        choice = reply["choices"][0]
+        message, calls = {**(choice.get("message") or {}), "role": "assistant"}, []
         for index, call in enumerate(message.get("tool_calls") or ()):
             call["id"] = call.get("id") or f"call_{number}_{index}"
             calls.append(_call(call["id"], call["function"], "arguments"))
-        return Turn(_joined(message.get("content")), calls, [message])
+        return Turn(
+            _joined(message.get("content")),
+            calls,
+            [message],
+            cut=choice.get("finish_reason") == "length",
+            declined=choice.get("finish_reason") == "content_filter" or bool(message.get("refusal")),
+            prompt_tokens=counted(reply.get("usage"), "prompt_tokens"),
+        )
 
 
 class Responses(Dialect):
     path = "/v1/responses"
 
+    def holders(self, verbatim: Sequence[Json]) -> list[tuple[Json, str]]:
+        return [(item, "arguments") for item in verbatim if item.get("type") == "function_call"]
+
+    def limit(self, tokens: int, chat_field: str) -> Json:
+        return {"max_output_tokens": tokens}
+
     def results(self, results: list[Result]) -> list[Json]:
         return [{"type": "function_call_output", "call_id": one.call.id, "output": one.text} for one in results]
 
-    def body(self, model: str, system: str | None, history: Sequence[Message], tools: Sequence[Tool]) -> Json:
+    def body(
+        self, model: str, system: str | None, history: Sequence[Message], tools: Sequence[Tool], prefix: str = ""
+    ) -> Json:
         # A strict schema could have no optional argument.
         declared = [{"type": "function", "strict": False, **tool._asdict()} for tool in tools]
         return _present(model=model, input=self.turns(history), instructions=system, tools=declared)
 
     def read(self, reply: Json, number: int) -> Turn:
         items = reply["output"] or []
-        text = "".join(_joined(item.get("content")) for item in items if item.get("type") == "message")
+        contents = [item.get("content") or () for item in items if item.get("type") == "message"]
+        parts = (part for content in contents if not isinstance(content, str) for part in content)
+        filtered = (reply.get("incomplete_details") or {}).get("reason") == "content_filter"
         calls = [_call(item["call_id"], item, "arguments") for item in items if item.get("type") == "function_call"]
-        return Turn(text, calls, items)
+        return Turn(
+            "".join(map(_joined, contents)),
+            calls,
+            items,
+            cut=reply.get("status") == "incomplete" and not filtered,
+            declined=filtered or any(part.get("type") == "refusal" for part in parts),
+            prompt_tokens=counted(reply.get("usage"), "input_tokens"),
+        )
 
 
 class Messages(Dialect):
     path = "/v1/messages"
+    text_only: ClassVar[Json] = {"tool_choice": {"type": "none"}}
+
+    def spoken(self, text: str) -> Turn:
+        return Turn(text, (), [{"role": "assistant", "content": [{"type": "text", "text": text}]}])
+
+    def holders(self, verbatim: Sequence[Json]) -> list[tuple[Json, str]]:
+        return [(block, "input") for turn in verbatim for block in turn["content"] if block.get("type") == "tool_use"]
+
+    def limit(self, tokens: int, chat_field: str) -> Json:
+        return {"max_tokens": tokens}
 
     def results(self, results: list[Result]) -> list[Json]:
         blocks = [
@@ -130,9 +163,11 @@ class Messages(Dialect):
         ]
         return [{"role": "user", "content": blocks}]
 
-    def body(self, model: str, system: str | None, history: Sequence[Message], tools: Sequence[Tool]) -> Json:
+    def body(
+        self, model: str, system: str | None, history: Sequence[Message], tools: Sequence[Tool], prefix: str = ""
+    ) -> Json:
         # A write to the cache costs extra, so a lone question makes none.
-        turns = _marked(self.turns(history)) if tools else self.turns(history)
+        turns = _marked(self.turns(history), prefix) if tools else self.turns(history)
         declared = [{"name": name, "description": about, "input_schema": schema} for name, about, schema in tools]
         return _present(model=model, max_tokens=MESSAGES_LIMIT, messages=turns, system=system, tools=declared)
 
@@ -143,11 +178,29 @@ class Messages(Dialect):
         calls = [_call(block["id"], block, "input") for block in content if block.get("type") == "tool_use"]
         # Anthropic sends blank text that it does not take back.
         kept = [block for block in content if block.get("type") != "text" or _joined([block]).strip()]
-        return Turn(_joined(content), calls, [{"role": "assistant", "content": kept}])
+        inputs = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+        return Turn(
+            _joined(content),
+            calls,
+            [{"role": "assistant", "content": kept}],
+            cut=reply.get("stop_reason") in ("max_tokens", "model_context_window_exceeded"),
+            declined=reply.get("stop_reason") == "refusal",
+            prompt_tokens=counted(reply.get("usage"), *inputs),
+        )
 
 
 class Gemini(Dialect):
     path = "/v1beta/models/{model}:generateContent"
+    text_only: ClassVar[Json] = {"toolConfig": {"functionCallingConfig": {"mode": "NONE"}}}
+
+    def spoken(self, text: str) -> Turn:
+        return Turn(text, (), [{"role": "model", "parts": [{"text": text}]}])
+
+    def holders(self, verbatim: Sequence[Json]) -> list[tuple[Json, str]]:
+        return [(call, "args") for turn in verbatim for part in turn["parts"] if (call := part.get("functionCall"))]
+
+    def limit(self, tokens: int, chat_field: str) -> Json:
+        return {"generationConfig": {"maxOutputTokens": tokens}}
 
     def user(self, text: str) -> Json:
         return {"role": "user", "parts": [{"text": text}]}
@@ -159,7 +212,9 @@ class Gemini(Dialect):
         )
         return [{"role": "user", "parts": [{"functionResponse": answer} for answer in answers]}]
 
-    def body(self, model: str, system: str | None, history: Sequence[Message], tools: Sequence[Tool]) -> Json:
+    def body(
+        self, model: str, system: str | None, history: Sequence[Message], tools: Sequence[Tool], prefix: str = ""
+    ) -> Json:
         return _present(
             contents=self.turns(history),
             systemInstruction=system and {"parts": [{"text": system}]},
@@ -170,8 +225,16 @@ class Gemini(Dialect):
         candidate = (reply.get("candidates") or [{}])[0]
         parts = (candidate.get("content") or {}).get("parts") or []
         calls = [_call(call.get("id") or "", call, "args") for part in parts if (call := part.get("functionCall"))]
-        garbled = candidate.get("finishReason") == "MALFORMED_FUNCTION_CALL"
-        return Turn(_joined(parts), calls, [{"role": "model", "parts": parts}] * bool(parts), garbled)
+        reason = candidate.get("finishReason")
+        return Turn(
+            _joined(parts),
+            calls,
+            [{"role": "model", "parts": parts}] * bool(parts),
+            garbled=reason == "MALFORMED_FUNCTION_CALL",
+            cut=reason == "MAX_TOKENS",
+            declined=reason in _GEMINI_BLOCKS or bool((reply.get("promptFeedback") or {}).get("blockReason")),
+            prompt_tokens=counted(reply.get("usageMetadata"), "promptTokenCount"),
+        )
 
 
 DIALECTS: dict[Api, Dialect] = {
@@ -180,6 +243,12 @@ DIALECTS: dict[Api, Dialect] = {
     Api.MESSAGES: Messages(),
     Api.GEMINI: Gemini(),
 }
+
+
+def counted(usage: Any, *names: str) -> int | None:
+    """The sum of these counts. The relay judges a reply's usage, so here an odd one is only unknown."""
+    counts = (usage.get(name) for name in names) if isinstance(usage, dict) else ()
+    return sum(count for count in counts if type(count) is int and count > 0) or None
 
 
 def _present(**fields: Any) -> Json:
@@ -207,8 +276,12 @@ def _call(name: str, holder: Json, field: str) -> ToolCall:
     return ToolCall(name, str(holder.get("name") or ""), arguments)
 
 
-def _marked(turns: list[Json]) -> list[Json]:
-    """With a cache mark where this request ends, and one where the last ended. Each turn keeps its form throughout."""
+def _marked(turns: list[Json], prefix: str) -> list[Json]:
+    """With cache marks where the prefix, the last request and this one end. Each turn keeps its form throughout."""
+    first = turns[0]["content"]
+    if prefix.strip() and isinstance(first, str) and first.startswith(prefix) and first[len(prefix) :].strip():
+        blocks = [{"type": "text", "text": prefix} | _CACHED, {"type": "text", "text": first[len(prefix) :]}]
+        turns = [{**turns[0], "content": blocks}, *turns[1:]]
     turns = [
         {**turn, "content": [{"type": "text", "text": turn["content"]}]}
         if turn["role"] != "assistant" and isinstance(turn["content"], str)

@@ -50,6 +50,10 @@ class Endpoint:
     token: str = field(repr=False)
     model: str
     api: Api
+    limit_field: str = "max_tokens"
+    """What its provider calls the output limit on Chat Completions."""
+    pinned_limit: int | None = None
+    """The output limit that the relay puts in place of the caller's."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,8 @@
 from evenhand.agents.prompts import Prompts
 from evenhand.agents.reference.tools import TOOLS, Toolbox
 from evenhand.client.client import Client
-from evenhand.client.dialects import DIALECTS, Message
+from evenhand.client.dialects import DIALECTS
+from evenhand.client.messages import Message
 from evenhand.records.agent import Agent, AgentInfo, Work
 from evenhand.records.base import digest
 from evenhand.records.harness import Harness

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from evenhand.client.dialects import Json, Result, Tool, ToolCall
+from evenhand.client.messages import Json, Result, Tool, ToolCall
 from evenhand.records.box import Box
 from evenhand.records.sandbox import Ran
 
