@@ -23,15 +23,21 @@ def _declared(
     system_prompt: Annotated[Texts, option("FILE", "The agent's system prompt.")] = None,
     prompt_template: Annotated[Text, option("FILE", "The prompt, with {question} and a table's other columns.")] = None,
     user_model: Annotated[Text, option("PROVIDER/ID", "For a benchmark with a simulated user.")] = None,
-    judge_model: Annotated[Text, option("PROVIDER/ID", "For a benchmark with a judge.")] = None,
+    judge_model: Annotated[Texts, option("PROVIDER/ID", "The model that grades. Repeat for a panel.")] = None,
     base_url: Annotated[Texts, option("URL", f"A server that is not in the registry, ending in /v1. {_EACH}")] = None,
     api_key_env: Annotated[Texts, option("NAME", f"The environment variable that holds the key. {_EACH}")] = None,
     serving_provider: options.ServingProvider = None,
     price: Annotated[
         Texts, option("IN,OUT", f"USD per million tokens. Cache rates may follow: READ,WRITE. {_EACH}")
     ] = None,
+    prices: Annotated[Texts, option("MODEL=IN,OUT", "The price of any other model, such as a judge.")] = None,
     data: Annotated[Text, option("PATH", "A local copy of a built-in benchmark's data.")] = None,
-    grader: Annotated[Text, option("NAME", "For a table: exact, numeric, choice, contains or regex.")] = None,
+    grader: Annotated[
+        Text, option("NAME", "For a table: exact, numeric, choice, contains, regex, judge or similarity.")
+    ] = None,
+    rubric: Annotated[Text, option("FILE", "For a table: what the judge holds every answer to.")] = None,
+    embedding_model: Annotated[Text, option("PROVIDER/ID", "For a table: grade by similarity, with this.")] = None,
+    min_similarity: Annotated[Text, option("COSINE", "The least similarity that passes (0.8).")] = None,
     columns: Annotated[Text, option("question=A,answer=B", "For a table: which column is which.")] = None,
     sheet: Annotated[Text, option("NAME", "For a workbook: which sheet.")] = None,
     levels: Annotated[Texts, option("A,B", "For brokerage: any of core, durable and stack (core,durable).")] = None,

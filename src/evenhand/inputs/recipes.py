@@ -82,7 +82,7 @@ def _cause(invalid: ValidationError) -> ErrorDetails:
 
 
 def _flag(name: str) -> str:
-    if name in ("benchmark", "prices") or name not in Recipe.model_fields:
+    if name == "benchmark" or name not in Recipe.model_fields:
         return name
     return "-k" if name == "k" else f"--{name.replace('_', '-')}"
 

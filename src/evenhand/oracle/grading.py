@@ -33,7 +33,8 @@ async def grade(
 def result_of(check: Check, finding: Finding) -> CheckResult:
     # Through bytes, since an answer's own error message may hold what JSON cannot.
     text = finding.detail[:MAX_DETAIL].encode(errors="backslashreplace").decode()
-    return CheckResult(**dict(check), status=finding.status, detail=text, credit=finding.credit)
+    planned = dict(check) | {"judged": check.judged or finding.judged}
+    return CheckResult(**planned, status=finding.status, detail=text, credit=finding.credit, ballots=finding.ballots)
 
 
 async def _control(

@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
+
+from pydantic import Field
 
 from evenhand.records.base import Record
 from evenhand.records.call import Endpoint, Role
@@ -22,6 +24,8 @@ class BenchmarkInfo(Record):
     """Which of `user` and `judge` it calls; the recipe names their models."""
     models: tuple[str, ...] = ()
     """The models it calls itself, in the `benchmark` role."""
+    prompts: dict[Role, str] = Field(default_factory=dict)
+    """The hash of what it tells the simulated user, or a judge that it asks in words of its own. For the key."""
     idle_passes: tuple[str, ...] = ()
     """The problems where doing nothing is right."""
     levels: tuple[str, ...] = ()
@@ -30,6 +34,14 @@ class BenchmarkInfo(Record):
     """The problems of a run that has neither `--levels` nor `--include`, if not all."""
     notes: tuple[str, ...] = ()
     """What the user should know of how the data was read."""
+
+
+class Seat(NamedTuple):
+    """One judge of a panel."""
+
+    name: str
+    endpoint: Endpoint
+    window: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +55,8 @@ class Grading:
     """The snapshot's archives: tars, compressed with gzip."""
     reviewed: Sequence[Finding] = ()
     """What was found while the agent's box was open. Those checks are not run again."""
+    panel: Sequence[Seat] = ()
+    """Every `--judge-model`. The first is also in `endpoints`."""
 
 
 class Benchmark(Protocol):

@@ -25,6 +25,19 @@ class Check(Record):
     weight: float = Field(default=1, gt=0)
     required: bool = True
     category: str = ""
+    judged: bool = False
+    """Its status is a model's opinion. A run that has such a check needs `--judge-model`."""
+
+
+class Ballot(Record):
+    """What one judge made of a check."""
+
+    judge: str
+    passed: bool | None = None
+    """None if it gave no verdict."""
+    reason: str = ""
+    unreadable: int = 0
+    """How many of its replies could not be read."""
 
 
 class Finding(Record):
@@ -37,9 +50,12 @@ class Finding(Record):
     """The machine may have caused this failure (a time limit, say), so the solution control must confirm it."""
     credit: float = Field(default=0, ge=0, le=1)
     """The share of its weight that a failed check still earns in the weighted score, such as a fractional reward."""
+    judged: bool = False
+    ballots: tuple[Ballot, ...] = ()
 
 
 class CheckResult(Check):
     status: Status
     detail: str = ""
     credit: float = 0
+    ballots: tuple[Ballot, ...] = Field(default=(), exclude_if=lambda ballots: not ballots)

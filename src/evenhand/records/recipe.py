@@ -13,7 +13,8 @@ from evenhand.records.harness import Harness
 from evenhand.records.price import PriceOverride, dollars
 from evenhand.records.settings import Count, Seconds
 
-COLUMN_ROLES = ("question", "answer", "id", "choices", "example")
+COLUMN_ROLES = ("question", "answer", "id", "choices", "example", "rubric")
+MAX_JUDGES = 15
 
 Cap = Annotated[Money, Field(ge=Decimal("0.000001"), le=10**9), BeforeValidator(dollars)]
 CapMode = Literal["strict", "average"]
@@ -34,6 +35,10 @@ class Recipe(Harness):
     grader: str | None = None
     columns: dict[Annotated[str, AfterValidator(_role)], str] = Field(default_factory=dict)
     sheet: str | None = None
+    rubric: Path | None = None
+    """What the judge holds every answer of a table to."""
+    embedding_model: str | None = None
+    min_similarity: float | None = Field(default=None, gt=0, le=1)
 
     levels: tuple[str, ...] = ()
     include: tuple[str, ...] = ()
@@ -49,7 +54,8 @@ class Recipe(Harness):
 
     model: str | None = None
     user_model: str | None = None
-    judge_model: str | None = None
+    judge_model: tuple[str, ...] = Field(default=(), max_length=MAX_JUDGES)
+    """Several are a panel."""
     base_url: str | None = None
     api_key_env: str | None = None
     serving_provider: str | None = None
@@ -117,6 +123,27 @@ class Recipe(Harness):
         if given and not words:
             raise ValueError("give a level, or leave the option out")
         return words
+
+    @field_validator("judge_model", mode="before")
+    @classmethod
+    def _panel(cls, value: Any) -> Any:
+        given = value if isinstance(value, list | tuple) else [] if value is None else [value]
+        if not all(isinstance(one, str) for one in given):
+            raise ValueError("give a model's name, or a list of them")
+        names = [name.strip() for one in given for name in one.split(",")]
+        if not all(names):
+            raise ValueError("give a model's name, or leave the option out")
+        return names
+
+    @field_validator("prices", mode="before")
+    @classmethod
+    def _named_prices(cls, value: Any) -> Any:
+        if not isinstance(value, list | str):
+            return value
+        pairs = [str(one).rpartition("=") for one in ([value] if isinstance(value, str) else value)]
+        if not all(name.strip() for name, _, _ in pairs):
+            raise ValueError("give MODEL=IN,OUT, in USD per million tokens")
+        return {name.strip(): price for name, _, price in pairs}
 
     @field_validator("cap_mode", "reasoning_effort", "network", "verifier", mode="before")
     @classmethod

@@ -1,20 +1,27 @@
 """Every model that a run will call, with its route and its price."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
+from evenhand.oracle.judging import PROMPT
 from evenhand.providers.prices import Price, find_price
 from evenhand.providers.registry import Registry
 from evenhand.providers.routing import SCRIPTED, route
 from evenhand.records.agent import AgentInfo
+from evenhand.records.base import digest
 from evenhand.records.benchmark import BenchmarkInfo
 from evenhand.records.call import Role
 from evenhand.records.errors import InputError
 from evenhand.records.price import PriceOverride
+from evenhand.records.problem import Problem
 from evenhand.records.provider import Api, Route
 from evenhand.records.recipe import Recipe
 
 _OPTIONS = {Role.AGENT: "--model", Role.USER: "--user-model", Role.JUDGE: "--judge-model"}
+
+Duty = Literal["main", "side", "step", "checkpoint", "reviewer"]
+"""What a model does in its role. Each judge of a panel is a main one. Any caller in the role may call a side one."""
 
 
 @dataclass(frozen=True)
@@ -27,21 +34,39 @@ class Model:
     given: str = ""
     """Its name as the recipe spells it."""
     window: int | None = None
+    duty: Duty = "main"
+    prompt: str | None = None
+    """The hash of what a judge or a simulated user is told."""
+
+    @property
+    def context_window(self) -> int | None:
+        """As measured, or else as the price list has it."""
+        return self.window or (self.price.window if self.price else None)
 
     @property
     def scripted(self) -> bool:
         return self.route.provider == SCRIPTED
 
 
-def models_called(recipe: Recipe, agent: AgentInfo, benchmark: BenchmarkInfo, *, keys: bool = True) -> list[Model]:
+class _Named(NamedTuple):
+    role: Role
+    duty: Duty
+    name: str
+    option: str = ""
+
+
+def models_called(
+    recipe: Recipe, agent: AgentInfo, benchmark: BenchmarkInfo, problems: Sequence[Problem] = (), *, keys: bool = True
+) -> list[Model]:
     """Refuses a model that is missing, has no route, speaks the wrong protocol, or has no price under a cap."""
     with Registry.open() as registry:
-        for role, name in _named(recipe).items():
-            if name and role is not Role.AGENT:
-                find_route(recipe, registry, name, role, keys=keys)
+        # One that is not called needs no key and no price, but a misspelt provider is still worth a word.
+        for one in _named(recipe):
+            if one.role is not Role.AGENT:
+                find_route(recipe, registry, one.name, one.role, keys=False)
         models = [
-            _model(recipe, agent, role, name, find_route(recipe, registry, name, role, keys=keys))
-            for role, name in _names(recipe, agent, benchmark)
+            _model(recipe, agent, benchmark, one, find_route(recipe, registry, one.name, one.role, keys=keys))
+            for one in _called(recipe, agent, benchmark, problems)
         ]
     if recipe.max_usd or recipe.max_usd_per_unit:
         require_prices(models)
@@ -49,9 +74,10 @@ def models_called(recipe: Recipe, agent: AgentInfo, benchmark: BenchmarkInfo, *,
 
 
 def unused_models(recipe: Recipe, models: Sequence[Model]) -> Iterator[str]:
-    for role, name in _named(recipe).items():
-        if name and all(model.role is not role for model in models):
-            yield f"{_OPTIONS[role]} {name} is not used: this agent and benchmark make no call in that role."
+    for role, duty, name, option in dict.fromkeys(_named(recipe)):
+        if all(model.role is not role or model.given != name for model in models):
+            where = "in that role" if duty == "main" else "to it"
+            yield f"{option} {name} is not used: this agent and benchmark make no call {where}."
     # A misspelt name would leave the list's price in force, and the cap with it.
     names = [{model.route.name, model.route.model} for model in models]
     strays = sorted(set(recipe.prices).difference(*names))
@@ -64,7 +90,8 @@ def require_prices(models: Sequence[Model]) -> None:
     hows = [
         f"{model.route.name} (give --price IN,OUT)"
         if model.role is Role.AGENT and model is models[0]
-        else f'{model.route.name}, in the {model.role} role (in a recipe: prices."{model.route.name}" = "IN,OUT")'
+        else f"{model.route.name}, in the {model.role} role (give --prices {model.route.name}=IN,OUT, "
+        f'or in a recipe: prices."{model.route.name}" = "IN,OUT")'
         for model in models
         if model.price is None
     ]
@@ -88,7 +115,7 @@ def find_route(recipe: Recipe, registry: Registry, name: str, role: Role, *, key
 
 def price_of(recipe: Recipe, found: Route, role: Role, *, main: bool = True) -> Price | None:
     override = recipe.prices.get(found.name) or recipe.prices.get(found.model)
-    if role is Role.AGENT and main:
+    if main and (role is Role.AGENT or found.name == _agents_route(recipe)):
         override = recipe.price or override
     if override is None and found.provider == SCRIPTED:
         from evenhand.providers.scripted import INPUT_PRICE, OUTPUT_PRICE
@@ -97,42 +124,74 @@ def price_of(recipe: Recipe, found: Route, role: Role, *, main: bool = True) -> 
     return find_price(found, override)
 
 
-def _named(recipe: Recipe) -> dict[Role, str | None]:
-    return {Role.AGENT: recipe.model, Role.USER: recipe.user_model, Role.JUDGE: recipe.judge_model}
+def kept_prices(recipe: Recipe) -> dict[str, PriceOverride]:
+    """`prices`, with `price` too where the agent's model is also a judge. For a recipe that is to lose its agent."""
+    if recipe.price and recipe.model in (*recipe.judge_model, recipe.reviewer_model):
+        return recipe.prices | {_agents_route(recipe): recipe.price}
+    return recipe.prices
 
 
-def _names(recipe: Recipe, agent: AgentInfo, benchmark: BenchmarkInfo) -> Iterator[tuple[Role, str]]:
-    # Only an agent that calls a model talks to a simulated user.
+def _agents_route(recipe: Recipe) -> str:
+    return f"custom/{recipe.model}" if recipe.base_url else recipe.model or ""
+
+
+def _named(recipe: Recipe) -> Iterator[_Named]:
+    """Every model that the recipe names, whether or not this run calls it."""
+    options: tuple[tuple[Role, Duty, str, Iterable[str | None]], ...] = (
+        (Role.AGENT, "main", "--model", [recipe.model]),
+        (Role.AGENT, "step", "--step-models", recipe.step_models.values()),
+        (Role.AGENT, "checkpoint", "--checkpoint-model", [recipe.checkpoint_model]),
+        (Role.USER, "main", "--user-model", [recipe.user_model]),
+        # In order of name, so that the same panel has the same key however it is listed.
+        (Role.JUDGE, "main", "--judge-model", sorted(recipe.judge_model)),
+        (Role.JUDGE, "reviewer", "--reviewer-model", [recipe.reviewer_model]),
+    )
+    return (_Named(role, duty, name, option) for role, duty, option, names in options for name in names if name)
+
+
+def _called(recipe: Recipe, agent: AgentInfo, benchmark: BenchmarkInfo, problems: Sequence[Problem]) -> list[_Named]:
+    calls = bool(agent.apis)
     needed = {
-        Role.AGENT: bool(agent.apis),
-        Role.USER: bool(agent.apis) and Role.USER in benchmark.roles,
-        Role.JUDGE: Role.JUDGE in benchmark.roles,
+        Role.AGENT: calls,
+        # Only an agent that calls a model talks to a simulated user.
+        Role.USER: calls and Role.USER in benchmark.roles,
+        Role.JUDGE: Role.JUDGE in benchmark.roles or any(c.judged for problem in problems for c in problem.checks),
     }
-    for role, name in _named(recipe).items():
-        if needed[role] and not name:
+    named = list(_named(recipe))
+    for role, option in _OPTIONS.items():
+        if needed[role] and not any(one.role is role and one.duty == "main" for one in named):
             hint = ", such as openai/gpt-4o-mini, or scripted/good to try the recipe for free"
-            raise InputError(f"This run needs a model for its {role}: give {_OPTIONS[role]} PROVIDER/ID{hint}.")
-        if needed[role] and name:
-            yield role, name
-    for name in agent.side_models:
-        yield Role.AGENT, name
-    if agent.apis:
-        for name in dict.fromkeys([*recipe.step_models.values(), recipe.checkpoint_model]):
-            if name and name != recipe.model:
-                yield Role.AGENT, name
-    if recipe.reviewer_model:
-        yield Role.JUDGE, recipe.reviewer_model
-    for name in benchmark.models:
-        yield Role.BENCHMARK, name
+            raise InputError(f"This run needs a model for its {role}: give {option} PROVIDER/ID{hint}.")
+    stepping = {name for step, name in recipe.step_models.items() if recipe.step in (None, step)}
+
+    def wanted(one: _Named) -> bool:
+        if one.duty == "main":
+            return needed[one.role]
+        if one.duty == "reviewer":
+            return True
+        due = one.name in stepping if one.duty == "step" else bool(recipe.checkpoint_every)
+        return calls and due and one.name != recipe.model
+
+    own = [_Named(Role.BENCHMARK, "side" if at else "main", name) for at, name in enumerate(benchmark.models)]
+    sides = [_Named(Role.AGENT, "side", name) for name in agent.side_models]
+    judges = [one for one in named if one.duty == "main" and one.role is Role.JUDGE and wanted(one)]
+    if len({*judges}) < len(judges):
+        raise InputError("--judge-model names one model twice. A panel takes each judge once.")
+    return [*dict.fromkeys([*filter(wanted, named), *sides, *own])]
 
 
-def _model(recipe: Recipe, agent: AgentInfo, role: Role, name: str, found: Route) -> Model:
-    spoken = agent.apis if role is Role.AGENT else tuple(Api)
+def _model(recipe: Recipe, agent: AgentInfo, benchmark: BenchmarkInfo, named: _Named, found: Route) -> Model:
+    role, duty, name, _ = named
+    spoken = agent.apis if role is Role.AGENT else [a for a in Api if a is not Api.EMBEDDINGS or role is Role.BENCHMARK]
     api = next((api for api in found.provider.urls if api in spoken), None)
     if api is None:
         raise InputError(
-            f"The agent {agent.name} speaks {', '.join(spoken)}, and the provider '{found.provider.name}' has a URL "
-            f"only for {', '.join(found.provider.urls)}. "
+            f"The {f'agent {agent.name}' if role is Role.AGENT else role} speaks {', '.join(spoken)}, and the provider "
+            f"'{found.provider.name}' has a URL only for {', '.join(found.provider.urls)}. "
             f"Add one: evenhand providers edit {found.provider.name} --url PROTOCOL=URL"
         )
-    return Model(role, found, price_of(recipe, found, role, main=name == recipe.model), api, name)
+    prompt = benchmark.prompts.get(role) if duty == "main" else None
+    if role is Role.JUDGE and duty == "main":
+        prompt = digest([PROMPT, prompt]) if prompt else PROMPT
+    price = price_of(recipe, found, role, main=name == recipe.model)
+    return Model(role, found, price, api, name, duty=duty, prompt=prompt)
