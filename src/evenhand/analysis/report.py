@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 
 from evenhand.analysis.scores import Scoresheet
 from evenhand.analysis.spending import RunTotals, Totals
+from evenhand.analysis.step_means import Plans, step_scores
 from evenhand.records.base import ZERO
 from evenhand.records.call import Call, Refused, Role
 from evenhand.records.check import Check, CheckResult, Status
 from evenhand.records.key import Key
+from evenhand.records.matching import plan_hash
 from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.result import CauseCount, Manifest, Result, Spending
 from evenhand.records.unit import Claim, Try, UnitResult, unit_id
@@ -19,19 +21,23 @@ ENOUGH_ATTEMPTS = 5
 
 def units(evidence: Evidence, k: int, key: Key) -> Iterator[tuple[UnitResult, list[Call]]]:
     """Every planned unit, whatever became of it."""
+    regraded = (manifest := evidence.manifest()) is not None and manifest.origin == "regrade"
     for problem, checks in evidence.problems():
         for attempt in range(k):
             unit = unit_id(problem, attempt)
             calls = list(evidence.calls(unit))
             tries = evidence.tries(unit)
             found = _unit(problem, attempt, checks, key.labels.get(problem, ()), tries, calls)
+            if tries and (last := tries[-1]).steps:
+                steps = step_scores(last, None if regraded else calls)
+                found = found.model_copy(update={"plan": plan_hash(last.steps), "steps": steps})
             yield _as_claimed(found, tries) if key.unknown else found, calls
 
 
 def result(evidence: Evidence, manifest: Manifest, each: Callable[[UnitResult], object] = lambda unit: None) -> Result:
     recipe, stop = manifest.recipe, manifest.stop
     problems = [problem for problem, _ in evidence.problems()]
-    sheet, totals = Scoresheet(problems, recipe.k), RunTotals()
+    sheet, totals, plans = Scoresheet(problems, recipe.k), RunTotals(), Plans()
     outcomes = dict.fromkeys(Outcome, 0)
     causes: Counter[Cause] = Counter()
     examples: dict[Cause, str] = {}
@@ -39,6 +45,7 @@ def result(evidence: Evidence, manifest: Manifest, each: Callable[[UnitResult], 
     for unit, calls in units(evidence, recipe.k, manifest.key):
         each(unit)
         sheet.add(unit)
+        plans.add(unit)
         outcomes[unit.outcome] += 1
         if unit.cause:
             causes[unit.cause] += 1
@@ -67,6 +74,8 @@ def result(evidence: Evidence, manifest: Manifest, each: Callable[[UnitResult], 
         causes={cause: CauseCount(units=count, example=examples[cause]) for cause, count in causes.most_common()},
         score=score,
         provisional=sheet.provisional(),
+        step=recipe.step,
+        plans=plans.scores(),
         fail_under=recipe.fail_under,
         stop_cause=stop.cause if stop else None,
         stop_reason=stop.detail if stop else None,
@@ -109,6 +118,8 @@ def _unit(
         labels=labels,
         measures=last.measures,
         checks=last.checks,
+        self_review=last.self_review,
+        rating=last.rating,
     )
 
 

@@ -10,6 +10,8 @@ from evenhand.records.gaps import Gapped
 from evenhand.records.key import Key
 from evenhand.records.outcome import Cause, Event, Outcome
 from evenhand.records.recipe import CapMode, Recipe
+from evenhand.records.review import Reviews
+from evenhand.records.step_scores import PlanScores
 from evenhand.records.unit import Tokens
 
 Origin = Literal["run", "regrade", "import"]
@@ -99,6 +101,10 @@ class Result(Gapped):
     causes: dict[Cause, CauseCount]
     score: Score | None
     provisional: Provisional | None
+    step: str | None = None
+    """The step that was run alone, which is then all that the score is of."""
+    plans: tuple[PlanScores, ...] = ()
+    reviews: Reviews | None = None
     fail_under: float | None
     stop_cause: Cause | None
     stop_reason: str | None

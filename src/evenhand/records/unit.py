@@ -11,6 +11,8 @@ from evenhand.records.gaps import Gapped
 from evenhand.records.measures import Measures
 from evenhand.records.outcome import Cause, Event, Outcome
 from evenhand.records.problem import Problem, Snapshot
+from evenhand.records.review import Rating, SelfReview
+from evenhand.records.step_scores import StepScore
 from evenhand.records.steps import StepRecord
 
 
@@ -65,6 +67,10 @@ class Try(Record):
     redrawn: bool = False
     """Its snapshot comes from another run, where it was a second draw."""
     checks: tuple[CheckResult, ...] = ()
+    graded: dict[str, tuple[CheckResult, ...]] = Field(default_factory=dict)
+    """The oracle's verdict on each snapshot before or after a step, by archive."""
+    self_review: SelfReview | None = None
+    rating: Rating | None = None
     seconds: float = 0
     claim: Claim | None = None
 
@@ -88,4 +94,9 @@ class UnitResult(Gapped):
     labels: tuple[str, ...] = ()
     measures: Measures | None = None
     checks: tuple[CheckResult, ...]
+    plan: str | None = None
+    """The hash of the plan that it followed."""
+    steps: tuple[StepScore, ...] = ()
+    self_review: SelfReview | None = None
+    rating: Rating | None = None
     unknown: tuple[str, ...] = ()

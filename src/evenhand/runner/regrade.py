@@ -7,12 +7,15 @@ from os import PathLike
 from typing import Any
 
 from evenhand.agents.fixed import Fixed
+from evenhand.analysis.gains import ends
 from evenhand.analysis.wording import usd
 from evenhand.inputs.recipes import make_recipe
 from evenhand.records.base import digest
 from evenhand.records.call import Role
 from evenhand.records.errors import InputError
+from evenhand.records.harness import Harness
 from evenhand.records.key import Key
+from evenhand.records.problem import Snapshot
 from evenhand.records.recipe import Recipe
 from evenhand.records.unit import Try, Unit
 from evenhand.runner.arm import Arm
@@ -28,10 +31,13 @@ from evenhand.store.snapshots import Snapshots
 
 GRADING_OPTIONS = (
     *("benchmark", "data", "grader", "columns", "sheet", "judge_model", "sandbox", "verifier", "network"),
-    *("allow_env", "max_usd", "concurrency", "fail_under", "out"),
+    *("allow_env", "max_usd", "concurrency", "fail_under", "out", "reviewer_model", "reviewer_weight"),
 )
 _LIVE = "graded-live"
-_UNNEEDED = dict.fromkeys(("model", "user_model", "system_prompt", "prompt_template", "sample", "limit"))
+_UNGRADED: dict[str, object] = {"reviewed": (), "checks": (), "graded": {}, "rating": None}
+_UNNEEDED = dict.fromkeys(("model", "user_model", "system_prompt", "prompt_template", "sample", "limit")) | {
+    name: value for name, value in Harness() if name not in GRADING_OPTIONS
+}
 
 
 async def regrade(
@@ -56,6 +62,7 @@ async def regrade(
                     "snapshots answer another question. Start a new run."
                 )
             plan = replace(plan, key=_key(source.result.key, plan.key), notes=(*plan.notes, _note(source)))
+            plan = replace(plan, recipe=plan.recipe.model_copy(update={"step": manifest.recipe.step}))
             with opened(plan, recipe.out or new_folder(f"{manifest.benchmark}-regrade"), "regrade") as arm:
                 arm.manifest = arm.manifest.model_copy(update={"scripted": manifest.scripted or arm.manifest.scripted})
                 gradable = _carry_over(source, evidence, plan, arm)
@@ -104,8 +111,10 @@ def _carry_over(source: Run, evidence: Evidence, plan: Plan, arm: Arm) -> list[U
     for unit in plan.units():
         for tried in evidence.tries(unit.id)[-1:]:
             kept: Try = agents_part(tried, 0) if tried.stands else tried
-            kept = kept.model_copy(update={"number": 0, "reviewed": (), "checks": (), "redrawn": unit.id in redrawn})
-            for path in Snapshots(source.folder).paths(tried.snapshot) if tried.snapshot else ():
+            kept = kept.model_copy(update=_UNGRADED | {"number": 0, "redrawn": unit.id in redrawn})
+            archives = {archive for step in tried.steps for archive in ends(step) if archive}
+            archives.update(tried.snapshot.archives if tried.snapshot else ())
+            for path in Snapshots(source.folder).paths(Snapshot(archives=tuple(archives))):
                 Snapshots(arm.folder).folder.mkdir(exist_ok=True)
                 shutil.copyfile(path, Snapshots(arm.folder).folder / path.name)
             arm.evidence.put_try(unit.id, kept)
