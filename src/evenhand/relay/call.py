@@ -11,7 +11,7 @@ from aiohttp import web
 
 from evenhand.ledger.accounts import Booking, Busy, Refusal
 from evenhand.records.base import ZERO
-from evenhand.records.call import Refused, Sent, Settled, Source
+from evenhand.records.call import Refused, Role, Sent, Settled, Source
 from evenhand.records.errors import StoreError
 from evenhand.records.outcome import Cause, Event
 from evenhand.relay import replies
@@ -143,7 +143,8 @@ class RelayedCall:
         exchange = Exchange(wire, request.raw, request.streams, request.hides_usage, notes)
         began = time.monotonic()
         try:
-            with self._line.clock.during(flying=1):
+            # A simulated user's time is not the agent's.
+            with self._line.clock.during(waiting=1) if self.role is Role.USER else self._line.clock.during(flying=1):
                 await self._relay.upstream.send(exchange, route, self._api, request.path, self._http)
         finally:
             self._settle(number, booking, exchange, time.monotonic() - began)
@@ -247,7 +248,8 @@ class RelayedCall:
         # It stands unless a later call succeeds, also if the caller gives up first.
         self._line.set_back(self.role, Event(fault.cause, fault.message))
         if fault.transient:
-            self._line.clock.refund(time.monotonic() - began)
+            if self.role is not Role.USER:
+                self._line.clock.refund(time.monotonic() - began)
             self._target.pace.faulted(began, fault.retry_after if patient else None)
             if patient and not exchange.downstream and retries < self._relay.rules.retries:
                 return True

@@ -39,5 +39,5 @@ def passed_on(api: Api, exchange: Exchange) -> web.StreamResponse:
         return web.Response(status=exchange.status or 200, body=exchange.body, headers=exchange.headers)
     if exchange.status is None or (exchange.status < 400 and not exchange.reading.error):
         return error(api, 502, "provider_error", exchange.fault.message)
-    headers = {**exchange.headers, "x-should-retry": "false"}
+    headers = {**exchange.headers, "x-should-retry": "false", "x-evenhand-fault": exchange.fault.cause.value}
     return web.Response(status=exchange.status, body=exchange.body, headers=headers)

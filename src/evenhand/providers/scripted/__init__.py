@@ -3,5 +3,6 @@
 from evenhand.providers.scripted.billing import INPUT_PRICE, OUTPUT_PRICE
 from evenhand.providers.scripted.script import Reply, Request, Script, ToolCall
 from evenhand.providers.scripted.server import ScriptedProvider
+from evenhand.providers.scripted.window import Window
 
-__all__ = ["INPUT_PRICE", "OUTPUT_PRICE", "Reply", "Request", "Script", "ScriptedProvider", "ToolCall"]
+__all__ = ["INPUT_PRICE", "OUTPUT_PRICE", "Reply", "Request", "Script", "ScriptedProvider", "ToolCall", "Window"]

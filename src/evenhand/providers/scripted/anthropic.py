@@ -69,6 +69,9 @@ class Messages(Dialect):
         kind = _TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
         return {"type": "error", "error": {"type": kind, **fields}}
 
+    def too_long(self, sent: int, window: int) -> Json:
+        return {"message": f"prompt is too long: {sent} tokens > {window} maximum"}
+
     def error_event(self, status: int, fields: Json) -> bytes:
         return named_event("error", error=self.error(status, fields)["error"])
 

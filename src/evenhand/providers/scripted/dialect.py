@@ -64,6 +64,10 @@ class Dialect(ABC):
     @abstractmethod
     def error(self, status: int, fields: Json) -> Json: ...
 
+    @abstractmethod
+    def too_long(self, sent: int, window: int) -> Json:
+        """The fields of its error for a prompt beyond the window."""
+
     def error_event(self, status: int, fields: Json) -> bytes:
         return event(self.error(status, fields))
 

@@ -42,6 +42,9 @@ class Gemini(Dialect):
         name = _STATUS.get(status, "INTERNAL" if status >= 500 else "INVALID_ARGUMENT")
         return {"error": {"code": status, "status": name, **fields}}
 
+    def too_long(self, sent: int, window: int) -> Json:
+        return {"message": f"The input token count ({sent}) exceeds the maximum number of tokens allowed ({window})."}
+
     def model_list(self, names: list[str]) -> Json:
         return {"models": [{"name": f"models/{name}", "displayName": name} for name in names]}
 

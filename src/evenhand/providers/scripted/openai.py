@@ -21,6 +21,10 @@ class _OpenAI(Dialect):
         kind = "server_error" if status >= 500 else "requests" if status == 429 else "invalid_request_error"
         return {"error": {"type": kind, "param": None, "code": _CODES.get(status), **fields}}
 
+    def too_long(self, sent: int, window: int) -> Json:
+        said = f"This model's maximum context length is {window} tokens. However, your messages have {sent} tokens."
+        return {"message": said, "code": "context_length_exceeded", "param": self.turns_field}
+
     def model_list(self, names: list[str]) -> Json:
         models = [{"id": name, "object": "model", "created": 0, "owned_by": "scripted"} for name in names]
         return {"object": "list", "data": models}

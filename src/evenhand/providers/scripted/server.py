@@ -17,6 +17,7 @@ from evenhand.providers.scripted.dialect import Dialect
 from evenhand.providers.scripted.gemini import Gemini
 from evenhand.providers.scripted.openai import Chat, Embeddings, Responses, empty_response
 from evenhand.providers.scripted.script import Json, Reply, Request, Script
+from evenhand.providers.scripted.window import Window
 from evenhand.records.provider import Api, Provider
 
 # Lets the caller read what came before a break, and sets how soon a stall sees that its caller has left.
@@ -38,7 +39,13 @@ class ScriptedProvider:
     """Serves `script` on loopback, in all five protocols, for as long as it is entered."""
 
     def __init__(
-        self, script: Script, *, key: str | None = None, models: Iterable[str] | None = None, keep: bool = True
+        self,
+        script: Script,
+        *,
+        key: str | None = None,
+        models: Iterable[str] | None = None,
+        keep: bool = True,
+        window: Window | int | None = None,
     ) -> None:
         self.script = script
         self.requests: list[Request] = []
@@ -46,6 +53,10 @@ class ScriptedProvider:
         self.bill = Decimal(0)
         self.bills: list[tuple[Request, Decimal]] = []
         self.peak = 0
+        self.window = Window(window) if isinstance(window, int) else window
+        self.overflows = 0
+        """The prompts that did not fit the window, whether refused or cut."""
+        self._loaded: set[str] = set()
         self._key, self._keep = key, keep
         self._models = None if models is None else list(models)
         self._arrived = self._open = 0
@@ -88,6 +99,13 @@ class ScriptedProvider:
             return _error(dialect, _WRONG_KEY)
         if self._models is not None and request.model not in self._models:
             return _error(dialect, Reply(status=404, error=f"There is no model named {request.model}."))
+        self._loaded.add(request.model)
+        if self.window:
+            self.overflows += request.input_tokens >= self.window.tokens
+            fitted = self.window.fitted(dialect, request)
+            if isinstance(fitted, Reply):
+                return _error(dialect, fitted)
+            request = fitted
         scripted = self.script(request)
         reply = scripted if isinstance(scripted, Reply) else await scripted
         made = produce(request, reply)
@@ -108,6 +126,8 @@ class ScriptedProvider:
         if not self._has_key(http):
             return _error(dialect, _WRONG_KEY)
         path, posted = http.path, http.method == "POST"
+        if not posted and self.window and (report := self.window.report(path, self._models or ["m"], self._loaded)):
+            return _json(report)
         if http.method == "GET" and path in ("/v1/models", "/v1beta/models"):
             return _json(dialect.model_list(self._models or []))
         if posted and path == "/v1/messages/count_tokens":
