@@ -8,12 +8,17 @@ from typing import Any
 from evenhand.records.base import ZERO
 from evenhand.records.provider import Api
 
+PROBE_UNIT = "probe"
+"""What stands for a unit in the probe's calls."""
+
 
 class Role(StrEnum):
     AGENT = "agent"
     USER = "user"
     JUDGE = "judge"
     BENCHMARK = "benchmark"
+    PROBE = "probe"
+    """Evenhand's own calls, which measure a context window."""
 
     @property
     def under_unit_cap(self) -> bool:
