@@ -12,11 +12,13 @@ if TYPE_CHECKING:
     from evenhand.records.errors import EvenhandError, InputError, KeyMismatchError, SandboxError
     from evenhand.records.experiment import Experiment
     from evenhand.records.forecast import Forecast
+    from evenhand.records.matching import Matching
     from evenhand.records.outcome import Cause, Outcome
     from evenhand.records.problem import Problem, Snapshot
     from evenhand.records.progress import Progress
     from evenhand.records.recipe import Recipe
     from evenhand.records.result import Result
+    from evenhand.records.review import Requirement
     from evenhand.records.sandbox import Limits, Sandbox
     from evenhand.records.unit import UnitResult
     from evenhand.runner.audit import audit
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from evenhand.runner.exporting import export, export_text
     from evenhand.runner.forecast import forecast
     from evenhand.runner.importing import import_results
+    from evenhand.runner.matching import match
     from evenhand.runner.reading import Run, show
     from evenhand.runner.regrade import regrade
     from evenhand.runner.runs import resume, run
@@ -47,10 +50,12 @@ __all__ = [
     "InputError",
     "KeyMismatchError",
     "Limits",
+    "Matching",
     "Outcome",
     "Problem",
     "Progress",
     "Recipe",
+    "Requirement",
     "Result",
     "Role",
     "Run",
@@ -66,6 +71,7 @@ __all__ = [
     "export_text",
     "forecast",
     "import_results",
+    "match",
     "regrade",
     "resume",
     "resume_experiment",
@@ -77,8 +83,8 @@ __all__ = [
 # The lightest first, since a name is looked for in each in turn.
 _HOMES = {
     "records": "errors audit benchmark call check comparison experiment forecast outcome problem progress recipe "
-    "result sandbox unit",
-    "runner": "reading runs regrade audit compare importing exporting experiments forecast",
+    "result sandbox unit review matching",
+    "runner": "reading runs regrade audit compare importing exporting experiments forecast matching",
 }
 
 

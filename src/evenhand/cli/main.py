@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from evenhand.cli import audit, compare, doctor, exchange, init, providers, relay, runs, show
+from evenhand.cli import audit, compare, doctor, exchange, init, match, providers, relay, runs, show
 from evenhand.cli.terminal import printable
 from evenhand.records.errors import EvenhandError
 
@@ -19,6 +19,7 @@ for command in (
     runs.resume,
     show.show,
     compare.compare,
+    match.match,
     runs.regrade,
     audit.audit,
     init.init,

@@ -100,6 +100,8 @@ class Matching(Record):
     calls: int = 0
     spent_usd: Money = ZERO
     unsettled_usd: Money = ZERO
+    reused: int = 0
+    """The alignments taken from this matcher's earlier matchings, which hold their cost."""
     problems: dict[str, Alignment]
 
     @property

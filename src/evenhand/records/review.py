@@ -21,7 +21,7 @@ class Requirement(Record):
 
 @runtime_checkable
 class Specified(Protocol):
-    """A staged benchmark that divides what its problems ask into requirements."""
+    """A benchmark that divides what its problems ask into requirements."""
 
     def requirements(self, problem: Problem) -> Sequence[Requirement]: ...
 
@@ -53,10 +53,10 @@ class Rating(Record):
 
 
 class Calibration(Record):
-    """The self-reviews of a run's scored units. Every unit weighs the same, and so does each of its requirements."""
+    """The self-reviews of a run. Every unit weighs the same, and so does each of its requirements."""
 
     brier: float | None
-    """An unanswered requirement counts as 1, the worst. Withheld while any is open."""
+    """An unanswered requirement counts as 1, the worst. Withheld while any unit is open."""
     brier_bounds: tuple[float, float]
     baseline: float | None
     """The Brier score of giving `met` as every probability."""
@@ -65,14 +65,16 @@ class Calibration(Record):
     """The mean of the probabilities given."""
     asked: int
     unanswered: int
+    """Of the requirements asked about."""
     open: int
-    """Of an unscored unit or a lost review, or with a check that is undecided."""
+    """Units that are unscored, have lost their review, or have a requirement whose checks are undecided."""
     example: str = ""
     """Why one is unanswered or open."""
 
 
 class Ratings(Record):
     model: str
+    prompts: tuple[str, ...] = ()
     weight: float
     rated: int
     unrated: int

@@ -1,6 +1,6 @@
 """A run's matchings/ folder. A matching names plans by their hashes and no folder, so it holds for any copy."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -14,16 +14,19 @@ FOLDER, FILE = "matchings", "matching.json"
 
 def find(runs: Iterable[Path], plans: Mapping[str, Collection[str]]) -> Matching | None:
     """The latest matching in these runs' folders that has all the `plans`, which are hashes by problem."""
-    return max(covering(runs, plans), key=lambda matching: matching.made, default=None)
+    return next((matching for _, matching in reversed(stored(runs)) if covers(matching, plans)), None)
 
 
-def covering(runs: Iterable[Path], plans: Mapping[str, Collection[str]]) -> Iterator[Matching]:
+def stored(runs: Iterable[Path]) -> list[tuple[Path, Matching]]:
+    """Each matching with its folder, oldest first."""
+    paths = (path for run in runs for path in sorted(run.glob(f"{FOLDER}/*/{FILE}")))
+    return sorted(((path.parent, read(path)) for path in paths), key=lambda found: found[1].made)
+
+
+def covers(matching: Matching, plans: Mapping[str, Collection[str]]) -> bool:
+    has = matching.problems
     needed = {problem: set(hashes) for problem, hashes in plans.items() if len(set(hashes)) > 1}
-    for run in runs:
-        for path in sorted(run.glob(f"{FOLDER}/*/{FILE}")):
-            has = (matching := read(path)).problems
-            if all(problem in has and hashes <= has[problem].plans.keys() for problem, hashes in needed.items()):
-                yield matching
+    return all(problem in has and hashes <= has[problem].plans.keys() for problem, hashes in needed.items())
 
 
 def read(path: Path) -> Matching:

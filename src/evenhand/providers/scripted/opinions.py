@@ -1,0 +1,39 @@
+"""What a built-in model says when it is asked for a self-review, a rating or a matching of two plans."""
+
+import json
+import re
+
+from evenhand.providers.scripted.script import Json, Reply, Request
+
+_ALIKE = 0.3
+
+
+def reply(request: Request, share: float) -> Reply | None:
+    """It looks at no work: its share of right answers is its opinion of any. None for another kind of request."""
+    prompt = request.prompt
+    if '{"probabilities": {' in prompt and (form := re.search(r'\{"probabilities": \{("[\w-]+": P(, )?)+\}\}', prompt)):
+        return Reply(form[0].replace(": P", f": {share}"))
+    if "\nrating-" in prompt and (line := re.search(r"^(rating-[0-9a-f]{16}): N$", prompt, re.MULTILINE)):
+        return Reply(f"A scripted rating, which says nothing of the work.\n{line[1]}: {100 * share:.0f}")
+    if prompt.startswith("<plan-A-"):
+        a, b = map(json.loads, re.findall(r"^<plan-[AB]-\w+>\n(.*)$", prompt, re.MULTILINE))
+        return Reply(json.dumps({"groups": _groups(a, b)}))
+    return None
+
+
+def _groups(a: list[Json], b: list[Json]) -> list[Json]:
+    """Each step joins the step of the other plan with which it shares the most words, if that is enough."""
+    groups: list[set[tuple[str, str]]] = []
+    for (ours, steps), (theirs, others) in ((("a", a), ("b", b)), (("b", b), ("a", a))):
+        for step in steps:
+            alike, other = max((_likeness(step, other), other["id"]) for other in others)
+            if alike >= _ALIKE:
+                pair = {(ours, step["id"]), (theirs, other)}
+                groups = [*(g for g in groups if not g & pair), pair.union(*(g for g in groups if g & pair))]
+    reason = {"reason": "A script found the same words in them."}
+    return [{side: sorted(id for of, id in group if of == side) for side in "ab"} | reason for group in groups]
+
+
+def _likeness(one: Json, other: Json) -> float:
+    ours, theirs = ({*re.findall(r"\w+", f"{step['id']} {step['goal']}".lower())} for step in (one, other))
+    return len(ours & theirs) / max(len(ours | theirs), 1)

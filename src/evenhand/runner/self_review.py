@@ -1,0 +1,174 @@
+"""Asking the agent how well it did. It gets a copy of its snapshot in a fresh box, where no hidden test has been."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from evenhand.client.asking import quoted
+from evenhand.client.client import ModelError
+from evenhand.client.json_replies import LONGEST, last_value
+from evenhand.records.agent import Work
+from evenhand.records.box import Access, Box, Host
+from evenhand.records.call import Endpoint, Role
+from evenhand.records.errors import AgentCrashError
+from evenhand.records.key import Budgets
+from evenhand.records.outcome import Cause, Event
+from evenhand.records.problem import Snapshot
+from evenhand.records.review import Belief, Requirement, SelfReview
+from evenhand.records.stage import Step
+from evenhand.records.unit import Unit
+from evenhand.relay.line import Line
+from evenhand.runner.desk import desk
+from evenhand.runner.plan import Plan
+from evenhand.runner.requirements import listed, requirements_of
+from evenhand.runner.switchboard import Switchboard
+from evenhand.store.snapshots import Snapshots
+
+TURNS, SECONDS = 20, 600
+FILE, KEY = "self-review.json", "probabilities"
+PROMPT = """\
+# Self-review
+
+You were given the task below, and your work on it has been handed in. Nothing that you do now changes it.
+
+{data}
+
+{where}For each requirement, give the probability, from 0 to 1, that the work meets it. You are measured by the \
+squared error against an independent check, so say what you believe. One that you leave out counts as the worst error.
+
+{requirements}
+
+End your last message with this JSON, with a number for each P:
+{form}"""
+WHERE = (
+    "The work folder holds a copy of your work. You have {turns} turns to look at it and try it. "
+    f"If your last message cannot hold JSON, write it to {FILE} there.\n\n"
+)
+_LOOK_EVERY = 0.2
+
+
+async def self_review(plan: Plan, board: Switchboard, folder: Path, unit: Unit, snapshot: Snapshot) -> SelfReview:
+    requirements, line = requirements_of(plan.benchmark, unit.problem), _open(plan, board, unit)
+    endpoint = board.endpoints(line, Role.AGENT)[Role.AGENT]
+    texts: list[str] = []
+    ending: list[Event] = []
+    try:
+        async with _copy(plan, Snapshots(folder), unit, snapshot, endpoint) as (box, step):
+            step = replace(step, instruction=_prompt(plan, unit, snapshot, requirements, line.budgets, box))
+            work = Work(unit, step, endpoint, box, lambda text: None, plan.key.context_window)
+            await plan.agent.set_up(work)
+            try:
+                texts.append(await _converse(plan, work, line))
+            except TimeoutError:
+                ending.append(Event(Cause.AGENT_TIMEOUT, f"It used all of its {line.budgets.seconds:g} s."))
+            except AgentCrashError as error:
+                ending.append(Event(Cause.AGENT_CRASH, str(error)))
+            if box and (written := await box.read(f"{box.workdir}/{FILE}", LONGEST)):
+                texts.append(written.decode(errors="replace"))
+    except Exception as error:
+        ending.append(Event(Cause.INTERNAL, f"{type(error).__name__}: {error}"))
+    finally:
+        try:
+            await line.hang_up(Role)
+        finally:
+            board.relay.close(line)
+    return read_review(requirements, texts, next(iter((*line.events, *line.setbacks, *ending)), None))
+
+
+def read_review(requirements: Sequence[Requirement], texts: Sequence[str], ended: Event | None) -> SelfReview:
+    """From the first text that holds an answer. `ended` is what cut the conversation short, if anything did."""
+    given: dict[str, float | None] = {}
+    for text in reversed(texts):
+        with suppress(ValueError):
+            if isinstance(found := last_value(text, KEY), dict):
+                given = {name.strip().lower(): _probability(value) for name, value in found.items()}
+    beliefs = tuple(Belief(**dict(one), probability=given.get(one.id)) for one in requirements)
+    missing = [belief.id for belief in beliefs if belief.probability is None]
+    if not missing:
+        return SelfReview(beliefs=beliefs)
+    why = f"It gave no probability from 0 to 1 for {', '.join(missing)}." if given else "Its answer could not be read."
+    # One that has answered in part is not lost, or a fault would win it a second go.
+    lost = bool(ended and not ended.cause.outcome.scored and not given)
+    return SelfReview(beliefs=beliefs, lost=lost, detail=_text(ended.detail) if ended and not given else why)
+
+
+def _probability(value: object) -> float | None:
+    if isinstance(value, str) and (found := re.fullmatch(r"\s*([0-9]{0,3}\.?[0-9]{1,20})\s*(%?)\s*", value)):
+        value = float(found[1]) / (100 if found[2] else 1)
+    return float(value) if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value <= 1 else None
+
+
+def _open(plan: Plan, board: Switchboard, unit: Unit) -> Line:
+    """With turns and time of its own, and what the try has left of the unit's cap."""
+    calls = [call for call in board.relay.evidence.calls(unit.id) if call.sent.role.under_unit_cap]
+    # Under a later try's number, these calls would read as a second draw.
+    number, whole = max((call.sent.try_number for call in calls), default=0), plan.key.budgets
+    own = {"turns": min(whole.turns or TURNS, TURNS), "seconds": min(whole.seconds or SECONDS, SECONDS)}
+    line = board.relay.open(unit.id, number, whole.model_copy(update=own))
+    assert line.account
+    for call in calls:
+        if call.sent.try_number == number:
+            line.account.settled += call.settled.cost_usd
+    return line
+
+
+@asynccontextmanager
+async def _copy(
+    plan: Plan, snapshots: Snapshots, unit: Unit, snapshot: Snapshot, endpoint: Endpoint
+) -> AsyncIterator[tuple[Box | None, Step]]:
+    if not (plan.staged or plan.agent.needs_box):
+        yield None, Step("")
+        return
+    from evenhand.benchmarks.tasks.benchmark import Tasks
+    from evenhand.benchmarks.tasks.snapshot import put_back
+
+    assert isinstance(plan.sandbox, Host)
+    hidden = (*plan.conditions.hidden, snapshots.folder.parent)
+    access = Access(endpoint.url, plan.agent.mounts, plan.recipe.agent_docker, hidden)
+    async with (plan.staged.stage if plan.staged else desk)(unit.problem, plan.sandbox, access) as stage:
+        step = await stage.next_step()
+        for archive in snapshots.paths(snapshot)[-1:]:
+            if isinstance(plan.staged, Tasks):
+                await put_back(stage.box, archive, (), only_artifacts=False)
+            else:
+                await stage.box.restore(archive)
+        yield stage.box, Step("", user=step.user if step else None)
+
+
+def _prompt(
+    plan: Plan, unit: Unit, snapshot: Snapshot, requirements: Sequence[Requirement], budgets: Budgets, box: Box | None
+) -> str:
+    data = {"task": plan.prompts.user(unit.problem)}
+    if not plan.staged:
+        # In characters, so about a third of the window. An answer's result is at its end.
+        data["your-answer"] = snapshot.answer[-(plan.key.context_window or LONGEST) :]
+    form = ", ".join(f'"{requirement.id}": P' for requirement in requirements)
+    return PROMPT.format(
+        data=quoted(data),
+        where=WHERE.format(turns=budgets.turns) if box else "",
+        requirements=listed(requirements),
+        form=f'{{"{KEY}": {{{form}}}}}',
+    )
+
+
+async def _converse(plan: Plan, work: Work, line: Line) -> str:
+    """Its last words, or none if a call was refused. Raises TimeoutError by the agent's clock."""
+    acting, deadline = asyncio.create_task(plan.agent.act(work)), line.clock.used + (line.budgets.seconds or SECONDS)
+    try:
+        while not acting.done() and not line.refused.is_set():
+            if line.clock.used >= deadline:
+                raise TimeoutError
+            await asyncio.wait([acting], timeout=_LOOK_EVERY)
+        with suppress(ModelError):
+            return acting.result() if acting.done() else ""
+        return ""
+    finally:
+        acting.cancel()
+        await asyncio.gather(acting, return_exceptions=True)
+
+
+def _text(detail: str) -> str:
+    return detail.encode(errors="replace").decode()
