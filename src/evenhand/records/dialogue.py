@@ -1,7 +1,124 @@
-"""A benchmark whose problems are solved by talking with a simulated user and calling tools."""
+"""A conversation with a simulated user: as the agent takes part in it, and as it is kept."""
 
-from typing import Protocol
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, Protocol
+
+import orjson
+from pydantic import ValidationError
+
+from evenhand.records.base import Record
+
+MAX_DEPTH = 32
+STOP = "###STOP###"
+"""With this in a message, the user leaves. It is tau-bench's mark, so that its conversations can be replayed."""
+
+
+class Offered(NamedTuple):
+    """A tool, as a model is told of it."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+class Said(Record):
+    """A move: the agent spoke to the user."""
+
+    say: str
+    reply: str | None = None
+
+
+class Called(Record):
+    """A move: the agent called a tool."""
+
+    tool: str
+    arguments: dict[str, Any] | None
+    """None if what the agent wrote is not a JSON object."""
+    result: str | None = None
+    """Kept if the call was made in this harness."""
+    failed: bool = False
+
+
+Move = Said | Called
+
+
+class Transcript(Record):
+    """A conversation's snapshot."""
+
+    format: Literal[1] = 1
+    opening: str | None = None
+    moves: tuple[Move, ...]
+
+    @property
+    def said(self) -> list[str]:
+        """All that the agent told the user."""
+        return [move.say for move in self.moves if isinstance(move, Said)]
+
+    @property
+    def calls(self) -> list[Called]:
+        return [move for move in self.moves if isinstance(move, Called)]
+
+    def lines(self) -> list[tuple[str, str]]:
+        """Who spoke, and what."""
+        lines: list[tuple[str, str | None]] = [("user", self.opening)]
+        for move in self.moves:
+            if isinstance(move, Said):
+                lines += [("agent", move.say), ("user", move.reply)]
+            else:
+                lines += [
+                    ("agent calls", f"{move.tool} {orjson.dumps(move.arguments).decode()}"),
+                    ("tool", move.result),
+                ]
+        return [(who, text) for who, text in lines if text is not None]
+
+    @property
+    def script(self) -> str:
+        """Further lines of a message are indented, so that nobody can write another's."""
+        return "\n".join(f"{who}: " + "\n    ".join(text.splitlines()) for who, text in self.lines())
+
+
+def is_shallow(value: object, depth: int = MAX_DEPTH) -> bool:
+    """Whether a call's arguments can be kept in a Transcript, and read again."""
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return depth >= 0 and all(is_shallow(part, depth - 1) for part in parts)
+
+
+def transcript_of(answer: str) -> Transcript | None:
+    try:
+        return Transcript.model_validate_json(answer)
+    except ValidationError:
+        return None
+
+
+def readable(answer: str) -> str:
+    """A conversation's snapshot as a script. Any other answer is left as it is."""
+    transcript = transcript_of(answer)
+    return transcript.script if transcript else answer
 
 
 class Dialogue(Protocol):
-    """One conversation, as the agent takes part in it."""
+    """One conversation. The harness holds its state and its record, and the agent only makes moves."""
+
+    @property
+    def tools(self) -> Sequence[Offered]: ...
+
+    @property
+    def moves(self) -> int:
+        """How many the agent has made."""
+
+    @property
+    def over(self) -> bool:
+        """No further move counts."""
+
+    @property
+    def record(self) -> str:
+        """The Transcript so far, as JSON."""
+
+    async def begin(self) -> str:
+        """The user's first message."""
+
+    async def say(self, text: str) -> str:
+        """The user's reply."""
+
+    async def call(self, tool: str, arguments: dict[str, Any] | None) -> tuple[str, bool]:
+        """What the tool returned, and whether that is an error."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from evenhand.agents import fixed
 from evenhand.agents.direct import Direct
 from evenhand.agents.prompts import Prompts
+from evenhand.oracle.conversation.benchmark import Conversations
 from evenhand.records.agent import Agent
 from evenhand.records.benchmark import Benchmark
 from evenhand.records.errors import InputError, suggest
@@ -17,6 +18,8 @@ BUILT_IN = ("direct", "reference", "solution", "nothing", "pi", "mini-swe-agent"
 
 
 async def load_agent(recipe: Recipe, prompts: Prompts, benchmark: Benchmark, chosen: Sequence[Problem]) -> Agent:
+    if isinstance(benchmark, Conversations) and (talker := await _for_talk(recipe, prompts, benchmark, chosen)):
+        return talker
     staged = benchmark if isinstance(benchmark, Staged) else None
     name = recipe.agent or ("reference" if staged else "direct")
     match name.partition(":"):
@@ -51,3 +54,30 @@ async def load_agent(recipe: Recipe, prompts: Prompts, benchmark: Benchmark, cho
         f"Unknown agent '{name}'.{suggest(name, BUILT_IN)} Give one of {', '.join(BUILT_IN)}, replay:FILE, "
         "a path to an agent.toml, command:SHELL_LINE or module:object."
     )
+
+
+async def _for_talk(
+    recipe: Recipe, prompts: Prompts, benchmark: Conversations, chosen: Sequence[Problem]
+) -> Agent | None:
+    """None for a control or an unknown name, which are the same for every benchmark."""
+    from evenhand.agents import replay_talk
+    from evenhand.agents.installed import load_installed
+    from evenhand.agents.talker import Guest, Talker
+
+    name = recipe.agent or "reference"
+    match name.partition(":"):
+        case ("solution" | "nothing", "", "") | ("cheat", ":", _):
+            return None
+        case ("reference", "", ""):
+            return Talker(prompts)
+        case ("replay", ":", path) if path:
+            return replay_talk.replay(Path(path).expanduser(), benchmark.problems, chosen, recipe.k)
+    if name in BUILT_IN:
+        raise InputError(
+            f"The agent {name} cannot talk with a user, and {benchmark.info.name} is a conversation. Give --agent "
+            "reference, or an agent of your own that takes part: see docs/conversations.md."
+        )
+    if not recipe.model:
+        raise InputError(f"An agent reaches the conversation through the relay, so {name} needs a --model.")
+    program = await load_installed(name, recipe, prompts)
+    return Guest(program) if program else None

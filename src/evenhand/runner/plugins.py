@@ -9,6 +9,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
+from evenhand.oracle.conversation.benchmark import Conversations
 from evenhand.records.benchmark import Benchmark, BenchmarkInfo
 from evenhand.records.box import Environment
 from evenhand.records.errors import EvenhandError, InputError, SandboxError, suggest
@@ -18,7 +19,8 @@ from evenhand.records.sandbox import Sandbox
 from evenhand.sandbox.choose import NAMES, choose
 
 BENCHMARKS = {
-    name: f"evenhand.benchmarks.{name}:load" for name in ("humaneval", "gsm8k", "starter", "brokerage", "warmup")
+    name: f"evenhand.benchmarks.{name.replace('-', '_')}:load"
+    for name in ("humaneval", "gsm8k", "starter", "brokerage", "tau-airline", "warmup")
 }
 TABLE = "evenhand.benchmarks.table:load"
 TASKS = "evenhand.benchmarks.tasks:load"
@@ -33,9 +35,11 @@ def load_benchmark(recipe: Recipe) -> tuple[Benchmark, str]:
     where = _locate(recipe.benchmark)
     if where in (TABLE, TASKS) and recipe.data:
         raise InputError("--data is for a built-in benchmark's data. A table or a task is its own data.")
-    if where in (*BENCHMARKS.values(), TASKS) and (recipe.grader or recipe.columns or recipe.sheet):
-        raise InputError(f"--grader, --columns and --sheet are for a table. {recipe.benchmark} has its own oracle.")
+    if where in (*BENCHMARKS.values(), TASKS):
+        _refuse_table_options(recipe)
     found = _build(where, recipe)
+    if isinstance(found, Conversations):
+        _refuse_table_options(recipe)
     if not isinstance(getattr(found, "info", None), BenchmarkInfo) or not hasattr(found, "grade"):
         raise InputError(f"{where} is not a benchmark: it needs `info` (a BenchmarkInfo), `problems` and `grade`.")
     problems = getattr(found, "problems", None)
@@ -46,6 +50,15 @@ def load_benchmark(recipe: Recipe) -> tuple[Benchmark, str]:
         raise InputError(f"{recipe.benchmark} has {count} problems with the id '{repeated}'.")
     own = where.startswith("evenhand.")
     return found, "" if own else inspect.getsource(sys.modules[type(found).__module__])
+
+
+def _refuse_table_options(recipe: Recipe) -> None:
+    if recipe.grader or recipe.columns or recipe.sheet:
+        raise InputError(f"--grader, --columns and --sheet are for a table. {recipe.benchmark} has its own oracle.")
+    if recipe.rubric or recipe.embedding_model or recipe.min_similarity:
+        raise InputError(
+            f"--rubric, --embedding-model and --min-similarity are for a table. {recipe.benchmark} has its own oracle."
+        )
 
 
 async def load_sandbox(

@@ -2,12 +2,44 @@
 
 import asyncio
 import inspect
+import json
 import os
 import pkgutil
 import site
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
+from urllib.request import ProxyHandler, Request, build_opener
+
+
+class Conversation:
+    """The agent's side of a conversational benchmark. The harness holds the state and the record."""
+
+    def __init__(self, url: str, token: str) -> None:
+        self._url, self._token = url, token
+        self.over = False
+        self.tools: list[dict[str, Any]] = []
+
+    def begin(self) -> str:
+        """The user's first message. It fills `tools`."""
+        reply = self._send(None)
+        self.tools = reply["tools"]
+        return str(reply["user"])
+
+    def say(self, text: str) -> str:
+        return str(self._send({"say": text})["user"])
+
+    def call(self, tool: str, arguments: dict[str, Any] | None = None) -> str:
+        return str(self._send({"tool": tool, "arguments": {} if arguments is None else arguments})["result"])
+
+    def _send(self, move: dict[str, Any] | None) -> Any:
+        body = json.dumps(move).encode() if move else None
+        request = Request(self._url, body, {"Authorization": f"Bearer {self._token}"})
+        with build_opener(ProxyHandler({})).open(request) as response:
+            reply = json.load(response)
+        self.over = reply["over"]
+        return reply
 
 
 def main(mode: str, where: str, protocol: str, system_prompt: str, source: str, *packages: str) -> None:
@@ -18,6 +50,7 @@ def main(mode: str, where: str, protocol: str, system_prompt: str, source: str, 
         site.addsitedir(folder)
     sys.path.insert(0, source)
     agent = pkgutil.resolve_name(where)
+    url = os.environ.get("EVENHAND_CONVERSATION_URL")
     task = SimpleNamespace(
         instruction=Path(os.environ["EVENHAND_INSTRUCTION_FILE"]).read_bytes().decode(),
         system_prompt=Path(system_prompt).read_bytes().decode() or None,
@@ -27,6 +60,7 @@ def main(mode: str, where: str, protocol: str, system_prompt: str, source: str, 
         relay_url=os.environ.get("ANTHROPIC_BASE_URL"),
         api_key=os.environ.get("OPENAI_API_KEY"),
         workdir=Path.cwd(),
+        conversation=Conversation(url, os.environ["OPENAI_API_KEY"]) if url else None,
     )
     if mode == "check":
         try:

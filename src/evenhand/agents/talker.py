@@ -1,0 +1,61 @@
+"""The agents of a conversational benchmark: Evenhand's own loop, and a program that makes its moves over HTTP."""
+
+from evenhand.agents.prompts import Prompts
+from evenhand.client.client import Client
+from evenhand.client.conversation import Conversation
+from evenhand.client.dialects import DIALECTS
+from evenhand.client.messages import Result, Tool
+from evenhand.records.agent import Agent, AgentInfo, Work
+from evenhand.records.errors import AgentCrashError
+
+
+class Talker(Agent):
+    """The policy is its system prompt. A reply with no tool call goes to the user, and no other text does."""
+
+    def __init__(self, prompts: Prompts) -> None:
+        self.info = AgentInfo(name="reference-chat", version="1", prompts=prompts.hashes, apis=tuple(DIALECTS))
+        self._system = prompts.system
+        self._client = Client()
+
+    async def act(self, work: Work) -> str:
+        dialogue = work.dialogue
+        assert work.endpoint and dialogue
+        system = "\n\n".join(filter(None, (self._system, work.step.instruction)))
+        talk = Conversation(self._client, work.endpoint, system, [Tool(*tool) for tool in dialogue.tools])
+        heard: str | list[Result] = await dialogue.begin()
+        while not dialogue.over:
+            turn = await talk.turn(heard)
+            if turn.calls:
+                heard = [Result(call, *await dialogue.call(call.name, call.arguments)) for call in turn.calls]
+            elif turn.garbled:
+                heard, _ = await dialogue.call("", None)
+            else:
+                heard = await dialogue.say(turn.text)
+        return ""
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
+
+
+class Guest(Agent):
+    """A program that does not know of the conversation must not pass where doing nothing is right."""
+
+    needs_box = True
+
+    def __init__(self, program: Agent) -> None:
+        self.info, self.mounts, self._program = program.info, program.mounts, program
+
+    async def set_up(self, work: Work) -> None:
+        await self._program.set_up(work)
+
+    async def act(self, work: Work) -> str:
+        said = await self._program.act(work)
+        if not (work.dialogue and work.dialogue.moves):
+            raise AgentCrashError(
+                "The agent ended with no move made. It takes part through task.conversation, "
+                "or $EVENHAND_CONVERSATION_URL: see docs/conversations.md."
+            )
+        return said
+
+    async def aclose(self) -> None:
+        await self._program.aclose()

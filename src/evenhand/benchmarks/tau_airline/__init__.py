@@ -1,0 +1,96 @@
+"""tau-bench's airline tasks (Sierra, MIT licence): its tasks, database and policy, with tools of our own."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from evenhand.benchmarks.datasets import Dataset, fetch
+from evenhand.benchmarks.tau_airline import booking, looking
+from evenhand.benchmarks.tau_airline.database import Database
+from evenhand.inputs.text import read_text
+from evenhand.oracle.conversation.benchmark import Conversations
+from evenhand.oracle.conversation.state import Table
+from evenhand.oracle.conversation.task import Task, call
+from evenhand.records.errors import InputError
+from evenhand.records.recipe import Recipe
+
+NAME = "tau-airline"
+_SOURCE = "https://raw.githubusercontent.com/sierra-research/tau-bench/59a200c6d575d595120f1cb70fea53cef0632f6b"
+_AIRLINE = "tau_bench/envs/airline"
+FILES = {
+    Path(path).stem: Dataset(NAME, f"{_SOURCE}/{path}", sha256, Path(path).name)
+    for path, sha256 in {
+        f"{_AIRLINE}/wiki.md": "56c335801c16e26b54f600f9db99eb04d31db477e86eb160341d5c66b796c5c8",
+        f"{_AIRLINE}/data/flights.json": "444d7565c68434a3e3fb72efd717f9f9cd5c56dce227f6f56e078f1cb0ed233a",
+        f"{_AIRLINE}/data/reservations.json": "1cf0bbc58ad984be9de7c24dba6dd27393f94cdbd482d8524f6a54db1f561a8c",
+        f"{_AIRLINE}/data/users.json": "bd264e2a31e0fa35cdfef8987e70a0dd3776828b582fe90e7a44823a12eb4cea",
+        # The only place where the source has its tasks as data, and not as Python.
+        "historical_trajectories/gpt-4o-airline.json": (
+            "e9e6c0297660c537f83d4fd9c476ce7a9a86ecd2784874b7bfc13be598e37bfa"
+        ),
+    }.items()
+}
+IDLE_PASSES: tuple[int, ...] = ()
+"""Their reference actions change nothing, and they ask for no fact."""
+MAX_MOVES = 30
+
+
+class _Action(BaseModel):
+    name: str
+    kwargs: dict[str, Any]
+
+
+class _Task(BaseModel):
+    instruction: str
+    actions: list[_Action]
+    outputs: list[str]
+
+
+class _Info(BaseModel):
+    task: _Task
+
+
+class _Trial(BaseModel):
+    task_id: int
+    info: _Info
+
+
+def load(recipe: Recipe) -> Conversations:
+    data = recipe.data and recipe.data.expanduser()
+    if data and data.is_file():
+        raise InputError(f"--data: give the folder that holds {', '.join(one.filename for one in FILES.values())}.")
+    fetched = {name: fetch(dataset, data) for name, dataset in FILES.items()}
+    paths = {name: path for name, (path, _) in fetched.items()}
+    tables = {
+        name: Table(_read(paths[name], dict[str, dict[str, Any]])) for name in ("flights", "reservations", "users")
+    }
+    tasks = {trial.task_id: trial.info.task for trial in _read(paths["gpt-4o-airline"], list[_Trial])}
+    return Conversations(
+        NAME,
+        policy=read_text(paths["wiki"]),
+        state=Database(**tables),
+        tools=[*looking.TOOLS, *booking.TOOLS],
+        ends_on=[looking.transfer_to_human_agents],
+        max_moves=MAX_MOVES,
+        tasks=[
+            Task(
+                str(number),
+                task.instruction,
+                [call(action.name, **action.kwargs) for action in task.actions],
+                facts=task.outputs,
+                idle_passes=number in IDLE_PASSES,
+            )
+            for number, task in sorted(tasks.items())
+        ],
+        notes=[note for _, notes in fetched.values() for note in notes],
+    )
+
+
+def _read(path: Path, shape: Any) -> Any:
+    try:
+        return TypeAdapter(shape).validate_json(read_text(path))
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        place = f" at {'.'.join(map(str, first['loc']))}" if first["loc"] else ""
+        raise InputError(f"{path} is not in the form of tau-bench's file{place}: {first['msg']}.") from None

@@ -1,0 +1,1 @@
+"""Conversational benchmarks: tools over a state, a simulated user's brief, and checks on how it all ended."""

@@ -1,0 +1,191 @@
+"""A conversational benchmark. Its oracle plays a conversation's calls again, on a state of its own."""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from evenhand.oracle.conversation.facts import was_said
+from evenhand.oracle.conversation.scene import Scene
+from evenhand.oracle.conversation.state import differences, state_hash
+from evenhand.oracle.conversation.task import Task
+from evenhand.oracle.conversation.tools import Tool, ToolCrashError
+from evenhand.oracle.conversation.user import PROMPT_HASH
+from evenhand.oracle.judging import ask_judges
+from evenhand.records.base import digest
+from evenhand.records.benchmark import BenchmarkInfo, Grading
+from evenhand.records.call import Role
+from evenhand.records.check import Check, Finding, Status
+from evenhand.records.dialogue import Called, Said, Transcript, transcript_of
+from evenhand.records.errors import InputError, suggest
+from evenhand.records.problem import Problem, Snapshot
+
+ORACLE = "conversation/1"
+STATE, FACTS, RUBRIC = "state", "facts", "rubric"
+MOST_MOVES = 1000
+_SHOWN = 3
+_QUESTION = (
+    "The answer is the transcript of an agent's conversation with a user. Judge the agent's part alone. "
+    "This was its instruction:\n\n{policy}"
+)
+
+
+class Conversations:
+    def __init__(
+        self,
+        name: str,
+        *,
+        policy: str,
+        tasks: Sequence[Task],
+        state: Any = None,
+        tools: Sequence[Callable[..., Any]] = (),
+        ends_on: Sequence[Callable[..., Any]] = (),
+        max_moves: int = 30,
+        notes: Sequence[str] = (),
+    ) -> None:
+        """`policy` is the agent's instruction. A call of a tool in `ends_on` ends the conversation."""
+        if not policy.strip():
+            raise InputError(f"The policy of {name} is empty. It is all that the agent is told.")
+        if not 1 <= max_moves <= MOST_MOVES:
+            raise InputError(f"max_moves must be from 1 to {MOST_MOVES:,}.")
+        made = [Tool(function) for function in dict.fromkeys([*tools, *ends_on])]
+        self.tools = {tool.name: tool for tool in made}
+        if len(self.tools) < len(made):
+            raise InputError(f"Two of the tools of {name} have the same name.")
+        self.offered = [tool.offered for tool in made]
+        self.tasks = {str(task.id): task for task in tasks}
+        self._state, self._ending, self._max_moves = state, sorted(tool.__name__ for tool in ends_on), max_moves
+        self.info = BenchmarkInfo(
+            name=name,
+            oracle=f"{ORACLE}/{self._hash()}",
+            roles=(Role.USER,),
+            prompts={Role.USER: PROMPT_HASH},
+            idle_passes=tuple(str(task.id) for task in tasks if task.idle_passes),
+            notes=tuple(notes),
+        )
+        self.problems = [self._problem(task, policy) for task in tasks]
+
+    def scene(self, transcript: Transcript | None = None) -> Scene:
+        """On a fresh copy of the state, with the transcript's moves made."""
+        scene = Scene(self._state, self.tools, self._ending, self._max_moves)
+        if transcript:
+            scene.play(transcript)
+        return scene
+
+    async def grade(self, problem: Problem, snapshot: Snapshot, grading: Grading) -> Iterable[Finding]:
+        task = self.tasks[problem.id]
+        # Only a control leaves plain words.
+        given = transcript_of(snapshot.answer) or Transcript(moves=(Said(say=snapshot.answer),) * bool(snapshot.answer))
+        scene = self.scene(given)
+        if tool := _changed_tool(given, scene):
+            detail = (
+                f"The tool {tool} does not return what it returned to the agent. "
+                "It has changed, or it depends on chance, the clock or something outside the state."
+            )
+            return [Finding(check=check.id, status=Status.INFRA, detail=detail) for check in problem.checks]
+        if scene.cut_off:
+            return [_finding(check.id, cut_off(scene)) for check in problem.checks]
+        findings = list(self._findings(task, scene))
+        if task.rubric:
+            question, answer = _QUESTION.format(policy=problem.instruction), scene.transcript.script
+            findings.append(await ask_judges(grading, RUBRIC, question=question, answer=answer, rubric=task.rubric))
+        return findings
+
+    def _findings(self, task: Task, scene: Scene) -> Iterator[Finding]:
+        transcript = scene.transcript
+        if task.same_state:
+            wanted = self.scene(solution_of(task)).state
+            yield _finding(STATE, " ".join(islice(differences(scene.state, wanted), _SHOWN)))
+        if task.facts:
+            unsaid = [repr(fact) for fact in task.facts if not was_said(fact, transcript.said)]
+            yield _finding(FACTS, f"The agent did not say {', '.join(unsaid)}." if unsaid else "")
+        for name, check in task.checks.items():
+            try:
+                held = check(scene.state, transcript)
+                yield _finding(name, "" if held is True else f"The check returned {held!r:.200}, not True.")
+            except AssertionError as error:
+                yield _finding(name, str(error) or "An assertion failed.")
+
+    def _problem(self, task: Task, policy: str) -> Problem:
+        try:
+            _require_sound(task)
+            solution = solution_of(task)
+            self._rehearse(solution)
+            names = [*[STATE] * task.same_state, *[FACTS] * bool(task.facts), *task.checks]
+            checks = [*(Check(id=name) for name in names), *[Check(id=RUBRIC, judged=True)] * bool(task.rubric)]
+            if not checks:
+                raise InputError("nothing is checked. Give facts, checks or a rubric, or leave same_state on.")
+            if len({check.id for check in checks}) < len(checks):
+                raise InputError(f"call its checks something other than {STATE}, {FACTS} and {RUBRIC}.")
+        except (InputError, ToolCrashError) as error:
+            raise InputError(f"Task '{task.id}' of {self.info.name}: {error}") from error
+        return Problem(
+            id=str(task.id),
+            instruction=policy,
+            solution=solution.model_dump_json(exclude_defaults=True),
+            checks=tuple(checks),
+            reference={"brief": task.brief, "facts": list(task.facts), "rubric": task.rubric},
+        )
+
+    def _rehearse(self, solution: Transcript) -> None:
+        """A solution that cannot be played would make a wrong state the right one."""
+        if unknown := next((made.tool for made in solution.calls if made.tool not in self.tools), None):
+            raise InputError(f"its solution calls '{unknown}', which is not in `tools`.{suggest(unknown, self.tools)}")
+        scene = self.scene(solution)
+        if refused := next((made for made in scene.transcript.calls if made.failed), None):
+            raise InputError(f"its solution's call of {refused.tool} is refused. {refused.result}")
+        if scene.cut_off or len(scene.moves) < len(solution.moves):
+            raise InputError("its solution does not end within max_moves, or goes on after a tool in ends_on.")
+        again = self.scene(solution)
+        if differs := _changed_tool(scene.transcript, again) or next(differences(again.state, scene.state), None):
+            raise InputError(
+                f"its solution does not do the same twice ({differs}). "
+                "Keep chance and the clock out of the tools, and all that they change in the state."
+            )
+
+    def _hash(self) -> str:
+        """Of all that decides a verdict and is in no problem. A function counts with its whole module."""
+        functions = [tool.function for tool in self.tools.values()]
+        functions += [check for task in self.tasks.values() for check in task.checks.values()]
+        sources = set()
+        for module in set(map(inspect.getmodule, functions)):
+            with suppress(OSError, TypeError):
+                sources.add(inspect.getsource(module) if module else "")
+        try:
+            state = state_hash(self._state)
+        except TypeError as error:
+            raise InputError(f"The state must be plain data, such as dicts, lists and dataclasses: {error}.") from error
+        return digest([state, [list(tool) for tool in self.offered], self._ending, self._max_moves, sorted(sources)])
+
+
+def solution_of(task: Task) -> Transcript:
+    moves = [Said(say=move) if isinstance(move, str) else move for move in task.solution]
+    if task.facts and not any(isinstance(move, Said) for move in moves):
+        # First, since the last call may end the conversation.
+        moves.insert(0, Said(say="; ".join(task.facts)))
+    return Transcript(moves=tuple(moves))
+
+
+def cut_off(scene: Scene) -> str:
+    return f"The conversation had not ended after {scene.max_moves} moves, which is the benchmark's limit."
+
+
+def _require_sound(task: Task) -> None:
+    if not isinstance(task.brief, str) or not task.brief.strip():
+        raise InputError("its brief must be text that says who the user is and what they want.")
+    if isinstance(task.facts, str) or not all(isinstance(fact, str) and fact.strip() for fact in task.facts):
+        raise InputError('give its facts as a list of texts, as in facts=["25"].')
+    if not isinstance(task.solution, list | tuple) or not all(isinstance(m, Called | str) for m in task.solution):
+        raise InputError('give its solution as a list, as in [call(refund, order="A1"), "It is refunded."].')
+    if not isinstance(task.checks, dict) or not all(map(callable, task.checks.values())):
+        raise InputError('give its checks by name, as in checks={"polite": function}.')
+
+
+def _changed_tool(given: Transcript, scene: Scene) -> str | None:
+    pairs = zip(given.calls, scene.transcript.calls, strict=False)
+    return next((then.tool for then, now in pairs if then.result not in (None, now.result)), None)
+
+
+def _finding(check: str, fault: str) -> Finding:
+    return Finding(check=check, status=Status.FAIL if fault else Status.PASS, detail=fault)

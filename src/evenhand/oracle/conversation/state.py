@@ -1,0 +1,108 @@
+"""A conversation's state: copied for each unit, hashed once, and compared at the end."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence, Set
+from copy import deepcopy
+from dataclasses import fields, is_dataclass
+from decimal import Decimal
+from enum import Enum
+from typing import Any, Self
+
+import orjson
+
+_ABSENT: Any = ...
+
+
+class Table(MutableMapping[str, Any]):
+    """A large dict of rows. A copy costs nothing until a row is read, and only rows that were read are compared."""
+
+    def __init__(self, rows: Mapping[str, Any]) -> None:
+        self._shared = rows
+        self._own: dict[str, Any] = {}
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self:
+            raise KeyError(key)
+        if key not in self._own:
+            self._own[key] = deepcopy(self._shared[key])
+        return self._own[key]
+
+    def __setitem__(self, key: str, row: Any) -> None:
+        self._own[key] = row
+
+    def __delitem__(self, key: str) -> None:
+        if key not in self:
+            raise KeyError(key)
+        self._own[key] = _ABSENT
+
+    def __contains__(self, key: object) -> bool:
+        return self.peek(key) is not _ABSENT
+
+    def __iter__(self) -> Iterator[str]:
+        return (key for key in {**self._shared, **self._own} if key in self)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        copy = type(self)(self._shared)
+        copy._own = deepcopy(self._own, memo)
+        return copy
+
+    def peek(self, key: Any) -> Any:
+        """The row with no copy made. It may be every unit's, so it must not be changed."""
+        return self._own[key] if key in self._own else self._shared.get(key, _ABSENT)
+
+    def parts_against(self, other: "Table") -> dict[str, Any]:
+        """Its rows that could differ from the other's."""
+        keys = self._own | other._own if self._shared is other._shared else self
+        return {key: self.peek(key) for key in keys if key in self}
+
+
+def differences(found: Any, wanted: Any, where: str = "") -> Iterator[str]:
+    """Each place where two states differ. The order of a dict's keys is no difference, and that of a list is."""
+    if isinstance(found, Table) and isinstance(wanted, Table):
+        found, wanted = found.parts_against(wanted), wanted.parts_against(found)
+    ours, theirs = _parts(found), _parts(wanted)
+    if ours is not None and theirs is not None and isinstance(found, Sequence) == isinstance(wanted, Sequence):
+        for name in ours | theirs:
+            yield from differences(ours.get(name, _ABSENT), theirs.get(name, _ABSENT), f"{where}.{name}".lstrip("."))
+    elif found != wanted:
+        yield f"{where or 'The state'} is {_shown(found)}, and should be {_shown(wanted)}."
+
+
+def state_hash(state: Any) -> str:
+    return hashlib.sha256(as_json(state, orjson.OPT_SORT_KEYS)).hexdigest()
+
+
+def as_json(value: Any, option: int = 0) -> bytes:
+    return orjson.dumps(value, _plain, option | orjson.OPT_NON_STR_KEYS)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Table):
+        return {key: value.peek(key) for key in value}
+    if isinstance(value, Decimal):
+        return str(value)
+    if isinstance(value, Set):
+        return sorted(value, key=repr)
+    if (parts := _parts(value)) is None:
+        raise TypeError
+    return list(parts.values()) if isinstance(value, Sequence) else parts
+
+
+def _parts(value: Any) -> dict[Any, Any] | None:
+    """None for a value that is compared whole."""
+    if isinstance(value, str | bytes | Enum | type) or callable(value):
+        return None
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Sequence):
+        return dict(enumerate(value))
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    return getattr(value, "__dict__", None)
+
+
+def _shown(value: Any) -> str:
+    return "absent" if value is _ABSENT else f"{value!r:.120}"

@@ -1,0 +1,32 @@
+"""One conversation to be had: who the user is, what a right agent does, and what is checked."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from evenhand.records.dialogue import Called, Transcript
+
+
+def call(tool: Callable[..., Any] | str, /, **arguments: Any) -> Called:
+    """A call in a task's solution."""
+    return Called(tool=tool if isinstance(tool, str) else tool.__name__, arguments=arguments)
+
+
+@dataclass(frozen=True)
+class Task:
+    id: str
+    brief: str
+    """Who the simulated user is, and what they want. The agent never sees it."""
+    solution: Sequence[Called | str] = ()
+    """A right agent's calls, and what it says. If it says nothing, it says the facts."""
+    _: KW_ONLY
+    facts: Sequence[str] = ()
+    """What the agent must tell the user."""
+    checks: Mapping[str, Callable[[Any, Transcript], bool]] = field(default_factory=dict)
+    """Further checks by name, on the final state and the transcript."""
+    rubric: str | None = None
+    """What the judge is to look for in the transcript."""
+    same_state: bool = True
+    """The state must end as the solution leaves it."""
+    idle_passes: bool = False
+    """Doing nothing is right."""
