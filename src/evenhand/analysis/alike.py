@@ -8,25 +8,50 @@ from typing import Any
 from evenhand.records.call import Role
 from evenhand.records.comparison import Varied
 from evenhand.records.errors import InputError, KeyMismatchError, suggest
-from evenhand.records.key import Budgets, Key
+from evenhand.records.harness import Harness, with_rescue
+from evenhand.records.key import Key
 
 FACTORS = ("model", "agent", "prompt")
 LISTED, UNKNOWN = 6, "unknown"
 
 _Path = tuple[str, ...]
 _PINS = ("temperature", "max_tokens", "reasoning_effort")
-_ROLES = {str(role): f"{role}_model" for role in Role if role is not Role.AGENT}
+_ROLES = {str(role): f"{role}_model" for role in (Role.USER, Role.JUDGE, Role.BENCHMARK)}
+_SETTINGS = tuple(Harness.model_fields)
+# A setting that is in only one of two keys has no effect in the other. These are what can make it so.
+_ENABLED_BY = {
+    **dict.fromkeys(("step", "from_run", "step_models", "pitfalls", "verify", "handoff", "lessons"), ("plan_source",)),
+    **dict.fromkeys(("note_tokens", "notes_tokens"), ("plan_source", "handoff")),
+    **dict.fromkeys(("compaction", "checkpoint_every", "rescue"), ("agent",)),
+    "rescue_share": ("rescue",),
+    "checkpoint_model": ("checkpoint_every",),
+    "reviewer_weight": ("reviewer_model",),
+}
 _SYNONYMS = {"system_prompt": "prompt", "prompt_template": "prompt", "serving_provider": "model", "models": "model"}
 _COMMON = "--common compares the problems that are the same on every side."
 _BUDGETS = "More budget may pass for skill. --allow-budget-mismatch compares them all the same, and says so."
+_RESCUE = (
+    "These are totals, with what rescues may add. Give the side with no rescue as much by --max-turns, --timeout, "
+    "--max-calls-per-unit and --max-tokens-per-unit."
+)
 _ORACLE = "They were graded differently. `evenhand regrade` grades a run again, in the way that is current."
 _NEVER_VARIED = {"benchmark": _COMMON, "problems": _COMMON, "oracle": _ORACLE, "budgets": _BUDGETS}
 _BUDGET_OPTIONS = ("budget", "max_usd_per_unit", "max_calls_per_unit", "max_tokens_per_unit", "max_turns", "timeout")
 
 
-def total_budgets(key: Key) -> Budgets:
+def total_budgets(key: Key) -> dict[str, Any]:
     """All that a unit may use. Any extra budget that a key comes to hold is to be added in here."""
-    return key.budgets
+    totals = key.budgets.model_dump(mode="json")
+    if isinstance(share := key.harness.get("rescue_share"), float | int):
+        # Its money, and its time where no --timeout is given, are set aside from the unit's own.
+        totals |= {name: with_rescue(amount, share) for name, amount in totals.items() if amount and name != "usd"}
+    return totals
+
+
+def sole_setting(keys: Sequence[Key]) -> tuple[str, ...]:
+    """The setting for long tasks in which the keys differ, if they differ in nothing else but budgets."""
+    factors = set().union(*_factors(keys, [_facts(key, None) for key in keys]).values()) - {"budgets"}
+    return tuple(factors) if len(factors) == 1 and factors <= {*_SETTINGS} else ()
 
 
 def letter(side: int) -> str:
@@ -68,12 +93,8 @@ def require_comparable(
     named, unknown = _named(vary, keys), unknown_fields(keys)
     allowed = named | ({"budgets"} if allow_budget_mismatch else set()) | (set() if common is None else {"common"})
     facts = [_facts(key, common) for key in keys]
-    factors: dict[_Path, set[str]] = {}
-    for (a, ours), (b, theirs) in combinations(zip(keys, facts, strict=True), 2):
-        paths = [path for path in _differing(ours, theirs) if path[0] not in (*a.unknown, *b.unknown)]
-        own = {_factor(path) for path in paths}
-        for path in paths:
-            factors.setdefault(path, set()).add(_leader(path, a, b, own) or _factor(path))
+    factors = _factors(keys, facts)
+    allowed |= {*_SETTINGS} if "harness" in named else set()
     allowed |= {_factor(path) for path in factors if path[0] == "sampler" and "sampler" in named}
     # A field that is unknown may be named, which says nothing for two sides that know it and differ.
     allowed -= {*_NEVER_VARIED} - ({"budgets"} if allow_budget_mismatch else set())
@@ -85,6 +106,8 @@ def require_comparable(
     refused = {factor for some in factors.values() for factor in some - allowed}
     for factor in (*(f for f in FACTORS if f in refused), *sorted(refused - {*FACTORS})):
         lines += _lines([path for path, some in factors.items() if factor in some], facts, sides)
+        if factor == "budgets" and any(key.harness.get("rescue") for key in keys):
+            lines.append(f"    {_RESCUE}")
         if advice := _advice(factor, unnamed):
             lines.append(f"    {advice}")
     trusted = named | {"models" for name in named if name == "model"} | (allowed & {"budgets"})
@@ -107,7 +130,7 @@ def written(value: Any) -> str:
 def _named(vary: Iterable[str], keys: Sequence[Key]) -> set[str]:
     fields = [name for name in Key.model_fields if name not in (*_NEVER_VARIED, "models", "unknown")]
     pins = [name for key in keys for name in key.sampler]
-    known = dict.fromkeys([*FACTORS, *_PINS, *pins, *_ROLES.values(), *fields])
+    known = dict.fromkeys([*FACTORS, *_PINS, *pins, *_ROLES.values(), *fields, *_SETTINGS])
     named = set()
     for given in ",".join([vary] if isinstance(vary, str) else vary).split(","):
         name = given.strip().lower().replace("-", "_").removeprefix("sampler.")
@@ -121,9 +144,21 @@ def _named(vary: Iterable[str], keys: Sequence[Key]) -> set[str]:
     return named
 
 
+def _factors(keys: Sequence[Key], facts: Sequence[Mapping[_Path, Any]]) -> dict[_Path, set[str]]:
+    """Each field that differs between any two keys, with the factors that this comes from."""
+    factors: dict[_Path, set[str]] = {}
+    for (a, ours), (b, theirs) in combinations(zip(keys, facts, strict=True), 2):
+        paths = [path for path in _differing(ours, theirs) if path[0] not in (*a.unknown, *b.unknown)]
+        own = {_factor(path) for path in paths}
+        for path in paths:
+            factor = _leader(path, a, b, own) or _holder(path, a, b) or _factor(path)
+            factors.setdefault(path, set()).add(_enabler(factor, a, b, own))
+    return factors
+
+
 def _facts(key: Key, problems: Collection[str] | None) -> dict[_Path, Any]:
     """Each of the key's values, by its path."""
-    whole = key.model_dump(mode="json", exclude={"unknown"}) | {"budgets": total_budgets(key).model_dump(mode="json")}
+    whole = key.model_dump(mode="json", exclude={"unknown"}) | {"budgets": total_budgets(key)}
     models = {}
     for role, named in whole["models"].items():
         for place, model in enumerate(named):
@@ -165,8 +200,8 @@ def _factor(path: _Path) -> str:
             return "model"
         case ("models", role, _):
             return _ROLES.get(role.partition(".")[0], "agent")
-        case ("sampler", pin):
-            return pin
+        case ("sampler" | "harness", setting, *_):
+            return setting
         case ("benchmark" | "problems",):
             return "common"
     return path[0]
@@ -189,6 +224,39 @@ def _leader(path: _Path, a: Key, b: Key, differing: Collection[str]) -> str | No
     if "sandbox" in differing and field in ("toolchain", "images"):
         return "sandbox"
     return None
+
+
+def _holder(path: _Path, a: Key, b: Key) -> str | None:
+    """The factor for a field of a model that a setting for long tasks names."""
+    if path[0] != "models":
+        return None
+    role, _, number = path[1].partition(".")
+    place = int(number or 0)
+    there = [(key, named) for key in (a, b) if place < len(named := key.models.get(Role(role), ()))]
+    if role == Role.JUDGE and all(key.harness.get("reviewer_model") and place == len(of) - 1 for key, of in there):
+        return "reviewer_model"
+    if role != Role.AGENT or not place:
+        return None
+    names = [named[place].name for _, named in there]
+    if path[-1] == "window" and names[:1] == names[1:]:
+        return "context_window"
+    settings = ("step_models", "checkpoint_model")
+    # One model more in a setting moves those after it, so a setting that differs comes first.
+    changed = (name for name in settings if (a.harness.get(name) or None) != (b.harness.get(name) or None))
+    holding = (name for name in settings if names[0] in _models_in(a.harness.get(name)))
+    return next(changed, None) or next(holding, None)
+
+
+def _models_in(setting: Any) -> Collection[Any]:
+    return setting.values() if isinstance(setting, dict) else [setting]
+
+
+def _enabler(factor: str, a: Key, b: Key, differing: Collection[str]) -> str:
+    if (factor in a.harness) != (factor in b.harness):
+        for name in _ENABLED_BY.get(factor, ()):
+            if name in differing:
+                return _enabler(name, a, b, differing)
+    return factor
 
 
 def _advice(factor: str, unnamed: Sequence[str]) -> str | None:

@@ -11,8 +11,11 @@ from evenhand.inputs.recipes import RecipeFile, is_agent_file, make_recipe
 from evenhand.inputs.rows import plain_name
 from evenhand.records.errors import InputError
 from evenhand.records.experiment import ATTEMPTS, MAX_ARMS, SHARED, Experiment
+from evenhand.records.harness import Harness
 
 FACTORS = ("model", "agent", "system_prompt")
+# In a file, a list of values for one of these makes it a factor too.
+SETTINGS = ("context_window", *(name for name in Harness.model_fields if name != "step_models"))
 OF_A_MODEL = ("price", "base_url", "api_key_env")
 Options = dict[str, Any]
 _OWN = {"arm": "arms", "arms": "arms", "vary": "vary", "allow_budget_mismatch": "allow_budget_mismatch"}
@@ -35,6 +38,7 @@ def make_experiment(file: Path | None, flags: Mapping[str, Any]) -> Experiment:
             each[name] = value
         else:
             base[name] = value
+            listed.pop(name, None)
     for name in flags.keys() - _OWN:
         if any(name in arm for _, arm in arms):
             raise InputError(f"--{name.replace('_', '-')} would replace what the arms of {file} set for themselves.")
@@ -58,9 +62,10 @@ def make_experiment(file: Path | None, flags: Mapping[str, Any]) -> Experiment:
         raise InputError(f"That makes {len(named)} arms, and an experiment may have {MAX_ARMS}.")
     defaults = {"k": ATTEMPTS} if len(named) > 1 else {}
     recipes = [make_recipe(defaults | options) for _, options in named]
+    declared = [part.strip() for given in own.get("vary", ()) for part in given.split(",")]
     return Experiment(
         arms=dict(zip(_names(named), recipes, strict=True)),
-        vary=tuple(part.strip() for given in own.get("vary", ()) for part in given.split(",")),
+        vary=tuple(dict.fromkeys([*declared, *(name for name in listed if name in SETTINGS)])),
         allow_budget_mismatch=own.get("allow_budget_mismatch", False),
     )
 
@@ -89,7 +94,7 @@ def _read(file: RecipeFile) -> tuple[Options, dict[str, list[Any]], list[tuple[s
             if not isinstance(value, bool):
                 raise file.refuse(f"{key} is true or false.", key)
             own[name] = value
-        elif name in FACTORS and isinstance(value, list):
+        elif name in (*FACTORS, *SETTINGS) and isinstance(value, list):
             if not value or any(plain_name(other) == name for other in file.table if other != key):
                 raise file.refuse(f"give {name} once, with at least one value.", key)
             listed[name] = [file.options({name: one}, key)[name] for one in value]
@@ -140,4 +145,8 @@ def _short(key: str, value: Any) -> str:
         return path.parent.name if path.name == "agent.toml" else path.stem
     if value is not None and key in ("system_prompt", "prompt_template"):
         return Path(value).stem
+    if isinstance(value, bool):
+        return key if value else f"no-{key}"
+    if isinstance(value, Path):
+        return f"{key}-{value.stem}"
     return str(value) if key in FACTORS and value else f"{key}-{'default' if value is None else value}"

@@ -16,19 +16,25 @@ class ProbeError(EvenhandError):
     """The provider cannot be used as its row stands."""
 
 
-async def list_models(provider: Provider, key: str | None, seconds: float) -> list[str]:
-    """The models listed at the URL of the provider's first protocol."""
+def session_for(provider: Provider, key: str | None, seconds: float) -> aiohttp.ClientSession:
+    """For the free routes of the provider's first protocol."""
     api, url = next(iter(provider.urls.items()))
     headers = {"anthropic-version": "2023-06-01"} if api is Api.MESSAGES else {}
     if key:
         headers |= {"x-goog-api-key": key} if api is Api.GEMINI else {"Authorization": f"Bearer {key}"}
         headers |= {"x-api-key": key} if api is Api.MESSAGES else {}
     proxy, timeout = None if provider.local else proxy_for(url), aiohttp.ClientTimeout(total=seconds)
-    async with aiohttp.ClientSession(headers=headers, timeout=timeout, proxy=proxy) as session:
+    return aiohttp.ClientSession(headers=headers, timeout=timeout, proxy=proxy)
+
+
+async def list_models(provider: Provider, key: str | None, seconds: float) -> list[str]:
+    """The models listed at the URL of the provider's first protocol."""
+    url = next(iter(provider.urls.values()))
+    async with session_for(provider, key, seconds) as session:
         if provider.price_list == "openrouter":
             # Its list of models is public, and so says nothing of the key.
-            await _get(session, provider, f"{url}/key", key)
-        body = await _get(session, provider, f"{url}/models", key)
+            await fetch(session, provider, f"{url}/key", key)
+        body = await fetch(session, provider, f"{url}/models", key)
     try:
         return _names(orjson.loads(body))
     except (AttributeError, LookupError, TypeError, ValueError) as error:
@@ -41,7 +47,7 @@ def _names(listed: Any) -> list[str]:
     return [(model.get("id") or model["name"]).removeprefix("models/") for model in listed]
 
 
-async def _get(session: aiohttp.ClientSession, provider: Provider, url: str, key: str | None) -> bytes:
+async def fetch(session: aiohttp.ClientSession, provider: Provider, url: str, key: str | None) -> bytes:
     body = bytearray()
     try:
         async with session.get(url, allow_redirects=False) as reply:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from evenhand.records.agent import AgentInfo
 from evenhand.records.base import Money, Record
@@ -27,6 +27,10 @@ class ModelKey(Record):
     serving_provider: str | None = None
     served: tuple[str, ...] = ()
     """What the replies called the model. Known only once there are some."""
+    prompt: str | None = None
+    """The hash of what a judge or a simulated user is told."""
+    window: int | None = None
+    """That of the agent's main model is the key's `context_window`."""
 
 
 class Key(Record):
@@ -40,6 +44,8 @@ class Key(Record):
     models: dict[Role, tuple[ModelKey, ...]]
     sampler: dict[str, int | float | str]
     context_window: int | None
+    harness: dict[str, JsonValue] = Field(default_factory=dict)
+    """The settings for long tasks that can affect this run. A file or a snapshot stands as its hash."""
     budgets: Budgets
     cap_mode: CapMode | None
     sandbox: str | None

@@ -72,9 +72,19 @@ def _admit(caller: Caller, to: Destination, raw: bytes, rules: Rules) -> Request
     request.hides_usage = to.wire.ask_for_usage(body)
     if caller.role is Role.AGENT and to.wire.limit_fields:
         request.pinned = _pin(request, rules)
-    if renamed or request.hides_usage or request.pinned:
+    uncut = route.name in rules.told_not_to_cut and not to.free and _forbid_cutting(body)
+    if renamed or request.hides_usage or request.pinned or uncut:
         request.raw = orjson.dumps(body)
     return request
+
+
+def _forbid_cutting(body: Json) -> bool:
+    """Unless the caller has its own word on that."""
+    plugins = body.get("plugins") or []
+    if any(plugin.get("id") == "context-compression" for plugin in plugins):
+        return False
+    body["plugins"] = [*plugins, {"id": "context-compression", "enabled": False}]
+    return True
 
 
 def _allowed(caller: Caller, name: str | None) -> Target:

@@ -4,6 +4,8 @@ import asyncio
 import random
 import time
 from dataclasses import replace
+from decimal import Decimal
+from functools import partial
 from typing import TYPE_CHECKING
 
 import orjson
@@ -16,7 +18,9 @@ from evenhand.records.errors import StoreError
 from evenhand.records.outcome import Cause, Event
 from evenhand.relay import replies
 from evenhand.relay.admission import Request
+from evenhand.relay.counting import count
 from evenhand.relay.faults import Fault, highest_limit, room_left
+from evenhand.relay.guard import Guard, Watch
 from evenhand.relay.line import Caller
 from evenhand.relay.meter import Meter
 from evenhand.relay.target import LONGEST_RETRY_AFTER
@@ -140,15 +144,38 @@ class RelayedCall:
             if isinstance(error, StoreError):
                 raise Refusal(Refused.LEDGER, Cause.LEDGER, str(error)) from error
             raise
-        exchange = Exchange(wire, request.raw, request.streams, request.hides_usage, notes)
+        guard = self._relay.rules.guards.get(route.name) if wire.limit_fields and self.role is not Role.PROBE else None
+        watch = guard and Watch(guard, request)
+        held = bool(watch and request.streams and watch.doubtful)
+        exchange = Exchange(wire, request.raw, request.streams, request.hides_usage, notes, held)
         began = time.monotonic()
         try:
             # A simulated user's time is not the agent's.
             with self._line.clock.during(waiting=1) if self.role is Role.USER else self._line.clock.during(flying=1):
                 await self._relay.upstream.send(exchange, route, self._api, request.path, self._http)
+        except BaseException:
+            self._record(number, exchange, *self._meter.settle(booking, exchange), time.monotonic() - began)
+            raise
+        # The money comes first, since a prompt in doubt is counted again by calls that are booked too.
+        (source, cost), seconds = self._meter.settle(booking, exchange), time.monotonic() - began
+        try:
+            if guard and watch and not exchange.fault:
+                await self._withhold_if_cut(guard, watch, exchange)
         finally:
-            self._settle(number, booking, exchange, time.monotonic() - began)
+            self._record(number, exchange, source, cost, seconds)
         return exchange
+
+    async def _withhold_if_cut(self, guard: Guard, watch: Watch, exchange: Exchange) -> None:
+        reading = exchange.reading
+        with self._line.clock.during(waiting=1):
+            why = await watch.cut(reading.usage, partial(count, self._relay, self._target, guard.api))
+        if not why:
+            reading.overflowed |= watch.filled(reading.usage)
+            return
+        exchange.fault = Fault(Cause.PROMPT_CUT, why)
+        if exchange.downstream:
+            # The caller has seen the reply, so no later call can make up for it.
+            self._line.refuse(Event(Cause.PROMPT_CUT, why))
 
     def _sent(self, booking: Booking | None, limit: int | None) -> Sent:
         request = self._request
@@ -166,8 +193,7 @@ class RelayedCall:
             request=request.raw,
         )
 
-    def _settle(self, number: int, booking: Booking, exchange: Exchange, seconds: float) -> None:
-        source, cost = self._meter.settle(booking, exchange)
+    def _record(self, number: int, exchange: Exchange, source: Source, cost: Decimal, seconds: float) -> None:
         reading, fault = exchange.reading, exchange.fault
         settled = Settled(
             source=source,

@@ -5,7 +5,9 @@ from aiohttp import web
 
 from evenhand.ledger.accounts import Refusal
 from evenhand.records.call import Refused
+from evenhand.records.outcome import Cause
 from evenhand.records.provider import Api
+from evenhand.relay.stream import without_usage_event
 from evenhand.relay.upstream import Exchange
 from evenhand.relay.wire import WIRES
 
@@ -36,7 +38,14 @@ def passed_on(api: Api, exchange: Exchange) -> web.StreamResponse:
             exchange.downstream.break_off()
         return exchange.downstream.response
     if not exchange.fault:
-        return web.Response(status=exchange.status or 200, body=exchange.body, headers=exchange.headers)
+        hides = exchange.held and exchange.hides_usage and exchange.body.lstrip()[:1] != b"{"
+        body = without_usage_event(bytes(exchange.body)) if hides else exchange.body
+        return web.Response(status=exchange.status or 200, body=body, headers=exchange.headers)
+    if exchange.fault.cause is Cause.PROMPT_CUT:
+        # As the server should have answered, so that an agent which can shorten its history does.
+        response = error(api, 400, "context_length_exceeded", exchange.fault.message)
+        response.headers["x-evenhand-fault"] = Cause.CONTEXT_WINDOW.value
+        return response
     if exchange.status is None or (exchange.status < 400 and not exchange.reading.error):
         return error(api, 502, "provider_error", exchange.fault.message)
     headers = {**exchange.headers, "x-should-retry": "false", "x-evenhand-fault": exchange.fault.cause.value}

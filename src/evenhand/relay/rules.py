@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from evenhand.records.recipe import Recipe
+from evenhand.relay.guard import Guard
 
 LONGEST_SILENCE, LEAST_SILENCE = 600.0, 45.0
 
@@ -20,6 +21,10 @@ class Rules:
     """The first pause before a retry. It doubles each time."""
     gives_up: bool = True
     """Stop altogether on a bad key, an unknown model, an empty account or a dead provider."""
+    guards: dict[str, Guard] = field(default_factory=dict)
+    """By a model's name, where its server might cut a prompt without a word."""
+    told_not_to_cut: frozenset[str] = frozenset()
+    """The models for which OpenRouter would drop the middle of a long prompt."""
 
     @classmethod
     def of(cls, recipe: Recipe, *, gives_up: bool = True) -> "Rules":

@@ -40,6 +40,8 @@ class Exchange:
     hides_usage: bool = False
     notes: Mapping[str, str] = field(default_factory=dict)
     """The relay's own headers for the caller."""
+    held: bool = False
+    """A stream is passed on only once it is whole, since it may have to be withheld."""
 
     status: int | None = None
     headers: dict[str, str] = field(default_factory=dict)
@@ -101,7 +103,8 @@ def _secret(key: str | None, status: int) -> bytes:
 async def _receive(exchange: Exchange, reply: aiohttp.ClientResponse, caller: web.BaseRequest, secret: bytes) -> None:
     body, passed = exchange.body, 0
     is_events = reply.content_type == "text/event-stream"
-    live = reply.status < 300 and (is_events or (exchange.streams and exchange.wire.api is Api.GEMINI))
+    streamed = is_events or (exchange.streams and exchange.wire.api is Api.GEMINI)
+    live = reply.status < 300 and streamed and not exchange.held
     try:
         async for chunk in reply.content.iter_any():
             body += chunk

@@ -4,19 +4,22 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from evenhand.ledger.ledger import Ledger
+from evenhand.records.call import Call, Role
 from evenhand.records.outcome import Cause, Event, Outcome
 from evenhand.records.result import Manifest, Result
 from evenhand.records.unit import Unit
-from evenhand.relay.rules import Rules
 from evenhand.relay.server import Relay
 from evenhand.runner.plan import Plan
 from evenhand.runner.publish import publish
+from evenhand.runner.reviews import awaits_review
 from evenhand.runner.scripted import live_models
 from evenhand.runner.switchboard import Switchboard
 from evenhand.runner.unit import try_unit
+from evenhand.runner.windows import rules_for
 from evenhand.store.evidence import Evidence
 
 MAX_RERUNS = 6
@@ -35,14 +38,16 @@ class Arm:
         self._began = time.monotonic()
 
     def begin(self, ledger: Ledger) -> None:
-        self.relay = Relay(ledger, self.evidence, Rules.of(self.plan.recipe))
+        plan = self.plan
+        self.relay = Relay(ledger, self.evidence, rules_for(plan.recipe, plan.models, plan.offers))
         self.save(UNENDED)
         self.outcomes.update({outcome: n for outcome, n in publish(self.folder).outcomes.items() if outcome.scored})
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
         async with live_models(self.plan) as models, self.relay:
-            self._board = Switchboard(self.relay, models, self.plan.agent.info.aliases, self.evidence.calls())
+            earlier = map(_as_precedent, self.evidence.calls())
+            self._board = Switchboard(self.relay, models, self.plan.agent.info.aliases, earlier)
             try:
                 yield
             finally:
@@ -51,16 +56,18 @@ class Arm:
                     self._take_back_rejections()
 
     def is_scored(self, unit: Unit) -> bool:
-        return any(tried.outcome.scored for tried in self.evidence.tries(unit.id)[-1:])
+        latest = self.evidence.tries(unit.id)[-1:]
+        return any(tried.outcome.scored and not awaits_review(self.plan, tried) for tried in latest)
 
     async def settle(self, unit: Unit) -> None:
         latest = next(reversed(self.evidence.tries(unit.id)), None)
+        counted = latest is not None and latest.outcome.scored
         for _ in range(MAX_RERUNS + 1):
             latest, again = await try_unit(self.plan, self._board, self.folder, unit, latest)
             if not again or self.relay.stopped or self.relay.ledger.run.closed:
                 break
         assert latest
-        self.outcomes[latest.outcome] += 1
+        self.outcomes[latest.outcome] += not counted
         if latest.cause is Cause.RUN_CAP:
             self._cut_off = Event(Cause.RUN_CAP, latest.detail)
 
@@ -84,3 +91,10 @@ class Arm:
                 if tried.cause is Cause.INVALID_REQUEST:
                     self.evidence.put_try(unit.id, tried.model_copy(update=update))
                     self.outcomes.update({Outcome.AGENT_ERROR: -1, Outcome.INFRASTRUCTURE: 1})
+
+
+def _as_precedent(call: Call) -> Call:
+    """The probe's calls cost money, but say nothing of how a model takes the run's settings, or of its replies."""
+    if call.sent.role is not Role.PROBE:
+        return call
+    return Call(call.sent, replace(call.settled, replied=False, usage=None))

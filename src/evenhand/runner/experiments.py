@@ -9,6 +9,7 @@ from itertools import takewhile
 from os import PathLike
 from pathlib import Path
 
+from evenhand.analysis.alike import sole_setting
 from evenhand.records.call import Role
 from evenhand.records.comparison import Comparison
 from evenhand.records.errors import InputError, KeyMismatchError
@@ -21,9 +22,10 @@ from evenhand.runner.compare import compare, require_comparable
 from evenhand.runner.opening import new_folder, opened, rejected_at_once, reopened, require_more
 from evenhand.runner.order import BLOCK, order, slots
 from evenhand.runner.outlook import outlook
-from evenhand.runner.plan import Plan, planned
+from evenhand.runner.plan import Plan, confirmed, planned
 from evenhand.runner.reading import Run, show
 from evenhand.runner.sitting import Sitting, Watcher
+from evenhand.runner.windows import Trials
 from evenhand.store import folder as folders
 from evenhand.store.experiments import COMPARISON, read_layout, write_layout
 
@@ -52,18 +54,17 @@ async def experiment(
     """Run the arms interleaved, under one cap. `announce` gets the forecast before anything is spent."""
     _require_arms(design)
     first = next(iter(design.arms.values()))
-    layout = Layout(
-        arms=tuple(design.arms), seed=first.seed, vary=design.vary, allow_budget_mismatch=design.allow_budget_mismatch
-    )
     async with AsyncExitStack() as stack:
         plans = {name: await stack.enter_async_context(planned(recipe)) for name, recipe in design.arms.items()}
-        keys = [plan.key for plan in plans.values()]
-        require_comparable(keys, vary=design.vary, allow_budget_mismatch=design.allow_budget_mismatch)
+        layout = _layout(design, plans)
         folder = first.out or new_folder(f"{plans[layout.arms[0]].benchmark.info.name}-experiment")
         for path in (folder, *(folder / name for name in plans)):
             folders.require_unused(path)
         if announce:
             announce(outlook(plans))
+        trials = Trials()
+        plans = {name: await confirmed(plan, trials) for name, plan in plans.items()}
+        layout = _layout(design, plans)
         arms = [stack.enter_context(opened(plan, folder / name)) for name, plan in _as_arms(plans)]
         write_layout(folder, layout)
         runs = await _sit(folder, layout, arms, watch, stop)
@@ -86,9 +87,9 @@ async def resume_experiment(
     path, changes = Path(folder), {"max_usd": max_usd, "concurrency": concurrency, "retries": retries}
     layout = read_layout(path)
     before = [show(path / name) for name in layout.arms]
-    require_more(max_usd, before)
+    trials = Trials(used=require_more(max_usd, before))
     async with AsyncExitStack() as stack:
-        arms = [await stack.enter_async_context(reopened(run.folder, changes)) for run in before]
+        arms = [await stack.enter_async_context(reopened(run.folder, changes, trials)) for run in before]
         if len({arm.plan.recipe.max_usd for arm in arms}) > 1:
             raise InputError(f"The arms' recipes in {path} name different caps. Give the one over all as --max-usd.")
         runs = await _sit(path, layout, arms, watch, stop)
@@ -113,6 +114,15 @@ def _require_arms(design: Experiment) -> None:
     for option in SHARED:
         if len({getattr(recipe, option) for recipe in design.arms.values()}) > 1:
             raise InputError(f"The arms differ in {option}, which is the same for all arms of an experiment.")
+
+
+def _layout(design: Experiment, plans: Mapping[str, Plan]) -> Layout:
+    """Refuses arms that could not be compared."""
+    keys = [plan.key for plan in plans.values()]
+    vary = tuple(dict.fromkeys((*design.vary, *sole_setting(keys))))
+    require_comparable(keys, vary=vary, allow_budget_mismatch=design.allow_budget_mismatch)
+    seed = next(iter(design.arms.values())).seed
+    return Layout(arms=tuple(plans), seed=seed, vary=vary, allow_budget_mismatch=design.allow_budget_mismatch)
 
 
 def _as_arms(plans: Mapping[str, Plan]) -> Iterator[tuple[str, Plan]]:

@@ -11,17 +11,20 @@ from pathlib import Path
 
 from evenhand.inputs.recipes import make_recipe, read_recipe, recipe_toml
 from evenhand.records.base import plain
-from evenhand.records.call import Source
+from evenhand.records.call import Role, Source
 from evenhand.records.errors import InputError
 from evenhand.records.outcome import Cause
 from evenhand.records.result import Manifest, Origin
 from evenhand.runner.arm import Arm
-from evenhand.runner.keys import require_same
-from evenhand.runner.plan import Plan, planned
+from evenhand.runner.keys import require_same, without_windows
+from evenhand.runner.plan import Plan, confirmed, planned
 from evenhand.runner.publish import manifest_of
 from evenhand.runner.reading import Run
+from evenhand.runner.step_grading import as_scored
+from evenhand.runner.windows import Trials
 from evenhand.store import audits
 from evenhand.store import folder as folders
+from evenhand.store.evidence import Evidence
 
 _NO_RESUME = {
     "import": "is an import: Evenhand did not run it, and cannot go on with it",
@@ -37,6 +40,7 @@ def new_folder(name: str) -> Path:
 @contextmanager
 def opened(plan: Plan, folder: Path, origin: Origin = "run") -> Iterator[Arm]:
     folders.require_unused(folder)
+    problems = as_scored(plan)
     manifest = Manifest(
         recipe=plan.recipe,
         key=plan.key,
@@ -52,21 +56,29 @@ def opened(plan: Plan, folder: Path, origin: Origin = "run") -> Iterator[Arm]:
     with folders.writing(folder) as evidence:
         if evidence.manifest():
             raise InputError(f"Another process has just made a run in {folder}.")
-        evidence.plan(manifest, plan.problems)
+        evidence.plan(manifest, problems)
+        _record_trials(plan, evidence)
         _write_recipe(plan, folder)
         yield Arm(plan, folder, evidence, manifest)
 
 
 @asynccontextmanager
-async def reopened(folder: Path, changes: Mapping[str, object]) -> AsyncIterator[Arm]:
+async def reopened(folder: Path, changes: Mapping[str, object], trials: Trials) -> AsyncIterator[Arm]:
     with folders.writing(folder) as evidence:
         manifest = manifest_of(evidence, folder)
         if manifest.origin in _NO_RESUME:
             raise InputError(f"{folder} {_NO_RESUME[manifest.origin]}.")
         recipe = make_recipe(stored_recipe(folder, manifest) | {k: v for k, v in changes.items() if v is not None})
-        async with planned(recipe) as plan:
+        async with planned(recipe) as reported:
             attempts = [("k", manifest.recipe.k, recipe.k)] if recipe.k != manifest.recipe.k else []
-            require_same([*manifest.key.differences(plan.key), *attempts])
+            require_same([*without_windows(manifest.key).differences(without_windows(reported.key)), *attempts])
+            plan = await confirmed(reported, trials)
+            _record_trials(plan, evidence)
+            if windows := manifest.key.differences(plan.key):
+                # While no result rests on a window, a server may yet be started, or given a larger one.
+                tries = (tried for unit in plan.units() for tried in evidence.tries(unit.id))
+                require_same(windows if any(tried.stands or tried.outcome.scored for tried in tries) else ())
+                manifest = manifest.model_copy(update={"key": plan.key, "notes": plan.notes})
             _write_recipe(plan, folder)
             update = {"recipe": plan.recipe, "audit": audits.verdict(plan.key, [p.id for p in plan.problems])}
             yield Arm(plan, folder, evidence, manifest.model_copy(update=update))
@@ -77,21 +89,29 @@ def stored_recipe(folder: Path, manifest: Manifest) -> dict[str, object]:
     return read_recipe(folder / folders.RECIPE) if (folder / folders.RECIPE).exists() else dict(manifest.recipe)
 
 
-def require_more(max_usd: Decimal | str | None, runs: Iterable[Run]) -> None:
+def require_more(max_usd: Decimal | str | None, runs: Iterable[Run]) -> Decimal:
+    """Returns what the runs have used."""
     cap = make_recipe({"benchmark": "any", "max_usd": max_usd}).max_usd
     used = sum((run.result.budget.spent_usd + run.result.budget.unsettled_usd for run in runs), Decimal())
     if cap and cap <= used:
         raise InputError(f"--max-usd is the total for the whole run, which has used ${plain(used)} already.")
+    return used
 
 
 def rejected_at_once(runs: Sequence[Run]) -> InputError | None:
     """A pinned setting that a model rejects before anything is spent is bad input, and leaves no run behind."""
     rejected = next((run for run in runs if run.result.stop_cause is Cause.SETTING_REJECTED), None)
-    if rejected is None or any(call.settled.source is not Source.UNBILLED for run in runs for call in run.calls()):
+    calls = (call for run in runs for call in run.calls() if call.sent.role is not Role.PROBE or call.settled.cost_usd)
+    if rejected is None or any(call.settled.source is not Source.UNBILLED for call in calls):
         return None
     for run in runs:
         folders.discard(run.folder)
     return InputError(f"{rejected.result.stop_reason} Nothing was spent.")
+
+
+def _record_trials(plan: Plan, evidence: Evidence) -> None:
+    for call in plan.trial_calls:
+        evidence.put_settled(evidence.put_sent(call.sent), call.settled)
 
 
 def _write_recipe(plan: Plan, folder: Path) -> None:

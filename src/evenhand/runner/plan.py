@@ -1,14 +1,16 @@
 """From a recipe to all that a run needs. Whatever can be refused is refused here, before any money is spent."""
 
 import os
+import sys
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import orjson
 
+from evenhand.agents.direct import Direct
 from evenhand.agents.prompts import Prompts
 from evenhand.client.client import DIALECTS
 from evenhand.inputs.recipes import is_agent_file
@@ -17,7 +19,7 @@ from evenhand.ledger.ledger import FIRST_REPLY
 from evenhand.records.agent import Agent
 from evenhand.records.base import plain
 from evenhand.records.benchmark import Benchmark
-from evenhand.records.call import Role
+from evenhand.records.call import Call, Role
 from evenhand.records.key import Key
 from evenhand.records.problem import Problem
 from evenhand.records.recipe import Recipe
@@ -27,11 +29,14 @@ from evenhand.records.unit import Unit
 from evenhand.relay.bounds import FRAMING, estimate, make_ask
 from evenhand.relay.wire import WIRES
 from evenhand.runner.agents import load_agent
-from evenhand.runner.keys import make_key
+from evenhand.runner.keys import make_key, models_part
 from evenhand.runner.models import Model, models_called, unused_models
 from evenhand.runner.plugins import is_file, load_benchmark
 from evenhand.runner.premises import premises
+from evenhand.runner.requirements import vet_reviews
 from evenhand.runner.selection import on_offer, select
+from evenhand.runner.steps.course import Course, set_course
+from evenhand.runner.windows import Offers, Trials, ask_servers, window_notes, with_windows
 
 DEFAULT_CONCURRENCY, BOXES_A_CORE = 16, 2
 SHORT_REPLY = 256
@@ -50,6 +55,7 @@ class Outline:
     prompts: Prompts
     models: Sequence[Model]
     oracle_source: str
+    course: Course
 
     @property
     def concurrency(self) -> int:
@@ -70,6 +76,8 @@ class Plan(Outline):
     conditions: Conditions
     key: Key
     notes: tuple[str, ...]
+    offers: Offers
+    trial_calls: tuple[Call, ...] = ()
 
 
 @asynccontextmanager
@@ -84,26 +92,62 @@ async def outlined(recipe: Recipe, agent: Agent | None = None, *, keys: bool = T
         prompts = Prompts.load(recipe.system_prompt, recipe.prompt_template, problems)
         agent = agent or await load_agent(recipe, prompts, benchmark, problems)
         stack.push_async_callback(agent.aclose)
-        models = models_called(recipe, agent.info, benchmark.info, keys=keys)
-        yield Outline(recipe, benchmark, staged, problems, agent, prompts, models, oracle_source)
+        course = set_course(recipe, benchmark, problems, agent, prompts)
+        models = models_called(recipe, agent.info, benchmark.info, problems, keys=keys)
+        yield Outline(recipe, benchmark, staged, problems, agent, prompts, models, oracle_source, course)
 
 
 @asynccontextmanager
 async def planned(recipe: Recipe, agent: Agent | None = None) -> AsyncIterator[Plan]:
+    """Its windows are as the servers report them. No model has been called."""
     async with AsyncExitStack() as stack:
         outline = await stack.enter_async_context(outlined(recipe, agent))
-        benchmark, problems, agent, models = outline.benchmark, outline.problems, outline.agent, outline.models
+        benchmark, problems, agent = outline.benchmark, outline.problems, outline.agent
+        offers = await ask_servers(recipe, outline.models)
+        models, on_windows = _sized(outline, offers)
         agents = [model for model in models if model.role is Role.AGENT]
         trusted = agent.info.control or (bool(agents) and all(model.scripted for model in agents))
         sandbox, conditions = await stack.enter_async_context(premises(recipe, benchmark, problems, agent, trusted))
         key = await make_key(
-            recipe, benchmark, outline.oracle_source, problems, agent.info, models, sandbox, conditions
+            recipe,
+            benchmark,
+            outline.oracle_source,
+            problems,
+            agent.info,
+            models,
+            sandbox,
+            conditions,
+            outline.course.facts,
         )
-        notes = [*benchmark.info.notes, *conditions.notes, *unused_models(recipe, models)]
+        notes = [*benchmark.info.notes, *conditions.notes, *unused_models(recipe, models), *on_windows]
         if agents:
             notes.extend(_warnings(recipe, agents[0], outline.prompts, problems))
-        parts: dict[str, Any] = vars(outline) | {"recipe": _anchored(recipe)}
-        yield Plan(**parts, sandbox=sandbox, conditions=conditions, key=key, notes=tuple(notes))
+        parts: dict[str, Any] = vars(outline) | {"recipe": _anchored(recipe), "models": models}
+        yield Plan(**parts, sandbox=sandbox, conditions=conditions, key=key, notes=tuple(notes), offers=offers)
+
+
+async def confirmed(plan: Plan, trials: Trials | None = None) -> Plan:
+    """With its windows as trial calls find them. Opening its folder puts those on record."""
+    longest = sys.maxsize
+    if isinstance(plan.agent, Direct) and Role.USER not in plan.benchmark.info.roles and plan.offers:
+        longest = max(len(f"{plan.prompts.system or ''}{plan.prompts.user(p)}".encode()) for p in plan.problems)
+    offers, calls = await (trials or Trials()).make(plan.recipe, plan.models, plan.offers, longest)
+    if offers == plan.offers:
+        return replace(plan, trial_calls=calls)
+    (_, outdated), (models, on_windows) = _sized(plan, plan.offers), _sized(plan, offers)
+    notes = (*(note for note in plan.notes if note not in outdated), *on_windows)
+    key = plan.key.model_copy(update=models_part(plan.recipe, models))
+    return replace(plan, models=models, key=key, notes=notes, offers=offers, trial_calls=calls)
+
+
+def _sized(outline: Outline, offers: Offers) -> tuple[list[Model], list[str]]:
+    """The models with their windows, and notes on those. Refuses what does not fit in them."""
+    recipe, info = outline.recipe, outline.agent.info
+    models = with_windows(recipe, outline.models, offers)
+    outline.course.require_room(models)
+    needed = info.name == "reference" or recipe.plan_source != "none"
+    on_reviews = vet_reviews(recipe, outline.benchmark, outline.problems, info, models)
+    return models, [*window_notes(recipe, models, offers, needed=needed), *on_reviews]
 
 
 def first_call(model: Model, prompts: Prompts, problem: Problem, *, bound: bool) -> Ask:

@@ -9,10 +9,12 @@ from evenhand.records.errors import InputError
 from evenhand.records.recipe import Recipe
 from evenhand.runner.arm import Arm
 from evenhand.runner.opening import new_folder, opened, rejected_at_once, reopened, require_more
-from evenhand.runner.plan import planned
+from evenhand.runner.plan import confirmed, planned
 from evenhand.runner.reading import Run, show
 from evenhand.runner.sitting import Sitting, Watcher
+from evenhand.runner.windows import Trials
 from evenhand.store.experiments import experiment_of
+from evenhand.store.folder import require_unused
 
 
 async def run(recipe: Recipe, *, watch: Watcher | None = None, stop: asyncio.Event | None = None) -> Run:
@@ -22,7 +24,9 @@ async def run(recipe: Recipe, *, watch: Watcher | None = None, stop: asyncio.Eve
     partial run is returned. Cancelling ends it at once. Either way it can be resumed.
     """
     async with planned(recipe) as plan:
-        with opened(plan, recipe.out or new_folder(plan.benchmark.info.name)) as arm:
+        folder = recipe.out or new_folder(plan.benchmark.info.name)
+        require_unused(folder)
+        with opened(await confirmed(plan), folder) as arm:
             done = await _sit(arm, watch, stop)
     if error := rejected_at_once([done]):
         raise error
@@ -40,10 +44,10 @@ async def resume(
 ) -> Run:
     """Run the units that are unscored, on the same ledger. `max_usd` is the new total for the whole run."""
     path = Path(folder)
-    require_more(max_usd, [show(path)])
+    trials = Trials(used=require_more(max_usd, [show(path)]))
     if whole := experiment_of(path):
         raise InputError(f"{path} is an arm of an experiment, whose cap covers them all. Resume {whole}.")
-    async with reopened(path, {"max_usd": max_usd, "concurrency": concurrency, "retries": retries}) as arm:
+    async with reopened(path, {"max_usd": max_usd, "concurrency": concurrency, "retries": retries}, trials) as arm:
         return await _sit(arm, watch, stop)
 
 

@@ -1,0 +1,100 @@
+"""Asking a server what it is, and what context window it gives a model. Nothing here calls a model."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlencode
+
+import aiohttp
+import orjson
+
+from evenhand.providers.probe import ProbeError, fetch, session_for
+from evenhand.records.provider import Api, Route
+from evenhand.records.window import Offer, Server
+
+SECONDS = 10
+LARGEST_WINDOW = 100_000_000
+_MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
+# vLLM's name for it, OpenRouter's, Groq's, Mistral's, Anthropic's and Gemini's.
+_IN_A_LIST = (
+    *("max_model_len", "context_length", "context_window", "max_context_length"),
+    *("max_input_tokens", "inputTokenLimit"),
+)
+_ONE_PAGE = {"anthropic": "?limit=1000", "google": "?pageSize=1000"}
+_OWNERS = {"vllm": Server.VLLM, "llamacpp": Server.LLAMA_CPP, "omlx": Server.OMLX}
+
+
+async def reported(route: Route) -> Offer:
+    """A server that is down, or says nothing that is known here, offers nothing. The run's own calls will say why."""
+    provider = route.provider
+    api, url = next(iter(provider.urls.items()))
+    page = _ONE_PAGE.get(provider.price_list or "", "") if api in (Api.MESSAGES, Api.GEMINI) else ""
+    asks: dict[str, Callable[[Any, str], Offer]] = {}
+    if provider.price_list is None:
+        root = url.removesuffix("/v1")
+        asks = {
+            f"{root}/api/ps": _ollama,
+            f"{root}/api/v1/models": _lm_studio,
+            f"{root}/api/v0/models": _older_lm_studio,
+            f"{root}/props?{urlencode({'model': route.model})}": _llama_cpp,
+            f"{url}/models/status": _omlx,
+        }
+    asks[f"{url}/models{page}"] = _listed
+    async with session_for(provider, route.key, SECONDS) as session:
+        offers = await asyncio.gather(*(_ask(session, route, where, read) for where, read in asks.items()))
+    # A list may give what the model was trained for, so a recognised server's own route comes first.
+    known = [offer for offer in offers if offer.server]
+    return next((offer for offer in known if offer.tokens), known[0] if known else offers[-1])
+
+
+async def _ask(session: aiohttp.ClientSession, route: Route, url: str, read: Callable[[Any, str], Offer]) -> Offer:
+    # Only a reply's shape tells a server: LM Studio answers any route with 200.
+    with suppress(ProbeError, *_MALFORMED):
+        return read(orjson.loads(await fetch(session, route.provider, url, route.key)), route.model)
+    return Offer()
+
+
+def _ollama(said: Any, model: str) -> Offer:
+    tagged = model if ":" in model.rpartition("/")[2] else f"{model}:latest"
+    loaded = (one for one in said["models"] or () if one["name"].lower() in (model.lower(), tagged.lower()))
+    return Offer(_least(one.get("context_length") for one in loaded), Server.OLLAMA)
+
+
+def _lm_studio(said: Any, model: str) -> Offer:
+    instances = [(one["key"], instance) for one in said["models"] for instance in one["loaded_instances"]]
+    own = [one for _, one in instances if one.get("id") == model] or [one for key, one in instances if key == model]
+    return Offer(_least(one["config"]["context_length"] for one in own), Server.LM_STUDIO)
+
+
+def _older_lm_studio(said: Any, model: str) -> Offer:
+    states = {one["id"]: one for one in said["data"] if one["state"] in ("loaded", "not-loaded")}
+    return Offer(_tokens(states[model].get("loaded_context_length")), Server.LM_STUDIO)
+
+
+def _llama_cpp(said: Any, model: str) -> Offer:
+    return Offer(_tokens(said["default_generation_settings"]["n_ctx"]), Server.LLAMA_CPP)
+
+
+def _omlx(said: Any, model: str) -> Offer:
+    by_name = {name: one for one in said["models"] for name in (one["id"], one.get("model_alias"))}
+    return Offer(_tokens(by_name[model]["max_context_window"]), Server.OMLX)
+
+
+def _listed(said: Any, model: str) -> Offer:
+    entries = said if isinstance(said, list) else said.get("data") or said["models"]
+    by_name = {(one.get("id") or one["name"]).removeprefix("models/"): one for one in entries}
+    entry = by_name[model.removeprefix("models/")]
+    # vLLM lists an adapter with no window of its own.
+    entry = by_name.get(entry.get("parent"), entry)
+    fields = (entry, entry.get("top_provider") or {})
+    sizes = [*(part.get(name) for part in fields for name in _IN_A_LIST), (entry.get("meta") or {}).get("n_ctx")]
+    return Offer(_least(iter(sizes)), _OWNERS.get(entry.get("owned_by")))
+
+
+def _least(sizes: Iterator[Any]) -> int | None:
+    return min(filter(None, map(_tokens, sizes)), default=None)
+
+
+def _tokens(value: Any) -> int | None:
+    return value if type(value) is int and 0 < value <= LARGEST_WINDOW else None
