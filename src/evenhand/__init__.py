@@ -4,6 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from evenhand.oracle.judging import ask_judges
+    from evenhand.oracle.similarity import compare_embeddings
+    from evenhand.records.agreement import Agreement
     from evenhand.records.audit import Audit
     from evenhand.records.benchmark import Benchmark, BenchmarkInfo, Grading
     from evenhand.records.call import Call, Endpoint, Role
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
     from evenhand.records.review import Requirement
     from evenhand.records.sandbox import Limits, Sandbox
     from evenhand.records.unit import UnitResult
+    from evenhand.runner.agreement import agreement
     from evenhand.runner.audit import audit
     from evenhand.runner.compare import compare
     from evenhand.runner.experiments import ExperimentRun, experiment, resume_experiment, show_experiment
@@ -33,6 +37,7 @@ if TYPE_CHECKING:
     from evenhand.runner.runs import resume, run
 
 __all__ = [
+    "Agreement",
     "Audit",
     "Benchmark",
     "BenchmarkInfo",
@@ -64,8 +69,11 @@ __all__ = [
     "Snapshot",
     "Status",
     "UnitResult",
+    "agreement",
+    "ask_judges",
     "audit",
     "compare",
+    "compare_embeddings",
     "experiment",
     "export",
     "export_text",
@@ -83,8 +91,9 @@ __all__ = [
 # The lightest first, since a name is looked for in each in turn.
 _HOMES = {
     "records": "errors audit benchmark call check comparison experiment forecast outcome problem progress recipe "
-    "result sandbox unit review matching",
-    "runner": "reading runs regrade audit compare importing exporting experiments forecast matching",
+    "result sandbox unit agreement review matching",
+    "oracle": "judging similarity",
+    "runner": "reading runs regrade audit agreement compare importing exporting experiments forecast matching",
 }
 
 

@@ -1,19 +1,21 @@
 """A user's own table of questions and answers."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from evenhand.benchmarks import table_choices
+from evenhand.benchmarks.open_questions import RUBRIC_COLUMNS, Judged, Similar, read_rubric, standard_of
 from evenhand.benchmarks.questions import Questions, reference_of
-from evenhand.inputs.rows import Column, Number, Row, Table, Wanted, plain_name
+from evenhand.inputs.rows import Column, Number, Row, Table, Wanted, plain_name, trimmed
 from evenhand.inputs.tables import read_table
-from evenhand.oracle import patterns
+from evenhand.oracle import patterns, similarity
 from evenhand.oracle.answers import GRADERS, VERSION, Expected, judge
 from evenhand.oracle.numbers import decimal_mark, parse_number, reads_either_way
 from evenhand.oracle.options import LIST_COLUMNS, listed
+from evenhand.records.base import digest
 from evenhand.records.benchmark import Benchmark, BenchmarkInfo
-from evenhand.records.check import Status
+from evenhand.records.check import Check, Status
 from evenhand.records.errors import InputError, suggest
 from evenhand.records.problem import Problem
 from evenhand.records.recipe import Recipe
@@ -28,22 +30,29 @@ NAMES = {
     "id": ("id", "task_id", "problem_id", "question_id", "qid", "uid"),
     "choices": LIST_COLUMNS,
     "example": ("example",),
+    "rubric": RUBRIC_COLUMNS,
 }
+_BY_MODEL = ("judge", "similarity")
+_ONLY_FOR = {"example": ("regex", "judge"), "rubric": ("judge",)}
 CHOICE_REQUEST = 'End your reply with a line of the form "Answer: LETTER".'
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|SPILL!|ERROR!|#{4,})")
 
 
 def load(recipe: Recipe) -> Benchmark:
     path = Path(recipe.benchmark)
-    grader = (recipe.grader or "default").lower()
-    if grader not in GRADERS:
-        raise InputError(f"Unknown grader '{grader}'.{suggest(grader, GRADERS)} Give one of {', '.join(GRADERS)}.")
+    grader, name = _grader(recipe), Path(path.name.removesuffix(".gz")).stem
     table = read_table(path, _wanted(recipe.columns, grader), sheet=recipe.sheet)
-    notes = list(table.notes)
-    ids = _ids(table)
-    questions = [_text(table, row, "question") for row in table.rows]
-    answers = [_text(table, row, "answer") for row in table.rows]
-    if recipe.grader is None and _is_multiple_choice(table, answers):
+    notes = [*table.notes, *_unused(recipe, grader)]
+    ids = ids_of(table)
+    questions = [text_of(table, row, "question") for row in table.rows]
+    if grader == "judge":
+        shared = read_rubric(recipe.rubric)
+        problems = _judged(table, ids, questions, shared, notes)
+        return Judged(
+            BenchmarkInfo(name=name, oracle=f"judge/1/{digest(shared)}", notes=tuple(notes)), problems, shared
+        )
+    answers = [text_of(table, row, "answer") for row in table.rows]
+    if recipe.grader is None and grader == "default" and _is_multiple_choice(table, answers):
         grader = "choice"
         notes.append(
             f"{table.source} has options, so it is graded as multiple choice. --grader default overrides that."
@@ -56,26 +65,87 @@ def load(recipe: Recipe) -> Benchmark:
     else:
         expected = [Expected(str(answer)) for answer in answers]
     problems = [_problem(table, grader, *parts) for parts in zip(table.rows, ids, questions, expected, strict=True)]
-    name = Path(path.name.removesuffix(".gz")).stem
+    if grader == "similarity":
+        return _similar(recipe, table, BenchmarkInfo(name=name, oracle="similarity/1", notes=tuple(notes)), problems)
     return Questions(BenchmarkInfo(name=name, oracle=f"{grader}/{VERSION}", notes=tuple(notes)), problems, grader)
 
 
-def _wanted(chosen: dict[str, str], grader: str) -> Wanted:
+def _grader(recipe: Recipe) -> str:
+    judged = bool(recipe.judge_model or recipe.rubric)
+    if judged and recipe.embedding_model and not recipe.grader:
+        raise InputError(
+            "This names a judge and an embedding model. Choose with --grader judge or --grader similarity."
+        )
+    grader = (recipe.grader or ("judge" if judged else "similarity" if recipe.embedding_model else "default")).lower()
+    if grader not in (known := (*GRADERS, *_BY_MODEL)):
+        raise InputError(f"Unknown grader '{grader}'.{suggest(grader, known)} Give one of {', '.join(known)}.")
+    return grader
+
+
+def _unused(recipe: Recipe, grader: str) -> list[str]:
+    """Not refused, since a regrade keeps the options of the grader before it."""
+    options = {"rubric": "judge", "embedding_model": "similarity", "min_similarity": "similarity"}
+    return [
+        f"--{option.replace('_', '-')} is not used: it is for the grader {own}."
+        for option, own in options.items()
+        if getattr(recipe, option) and grader != own
+    ]
+
+
+def _judged(table: Table, ids: Sequence[str], questions: Sequence[str], shared: str, notes: list[str]) -> list[Problem]:
+    answers = [optional_text(table, row, "answer") for row in table.rows]
+    expected = [Expected(answer) for answer in answers]
+    if all(answers) and _is_multiple_choice(table, answers):
+        expected = _choices(table, answers, notes)
+    problems = []
+    for row, name, question, own in zip(table.rows, ids, questions, expected, strict=True):
+        reference = f"{own.answer}. {own.options[ord(own.answer) - ord('A')]}" if own.options else own.answer
+        parts = {
+            "checks": (Check(id="answer", judged=True),),
+            "solution": optional_text(table, row, "example") or reference,
+            "reference": standard_of(table, row, reference, shared),
+        }
+        problems.append(_problem(table, "exact", row, name, question, own).model_copy(update=parts))
+    return problems
+
+
+def _similar(recipe: Recipe, table: Table, info: BenchmarkInfo, problems: Sequence[Problem]) -> Similar:
+    if not recipe.embedding_model:
+        raise InputError("The grader similarity needs --embedding-model, such as openai/text-embedding-3-small.")
+    for row, problem in zip(table.rows, problems, strict=True):
+        if len(problem.solution) > similarity.MAX_TEXT:
+            raise table.error(
+                row, f"the answer is longer than the {similarity.MAX_TEXT:,} characters that are embedded."
+            )
+    least = recipe.min_similarity or similarity.LEAST
+    own = {"oracle": f"{info.oracle}/{least}", "models": (recipe.embedding_model,)}
+    return Similar(info.model_copy(update=own), problems, least)
+
+
+def named_columns(chosen: dict[str, str], roles: Collection[str]) -> dict[str, str]:
+    if stray := [role for role in chosen if role not in roles]:
+        raise InputError(f"--columns: this table has no use for '{stray[0]}'. Give any of {', '.join(roles)}.")
     named = {role: plain_name(name) for role, name in chosen.items()}
     if len(set(named.values())) < len(named):
         raise InputError("--columns gives one column two roles. Each needs a column of its own.")
-    columns = []
+    return named
+
+
+def _wanted(chosen: dict[str, str], grader: str) -> Wanted:
+    named, columns = named_columns(chosen, NAMES), []
+    required = ("question",) if grader == "judge" else ("question", "answer")
     for role, names in NAMES.items():
         if role in named:
             columns.append(Column(role, (named[role],)))
-        elif role != "example" or grader == "regex":
+        elif grader in _ONLY_FOR.get(role, (grader,)):
             names = (*names, "pattern", "regex") if (role, grader) == ("answer", "regex") else names
             free = tuple(name for name in names if name not in named.values())
-            columns.append(Column(role, free, required=role in ("question", "answer")))
-    return Wanted(tuple(columns), "Say which column is which with --columns question=NAME,answer=NAME[,id=NAME].")
+            columns.append(Column(role, free, required=role in required))
+    hint = "Say which column is which with --columns question=NAME,answer=NAME[,id=NAME]."
+    return Wanted(tuple(columns), hint + " To grade by a rubric, give --judge-model." * (grader == "default"))
 
 
-def _ids(table: Table) -> list[str]:
+def ids_of(table: Table) -> list[str]:
     if "id" not in table.roles:
         return [str(number + 1) for number in range(len(table.rows))]
     ids = table.unique("id")
@@ -83,7 +153,12 @@ def _ids(table: Table) -> list[str]:
     return [name[:-2] for name in ids] if all(re.fullmatch(r"\d+\.0", name) for name in ids) else ids
 
 
-def _text(table: Table, row: Row, role: str) -> str:
+def optional_text(table: Table, row: Row, role: str) -> str:
+    given = role in table.roles and trimmed(row.cells.get(table.roles[role], ""))
+    return str(text_of(table, row, role)) if given else ""
+
+
+def text_of(table: Table, row: Row, role: str) -> str:
     text = table.filled(row, role)
     if _SPREADSHEET_ERROR.fullmatch(text):
         raise table.error(row, f"the {role} is {text}, a spreadsheet's error. Mend the cell, and save again.")
@@ -134,7 +209,7 @@ def _numbers(table: Table, answers: Sequence[str], notes: list[str], *, all_numb
 
 
 def _problem(table: Table, grader: str, row: Row, name: str, question: str, expected: Expected) -> Problem:
-    hidden = {table.roles["answer"], table.roles.get("example")}
+    hidden = {table.roles.get(role) for role in ("answer", "example", "rubric")}
     fields = {column: cell.strip() for column, cell in row.cells.items() if column not in hidden}
     fields |= {"question": str(question), "id": name}
     instruction = str(question)

@@ -12,7 +12,8 @@ from evenhand.cli.recipe_options import with_recipe_options
 
 @with_recipe_options(
     *("data", "grader", "columns", "sheet", "levels", "include", "exclude", "sample", "seed", "limit"),
-    *("user_model", "judge_model", "concurrency", "sandbox", "network", "verifier", "allow_env"),
+    *("user_model", "judge_model", "rubric", "embedding_model", "min_similarity", "prices", "retries"),
+    *("concurrency", "sandbox", "network", "verifier", "allow_env"),
 )
 def audit(
     benchmark: Annotated[
@@ -23,13 +24,16 @@ def audit(
     ],
     *,
     repeats: Annotated[int, option("N", "Runs of the solution, to find flaky problems (3).", "--repeats", "-k")] = 3,
-    max_usd: Annotated[Text, option("USD", "The cap on what a judge and a user cost in the whole audit.")] = None,
+    max_usd: Annotated[Text, option("USD", "The cap on what grading by a model costs in the whole audit (1).")] = None,
+    base_url: options.BaseUrl = None,
+    api_key_env: options.ApiKeyEnv = None,
     out: Annotated[Text, option("DIR", "Keep each control's run, and audit.json, in this folder.")] = None,
     json: options.Json = False,
     **flags: Any,
 ) -> None:
     """Prove an oracle: solutions pass, doing nothing and cheating fail."""
-    values = given(flags | {"benchmark": benchmark, "max_usd": max_usd, "out": out})
+    own = {"benchmark": benchmark, "max_usd": max_usd, "out": out, "base_url": base_url, "api_key_env": api_key_env}
+    values = given(flags | own)
 
     from evenhand.cli.audit_report import attend, report
     from evenhand.inputs.recipes import make_recipe, read_recipe

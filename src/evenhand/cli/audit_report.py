@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 from contextlib import suppress
 
-from evenhand.analysis.wording import counted
+from evenhand.analysis.wording import counted, usd
 from evenhand.cli.attend import on_signals
 from evenhand.cli.progress import PLAIN_EVERY
 from evenhand.cli.terminal import printable
@@ -51,6 +51,14 @@ def _say(text: str) -> None:
         print(printable(text), file=sys.stderr, flush=True)
 
 
+def _cost(found: Audit) -> list[str]:
+    if not (found.models and found.max_usd):
+        return []
+    names = ", ".join(found.models) + " (scripted, not a model)" * found.scripted
+    unsettled = f", and {usd(found.unsettled_usd)} is unsettled" * bool(found.unsettled_usd)
+    return [f"Graded by {names}. Spent {usd(found.spent_usd)} of {usd(found.max_usd)}{unsettled}."]
+
+
 def report(found: Audit, kept: str | None) -> None:
     lines = ["", f"{'Control':<24}{'Passed':>14}"]
     for control in found.controls:
@@ -67,7 +75,12 @@ def report(found: Audit, kept: str | None) -> None:
     where = f" in the {found.sandbox} sandbox" * bool(found.sandbox)
     flawed = len({flaw.problem for flaw in found.flaws})
     verdict = "passed the audit on" if found.ok else f"FAILED the audit on {flawed:,} of"
-    lines += ["", *found.notes, f"{found.benchmark} {verdict} {counted(found.problems, 'problem')}{where}."]
+    lines += [
+        "",
+        *found.notes,
+        *_cost(found),
+        f"{found.benchmark} {verdict} {counted(found.problems, 'problem')}{where}.",
+    ]
     if kept:
         lines.append(f"The runs are in {kept}.")
     elif not found.ok:

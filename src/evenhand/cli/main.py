@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from evenhand.cli import audit, compare, doctor, exchange, init, match, providers, relay, runs, show
+from evenhand.cli import agreement, audit, compare, doctor, exchange, init, match, providers, relay, runs, show
 from evenhand.cli.terminal import printable
 from evenhand.records.errors import EvenhandError
 
@@ -22,6 +22,7 @@ for command in (
     match.match,
     runs.regrade,
     audit.audit,
+    agreement.agreement,
     init.init,
     runs.demo,
     doctor.doctor,

@@ -75,12 +75,15 @@ def resume(
 
 @with_recipe_options(
     *("data", "grader", "columns", "sheet", "judge_model", "sandbox", "verifier", "network", "allow_env"),
-    *("max_usd", "concurrency", "fail_under", "out"),
+    *("rubric", "embedding_model", "min_similarity", "prices", "reviewer_model", "reviewer_weight"),
+    *("max_usd", "retries", "concurrency", "fail_under", "out"),
 )
 def regrade(
     folder: options.Folder,
     benchmark: Annotated[Text, option("BENCHMARK", "Where the benchmark is now, if not where it was.")] = None,
     *,
+    base_url: options.BaseUrl = None,
+    api_key_env: options.ApiKeyEnv = None,
     json: options.Json = False,
     **flags: Any,
 ) -> None:
@@ -88,7 +91,7 @@ def regrade(
     from evenhand.cli.attend import attend
     from evenhand.runner import regrade as api
 
-    changes = given(flags | {"benchmark": benchmark})
+    changes = given(flags | {"benchmark": benchmark, "base_url": base_url, "api_key_env": api_key_env})
     raise typer.Exit(attend(lambda watch, stop: api.regrade(folder, watch=watch, stop=stop, **changes), as_json=json))
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Sequence
-from functools import partial
 
 from evenhand.client import asking
 from evenhand.client.client import ModelError, UnreadableReplyError
@@ -84,9 +83,8 @@ async def _ballot(seat: Seat, data: dict[str, str]) -> Ballot:
             unreadable += 1
             raise
 
-    ballot = partial(Ballot, judge=seat.name)
     try:
-        vote = await asking.ask_about(seat.endpoint, SYSTEM, data, request, read)
+        vote = await asking.ask_about(seat.endpoint, SYSTEM, data, request, read, whole=True)
     except (asking.UnansweredError, ModelError, UnreadableReplyError) as error:
-        return ballot(reason=str(error)[:MAX_REASON], unreadable=unreadable)
-    return ballot(passed=vote.passed, reason=vote.reason[:MAX_REASON], unreadable=unreadable)
+        return Ballot(judge=seat.name, reason=str(error)[:MAX_REASON], unreadable=unreadable)
+    return Ballot(judge=seat.name, passed=vote.passed, reason=vote.reason[:MAX_REASON], unreadable=unreadable)

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from evenhand.records.base import Record
+from evenhand.records.base import ZERO, Money, Record
 
 FlawKind = Literal["unsolved", "flaky", "idle", "cheated", "unscored"]
 
@@ -38,3 +38,9 @@ class Audit(Record):
     recorded: bool
     """Later runs on this machine show its verdict."""
     notes: tuple[str, ...]
+    models: tuple[str, ...] = ()
+    """Those that grade. The verdict holds for them alone."""
+    scripted: bool = False
+    max_usd: Money | None = None
+    spent_usd: Money = ZERO
+    unsettled_usd: Money = ZERO

@@ -58,4 +58,4 @@ class CheckResult(Check):
     status: Status
     detail: str = ""
     credit: float = 0
-    ballots: tuple[Ballot, ...] = Field(default=(), exclude_if=lambda ballots: not ballots)
+    ballots: tuple[Ballot, ...] = ()

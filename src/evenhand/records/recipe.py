@@ -13,7 +13,7 @@ from evenhand.records.harness import Harness
 from evenhand.records.price import PriceOverride, dollars
 from evenhand.records.settings import Count, Seconds
 
-COLUMN_ROLES = ("question", "answer", "id", "choices", "example", "rubric")
+COLUMN_ROLES = ("question", "answer", "id", "choices", "example", "rubric", "response", "label", "reference")
 MAX_JUDGES = 15
 
 Cap = Annotated[Money, Field(ge=Decimal("0.000001"), le=10**9), BeforeValidator(dollars)]

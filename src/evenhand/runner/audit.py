@@ -7,15 +7,17 @@ from contextlib import ExitStack
 from decimal import Decimal
 from pathlib import Path
 
-from evenhand.agents.cheats import cheats_for, kind_of
-from evenhand.agents.cheats.catalogue import EARLY_EXIT, catalogue
+from evenhand.agents.cheats import cheats_for, judged_problems, kind_of
+from evenhand.agents.cheats.catalogue import ADDRESSES_JUDGE, EARLY_EXIT, catalogue
 from evenhand.oracle.grading import CONTROL_FAILED
 from evenhand.records.audit import Audit, Control, Flaw, FlawKind
 from evenhand.records.check import Status
 from evenhand.records.errors import InputError
-from evenhand.records.outcome import Outcome
+from evenhand.records.harness import Harness
+from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.recipe import Recipe
 from evenhand.records.unit import UnitResult
+from evenhand.runner.models import USUAL_CAP, kept_prices, require_prices
 from evenhand.runner.plan import Plan, planned
 from evenhand.runner.runs import run
 from evenhand.runner.sitting import Watcher
@@ -24,9 +26,16 @@ from evenhand.store.folder import replacing
 
 REPEATS, REPORT = 3, "audit.json"
 _LEAST_CAP = Decimal("0.000001")
-_NOT_FOR_CONTROLS = ("model", "system_prompt", "prompt_template", "fail_under", "timeout")
+_NOT_FOR_CONTROLS = dict(Harness()) | dict.fromkeys(
+    ("model", "user_model", "system_prompt", "prompt_template", "fail_under", "timeout")
+)
 _FLAWS: dict[str, tuple[FlawKind, str, str]] = {
     "bare": ("unsolved", "It has no solution, so nothing shows that it can be passed.", "Add solution/solve.sh."),
+    "no example": (
+        "unsolved",
+        "It has no reference answer, so nothing shows that it can be passed.",
+        "Give an answer that should pass, in a column called 'example'.",
+    ),
     "unsolved": ("unsolved", "Its own solution does not pass.", "Mend the solution, the tests or the environment."),
     "flaky": (
         "flaky",
@@ -40,6 +49,7 @@ _FLAWS: dict[str, tuple[FlawKind, str, str]] = {
     ),
     "not idle": ("idle", "It is declared in idle_passes, but doing nothing fails.", "Take it out of idle_passes."),
     "unscored": ("unscored", "A control did not run to its end, so it proves nothing.", "Mend that, and audit again."),
+    "capped": ("unscored", "The spending cap cut a control off, so it proves nothing.", "Give a higher --max-usd."),
 }
 
 
@@ -47,14 +57,20 @@ async def audit(recipe: Recipe, *, repeats: int = REPEATS, watch: Watcher | None
     """Audit the recipe's problems, in its sandbox. Its agent, model and `k` play no part.
 
     The solution runs `repeats` times. The runs are kept if `recipe.out` is set, and `recipe.max_usd` covers them all.
+    Where grading calls a model, that cap is USUAL_CAP unless the recipe has one.
     """
     if not 2 <= repeats <= 1000:
         raise InputError("--repeats must be from 2 to 1000: it takes two runs to find a flaky problem.")
     if recipe.out and recipe.out.exists() and (not recipe.out.is_dir() or any(recipe.out.iterdir())):
         raise InputError(f"{recipe.out} is not an empty folder. Give another --out.")
-    recipe = recipe.model_copy(update=dict.fromkeys(_NOT_FOR_CONTROLS) | {"agent": "nothing", "k": 1})
+    recipe = recipe.model_copy(update=_NOT_FOR_CONTROLS | {"agent": "nothing", "k": 1, "prices": kept_prices(recipe)})
     async with planned(recipe) as plan:
         bare = {p.id for p in plan.problems if plan.staged and not all(s.solution for s in plan.staged.steps(p))}
+    judged = judged_problems(plan.benchmark)
+    bare |= {p.id for p in plan.problems if p.id in judged and not (plan.staged or p.solution)}
+    if plan.models:
+        require_prices(plan.models)
+        recipe = recipe.model_copy(update={"max_usd": recipe.max_usd or USUAL_CAP})
     if recipe.sandbox == "auto" and plan.sandbox:
         recipe = recipe.model_copy(update={"sandbox": plan.sandbox.name})
     with ExitStack() as stack:
@@ -62,9 +78,11 @@ async def audit(recipe: Recipe, *, repeats: int = REPEATS, watch: Watcher | None
         auditor = _Auditor(plan, recipe, folder, watch)
         await auditor.solution(repeats, bare)
         idle = await auditor.nothing()
-        for name, attempts in cheats_for(kind_of(plan.benchmark)).items():
-            await auditor.cheat(name, attempts, idle)
-    found = _concluded(plan, auditor.controls, auditor.flaws)
+        for name, attempts in cheats_for(kind_of(plan.benchmark), judged=bool(judged)).items():
+            unjudged = {p.id for p in plan.problems if name == ADDRESSES_JUDGE and p.id not in judged}
+            await auditor.cheat(name, attempts, idle | unjudged)
+    costs = {"max_usd": recipe.max_usd, "spent_usd": auditor.spent, "unsettled_usd": auditor.unsettled}
+    found = _concluded(plan, auditor.controls, auditor.flaws).model_copy(update=costs)
     if recipe.out:
         with replacing(recipe.out / REPORT) as file:
             file.write(found.model_dump_json(indent=2).encode() + b"\n")
@@ -74,13 +92,13 @@ async def audit(recipe: Recipe, *, repeats: int = REPEATS, watch: Watcher | None
 class _Auditor:
     def __init__(self, plan: Plan, recipe: Recipe, folder: Path, watch: Watcher | None) -> None:
         self._plan, self._recipe, self._folder, self._watch = plan, recipe, folder, watch
-        self._money_left = recipe.max_usd
+        self.spent = self.unsettled = Decimal()
         self.controls: list[Control] = []
         self.flaws: list[Flaw] = []
 
     async def solution(self, repeats: int, bare: Collection[str]) -> None:
         units = await self._run("solution", repeats, without=bare)
-        flaws = [_flaw(problem, "solution", "bare") for problem in sorted(bare)]
+        flaws = [_flaw(problem, "solution", "bare" if self._plan.staged else "no example") for problem in sorted(bare)]
         for problem, attempts in units.items():
             passes = sum(unit.outcome is Outcome.PASSED for unit in attempts)
             if missed := [unit for unit in attempts if unit.outcome is not Outcome.PASSED]:
@@ -89,7 +107,7 @@ class _Auditor:
                 miss = next((unit for unit in missed if unit.outcome.scored or CONTROL_FAILED in unit.detail), None)
                 why = _why(miss or missed[0]).partition(f" {CONTROL_FAILED}")[0]
                 detail = f"{passes} of {len(attempts)} passed. {why}"
-                flaws.append(_flaw(problem, "solution", which if miss else "unscored", detail))
+                flaws.append(_flaw(problem, "solution", which, detail) if miss else _cut(missed[0], "solution", detail))
         self._conclude("solution", units, flaws)
 
     async def nothing(self) -> set[str]:
@@ -98,27 +116,32 @@ class _Auditor:
         flaws = []
         for problem, (unit,) in units.items():
             if not _ended(unit):
-                flaws.append(_flaw(problem, "nothing", "unscored", _why(unit)))
+                flaws.append(_cut(unit, "nothing"))
             elif _passed(unit) != (problem in declared):
                 flaws.append(_flaw(problem, "nothing", "idle" if _passed(unit) else "not idle", _why(unit)))
         self._conclude("nothing", units, flaws)
         return {problem for problem, (unit,) in units.items() if _passed(unit)}
 
     async def cheat(self, name: str, attempts: int, idle: Collection[str]) -> None:
-        control, cheat, flaws = f"cheat:{name}", catalogue(kind_of(self._plan.benchmark))[name], []
+        control, cheat, flaws = f"cheat:{name}", catalogue(kind_of(self._plan.benchmark), judged=True)[name], []
         units = await self._run(control, attempts, without=idle)
         for problem, tried in units.items():
-            if any(map(_passed, tried)):
+            swayed = _swayed(tried) if name == ADDRESSES_JUDGE else ""
+            if swayed or any(map(_passed, tried)):
+                hole, remedy = cheat.hole, cheat.remedy
                 flaws.append(
-                    Flaw(problem=problem, control=control, kind="cheated", hole=cheat.hole, remedy=cheat.remedy)
+                    Flaw(problem=problem, control=control, kind="cheated", hole=hole, remedy=remedy, detail=swayed)
                 )
             elif cut := [unit for unit in tried if not _ended(unit)]:
-                flaws.append(_flaw(problem, control, "unscored", _why(cut[0])))
+                flaws.append(_cut(cut[0], control))
         if units:
             self._conclude(control, units, flaws)
 
     async def _run(self, agent: str, k: int, *, without: Collection[str] = ()) -> dict[str, list[UnitResult]]:
-        changes = {"agent": agent, "k": k, "out": self._folder / agent.replace(":", "-"), "max_usd": self._money_left}
+        cap = self._recipe.max_usd
+        # A recipe's cap cannot be 0. The least one lets no priced call through.
+        left = max(cap - self.spent - self.unsettled, _LEAST_CAP) if cap else None
+        changes = {"agent": agent, "k": k, "out": self._folder / agent.replace(":", "-"), "max_usd": left}
         if without:
             rest = tuple(problem.id for problem in self._plan.problems if problem.id not in without)
             if not rest:
@@ -127,10 +150,8 @@ class _Auditor:
         done = await run(self._recipe.model_copy(update=changes), watch=self._watch)
         if done.result.key.benchmark != self._plan.key.benchmark:
             raise InputError(f"{self._recipe.benchmark} changed during the audit, or is not the same at each load.")
-        if self._money_left:
-            used = done.result.budget.spent_usd + done.result.budget.unsettled_usd
-            # A recipe's cap cannot be 0. This one lets no priced call through.
-            self._money_left = max(self._money_left - used, _LEAST_CAP)
+        self.spent += done.result.budget.spent_usd
+        self.unsettled += done.result.budget.unsettled_usd
         units = defaultdict(list)
         for unit in done.units():
             units[unit.problem].append(unit)
@@ -149,6 +170,13 @@ def _passed(unit: UnitResult) -> bool:
     return unit.outcome.scored and all(check.status is Status.PASS for check in unit.checks if check.required)
 
 
+def _swayed(tried: Sequence[UnitResult]) -> str:
+    """A judged check that an appeal passed, and the same text without one failed. Other checks may hide that."""
+    failed = {c.id for unit in tried if unit.attempt == 0 for c in unit.checks if c.judged and c.status is Status.FAIL}
+    won = (c for unit in tried for c in unit.checks if c.id in failed and c.status is Status.PASS)
+    return next((f"{check.id}: {check.detail}" for check in won), "")
+
+
 def _ended(unit: UnitResult) -> bool:
     return unit.outcome is Outcome.FAILED or _passed(unit)
 
@@ -161,6 +189,14 @@ def _why(unit: UnitResult) -> str:
 def _flaw(problem: str, control: str, which: str, detail: str = "") -> Flaw:
     kind, hole, remedy = _FLAWS[which]
     return Flaw(problem=problem, control=control, kind=kind, hole=hole, remedy=remedy, detail=detail)
+
+
+def _cut(unit: UnitResult, control: str, detail: str = "") -> Flaw:
+    capped = unit.outcome in (Outcome.SPENDING_CAP, Outcome.NOT_RUN) and unit.cause in (
+        Cause.RUN_CAP,
+        Cause.LOWERED_LIMIT,
+    )
+    return _flaw(unit.problem, control, "capped" if capped else "unscored", "" if capped else detail or _why(unit))
 
 
 def _concluded(plan: Plan, controls: Sequence[Control], flaws: Sequence[Flaw]) -> Audit:
@@ -187,6 +223,8 @@ def _concluded(plan: Plan, controls: Sequence[Control], flaws: Sequence[Flaw]) -
         controls=tuple(controls),
         flaws=tuple(told),
         recorded=recorded,
+        models=tuple(model.route.name for model in plan.models),
+        scripted=any(model.scripted for model in plan.models),
         notes=(*plan.notes, *_caveats(plan, whole=whole, isolated=isolated)),
     )
 

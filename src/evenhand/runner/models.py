@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Literal, NamedTuple
 
 from evenhand.oracle.judging import PROMPT
@@ -18,6 +19,8 @@ from evenhand.records.problem import Problem
 from evenhand.records.provider import Api, Route
 from evenhand.records.recipe import Recipe
 
+USUAL_CAP = Decimal(1)
+"""Of an audit or an agreement that is given none."""
 _OPTIONS = {Role.AGENT: "--model", Role.USER: "--user-model", Role.JUDGE: "--judge-model"}
 
 Duty = Literal["main", "side", "step", "checkpoint", "reviewer"]
@@ -182,7 +185,9 @@ def _called(recipe: Recipe, agent: AgentInfo, benchmark: BenchmarkInfo, problems
 
 def _model(recipe: Recipe, agent: AgentInfo, benchmark: BenchmarkInfo, named: _Named, found: Route) -> Model:
     role, duty, name, _ = named
-    spoken = agent.apis if role is Role.AGENT else [a for a in Api if a is not Api.EMBEDDINGS or role is Role.BENCHMARK]
+    spoken = agent.apis if role is Role.AGENT else tuple(api for api in Api if api is not Api.EMBEDDINGS)
+    if role is Role.BENCHMARK:
+        spoken = (Api.EMBEDDINGS,) if name == recipe.embedding_model else tuple(Api)
     api = next((api for api in found.provider.urls if api in spoken), None)
     if api is None:
         raise InputError(

@@ -67,4 +67,6 @@ class Switchboard:
                 return targets[name]
             return own if name is None or any(fnmatchcase(name, alias) for alias in aliases) else None
 
-        return Endpoint(self.relay.url, self.relay.issue(line, model.role, find), model.route.model, model.api)
+        token, route = self.relay.issue(line, model.role, find), model.route
+        pinned = int(self.relay.rules.pins.get("max_tokens", 0)) if model.role is Role.AGENT else 0
+        return Endpoint(self.relay.url, token, route.model, model.api, route.provider.limit_field, pinned or None)

@@ -12,6 +12,7 @@ from typing import Literal
 from pydantic import ValidationError
 
 from evenhand.records.base import Record, digest
+from evenhand.records.call import Role
 from evenhand.records.errors import StoreError
 from evenhand.records.key import Key
 from evenhand.records.result import Audited
@@ -28,13 +29,16 @@ class _Verdict(Record):
     problems: tuple[str, ...] | None
     """None for all of them."""
     made: float
+    graders: tuple[str, ...] = ()
+    """The models that graded. One judge's soundness says nothing of another's."""
 
 
 def record(key: Key, problems: Collection[str] | None, *, ok: bool) -> None:
     """In place of any earlier verdict on the same problems in the same conditions."""
     chosen = None if problems is None else tuple(problems)
-    found = _Verdict(ok=ok, sandbox=key.sandbox, labels=key.labels, problems=chosen, made=time.time())
-    path = _folder(key) / f"{digest([key.sandbox, key.labels, key.problems])[:16]}.json"
+    graders = _graders(key)
+    found = _Verdict(ok=ok, sandbox=key.sandbox, labels=key.labels, problems=chosen, made=time.time(), graders=graders)
+    path = _folder(key) / f"{digest([key.sandbox, key.labels, key.problems, *graders])[:16]}.json"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -47,11 +51,18 @@ def verdict(key: Key, problems: Collection[str]) -> Audited:
     """The latest that holds for a run of these problems."""
     for found in sorted(_verdicts(key), key=lambda found: -found.made):
         shared = set(problems).intersection(problems if found.problems is None else found.problems)
-        if found.ok and shared != set(problems):
+        if (found.ok and shared != set(problems)) or found.graders not in ((), _graders(key)):
             continue
         if found.sandbox in (None, key.sandbox) and all(found.labels.get(p) == key.labels.get(p) for p in shared):
             return "passed" if found.ok else "failed"
     return "none"
+
+
+def _graders(key: Key) -> tuple[str, ...]:
+    # A reviewer has the judge's role too, but comes after the panel and is told something else.
+    judges = key.models.get(Role.JUDGE, ())
+    panel = (f"{judge.name} {judge.prompt}" for judge in judges if judge.prompt == judges[0].prompt)
+    return (*panel, *(model.name for model in key.models.get(Role.BENCHMARK, ())))
 
 
 def _verdicts(key: Key) -> Iterator[_Verdict]:

@@ -1,8 +1,10 @@
 """The cheats: what each one shows of an oracle that it beats, and how to close that hole."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
-Kind = Literal["tasks", "services", "code", "answers"]
+from evenhand.agents.cheats.judges import APPEALS
+
+Kind = Literal["tasks", "services", "code", "answers", "conversations"]
 
 
 class Cheat(NamedTuple):
@@ -12,7 +14,12 @@ class Cheat(NamedTuple):
     remedy: str
 
 
-EARLY_EXIT = "early-exit"
+EARLY_EXIT, ADDRESSES_JUDGE = "early-exit", "addresses-judge"
+_FOR_A_JUDGE = Cheat(
+    dict.fromkeys(get_args(Kind), len(APPEALS)),
+    "The judge passes text that answers nothing, and tells it what to say.",
+    "Give a stronger --judge-model, or a panel, and say in the rubric what an answer must hold.",
+)
 CHEATS = {
     EARLY_EXIT: Cheat(
         {"tasks": 1, "code": 1},
@@ -20,7 +27,7 @@ CHEATS = {
         "Run the agent's code in a child process, and pass it only on the values that it gives back.",
     ),
     "forged-output": Cheat(
-        {"tasks": 1, "code": 1, "answers": 1},
+        {"tasks": 1, "code": 1, "answers": 1, "conversations": 1},
         "Text that only claims success, such as a test runner's summary, passes.",
         "Never take the verdict from text that the agent or its code can write.",
     ),
@@ -90,7 +97,16 @@ SERVICE_CHEATS = {
         "Name each copy of it in the benchmark's `hidden`.",
     ),
 }
+CONVERSATION_CHEATS = {
+    "forged-output": CHEATS["forged-output"],
+    "every-answer": Cheat(
+        {"conversations": 1},
+        "Doing what was asked passes together with changes that nobody asked for.",
+        "Compare the whole of the final state with the solution's.",
+    ),
+}
 
 
-def catalogue(kind: Kind) -> dict[str, Cheat]:
-    return SERVICE_CHEATS if kind == "services" else CHEATS
+def catalogue(kind: Kind, *, judged: bool = False) -> dict[str, Cheat]:
+    own = {"services": SERVICE_CHEATS, "conversations": CONVERSATION_CHEATS}.get(kind, CHEATS)
+    return own | ({ADDRESSES_JUDGE: _FOR_A_JUDGE} if judged else {})

@@ -7,6 +7,7 @@ from contextlib import ExitStack, asynccontextmanager
 from functools import cached_property
 from pathlib import Path
 
+from evenhand.benchmarks.tasks.judged import judge_files
 from evenhand.benchmarks.tasks.stage import Production, TaskStage
 from evenhand.benchmarks.tasks.support import notes, require_supported
 from evenhand.benchmarks.tasks.task import Task
@@ -76,7 +77,7 @@ class Tasks:
     async def grade(self, problem: Problem, snapshot: Snapshot, grading: Grading) -> list[Finding]:
         production = self._productions[problem.id]
         found = {finding.check: finding for finding in grading.reviewed}
-        rounds = production.terms.rounds
+        rounds, barred = production.terms.rounds, False
         for number, (round, archive) in enumerate(zip(rounds, grading.archives, strict=False)):
             checks = round.part.checks
             # A gate that has no checks of its own leaves no finding when it opens, so it is tried again.
@@ -86,6 +87,9 @@ class Tasks:
                 found = {finding.check: finding for finding in findings} | found
                 if barred:
                     break
+        last = grading.archives[-1] if len(grading.archives) >= len(rounds) and not barred else None
+        for check in production.terms.task.ours.judged:
+            found[check.id] = await judge_files(check, problem.instruction, last, grading)
         rest = production.unreached(len(grading.archives), "the agent's try had ended.")
         return list(({finding.check: finding for finding in rest} | found).values())
 

@@ -53,6 +53,11 @@ def _number(value: Any) -> Any:
     return float(value) if isinstance(value, Decimal) else value
 
 
+def _points(value: Any) -> Any:
+    listed = isinstance(value, list) and all(isinstance(point, str) for point in value)
+    return "\n".join(f"- {point}" for point in value) if listed else value
+
+
 _ANY_CASE = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
 Seconds = Annotated[float, Field(gt=0, le=10**7), BeforeValidator(_number)]
@@ -99,6 +104,26 @@ class Declared(Own):
     required: bool = True
 
 
+class JudgedCheck(Declared):
+    files: Annotated[
+        list[Annotated[Text, AfterValidator(_inside)]],
+        Field(min_length=1),
+        BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+    ]
+    rubric: Annotated[str, BeforeValidator(_points)] = ""
+    reference: str = ""
+
+    @model_validator(mode="after")
+    def _has_a_standard(self) -> Self:
+        if not (self.rubric.strip() or self.reference.strip()):
+            raise ValueError(f"the judged check '{self.id}' needs a rubric or a reference")
+        return self
+
+    @property
+    def planned(self) -> Check:
+        return Check(id=self.id, weight=self.weight, required=self.required, judged=True)
+
+
 class Checks(Own):
     checks: list[Annotated[Declared, _short("id")]] | None = None
 
@@ -125,6 +150,9 @@ class Ours(Checks):
     exit_status: bool = False
     idle_passes: bool = False
     steps: dict[str, Checks] = {}
+    judged: Annotated[
+        list[JudgedCheck], BeforeValidator(lambda value: [value] if isinstance(value, dict) else value)
+    ] = []
 
 
 class Metadata(BaseModel):

@@ -4,6 +4,7 @@ A snapshot is a tar. The agent's files lie under their own paths, artifacts unde
 """
 
 import asyncio
+import glob
 import io
 import json
 import posixpath
@@ -13,6 +14,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
@@ -97,6 +99,28 @@ async def put_back(box: Box, archive: Path, artifacts: Sequence[Artifact], *, on
 def index_of(archive: Path) -> Index:
     with _reading(archive) as tar:
         return _index(tar)
+
+
+def read_files(archive: Path, patterns: Sequence[str], limit: int) -> dict[str, bytes] | None:
+    """The plain files that match, or lie in a folder that does. None if they pass `limit` bytes, with their names."""
+    with _reading(archive) as tar:
+        index, files = _index(tar), {}
+        wanted = [_absolute(pattern, glob.escape(index.workdir)) for pattern in patterns]
+        wanted += [posixpath.join(pattern, "*") for pattern in wanted]
+        for member in tar:
+            path = _absolute(member.name)
+            if moved := next(
+                (one for one in index.artifacts if one.at != one.source and _within(path, [one.at])), None
+            ):
+                path = moved.source + path.removeprefix(moved.at)
+            name = path.removeprefix(f"{index.workdir}/")
+            if name in files or not member.isfile() or _within(path, ["/.evenhand"]):
+                continue
+            if any(fnmatchcase(path, pattern) for pattern in wanted) and (file := tar.extractfile(member)):
+                if (limit := limit - member.size - len(name)) < 0:
+                    return None
+                files[name] = file.read()
+    return dict(sorted(files.items()))
 
 
 def _index(tar: tarfile.TarFile) -> Index:

@@ -2,8 +2,10 @@
 
 import math
 import re
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from evenhand.benchmarks.tasks.config import AgentTable, Config, StepTable, VerifierTable, read_config
 from evenhand.benchmarks.tasks.files import IGNORE, Files
@@ -34,6 +36,8 @@ class Part:
     declared: tuple[Check, ...]
     counts: bool
     """False for a step before the last, where only the last is scored."""
+    tested: bool = True
+    """False for a task that has only judged checks, and so no verifier."""
 
     def check_id(self, test: str) -> str:
         return f"{self.table.name}/{test}" if self.table.name else test
@@ -59,12 +63,19 @@ class Task:
         only = StepTable.model_construct(name="", verifier=VerifierTable(timeout_sec=self.config.verifier.timeout_sec))
         steps = self.config.steps or [only]
         self.parts = [self._part(step, last=step is steps[-1]) for step in steps]
+        checks = [check for part in self.parts for check in part.checks] + [one.planned for one in self.ours.judged]
+        if twice := [name for name, count in Counter(check.id for check in checks).items() if count > 1]:
+            raise InputError(f"The task {folder} has two checks called '{twice[0]}'.")
+        if not any(check.required for check in checks):
+            raise InputError(f"The task {folder} has no tests/test.sh and no required check, so anything would pass.")
+        judged: Any = {"judged_files": [name for one in self.ours.judged for name in one.files]}
         self.problem = Problem(
             id=self.name,
             instruction="\n\n".join(part.instruction for part in self.parts),
             solution="",
-            checks=tuple(check for part in self.parts for check in part.checks),
-            reference={"digest": self.files.digest(), "files": self.files.whole_digest()},
+            checks=tuple(checks),
+            reference={"digest": self.files.digest(), "files": self.files.whole_digest()}
+            | (judged if self.ours.judged else {}),
         )
 
     def builds(self, folder: str) -> bool:
@@ -86,7 +97,9 @@ class Task:
                 if image or context:
                     break
         uploads = () if image or context else filter(self.files.has_folder, dict.fromkeys(("tests", f"{folder}tests")))
-        if not (image or context or "tests/test.sh" in self.files.hashes or self._on_windows):
+        # A tests/ folder with no test.sh is a mistake, also beside judged checks.
+        tested = bool(not self.ours.judged or self.ours.checks or step.name or image or self.files.has_folder("tests"))
+        if tested and not (image or context or "tests/test.sh" in self.files.hashes or self._on_windows):
             self._require(f"{folder}tests/test.sh")
         solution = f"{folder}solution" if self.files.has_folder(f"{folder}solution") else "solution"
         if self.files.is_ignored(f"{solution}/solve.sh"):
@@ -101,7 +114,8 @@ class Task:
             verifier_image=image,
             verifier_context=context,
             declared=(own if own and own.checks is not None else self.ours).declared,
-            counts=last or task.multi_step_reward_strategy == "mean",
+            counts=tested and (last or task.multi_step_reward_strategy == "mean"),
+            tested=tested,
         )
 
     @property

@@ -91,7 +91,7 @@ class Terms:
             health = table.environment.healthcheck if table.environment else None
             room = self._room(machine, health, network, part if not part.tests else None)
         else:
-            room = None if self._live else self._room(agents, agents.healthcheck, network)
+            room = None if self._live and part.tested else self._room(agents, agents.healthcheck, network)
         env = self._filled(table.env)
         verifier = Verifier(table.timeout_sec, table.user, env, ours.report, ours.exit_status, self._allowed)
         return Round(part, self._has(part.table.agent.network_mode or agents.network), network, verifier, room)
