@@ -2,26 +2,16 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from decimal import Decimal
-from typing import NamedTuple
 
+from evenhand.analysis import step_blocks
 from evenhand.analysis.alike import written
-from evenhand.analysis.verdicts import interval, p_value, points
-from evenhand.analysis.wording import counted, duration, percent, usd
+from evenhand.analysis.layout import Block, Row, short_time, short_usd
+from evenhand.analysis.verdicts import interval
+from evenhand.analysis.wording import counted, p_value, percent, points
 from evenhand.records.comparison import CheckRates, Comparison, Difference, Side
+from evenhand.records.review import Reviews
 
 LISTED, CHECKS, TABLE_ROWS, SIDES_ABREAST = 8, 10, 40, 6
-Row = Sequence[str]
-
-
-class Block(NamedTuple):
-    title: str
-    rows: Sequence[Row]
-    text: Sequence[int] = ()
-    """A table's columns of words; the rest are figures, and its first row is the header. Without any, each row is
-    a label and its text."""
-    more: str = ""
-    """What was cut."""
 
 
 def blocks(comparison: Comparison, *, brief: bool = False) -> list[Block]:
@@ -36,6 +26,8 @@ def blocks(comparison: Comparison, *, brief: bool = False) -> list[Block]:
     for whole in (Block("Side by side", _figures(sides), (0,)), _checks(comparison, checks)):
         for start in range(1, len(sides) + 1, SIDES_ABREAST):
             found.append(whole._replace(rows=[[row[0], *row[start : start + SIDES_ABREAST]] for row in whole.rows]))
+    if comparison.steps:
+        found.extend(step_blocks.of_comparison(comparison.steps, brief=brief))
     found.append(Block("Problems", list(_problems(comparison, problems))))
     return [block for block in found if block.rows]
 
@@ -77,6 +69,13 @@ def _pairs(comparison: Comparison) -> list[Row]:
 
 def _sample(comparison: Comparison) -> Iterator[Row]:
     yield "Sample", f"{counted(len(comparison.problems), 'problem')} of {comparison.benchmark}; {comparison.method}"
+    if comparison.step:
+        yield (
+            "Step alone",
+            f"'{comparison.step}': the scores are of that step's checks, and of breaking no earlier step's",
+        )
+    if comparison.idle_pass_rate:
+        yield "Baseline", f"doing nothing passes {percent(comparison.idle_pass_rate)}"
     if (least := comparison.detectable_difference) is None:
         yield "Detectable", "nothing: this sample is too small to show even the widest difference"
     else:
@@ -114,28 +113,33 @@ def _figures(sides: Sequence[Side]) -> list[Row]:
             "  95% interval from": percent(side.interval[0]),
             "  to": percent(side.interval[1]),
             "Weighted score": "withheld" if weighted is None else percent(weighted / 100),
+            **_reviews(side.reviews),
             "Passed": f"{side.passed:,}/{side.units:,}",
             "Attempts a problem": str(most) if fewest == most else f"{fewest} to {most}",
             "Redrawn": f"{side.redrawn:,}" if side.redrawn else "",
-            "Cost": _usd(usage.cost_usd),
-            "  unsettled, besides": _usd(usage.unsettled_usd) if usage.unsettled_usd else "",
-            "  an attempt": _usd(usage.cost_per_attempt_usd),
-            "  a pass": _usd(usage.cost_per_pass_usd) if side.passed else "no pass",
+            "Cost": short_usd(usage.cost_usd),
+            "  unsettled, besides": short_usd(usage.unsettled_usd) if usage.unsettled_usd else "",
+            "  an attempt": short_usd(usage.cost_per_attempt_usd),
+            "  a pass": short_usd(usage.cost_per_pass_usd) if side.passed else "no pass",
             "Tokens in, an attempt": each(usage.input_tokens),
             "Tokens out, an attempt": each(usage.output_tokens),
-            "Time, an attempt": "unknown" if usage.seconds is None else _time(usage.seconds / side.units),
+            "Time, an attempt": "unknown" if usage.seconds is None else short_time(usage.seconds / side.units),
         }
 
     columns = [column(side) for side in sides]
     return [[name, *(c[name] or "-" for c in columns)] for name in columns[0] if any(c[name] for c in columns)]
 
 
-def _usd(amount: Decimal | None) -> str:
-    return "unknown" if amount is None else usd(round(amount, 2) if amount >= 10 else Decimal(f"{amount:.4g}"))
+def _reviews(reviews: Reviews | None) -> dict[str, str]:
+    def share(pct: float | None) -> str:
+        return "withheld" if pct is None else percent(pct / 100)
 
-
-def _time(seconds: float) -> str:
-    return f"{1000 * seconds:.0f} ms" if seconds < 1 else duration(seconds)
+    own, rated = (reviews.self_review, reviews.reviewer) if reviews else (None, None)
+    return {
+        "Self-review's Brier score": "" if not own else "withheld" if own.brier is None else f"{own.brier:.3f}",
+        "Reviewer's rating": share(rated.rating_pct) if rated else "",
+        "  blended with the score": share(rated.blended_pct) if rated and rated.weight else "",
+    }
 
 
 def _checks(comparison: Comparison, most: int) -> Block:
@@ -148,7 +152,9 @@ def _checks(comparison: Comparison, most: int) -> Block:
     rows: list[Row] = [["Checks that differ most" if cut else "Check", *(side.letter for side in comparison.sides)]]
     for check in sorted(checks, key=spread, reverse=True)[:most] if cut else checks:
         name = check.id if check.problem is None else f"{check.problem}: {check.id}"
-        rows.append([name, *("-" if rate is None else percent(rate) for rate in check.pass_rates)])
+        rows.append(
+            [name + " (judged)" * check.judged, *("-" if rate is None else percent(rate) for rate in check.pass_rates)]
+        )
     return Block("Checks", rows, (0,), _more(len(checks), most))
 
 

@@ -9,11 +9,13 @@ from statistics import fmean
 from evenhand.analysis import ranking, verdicts
 from evenhand.analysis.alike import letter, unknown_fields
 from evenhand.analysis.intervals import pass_rate_interval
+from evenhand.analysis.reviews import Opinions
 from evenhand.analysis.tally import Tally, common_checks
 from evenhand.records.check import Status
 from evenhand.records.comparison import CheckRates, Comparison, LeftOut, ProblemRates, Side, Varied
 from evenhand.records.key import Key
 from evenhand.records.result import Result
+from evenhand.records.review import Reviews
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Entrant:
     results: Sequence[Result]
     key: Key
     tally: Tally
+    opinions: Opinions
 
 
 def comparison(
@@ -80,6 +83,7 @@ def _side(side: str, entrant: Entrant, column: ranking.Column) -> Side:
     tally, counts = entrant.tally, [attempts.count for attempts in column]
     k = max(counts)
     passes = [attempts.passes * k / attempts.count for attempts in column]
+    weighted = None if tally.undecided else 100 * fmean(fmean(attempts.scores) for attempts in column)
     return Side(
         letter=side,
         name=entrant.name,
@@ -91,10 +95,20 @@ def _side(side: str, entrant: Entrant, column: ranking.Column) -> Side:
         attempts=(min(counts), k),
         pass_rate=math.fsum(passes) / (len(column) * k),
         interval=pass_rate_interval(passes, k)[0],
-        weighted_score_pct=None if tally.undecided else 100 * fmean(fmean(attempts.scores) for attempts in column),
+        weighted_score_pct=weighted,
         usage=tally.usage(),
+        reviews=_reviews(entrant.opinions, weighted),
         key=entrant.key,
     )
+
+
+def _reviews(opinions: Opinions, weighted_pct: float | None) -> Reviews | None:
+    """Of the units compared, which may be fewer than a run's, or several runs'."""
+    found = opinions.reviews(None)
+    if not (found and (rated := found.reviewer) and rated.weight) or rated.rating_pct is None or weighted_pct is None:
+        return found
+    blended = (1 - rated.weight) * weighted_pct + rated.weight * rated.rating_pct
+    return found.model_copy(update={"reviewer": rated.model_copy(update={"blended_pct": blended})})
 
 
 def _checks(tallies: Sequence[Tally], problems: int) -> Iterator[CheckRates]:
@@ -105,11 +119,13 @@ def _checks(tallies: Sequence[Tally], problems: int) -> Iterator[CheckRates]:
     for side, tally in enumerate(tallies):
         for (problem, check, status), count in tally.checks.items():
             found[None if check in common else problem, check][side][status] += count
+    judged = {(None if check in common else problem, check) for tally in tallies for problem, check in tally.judged}
     for (own, check), statuses in found.items():
         decided = [sum(count for status, count in side.items() if status.decided) for side in statuses]
         yield CheckRates(
             id=check,
             problem=own,
+            judged=(own, check) in judged,
             pass_rates=tuple(side[Status.PASS] / n if n else None for side, n in zip(statuses, decided, strict=True)),
             undecided=tuple(side.total() - n for side, n in zip(statuses, decided, strict=True)),
         )

@@ -59,6 +59,7 @@ def account(steps: Sequence[StepRecord], verdicts: Verdicts) -> Iterator[StepSco
             inherited=tuple(behind) if reached else (),
             due=step.checks,
             missed=tuple(check for check in step.checks if now.get(check, reached) < 1),
+            met_before=reached and bool(step.checks) and all(was.get(check) == 1 for check in step.checks),
             undecided=tuple(undecided) if reached else (),
             fault=next(faults, "Its snapshots were not graded.").strip()
             if reached and (undecided or not known)

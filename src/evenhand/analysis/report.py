@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
+from evenhand.analysis.judged import Judgments
+from evenhand.analysis.reviews import Opinions
 from evenhand.analysis.scores import Scoresheet
 from evenhand.analysis.spending import RunTotals, Totals
 from evenhand.analysis.step_means import Plans, step_scores
 from evenhand.records.base import ZERO
-from evenhand.records.call import Call, Refused, Role
+from evenhand.records.call import PROBE_UNIT, Call, Refused, Role
 from evenhand.records.check import Check, CheckResult, Status
 from evenhand.records.key import Key
 from evenhand.records.matching import plan_hash
@@ -37,15 +39,16 @@ def units(evidence: Evidence, k: int, key: Key) -> Iterator[tuple[UnitResult, li
 def result(evidence: Evidence, manifest: Manifest, each: Callable[[UnitResult], object] = lambda unit: None) -> Result:
     recipe, stop = manifest.recipe, manifest.stop
     problems = [problem for problem, _ in evidence.problems()]
-    sheet, totals, plans = Scoresheet(problems, recipe.k), RunTotals(), Plans()
+    sheet, totals = Scoresheet(problems, recipe.k), RunTotals()
+    plans, judgments, opinions = Plans(), Judgments(manifest.key), Opinions(manifest)
     outcomes = dict.fromkeys(Outcome, 0)
     causes: Counter[Cause] = Counter()
     examples: dict[Cause, str] = {}
     over_unit = []
     for unit, calls in units(evidence, recipe.k, manifest.key):
         each(unit)
-        sheet.add(unit)
-        plans.add(unit)
+        for part in (sheet, plans, judgments, opinions):
+            part.add(unit)
         outcomes[unit.outcome] += 1
         if unit.cause:
             causes[unit.cause] += 1
@@ -56,6 +59,8 @@ def result(evidence: Evidence, manifest: Manifest, each: Callable[[UnitResult], 
             totals.add(call)
         if manifest.key.unknown:
             totals.add_imported(unit)
+    for call in evidence.calls(PROBE_UNIT):
+        totals.add(call)
     score = sheet.score()
     agents_models = manifest.key.models.get(Role.AGENT)
     return Result(
@@ -76,6 +81,8 @@ def result(evidence: Evidence, manifest: Manifest, each: Callable[[UnitResult], 
         provisional=sheet.provisional(),
         step=recipe.step,
         plans=plans.scores(),
+        judged=judgments.judged(recipe.reviewer_model),
+        reviews=opinions.reviews(score),
         fail_under=recipe.fail_under,
         stop_cause=stop.cause if stop else None,
         stop_reason=stop.detail if stop else None,

@@ -63,7 +63,14 @@ def fisher(passes_a: int, attempts_a: int, passes_b: int, attempts_b: int, alpha
 
 
 def permutation(scores_a: Sequence[float], scores_b: Sequence[float], alpha: float = ALPHA) -> Test:
-    """On the scores, from 0 to 1, of the attempts at one problem. Exact up to SHUFFLES ways to deal them."""
+    """On the scores, from 0 to 1, of the attempts at one problem."""
+    total_a, total_b = math.fsum(scores_a), math.fsum(scores_b)
+    low, high = _melded(total_a, len(scores_a), total_b, len(scores_b), alpha)
+    return Test(total_a / len(scores_a) - total_b / len(scores_b), low, high, permutation_p(scores_a, scores_b))
+
+
+def permutation_p(scores_a: Sequence[float], scores_b: Sequence[float]) -> float:
+    """Exact up to SHUFFLES ways to deal the scores."""
     scores, size, total_a = np.array([*scores_a, *scores_b]), len(scores_a), math.fsum(scores_a)
     if math.comb(len(scores), size) <= SHUFFLES:
         dealt = np.array([sum(hand) for hand in combinations(scores.tolist(), size)])
@@ -71,8 +78,7 @@ def permutation(scores_a: Sequence[float], scores_b: Sequence[float], alpha: flo
         rng = np.random.default_rng(0)
         dealt = np.array([total_a, *(rng.permutation(scores)[:size].sum() for _ in range(SHUFFLES))])
     tail = min(np.mean(dealt >= total_a - _TINY), np.mean(dealt <= total_a + _TINY))
-    low, high = _melded(total_a, size, math.fsum(scores_b), len(scores_b), alpha)
-    return Test(total_a / size - math.fsum(scores_b) / len(scores_b), low, high, min(1.0, 2 * float(tail)))
+    return min(1.0, 2 * float(tail))
 
 
 def power(

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from statistics import fmean
+from typing import NamedTuple
 
 from evenhand.analysis.gains import account
 from evenhand.analysis.spending import Totals
@@ -42,23 +43,32 @@ def _usage(step: StepRecord, calls: Sequence[Call] | None) -> StepUsage:
     )
 
 
+class Walked(NamedTuple):
+    unit: str
+    steps: tuple[StepScore, ...]
+
+
+Followed = dict[str, list[Walked]]
+"""The units of one problem, by the hash of the plan that they followed."""
+
+
 class Plans:
-    """The steps of scored units, by problem and by the hash of the plan that they followed."""
+    """The steps of scored units."""
 
     def __init__(self) -> None:
-        self.problems: defaultdict[str, dict[str, dict[str, tuple[StepScore, ...]]]] = defaultdict(dict)
+        self.problems: defaultdict[str, Followed] = defaultdict(dict)
 
-    def add(self, unit: UnitResult, run: str = "") -> None:
+    def add(self, unit: UnitResult) -> None:
         if unit.plan and unit.outcome.scored:
-            self.problems[unit.problem].setdefault(unit.plan, {})[f"{run}{unit.id}"] = unit.steps
+            self.problems[unit.problem].setdefault(unit.plan, []).append(Walked(unit.id, unit.steps))
 
     def scores(self) -> tuple[PlanScores, ...]:
         return tuple(
             PlanScores(
                 problem=problem,
                 plan=plan,
-                units=tuple(units),
-                steps=tuple(map(summary, zip(*units.values(), strict=True))),
+                units=tuple(one.unit for one in units),
+                steps=tuple(map(summary, zip(*(one.steps for one in units), strict=True))),
             )
             for problem, plans in self.problems.items()
             for plan, units in sorted(plans.items(), key=lambda item: -len(item[1]))
@@ -106,6 +116,7 @@ def means(attempts: Sequence[Attempt]) -> StepMeans:
         broke_pct=points("broke_pct"),
         after_pct=_mean([attempt[-1].after_pct for attempt in graded]),
         met=sum(not any(step.missed for step in attempt) for attempt in graded) if due else None,
+        met_before=sum(all(step.met_before for step in attempt) for attempt in attempts),
         inheriting=sum(bool(attempt[0].inherited) for attempt in attempts),
         usage=StepUsage(
             cost_usd=money([usage.cost_usd for usage in usages]),

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from evenhand.analysis.scores import weighted
+from evenhand.analysis.step_means import Plans
 from evenhand.records.base import ZERO
 from evenhand.records.call import Role
 from evenhand.records.check import Status
@@ -40,6 +41,8 @@ class Tally:
         self.problems: defaultdict[str, Attempts] = defaultdict(Attempts)
         self.checks: Counter[tuple[str, str, Status]] = Counter()
         """By problem, check and status."""
+        self.judged: set[tuple[str, str]] = set()
+        self.plans = Plans()
         self.units = self.passed = self.redrawn = 0
         self.undecided = False
         self._cost = self._unsettled = ZERO
@@ -60,6 +63,9 @@ class Tally:
         self.undecided |= bool(undecided)
         for check in unit.checks:
             self.checks[unit.problem, check.id, check.status] += 1
+            if check.judged:
+                self.judged.add((unit.problem, check.id))
+        self.plans.add(unit)
         tokens = unit.tokens.get(Role.AGENT, Tokens())
         self._cost += unit.cost_usd
         self._unsettled += unit.unsettled_usd

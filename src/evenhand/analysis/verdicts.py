@@ -5,22 +5,11 @@ from pathlib import Path
 
 from evenhand.analysis.alike import written
 from evenhand.analysis.report import ENOUGH_ATTEMPTS
-from evenhand.analysis.wording import percent
+from evenhand.analysis.wording import percent, points
 from evenhand.records.comparison import Difference, Gate, Pair, Place, Side, Varied
 from evenhand.records.result import Result
 
 TOO_FEW = "Too few attempts"
-
-
-def points(difference: float, sign: str = "+") -> str:
-    """In percentage points. What is near 0 keeps a digit, since its sign is the verdict."""
-    value = 100 * difference
-    return f"{value:{sign}.1f}" if abs(value) >= 0.05 else f"{value:{sign}.1g}" if abs(value) > 1e-7 else "0.0"
-
-
-def p_value(value: float) -> str:
-    # Rounded, a p just under the level would read as the level itself.
-    return "p < 0.001" if value < 0.001 else f"p = {min(value, 0.0499) if value < 0.05 else value:.3g}"
 
 
 def interval(found: Difference) -> str:
@@ -138,7 +127,14 @@ def notes(
         )
     if withheld := [side.letter for side in sides if side.weighted_score_pct is None]:
         yield f"The weighted score of {_and(withheld)} is withheld, as some checks could not be carried out."
-    if any(result.audit == "failed" for runs in results for result in runs):
+    every = [result for runs in results for result in runs]
+    if judged := [result.judged for result in every if result.judged]:
+        judges = list(dict.fromkeys(judge for one in judged for judge in one.judges))
+        yield f"The checks marked judged are a model's opinion{f', by {_and(judges)}' if judges else ''}."
+    planned = [side.letter for side, runs in zip(sides, results, strict=True) if any(run.plans for run in runs)]
+    if len(planned) == 1:
+        yield f"Only {planned[0]} followed a plan, so steps are not compared. `evenhand show` has its steps."
+    if any(result.audit == "failed" for result in every):
         yield "This benchmark failed its audit, so its oracle may pass wrong work or fail right work."
 
 

@@ -21,6 +21,17 @@ def percent(rate: float) -> str:
     return f"{min(max(rate, 0.001), 0.999) if 0 < rate < 1 else rate:.1%}"
 
 
+def points(difference: float, sign: str = "+") -> str:
+    """In percentage points. What is near 0 keeps a digit, since its sign is the verdict."""
+    value = 100 * difference
+    return f"{value:{sign}.1f}" if abs(value) >= 0.05 else f"{value:{sign}.1g}" if abs(value) > 1e-7 else "0.0"
+
+
+def p_value(value: float) -> str:
+    # Rounded, a p just under the level would read as the level itself.
+    return "p < 0.001" if value < 0.001 else f"p = {min(value, 0.0499) if value < 0.05 else value:.3g}"
+
+
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"

@@ -37,7 +37,7 @@ def import_(
 
 def export(
     folder: options.Folder,
-    format: Annotated[Text, option("csv|junit|atif|html|markdown", "By default, as --out ends.")] = None,
+    format: Annotated[Text, option("csv|junit|atif|html|markdown|steps", "By default, as --out ends.")] = None,
     out: Annotated[
         Text,
         option("PATH", "Where to write; - is standard output, the default. In a terminal, html and atif go into DIR."),

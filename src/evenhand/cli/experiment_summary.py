@@ -6,6 +6,7 @@ from decimal import Decimal
 import orjson
 import typer
 
+from evenhand.analysis.beside import of_conditions
 from evenhand.analysis.verdicts import TOO_FEW
 from evenhand.analysis.wording import SCRIPTED, counted, duration, outcomes, usd
 from evenhand.cli.attend import Start, attended
@@ -89,5 +90,7 @@ def _rows(done: ExperimentRun) -> Iterator[Row]:
     if cap := first.budget.max_usd:
         reached = "reached" if any(budget.stopped for budget in budgets) else "not reached"
         yield "Cap", f"${plain(cap)} ({first.budget.cap_mode}): {reached}"
+    conditions = [list(of_conditions(result)) for result in results]
+    yield from (fact for fact in conditions[0] if all(fact in others for others in conditions))
     yield from standing(first)
     yield "Folder", str(done.folder)

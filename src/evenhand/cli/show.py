@@ -11,6 +11,8 @@ from evenhand.records.errors import InputError
 
 if TYPE_CHECKING:
     from evenhand.records.call import Call
+    from evenhand.records.steps import StepRecord
+    from evenhand.records.unit import Try, UnitResult
     from evenhand.runner.reading import Run
 
 
@@ -45,11 +47,14 @@ def show(
         print(printable(line.rstrip()))
         if unit is not None:
             _evidence(run, one.id)
+            _scores(one)
     if not found:
         raise InputError(f"{folder} has no unit '{unit}'. --units lists them.")
 
 
 def _evidence(run: "Run", unit: str) -> None:
+    from evenhand.analysis.beside import ballots, check_name
+    from evenhand.records.dialogue import readable, transcript_of
     from evenhand.runner.tracing import trajectory_path
 
     calls = list(run.calls(unit))
@@ -65,14 +70,49 @@ def _evidence(run: "Run", unit: str) -> None:
             _block("Trajectory", str(path))
         if tried.log:
             _block("The agent's output", tried.log)
+        for step in tried.steps:
+            _step(step, tried, run.folder)
         if tried.snapshot:
-            _block("Answer", tried.snapshot.answer)
-            for name in tried.snapshot.archives:
+            answer = tried.snapshot.answer
+            _block("Conversation" if transcript_of(answer) else "Answer", readable(answer))
+            for name in tried.snapshot.archives[-1:] if tried.steps else tried.snapshot.archives:
                 _block("Snapshot", str(run.folder / "snapshots" / name))
         for check in tried.checks:
-            category = f" ({check.category})" if check.category else ""
             credit = f", with a credit of {check.credit:.12g}" if check.credit else ""
-            _block(f"Check {check.id}{category}: {check.status}{credit}", check.detail)
+            _block(f"Check {check_name(check)}: {check.status}{credit}", "\n".join([check.detail, *ballots(check)]))
+
+
+def _step(step: "StepRecord", tried: "Try", folder: Path) -> None:
+    from evenhand.analysis.gains import EMPTY, earned
+
+    was = {check.id: earned(check) or 0 for check in tried.graded.get(step.before or EMPTY, ())}
+    left = [(check, earned(check)) for check in tried.graded.get(step.after, ())] if step.after else []
+    faults = [c for c, now in left if now is None or now < (1 if c.id in step.checks else was.get(c.id, 0))]
+    parts = {
+        "Goal": step.goal,
+        "Needs": ", ".join(step.needs),
+        "Stopped": step.stopped or "",
+        "Handoff note": step.note,
+        "Lessons": "\n".join(step.lessons),
+        "Verification": step.verification,
+        "Snapshot": str(folder / "snapshots" / step.after) if step.after else "",
+        **{f"Check {check.id}": f"{check.status} {check.detail}" for check in faults},
+    }
+    text = "\n".join(f"{name}: " + said.strip().replace("\n", "\n    ") for name, said in parts.items() if said)
+    _block(f"Step {step.id}: {step.status} {step.ended or ''}".strip(), text)
+
+
+def _scores(unit: "UnitResult") -> None:
+    from evenhand.analysis.reviews import unit_review_rows
+    from evenhand.analysis.step_blocks import of_unit
+    from evenhand.cli.blocks import print_block
+    from evenhand.cli.summary import print_rows
+
+    if unit.steps:
+        print_block(of_unit(unit))
+    if rows := list(unit_review_rows(unit)):
+        print()
+        print_rows(rows)
 
 
 def _call(call: "Call") -> None:

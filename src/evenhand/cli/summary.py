@@ -11,6 +11,7 @@ from pathlib import Path
 
 import typer
 
+from evenhand.analysis import beside
 from evenhand.analysis.wording import SCRIPTED, claimed_cost, counted, duration, outcomes, percent, usd
 from evenhand.cli.terminal import printable
 from evenhand.records.base import plain
@@ -41,10 +42,27 @@ def report(run: Run, *, as_json: bool = False, told: Collection[str] = ()) -> in
         by = f"{result.agent}, {result.model}" if result.model else result.agent
         typer.secho(printable(f"\n{result.benchmark}: {by}"), bold=True)
         print_rows(
-            [*_headline(result), *_units(result), *_money(result), *standing(result), ("Folder", str(run.folder))]
+            [
+                *_headline(result),
+                *_units(result),
+                *_money(result),
+                *beside.of_conditions(result),
+                *standing(result),
+                ("Folder", str(run.folder)),
+            ]
         )
+        _print_steps(result)
         print_notes([*[SCRIPTED] * result.scripted, *result.notes, *next_step(result, run.folder)], told)
     return exit_status(result)
+
+
+def _print_steps(result: Result) -> None:
+    if result.plans:
+        from evenhand.analysis.step_blocks import of_run
+        from evenhand.cli.blocks import print_block
+
+        for block in of_run(result, brief=True):
+            print_block(block)
 
 
 def exit_status(result: Result) -> int:
@@ -91,8 +109,6 @@ def spent(settled: Decimal, by_source: Mapping[Source, Decimal]) -> Iterator[Row
 def _headline(result: Result) -> Iterator[Row]:
     if result.score:
         yield from _score(result.score, result.k)
-        if result.idle_pass_rate:
-            yield "Baseline", f"doing nothing passes {percent(result.idle_pass_rate)}"
         if result.fail_under is not None:
             verdict = "failed: the pass rate is below" if result.gate_failed else "passed: the pass rate is at least"
             yield "Gate", f"{verdict} {percent(result.fail_under)}"
@@ -101,6 +117,7 @@ def _headline(result: Result) -> Iterator[Row]:
         unscored = sum(count for outcome, count in result.outcomes.items() if not outcome.scored)
         yield "No score", f"the run is partial: {unscored:,} of {counted(result.planned, 'unit')} unscored"
         yield "Bounds", f"the pass rate will lie between {percent(low)} and {percent(high)}"
+    yield from beside.of_score(result)
     if result.stop_reason:
         yield "Stopped", result.stop_reason
 

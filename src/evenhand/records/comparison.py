@@ -6,6 +6,8 @@ from pydantic import JsonValue
 
 from evenhand.records.base import Money, Record
 from evenhand.records.key import Key
+from evenhand.records.review import Reviews
+from evenhand.records.step_scores import StepMeans, StepSummary
 
 Verdict = Literal["a_better", "b_better", "cannot_tell"]
 
@@ -61,6 +63,7 @@ class Side(Record):
     interval: tuple[float, float]
     weighted_score_pct: float | None
     usage: Usage
+    reviews: Reviews | None = None
     key: Key
 
 
@@ -90,6 +93,7 @@ class CheckRates(Record):
     pass_rates: tuple[float | None, ...]
     """Of the times that it was decided."""
     undecided: tuple[int, ...]
+    judged: bool = False
 
 
 class ProblemRates(Record):
@@ -109,6 +113,41 @@ class Gate(Record):
     """In percentage points."""
     status: Literal["passed", "worse", "too_little_evidence"]
     summary: str
+
+
+class StepGap(Record):
+    """In what a step gained, less what it broke, as a share of the weighted score."""
+
+    difference: float
+    p_value: float
+    """Corrected for the number of rows."""
+    verdict: Verdict
+
+
+class StepRow(Record):
+    """One piece of work. Each tuple has an entry for each side."""
+
+    steps: tuple[tuple[str, ...], ...]
+    sides: tuple[StepMeans | None, ...]
+    """None for a side whose plans lack it."""
+    gap: StepGap | None
+    """None with more than two sides, or if any attempt was not wholly graded."""
+
+
+class ProblemSteps(Record):
+    problem: str
+    matched_by: Literal["id", "model"] | None
+    """None if the plans differ and no matching is stored."""
+    rows: tuple[StepRow, ...]
+    unmatched: tuple[tuple[StepSummary, ...], ...]
+    """For each side, its steps that are in no row."""
+
+
+class StepComparison(Record):
+    problems: tuple[ProblemSteps, ...]
+    matching: str | None
+    """Who made it, if one was used."""
+    how_to_match: str | None
 
 
 class Comparison(Record):
@@ -145,3 +184,8 @@ class Comparison(Record):
     left_out: LeftOut
     checks: tuple[CheckRates, ...]
     problems: tuple[ProblemRates, ...]
+    idle_pass_rate: float = 0
+    """The share of the problems compared that doing nothing passes."""
+    step: str | None = None
+    """The step that every side ran alone."""
+    steps: StepComparison | None = None

@@ -77,6 +77,17 @@ class Spending(Gapped):
     unknown: tuple[str, ...] = ()
 
 
+class Judged(Record):
+    """The checks whose status is a model's opinion, over all planned units."""
+
+    judges: tuple[str, ...]
+    checks: int
+    of_checks: int
+    weight_pct: float
+    split: int
+    """How many of them the judges of a panel disagreed on."""
+
+
 class CauseCount(Record):
     units: int
     example: str
@@ -104,6 +115,7 @@ class Result(Gapped):
     step: str | None = None
     """The step that was run alone, which is then all that the score is of."""
     plans: tuple[PlanScores, ...] = ()
+    judged: Judged | None = None
     reviews: Reviews | None = None
     fail_under: float | None
     stop_cause: Cause | None

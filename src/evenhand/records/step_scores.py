@@ -39,6 +39,8 @@ class StepScore(Record):
     """What the reference plan asks of this step."""
     missed: tuple[str, ...] = ()
     """Of those, the ones that fail after it."""
+    met_before: bool = False
+    """They all passed before it."""
     undecided: tuple[str, ...] = ()
     """Not carried out before it or after it, and so neither a gain nor a loss."""
     fault: str = ""
@@ -63,6 +65,8 @@ class StepMeans(Record):
     after_pct: float | None
     met: int | None
     """Attempts that left all its due checks passing. None if it has none."""
+    met_before: int = 0
+    """Attempts that found them all passing already."""
     inheriting: int
     """Attempts that were left with an earlier step's failure."""
     usage: StepUsage

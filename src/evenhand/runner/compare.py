@@ -3,16 +3,20 @@
 import shlex
 from collections.abc import Collection, Iterable, Sequence
 from os import PathLike
+from pathlib import Path
 
 from evenhand.analysis import report
 from evenhand.analysis.alike import letter, pooled, require_comparable, side_by_side
 from evenhand.analysis.comparison import Entrant, comparison
+from evenhand.analysis.reviews import Opinions
+from evenhand.analysis.step_comparison import plans_to_match, step_by_step
 from evenhand.analysis.tally import Tally
-from evenhand.records.comparison import Comparison, LeftOut
+from evenhand.records.comparison import Comparison, LeftOut, StepComparison
 from evenhand.records.errors import InputError, KeyMismatchError
 from evenhand.records.result import Result
 from evenhand.records.unit import UnitResult
 from evenhand.runner.sides import Given, Source, find_sides, names
+from evenhand.store import matchings
 from evenhand.store.experiments import experiment_of, read_layout
 from evenhand.store.folder import reading
 
@@ -64,7 +68,23 @@ def compare(
         raise InputError("The units chosen leave a problem with attempts on one side and none on another.")
     if not (used := [problem for problem in problems if problem in entrants[0].tally.problems]):
         raise InputError("None of the units chosen is in these runs.")
-    return comparison(entrants, used, varied, left_out, provisional=only is not None, max_drop=max_drop)
+    found = comparison(entrants, used, varied, left_out, provisional=only is not None, max_drop=max_drop)
+    idle = {problem for side in runs for run in side for problem in run.manifest.idle_passes}.intersection(used)
+    steps, step = _steps(entrants, used, experiment), runs[0][0].manifest.recipe.step
+    return found.model_copy(update={"idle_pass_rate": len(idle) / len(used), "step": step, "steps": steps})
+
+
+def _steps(entrants: Sequence[Entrant], problems: Sequence[str], experiment: Path | None) -> StepComparison | None:
+    plans, matching = [entrant.tally.plans for entrant in entrants], None
+    sides = [str(experiment)] if experiment else [",".join(entrant.folders) for entrant in entrants]
+    how = f"To compare their steps, have a model match them: evenhand match {shlex.join(sides)} --model PROVIDER/ID"
+    if differing := plans_to_match(plans, problems):
+        try:
+            matching = matchings.find((Path(folder) for entrant in entrants for folder in entrant.folders), differing)
+        except InputError as error:
+            # The verdict does not rest on a matching, so a damaged one takes only the steps away.
+            how = str(error)
+    return step_by_step(plans, problems, matching, how)
 
 
 def _require_gate(max_drop: float | None, sides: int, only: object) -> None:
@@ -94,12 +114,14 @@ def _common(runs: Sequence[Source]) -> tuple[list[str], LeftOut]:
 
 
 def _entrant(name: str, side: Sequence[Source], problems: Collection[str], only: Collection[str] | None) -> Entrant:
-    tally, folders = Tally(), [str(run.folder) for run in side]
-    results = [_read(run, tally, problems, only) for run in side]
-    return Entrant(name, folders, results, pooled([result.key for result in results], folders), tally)
+    tally, opinions, folders = Tally(), Opinions(side[0].manifest), [str(run.folder) for run in side]
+    results = [_read(run, tally, opinions, problems, only) for run in side]
+    return Entrant(name, folders, results, pooled([result.key for result in results], folders), tally, opinions)
 
 
-def _read(run: Source, tally: Tally, problems: Collection[str], only: Collection[str] | None) -> Result:
+def _read(
+    run: Source, tally: Tally, opinions: Opinions, problems: Collection[str], only: Collection[str] | None
+) -> Result:
     origin, unscored = run.manifest.origin, []
 
     def take(unit: UnitResult) -> None:
@@ -107,10 +129,10 @@ def _read(run: Source, tally: Tally, problems: Collection[str], only: Collection
             return
         if not unit.outcome.scored:
             unscored.append(unit.id)
-        elif origin == "regrade" and unit.problem in problems:
-            tally.add(unit, ("cost_usd", "tokens", "seconds"))
         elif unit.problem in problems:
-            tally.add(unit, ("tokens",) if origin == "import" and not unit.tokens else ())
+            unseen = ("tokens",) if origin == "import" and not unit.tokens else ()
+            tally.add(unit, ("cost_usd", "tokens", "seconds") if origin == "regrade" else unseen)
+            opinions.add(unit)
 
     with reading(run.folder) as evidence:
         result = report.result(evidence, run.manifest, take)

@@ -9,7 +9,7 @@ from pathlib import Path
 import orjson
 
 from evenhand.analysis import report
-from evenhand.analysis.exports import csv_file, junit, markdown, page
+from evenhand.analysis.exports import csv_file, junit, markdown, page, steps_csv
 from evenhand.analysis.exports.overview import overview
 from evenhand.records.comparison import Comparison
 from evenhand.records.errors import InputError, KeyMismatchError, StoreError, suggest
@@ -21,8 +21,16 @@ from evenhand.runner.tracing import FOLDER, trajectory_path
 from evenhand.store import experiments
 from evenhand.store import folder as folders
 
-FILES = {"csv": "units.csv", "junit": "junit.xml", "atif": "atif", "html": "report.html", "markdown": "summary.md"}
+FILES = {
+    "csv": "units.csv",
+    "junit": "junit.xml",
+    "atif": "atif",
+    "html": "report.html",
+    "markdown": "summary.md",
+    "steps": "steps.csv",
+}
 """Each format, and its name in the run's folder."""
+_TABLES = {"csv": csv_file.write, "steps": steps_csv.write}
 _BY_SUFFIX = {"xml": "junit", "jsonl": "atif", "htm": "html", "md": "markdown"}
 _EVIDENCE = (
     *(folders.DATABASE, folders.RESULT, folders.UNITS, folders.RECIPE, folders.LAYOUT, folders.LOCK),
@@ -31,9 +39,9 @@ _EVIDENCE = (
 
 
 def export(folder: str | PathLike[str], format: str | None = None, out: str | PathLike[str] | None = None) -> Path:
-    """Write a run as csv, junit, atif, html or markdown, by default in its own folder. Returns where.
+    """Write a run as csv, junit, atif, html, markdown or steps, by default in its own folder. Returns where.
 
-    An experiment gives its comparison as html or markdown, and all its arms' units as csv.
+    An experiment gives its comparison as html or markdown, and all its arms' units as csv or steps.
     Without a format, the suffix of `out` tells. ATIF is a folder with a file for each unit, unless `out` is a .jsonl
     (a line for each) or a .json (a list).
     """
@@ -77,7 +85,7 @@ def comparison_text(found: Comparison, format: str) -> Iterator[str]:
 
 
 def _experiment(folder: Path, kind: str) -> Iterator[str]:
-    if kind == "csv":
+    if kind in _TABLES:
         for number, arm in enumerate(experiments.read_layout(folder).arms):
             yield from islice(_run(folder / arm, kind, arm), 1 if number else 0, None)
         return
@@ -98,7 +106,9 @@ def _run(run: Path, kind: str, arm: str | None = None) -> Iterator[str]:
         else:
             units = (unit for unit, _ in report.units(evidence, manifest.recipe.k, manifest.key))
             result = report.result(evidence, manifest)
-            yield from csv_file.write(result, units, arm) if kind == "csv" else junit.write(result, units)
+            if kind == "steps" and not arm and not result.plans and manifest.recipe.plan_source == "none":
+                raise InputError(f"{run} has no steps: its units followed no plan. --plan-source gives them one.")
+            yield from _TABLES[kind](result, units, arm) if kind in _TABLES else junit.write(result, units)
 
 
 def format_of(format: str | None, out: str | PathLike[str] | None = None) -> str:

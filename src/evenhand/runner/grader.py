@@ -77,7 +77,7 @@ class Grader:
         plan, unit, line = self._plan, self._unit, self._line
         line.forget()
         line.ended.difference_update(_GRADERS)
-        endpoints = self._board.endpoints(line, *_GRADERS)
+        shared = Grading(plan.sandbox, self._board.endpoints(line, *_GRADERS), panel=self._board.panel(line))
 
         async def solved() -> tuple[Snapshot, Grading] | None:
             if plan.staged and not all(step.solution for step in plan.staged.steps(unit.problem)):
@@ -88,10 +88,11 @@ class Grader:
             await control.make()
             if control.events:
                 raise SandboxError(control.events[0].detail)
-            return control.snapshot, Grading(plan.sandbox, endpoints, scratch.paths(control.snapshot), control.reviewed)
+            left = scratch.paths(control.snapshot)
+            return control.snapshot, replace(shared, archives=left, reviewed=control.reviewed)
 
         with ExitStack() as stack:
-            grading = Grading(plan.sandbox, endpoints, self._snapshots.paths(snapshot), reviewed)
+            grading = replace(shared, archives=self._snapshots.paths(snapshot), reviewed=reviewed)
             checks = await grade(plan.benchmark, unit.problem, snapshot, grading, solved if plan.staged else None)
         await line.hang_up(Role)
         return checks, (*line.events, *line.setbacks)

@@ -19,8 +19,9 @@ from evenhand.records.problem import Snapshot
 from evenhand.records.recipe import Recipe
 from evenhand.records.unit import Try, Unit
 from evenhand.runner.arm import Arm
+from evenhand.runner.models import kept_prices
 from evenhand.runner.opening import new_folder, opened, stored_recipe
-from evenhand.runner.plan import Plan, planned
+from evenhand.runner.plan import Plan, confirmed, planned
 from evenhand.runner.publish import manifest_of
 from evenhand.runner.reading import Run, show
 from evenhand.runner.sitting import Sitting, Watcher
@@ -32,6 +33,7 @@ from evenhand.store.snapshots import Snapshots
 GRADING_OPTIONS = (
     *("benchmark", "data", "grader", "columns", "sheet", "judge_model", "sandbox", "verifier", "network"),
     *("allow_env", "max_usd", "concurrency", "fail_under", "out", "reviewer_model", "reviewer_weight"),
+    *("rubric", "embedding_model", "min_similarity", "prices", "base_url", "api_key_env", "retries"),
 )
 _LIVE = "graded-live"
 _UNGRADED: dict[str, object] = {"reviewed": (), "checks": (), "graded": {}, "rating": None}
@@ -55,14 +57,17 @@ async def regrade(
         trusted = info.control or manifest.scripted
         stand_in = Fixed(info.model_copy(update={"apis": (), "side_models": (), "control": trusted}), lambda unit: "")
         same_problems = {"include": tuple(hashes), "exclude": (), "verifier": "fresh", "agent_docker": False}
-        async with planned(recipe.model_copy(update=_UNNEEDED | same_problems), stand_in) as plan:
+        for_grading = recipe.model_copy(update=_UNNEEDED | same_problems | {"prices": kept_prices(recipe)})
+        async with planned(for_grading, stand_in) as plan:
             if changed := [p.id for p in plan.problems if digest(p.instruction) != hashes[p.id][1]]:
                 raise InputError(
                     f"The instruction of {len(changed)} of the problems has changed, such as '{changed[0]}', so their "
                     "snapshots answer another question. Start a new run."
                 )
+            plan = await confirmed(plan)
             plan = replace(plan, key=_key(source.result.key, plan.key), notes=(*plan.notes, _note(source)))
-            plan = replace(plan, recipe=plan.recipe.model_copy(update={"step": manifest.recipe.step}))
+            as_run = manifest.recipe.model_dump(include={"step", "self_review"})
+            plan = replace(plan, recipe=plan.recipe.model_copy(update=as_run))
             with opened(plan, recipe.out or new_folder(f"{manifest.benchmark}-regrade"), "regrade") as arm:
                 arm.manifest = arm.manifest.model_copy(update={"scripted": manifest.scripted or arm.manifest.scripted})
                 gradable = _carry_over(source, evidence, plan, arm)
@@ -91,6 +96,8 @@ def _key(old: Key, new: Key) -> Key:
         update={name: getattr(old, name) for name in ("agent", "sampler", "context_window", "budgets", "cap_mode")}
         | {
             "models": {role: named for role, named in old.models.items() if role not in graders} | new.models,
+            "harness": {name: value for name, value in old.harness.items() if name not in GRADING_OPTIONS}
+            | {name: value for name, value in new.harness.items() if name in GRADING_OPTIONS},
             "labels": {problem: some for problem, some in labels.items() if some},
             "sandbox": "+".join(dict.fromkeys(filter(None, (old.sandbox, new.sandbox)))) or None,
             "runner": new.runner if new.runner == old.runner else digest([old.runner, new.runner]),

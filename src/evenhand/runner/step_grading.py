@@ -9,6 +9,7 @@ from evenhand.records.problem import Problem
 from evenhand.records.steps import Planned, PlanStep
 from evenhand.records.unit import Try
 from evenhand.runner.plan import Outline
+from evenhand.runner.steps.plans import in_order
 
 
 def as_scored(plan: Outline) -> Sequence[Problem]:
@@ -24,7 +25,8 @@ def scored_alone(plan: Outline, problem: Problem, tried: Try, after: Sequence[Ch
 
 
 def _alone(plan: Outline, problem: Problem) -> tuple[Sequence[PlanStep], PlanStep]:
-    steps = plan.benchmark.plan(problem) if isinstance(plan.benchmark, Planned) else ()
+    given = plan.benchmark.plan(problem) if isinstance(plan.benchmark, Planned) else ()
+    steps = in_order(given) if given else ()
     step, checks = next((s for s in steps if s.id == plan.recipe.step), None), {check.id for check in problem.checks}
     if step is None or checks.isdisjoint(step.checks):
         why = f"the reference plan of {problem.id} gives it no checks"

@@ -1,4 +1,4 @@
-"""A unit's life: let the agent act, keep its snapshot, grade, classify, record."""
+"""A unit's life: let the agent act, keep its snapshot, grade, classify, record, review."""
 
 import asyncio
 import time
@@ -11,6 +11,7 @@ from evenhand.runner.attempt import Attempt
 from evenhand.runner.classify import classify
 from evenhand.runner.grader import Grader
 from evenhand.runner.plan import Plan
+from evenhand.runner.reviews import review
 from evenhand.runner.switchboard import Switchboard
 from evenhand.runner.tracing import trace
 from evenhand.store.snapshots import Snapshots
@@ -18,6 +19,8 @@ from evenhand.store.snapshots import Snapshots
 
 async def try_unit(plan: Plan, board: Switchboard, folder: Path, unit: Unit, earlier: Try | None) -> tuple[Try, bool]:
     """One try, on record. Also says whether another should follow at once, with a higher output limit."""
+    if earlier and earlier.outcome.scored:
+        return await review(plan, board, folder, unit, earlier), False
     began, evidence = time.monotonic(), board.relay.evidence
     line = board.relay.open(unit.id, earlier.number + 1 if earlier else 0, plan.key.budgets)
     grader = Grader(plan, board, Snapshots(folder), unit, line)
@@ -38,13 +41,13 @@ async def try_unit(plan: Plan, board: Switchboard, folder: Path, unit: Unit, ear
     ended = {"outcome": outcome, "cause": cause, "detail": detail, "seconds": seconds}
     tried = tried.model_copy(update=ended | {"stands": tried.stands and (outcome.scored or not _lost(tried))})
     evidence.put_try(unit.id, tried)
-    return tried, line.rerun and cause is Cause.LOWERED_LIMIT
+    return await review(plan, board, folder, unit, tried), line.rerun and cause is Cause.LOWERED_LIMIT
 
 
 def agents_part(tried: Try, number: int) -> Try:
     """A try that is yet to be graded."""
-    kept = ("events", "snapshot", "stands", "reviewed", "steps", "log", "measures", "redrawn", "seconds")
-    return Try(number=number, **{name: getattr(tried, name) for name in (*kept, "self_review")})
+    kept = ("events", "snapshot", "stands", "reviewed", "steps", "self_review", "log", "measures", "redrawn", "seconds")
+    return Try(number=number, **{name: getattr(tried, name) for name in kept})
 
 
 async def _act(plan: Plan, board: Switchboard, folder: Path, unit: Unit, line: Line) -> Try:

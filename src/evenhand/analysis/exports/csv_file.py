@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 
 from evenhand.analysis.exports.overview import clipped
+from evenhand.analysis.reviews import brier_bounds
 from evenhand.analysis.scores import weighted
 from evenhand.analysis.spreadsheet import guarded
 from evenhand.records.base import plain
@@ -15,6 +16,7 @@ from evenhand.records.unit import UnitResult
 COLUMNS = (
     *("task_id", "trial", "reward", "outcome", "cause", "weighted_score", "undecided", "redrawn"),
     *("cost_usd", "unsettled_usd", "input_tokens", "output_tokens", "seconds", "agent", "model", "scripted", "detail"),
+    *("judged_checks", "brier", "reviewer_rating"),
 )
 
 
@@ -28,7 +30,7 @@ def write(result: Result, units: Iterable[UnitResult], arm: str | None = None) -
     for unit in units:
         scored, tokens = unit.outcome.scored, unit.tokens.values()
         counted = not regraded and any(used.input or used.output for used in tokens)
-        cells = (
+        yield line(
             *(*arms, unit.problem, unit.attempt, int(unit.outcome is Outcome.PASSED) if scored else None),
             *(unit.outcome, unit.cause, *(weighted(unit.checks) if scored else (None, None)), int(unit.redrawn)),
             None if regraded or unit.unpriced_calls else unit.cost_usd,
@@ -37,8 +39,21 @@ def write(result: Result, units: Iterable[UnitResult], arm: str | None = None) -
             sum(used.output for used in tokens) if counted else None,
             None if regraded or "seconds" in unit.unknown else unit.seconds,
             *(agent, result.model, int(result.scripted), clipped(" ".join(unit.detail.split()))),
+            sum(check.judged for check in unit.checks),
+            _brier(unit) if scored else None,
+            unit.rating.value if unit.rating and scored else None,
         )
-        yield ",".join(map(_cell, cells)) + "\n"
+
+
+def line(*cells: str | float | Decimal | None) -> str:
+    return ",".join(map(_cell, cells)) + "\n"
+
+
+def _brier(unit: UnitResult) -> float | None:
+    if unit.self_review is None:
+        return None
+    best, worst = brier_bounds(unit.self_review, {check.id: check.status for check in unit.checks})
+    return round(worst, 12) if best == worst else None
 
 
 def _cell(value: str | float | Decimal | None) -> str:

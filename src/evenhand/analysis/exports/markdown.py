@@ -1,16 +1,19 @@
 """A summary in Markdown, as for a pull request or a CI job's page."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from evenhand.analysis import beside, step_blocks
 from evenhand.analysis.blocks import blocks
 from evenhand.analysis.exports.overview import LONG, Overview, cautions, clipped, cost, some_js, span, unscored
+from evenhand.analysis.layout import Block, Row
 from evenhand.analysis.wording import SCRIPTED, counted, outcomes, percent
 from evenhand.records.comparison import Comparison
 from evenhand.records.text import printable
 
 MAX_NOTES = 30
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&#$!@]|^[-+=]|:(?=\S)|(?<=www)\.")
+_FIGURE = re.compile(r"[-+]?[\d.]*")
 _NUMBERED = re.compile(r"^(\d+)(?=[.)](?: |$))")
 
 
@@ -27,7 +30,8 @@ def _lines(found: Overview) -> Iterator[str]:
         yield f"> {SCRIPTED}\n"
     if score:
         interval = f"95% interval {span(score.interval)}; {score.interval_method}"
-        yield f"**Pass rate {percent(score.pass_rate)}** ({interval})\n"
+        idle = f". Doing nothing passes {percent(result.idle_pass_rate)}." * bool(result.idle_pass_rate)
+        yield f"**Pass rate {percent(score.pass_rate)}** ({interval}){idle}\n"
     if result.provisional:
         missing = f"{unscored(result):,} of {counted(result.planned, 'unit')} unscored"
         bounds = span(result.provisional.bounds)
@@ -39,13 +43,17 @@ def _lines(found: Overview) -> Iterator[str]:
         yield f"- Weighted score: {percent(score.weighted_score_pct / 100)}"
     elif score:
         yield f"- Weighted score: withheld, as some checks are undecided ({span(score.weighted_bounds_pct, 100)})"
+    yield from _list(beside.of_score(result, baseline=not score))
     yield f"- Cost: {text(cost(result))}"
+    yield from _list(beside.of_conditions(result))
     for label, problems in found.labels.items():
         yield f"- {counted(problems, 'problem')} labelled {code(label)}"
     if score and result.k > 1:
         yield "\n| Attempts (j) | Any passes (pass@j) | All pass (pass^j) |\n|--:|--:|--:|"
         for j in map(str, some_js(result.k)):
             yield f"| {j} | {percent(score.pass_at_k[j])} | {percent(score.pass_hat_k[j])} |"
+    for block in step_blocks.of_run(result):
+        yield from _block(block)
     if notes := list(cautions(result))[:MAX_NOTES]:
         yield "\n## Notes\n"
         yield from (f"- {text(note)}" for note in notes)
@@ -74,18 +82,31 @@ def _comparison(found: Comparison) -> Iterator[str]:
     if found.gate:
         yield f"\n**{text(found.gate.summary)}**"
     for block in blocks(found):
-        yield f"\n## {block.title}\n"
-        if block.text:
-            header, *rows = ([text(cell) for cell in row] for row in block.rows)
-            rule = [":--" if column in block.text else "--:" for column in range(len(header))]
-            yield from (f"| {' | '.join(row)} |" for row in (header, rule, *rows))
-        else:
-            yield from (f"- {label}: {text(said)}" if label else f"  - {text(said)}" for label, said in block.rows)
-        if block.more:
-            yield f"\n{block.more}"
+        yield from _block(block)
     if found.notes:
         yield "\n## Notes\n"
         yield from (f"- {text(note)}" for note in found.notes)
+
+
+def _block(block: Block) -> Iterator[str]:
+    yield f"\n## {text(block.title)}\n"
+    if block.lead:
+        yield f"{text(block.lead)}\n"
+    if block.text:
+        header, *rows = ([cell if _FIGURE.fullmatch(cell) else text(cell) for cell in row] for row in block.rows)
+        rule = [":--" if column in block.text else "--:" for column in range(len(header))]
+        yield from (f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+    else:
+        yield from _list(block.rows)
+    if block.remarks:
+        yield ""
+        yield from _list(block.remarks)
+    if block.more:
+        yield f"\n{block.more}"
+
+
+def _list(rows: Iterable[Row]) -> Iterator[str]:
+    return (f"- {text(label)}: {text(said)}" if label else f"  - {text(said)}" for label, said in rows)
 
 
 def text(words: str) -> str:

@@ -10,13 +10,14 @@ from evenhand.analysis.intervals import pass_rate_interval
 from evenhand.analysis.tally import common_checks
 from evenhand.analysis.wording import claimed_cost, counted, percent, usd
 from evenhand.records.check import CheckResult, Status
+from evenhand.records.dialogue import transcript_of
 from evenhand.records.outcome import Outcome
 from evenhand.records.result import Manifest, Result
 from evenhand.records.unit import UnitResult, unit_id
 from evenhand.store.evidence import Evidence
 
 MAX_LOST, MAX_NAMED, MAX_CHECKS, MAX_ROWS, MAX_CELLS = 100, 1500, 40, 300, 3000
-EXAMPLES, CHECKS_OF_A_MISS = 3, 5
+EXAMPLES, CHECKS_OF_A_MISS, LAST_LINES = 3, 5, 16
 SHORT, LONG = 300, 1000
 
 
@@ -40,6 +41,7 @@ class CheckRate(NamedTuple):
     undecided: int
     interval: tuple[float, float] | None
     """None while any is undecided."""
+    judged: bool
 
 
 class Miss(NamedTuple):
@@ -51,6 +53,8 @@ class Miss(NamedTuple):
     """The first of those that did not pass."""
     more_checks: int
     answer: str
+    conversation: list[tuple[str, str]]
+    """In place of the answer: who spoke, and what."""
 
 
 class Lost(NamedTuple):
@@ -83,10 +87,12 @@ def overview(evidence: Evidence, manifest: Manifest) -> Overview:
     outcomes: defaultdict[str, list[Outcome]] = defaultdict(list)
     passes: defaultdict[str, list[int]] = defaultdict(list)
     undecided: Counter[str] = Counter()
+    judged: set[str] = set()
 
     def add(unit: UnitResult) -> None:
         outcomes[unit.problem].append(unit.outcome)
         found = {check.id: check.status for check in unit.checks}
+        opinions = {check.id for check in unit.checks if check.judged}
         for check in planned[unit.problem]:
             name = check if check in common else f"{unit.problem}: {check}"
             if unit.attempt == 0:
@@ -94,6 +100,8 @@ def overview(evidence: Evidence, manifest: Manifest) -> Overview:
             status = found.get(check, Status.FAIL) if unit.outcome.scored else Status.SKIPPED
             passes[name][-1] += status is Status.PASS
             undecided[name] += not status.decided
+            if check in opinions:
+                judged.add(name)
 
     result = report.result(evidence, manifest, add)
     rows = sorted((Attempts(name, tuple(each)) for name, each in outcomes.items()), key=lambda r: (-r.misses, r.passes))
@@ -107,15 +115,15 @@ def overview(evidence: Evidence, manifest: Manifest) -> Overview:
         lost=[Lost(row, list(_misses(evidence, row))) for row in lost[:MAX_LOST]],
         also_lost=[clipped(row.problem, 80) for row in lost[MAX_LOST:MAX_NAMED]],
         problems_lost=len(lost),
-        checks=[_rate(check, passes[check], undecided[check], k) for check in weakest[:MAX_CHECKS]],
+        checks=[_rate(check, passes[check], undecided[check], k, check in judged) for check in weakest[:MAX_CHECKS]],
         checks_in_all=len(passes),
         labels=Counter(label for labels in result.key.labels.values() for label in labels),
     )
 
 
-def _rate(check: str, passes: list[int], undecided: int, k: int) -> CheckRate:
+def _rate(check: str, passes: list[int], undecided: int, k: int, judged: bool) -> CheckRate:
     interval = None if undecided else pass_rate_interval(passes, k)[0]
-    return CheckRate(check, sum(passes), len(passes) * k, undecided, interval)
+    return CheckRate(check, sum(passes), len(passes) * k, undecided, interval, judged)
 
 
 def _misses(evidence: Evidence, row: Attempts) -> Iterator[Miss]:
@@ -125,8 +133,18 @@ def _misses(evidence: Evidence, row: Attempts) -> Iterator[Miss]:
         last = evidence.tries(unit)[-1]
         failed = [check for check in last.checks if check.status is not Status.PASS]
         shown = [check.model_copy(update={"detail": clipped(check.detail)}) for check in failed[:CHECKS_OF_A_MISS]]
-        answer = clipped(last.snapshot.answer, LONG) if last.snapshot else ""
-        yield Miss(unit, last.outcome, last.cause, clipped(last.detail), shown, len(failed) - len(shown), answer)
+        answer = last.snapshot.answer if last.snapshot else ""
+        talk = _conversation(answer)
+        left = ("" if talk else clipped(answer, LONG), talk)
+        yield Miss(unit, last.outcome, last.cause, clipped(last.detail), shown, len(failed) - len(shown), *left)
+
+
+def _conversation(answer: str) -> list[tuple[str, str]]:
+    """Its opening, which says what the user wanted, and its end."""
+    lines = transcript.lines() if (transcript := transcript_of(answer)) else []
+    if (cut := len(lines) - 1 - LAST_LINES) > 1:
+        lines = [lines[0], ("…", f"{cut:,} more, in `evenhand show --unit`"), *lines[-LAST_LINES:]]
+    return [(who, clipped(text)) for who, text in lines]
 
 
 def clipped(text: str, most: int = SHORT) -> str:
@@ -164,8 +182,6 @@ def cautions(result: Result) -> Iterator[str]:
     if result.score and result.score.redrawn:
         again, strict = counted(result.score.redrawn, "unit"), percent(result.score.pass_rate_redrawn_as_misses)
         yield f"{again} ran again after the agent had a reply. With those as misses, the pass rate is {strict}."
-    if result.idle_pass_rate:
-        yield f"Doing nothing passes {percent(result.idle_pass_rate)} of these problems."
     if result.audit == "failed":
         yield "This benchmark failed its audit, so its oracle may pass wrong answers or fail right ones."
     if result.origin == "regrade":

@@ -10,7 +10,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from evenhand.analysis import wording
+from evenhand.analysis import beside, step_blocks, wording
 from evenhand.analysis.blocks import blocks
 from evenhand.analysis.exports import overview
 from evenhand.records.comparison import Comparison
@@ -42,7 +42,7 @@ def styles() -> str:
 
 @cache
 def environment() -> Environment:
-    """Holds `plots.html` and `sections.html`, whose macros draw from a `Result` or an `Overview`."""
+    """Holds `plots.html`, `blocks.html` and `sections.html`, whose macros draw a `Result`, `Overview` or `Block`."""
     pages = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -55,6 +55,8 @@ def environment() -> Environment:
     pages.filters |= {word.__name__: word for word in words} | {"number": "{:,}".format, "at": _at}
     helpers = (overview.cautions, overview.cost, overview.unscored, overview.some_js, bars, points, key_rows)
     pages.globals |= {helper.__name__: helper for helper in helpers}
+    beside_score = (beside.of_score, beside.of_conditions, beside.ballots, step_blocks.shown_plans)
+    pages.globals |= {helper.__name__: helper for helper in beside_score} | {"step_blocks": step_blocks.of_run}
     pages.globals |= {"SCRIPTED": wording.SCRIPTED, "OUTCOME_NAMES": OUTCOME_NAMES}
     return pages
 

@@ -1,0 +1,59 @@
+"""What stands beside a run's score, in the same words wherever it is shown."""
+
+from collections.abc import Iterator
+
+from evenhand.analysis.reviews import review_rows
+from evenhand.analysis.wording import counted, percent
+from evenhand.records.call import Role
+from evenhand.records.check import CheckResult
+from evenhand.records.key import ModelKey
+from evenhand.records.result import Judged, Result
+
+Fact = tuple[str, str]
+"""A label and its text. An empty label goes on from the one before."""
+
+
+def of_score(result: Result, *, baseline: bool = True) -> Iterator[Fact]:
+    """What the score is of, and what it should be held against."""
+    if result.step:
+        yield "Step alone", f"'{result.step}': the score is of that step's checks, and of breaking no earlier step's"
+        if idle := [plan.problem for plan in result.plans if any(step.met_before for step in plan.steps)]:
+            yield "", f"doing nothing passes {counted(len(idle), 'problem')}, whose checks pass before the step"
+    if baseline and result.idle_pass_rate:
+        yield "Baseline", f"doing nothing passes {percent(result.idle_pass_rate)}"
+    if result.judged:
+        yield from _judged(result.judged, result.key.models.get(Role.JUDGE, ()))
+    yield from review_rows(result)
+
+
+def of_conditions(result: Result) -> Iterator[Fact]:
+    for user in result.key.models.get(Role.USER, ()):
+        yield "User", f"simulated by {_identity(user)}"
+    if window := result.key.context_window:
+        yield "Window", f"{window:,} tokens"
+
+
+def check_name(check: CheckResult) -> str:
+    marks = ", ".join(filter(None, (check.category, "judged" * check.judged)))
+    return f"{check.id} ({marks})" if marks else check.id
+
+
+def ballots(check: CheckResult) -> Iterator[str]:
+    for ballot in check.ballots:
+        said = {True: "pass", False: "fail", None: "no verdict"}[ballot.passed]
+        unread = f" (unreadable replies: {ballot.unreadable})" * bool(ballot.unreadable)
+        yield f"{ballot.judge}: {said}{unread}. {ballot.reason}".strip()
+
+
+def _judged(judged: Judged, models: tuple[ModelKey, ...]) -> Iterator[Fact]:
+    by = ", ".join(next((_identity(m) for m in models if m.name == name), name) for name in judged.judges)
+    weight = percent(judged.weight_pct / 100)
+    share = f"{judged.checks:,} of {counted(judged.of_checks, 'check')}, with {weight} of the weight"
+    what = "every check" if judged.checks == judged.of_checks else share
+    yield "Judged", f"{what}: a model's opinion" + f", by {by}" * bool(by)
+    if judged.split:
+        yield "", f"the judges disagreed on {counted(judged.split, 'check')}"
+
+
+def _identity(model: ModelKey) -> str:
+    return f"{model.name} (prompt {model.prompt[:12]})" if model.prompt else model.name
