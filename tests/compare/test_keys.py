@@ -30,6 +30,8 @@ def leaves(value, path=(), annotation=None):
         yield path, ["messages"]
     elif isinstance(value, bool):
         yield path, not value
+    elif path[-1] == "window":
+        yield path, 7
     elif value is None or isinstance(value, str):
         choices = [choice for part in typing.get_args(annotation) for choice in typing.get_args(part)]
         yield path, next((choice for choice in choices if choice != value), "7")
@@ -157,3 +159,40 @@ def test_a_misspelt_factor_is_bad_input():
     assert set(Key.model_fields) - {field.partition("__")[0] for field in FIELDS} == {"unknown"}
     with pytest.raises(InputError, match="Did you mean 'temperature'"):
         require_comparable([KEY, KEY], vary=["temprature"])
+
+
+def with_settings(key=KEY, /, without=(), **settings):
+    return changed(key, harness={name: v for name, v in (key.harness | settings).items() if name not in without})
+
+
+def test_what_rescues_may_add_is_part_of_the_budgets():
+    rescued = with_settings(changed(budgets__calls=4, budgets__turns=4), rescue=True, rescue_share=0.25)
+    said = refusal(KEY, rescued, vary=["rescue"])
+    assert "budgets.tokens: 500 for A; 625 for B" in said and "budgets.seconds: 60.0 for A; 75.0 for B" in said
+    assert "budgets.turns" not in said and "budgets.usd" not in said and "what rescues may add" in said
+    matched = changed(budgets__tokens=625, budgets__seconds=75)
+    assert factors(matched, rescued, vary=["rescue"]) == {"rescue"}
+    assert "--vary rescue" in refusal(matched, rescued)
+
+
+def test_a_setting_follows_from_another_only_where_that_leaves_it_without_effect():
+    whole = with_settings(plan_source="none", without=("step_models", "verify"))
+    assert factors(KEY, whole, vary=["plan-source"]) == {"plan_source"}
+    own = with_settings(plan_source="agent", verify=False)
+    assert "harness.verify" in refusal(KEY, own, vary=["plan_source"])
+    assert factors(KEY, own, vary=["harness"]) == {"plan_source", "verify"}
+    assert factors(KEY, with_settings(changed(agent__name="pi"), without=["rescue"])) == {"agent"}
+
+
+def test_a_model_belongs_to_the_setting_that_names_it():
+    def stepping(name, **more):
+        models = [{"name": "agent-model"}, {"name": name, "window": 9, **more}]
+        return with_settings(changed(models__agent=models), step_models={"a": name})
+
+    assert factors(stepping("small"), stepping("large", window=99), vary=["step_models"]) == {"step_models"}
+    assert "--vary context_window" in refusal(stepping("small"), stepping("small", window=99))
+    assert "--vary step_models" in refusal(stepping("small", served=["v1"]), stepping("small", served=["v2"]))
+    judges = [{"name": "judge-model"}, {"name": "critic"}]
+    reviewed = with_settings(changed(models__judge=judges), reviewer_model="critic", reviewer_weight=0.5)
+    assert factors(KEY, reviewed, vary=["reviewer_model"]) == {"reviewer_model"}
+    assert "--vary judge_model" in refusal(KEY, changed(reviewed, models__judge__0__name="x"), vary=["reviewer_model"])

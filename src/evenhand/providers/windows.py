@@ -13,7 +13,7 @@ from evenhand.providers.probe import ProbeError, fetch, session_for
 from evenhand.records.provider import Api, Route
 from evenhand.records.window import Offer, Server
 
-SECONDS = 10
+SECONDS = 5
 LARGEST_WINDOW = 100_000_000
 _MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 # vLLM's name for it, OpenRouter's, Groq's, Mistral's, Anthropic's and Gemini's.
