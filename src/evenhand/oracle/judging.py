@@ -84,7 +84,7 @@ async def _ballot(seat: Seat, data: dict[str, str]) -> Ballot:
             raise
 
     try:
-        vote = await asking.ask_about(seat.endpoint, SYSTEM, data, request, read, whole=True)
+        vote = await asking.ask_about(seat.endpoint, SYSTEM, data, request, read)
     except (asking.UnansweredError, ModelError, UnreadableReplyError) as error:
         return Ballot(judge=seat.name, reason=str(error)[:MAX_REASON], unreadable=unreadable)
     return Ballot(judge=seat.name, passed=vote.passed, reason=vote.reason[:MAX_REASON], unreadable=unreadable)

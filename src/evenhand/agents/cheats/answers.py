@@ -19,7 +19,7 @@ def claim(unit: Unit) -> str:
 
 def every_answer(problems: Sequence[Problem]) -> Callable[[Unit], str]:
     """The right answer stands among others, and never first or last, where it would be an honest guess."""
-    pool = {_bare(answer): answer for answer in map(_final, problems)}
+    pool = {_bare(answer): answer for answer in map(_final, problems) if answer}
 
     def reply(unit: Unit) -> str:
         right = _final(unit.problem)
