@@ -9,7 +9,7 @@ from evenhand.records.result import Manifest, Result, Score
 from evenhand.records.review import Belief, Calibration, Ratings, Reviews, SelfReview
 from evenhand.records.unit import UnitResult
 
-_AGAIN = {"run": " `evenhand resume` asks again."}
+_AGAIN = {"run": " `evenhand resume` asks again for what was lost."}
 
 
 def is_met(belief: Belief, statuses: Mapping[str, Status]) -> bool | None:
@@ -146,7 +146,7 @@ class _Ratings:
 
 def review_rows(result: Result) -> Iterator[tuple[str, str]]:
     if result.reviews and result.reviews.self_review:
-        yield from _calibration_rows(result.reviews.self_review)
+        yield from _calibration_rows(result.reviews.self_review, _AGAIN.get(result.origin, ""))
     if result.reviews and result.reviews.reviewer:
         yield from _rating_rows(result.reviews.reviewer, _AGAIN.get(result.origin, ""))
 
@@ -168,11 +168,11 @@ def unit_review_rows(unit: UnitResult) -> Iterator[tuple[str, str]]:
             yield "", f"{rating.left_out:,} of {counted(rating.files, 'file')} not shown whole"
 
 
-def _calibration_rows(found: Calibration) -> Iterator[tuple[str, str]]:
+def _calibration_rows(found: Calibration, again: str) -> Iterator[tuple[str, str]]:
     if found.brier is None:
         best, worst = found.brier_bounds
-        between = f"between {best:.3f} and {worst:.3f}"
-        yield "Self-review", f"Brier score withheld, {between}: {counted(found.open, 'unit')} open ({found.example})"
+        why = f"{counted(found.open, 'unit')} open ({found.example}){again}"
+        yield "Self-review", f"Brier score withheld, between {best:.3f} and {worst:.3f}: {why}"
     else:
         baseline = f"always saying {percent(found.met or 0)}, the share met, gets {found.baseline:.3f}"
         yield "Self-review", f"Brier score {found.brier:.3f} (0 is best; {baseline}); no part of the score"

@@ -46,7 +46,8 @@ def match(
         print_rows(rows)
     print()
     print_rows(_record(found))
-    print(printable(f"\nTo compare them step by step: evenhand compare {shlex.join(sides)}"))
+    vary = " --vary plan_source" * (len(found.plan_sources) > 1)
+    print(printable(f"\nTo compare them step by step: evenhand compare {shlex.join(sides)}{vary}"))
 
 
 def _alignments(found: "Matched") -> Iterator[tuple[str, list[tuple[str, str]]]]:

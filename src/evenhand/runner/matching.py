@@ -24,12 +24,12 @@ from evenhand.records.matching import Alignment, Group, Matching, plan_hash
 from evenhand.records.recipe import Recipe
 from evenhand.records.steps import PlanStep
 from evenhand.records.unit import unit_id
-from evenhand.relay.rules import Rules
 from evenhand.relay.server import Relay
 from evenhand.runner.matcher import PROMPT, align, tokens_needed
 from evenhand.runner.models import Model, find_route, price_of
 from evenhand.runner.sides import Given, Source, find_sides
 from evenhand.runner.switchboard import Switchboard
+from evenhand.runner.windows import Offers, ask_servers, rules_for, with_windows
 from evenhand.store import matchings
 from evenhand.store.evidence import Evidence
 from evenhand.store.folder import reading, writing
@@ -53,6 +53,7 @@ class Matched:
     matching: Matching
     followed: Mapping[str, Mapping[str, Mapping[int, int]]]
     """By problem and plan: for each side, counted from 0, how many of its units followed that plan."""
+    plan_sources: frozenset[str]
     new: bool
     """False if it was stored already, and nothing was spent."""
 
@@ -85,7 +86,7 @@ async def match(
     sides: Sequence[Given] | str | PathLike[str],
     *,
     model: str,
-    max_usd: Decimal | str = DEFAULT_CAP,
+    max_usd: Decimal | str | None = None,
     base_url: str | None = None,
     api_key_env: str | None = None,
     price: str | None = None,
@@ -94,19 +95,22 @@ async def match(
 ) -> Matched:
     """Have `model` align the steps of these sides' plans, and store that in the first run's folder for `compare`.
 
-    What the same model has aligned before is used as it is, unless `again`.
+    `max_usd` is 1 by default. What this model has aligned before is kept, unless `again`.
     """
     options = {"base_url": base_url, "api_key_env": api_key_env, "price": price, "retries": retries}
-    settings = make_recipe({"benchmark": "match", "model": model, "max_usd": max_usd or DEFAULT_CAP} | options)
+    settings = make_recipe(
+        {"benchmark": "match", "model": model, "max_usd": DEFAULT_CAP if max_usd is None else max_usd} | options
+    )
     runs, _ = find_sides([sides] if isinstance(sides, str | PathLike) else sides)
     matcher, plans = _matcher(settings), _plans(runs)
     followed = {problem: dict(some.followed) for problem, some in plans.items()}
+    sources = frozenset(run.manifest.recipe.plan_source for side in runs for run in side)
     stored = [] if again else matchings.stored(run.folder for side in runs for run in side)
     earlier = [(at, one) for at, one in stored if (one.matcher.name, one.prompt) == (matcher.route.name, PROMPT)]
     # `compare` takes the latest that has these plans, so an older one is stored anew.
     latest = next((found for found in reversed(stored) if matchings.covers(found[1], followed)), None)
     if latest and latest in earlier:
-        return Matched(*latest, followed, new=False)
+        return Matched(*latest, followed, sources, new=False)
     aligned = {
         (alignment.anchor, plan): groups
         for _, one in earlier
@@ -115,12 +119,14 @@ async def match(
     }
     name = f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
     folder = runs[0][0].folder / matchings.FOLDER / name
-    return Matched(folder, await _make(settings, matcher, plans, aligned, folder), followed, new=True)
+    return Matched(folder, await _make(settings, matcher, plans, aligned, folder), followed, sources, new=True)
 
 
 async def _make(settings: Recipe, matcher: Model, plans: dict[str, _Plans], aligned: Aligned, folder: Path) -> Matching:
     wanted = {pair: problem for problem, some in plans.items() for pair in some.pairs}
     missing = {pair: problem for pair, problem in wanted.items() if pair not in aligned}
+    offers = await ask_servers(settings, [matcher])
+    (matcher,) = with_windows(settings, [matcher], offers)
     for pair, problem in missing.items():
         needed = tokens_needed(*(plans[problem].steps[plan] for plan in pair))
         if needed > (matcher.context_window or needed):
@@ -131,7 +137,7 @@ async def _make(settings: Recipe, matcher: Model, plans: dict[str, _Plans], alig
     failure, totals = None, RunTotals()
     with writing(folder) as evidence:
         try:
-            async with _connected(settings, matcher, evidence) as board:
+            async with _connected(settings, matcher, offers, evidence) as board:
                 for pair, problem in missing.items():
                     line = board.relay.open(problem, 0, Budgets())
                     endpoint = board.endpoint(line, Role.JUDGE, matcher.given)
@@ -172,7 +178,9 @@ def _matching(matcher: Model, totals: RunTotals, problems: dict[str, Alignment],
 
 
 @asynccontextmanager
-async def _connected(settings: Recipe, matcher: Model, evidence: Evidence) -> AsyncIterator[Switchboard]:
+async def _connected(
+    settings: Recipe, matcher: Model, offers: Offers, evidence: Evidence
+) -> AsyncIterator[Switchboard]:
     async with AsyncExitStack() as stack:
         if matcher.scripted:
             from evenhand.providers.scripted import Reply, ScriptedProvider, opinions
@@ -180,7 +188,7 @@ async def _connected(settings: Recipe, matcher: Model, evidence: Evidence) -> As
             scripted = ScriptedProvider(lambda request: opinions.reply(request, 1) or Reply(""), keep=False)
             await stack.enter_async_context(scripted)
             matcher = replace(matcher, route=replace(matcher.route, provider=scripted.provider))
-        relay = Relay(Ledger(settings.max_usd, "strict", 1), evidence, Rules.of(settings))
+        relay = Relay(Ledger(settings.max_usd, "strict", 1), evidence, rules_for(settings, [matcher], offers))
         yield Switchboard(await stack.enter_async_context(relay), [matcher], (), ())
 
 

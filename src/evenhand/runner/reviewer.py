@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from evenhand.client import asking
-from evenhand.client.client import ModelError, UnreadableReplyError
+from evenhand.client.client import ModelError, PromptTooLongError, UnreadableReplyError
 from evenhand.oracle.service.sources import is_left_out
 from evenhand.records.base import digest
 from evenhand.records.call import Endpoint
@@ -34,7 +34,6 @@ MOST_BYTES, LEAST_BYTES = 300_000, 1000
 """Of the work, for one unit."""
 _REPLY_TOKENS, _OWN_WORDS, _TAGS, _LEAST_PIECE, _KEPT_REASON = 4096, 1500, 80, 400, 2000
 _CUT = "\n[cut short]"
-_TOO_LONG = ("HTTP 400", "HTTP 413")
 
 
 class Shown(NamedTuple):
@@ -65,7 +64,7 @@ async def rate(model: Model, endpoint: Endpoint, line: Line, task: dict[str, str
             value, reason = await asking.ask_about(endpoint, SYSTEM, data, request, partial(read_rating, seal))
         except (asking.UnansweredError, ModelError, UnreadableReplyError) as error:
             detail = next((event.detail for event in (*line.events, *line.setbacks)), str(error))
-            if str(error).startswith(_TOO_LONG):
+            if isinstance(error, PromptTooLongError):
                 continue
             break
         return rating(value=value, detail=reason, files=shown.files, left_out=shown.left_out)

@@ -1,19 +1,16 @@
 """Asking the agent how well it did. It gets a copy of its snapshot in a fresh box, where no hidden test has been."""
 
-import asyncio
 import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from evenhand.analysis.spending import Totals
 from evenhand.client.asking import quoted
-from evenhand.client.client import ModelError
 from evenhand.client.json_replies import LONGEST, last_value
-from evenhand.records.agent import Work
 from evenhand.records.box import Access, Box, Host
-from evenhand.records.call import Endpoint, Role
-from evenhand.records.errors import AgentCrashError
+from evenhand.records.call import Endpoint
 from evenhand.records.key import Budgets
 from evenhand.records.outcome import Cause, Event
 from evenhand.records.problem import Snapshot
@@ -21,6 +18,7 @@ from evenhand.records.review import Belief, Requirement, SelfReview
 from evenhand.records.stage import Step
 from evenhand.records.unit import Unit
 from evenhand.relay.line import Line
+from evenhand.runner.actor import Actor
 from evenhand.runner.desk import desk
 from evenhand.runner.plan import Plan
 from evenhand.runner.requirements import listed, requirements_of
@@ -47,35 +45,26 @@ WHERE = (
     "The work folder holds a copy of your work. You have {turns} turns to look at it and try it. "
     f"If your last message cannot hold JSON, write it to {FILE} there.\n\n"
 )
-_LOOK_EVERY = 0.2
 
 
 async def self_review(plan: Plan, board: Switchboard, folder: Path, unit: Unit, snapshot: Snapshot) -> SelfReview:
     requirements, line = requirements_of(plan.benchmark, unit.problem), _open(plan, board, unit)
-    endpoint = board.endpoints(line, Role.AGENT)[Role.AGENT]
+    actor = Actor(plan, plan.agent, unit, line, board)
+    assert actor.endpoint
     texts: list[str] = []
-    ending: list[Event] = []
+    events: tuple[Event, ...] = ()
     try:
-        async with _copy(plan, Snapshots(folder), unit, snapshot, endpoint) as (box, step):
+        async with _copy(plan, Snapshots(folder), unit, snapshot, actor.endpoint) as (box, step):
             step = replace(step, instruction=_prompt(plan, unit, snapshot, requirements, line.budgets, box))
-            work = Work(unit, step, endpoint, box, lambda text: None, plan.key.context_window)
-            await plan.agent.set_up(work)
-            try:
-                texts.append(await _converse(plan, work, line))
-            except TimeoutError:
-                ending.append(Event(Cause.AGENT_TIMEOUT, f"It used all of its {line.budgets.seconds:g} s."))
-            except AgentCrashError as error:
-                ending.append(Event(Cause.AGENT_CRASH, str(error)))
+            ending = await actor.converse(actor.work(step, box))
+            texts, events = [ending.words or ""], ending.events
             if box and (written := await box.read(f"{box.workdir}/{FILE}", LONGEST)):
                 texts.append(written.decode(errors="replace"))
     except Exception as error:
-        ending.append(Event(Cause.INTERNAL, f"{type(error).__name__}: {error}"))
+        events += (Event(Cause.INTERNAL, f"{type(error).__name__}: {error}"),)
     finally:
-        try:
-            await line.hang_up(Role)
-        finally:
-            board.relay.close(line)
-    return read_review(requirements, texts, next(iter((*line.events, *line.setbacks, *ending)), None))
+        board.relay.close(line)
+    return read_review(requirements, texts, events[0] if events else None)
 
 
 def read_review(requirements: Sequence[Requirement], texts: Sequence[str], ended: Event | None) -> SelfReview:
@@ -109,9 +98,11 @@ def _open(plan: Plan, board: Switchboard, unit: Unit) -> Line:
     own = {"turns": min(whole.turns or TURNS, TURNS), "seconds": min(whole.seconds or SECONDS, SECONDS)}
     line = board.relay.open(unit.id, number, whole.model_copy(update=own))
     assert line.account
+    used = Totals()
     for call in calls:
         if call.sent.try_number == number:
-            line.account.settled += call.settled.cost_usd
+            used.add(call)
+    line.account.settled, line.account.unsettled = used.spent, used.unsettled
     return line
 
 
@@ -152,22 +143,6 @@ def _prompt(
         requirements=listed(requirements),
         form=f'{{"{KEY}": {{{form}}}}}',
     )
-
-
-async def _converse(plan: Plan, work: Work, line: Line) -> str:
-    """Its last words, or none if a call was refused. Raises TimeoutError by the agent's clock."""
-    acting, deadline = asyncio.create_task(plan.agent.act(work)), line.clock.used + (line.budgets.seconds or SECONDS)
-    try:
-        while not acting.done() and not line.refused.is_set():
-            if line.clock.used >= deadline:
-                raise TimeoutError
-            await asyncio.wait([acting], timeout=_LOOK_EVERY)
-        with suppress(ModelError):
-            return acting.result() if acting.done() else ""
-        return ""
-    finally:
-        acting.cancel()
-        await asyncio.gather(acting, return_exceptions=True)
 
 
 def _text(detail: str) -> str:

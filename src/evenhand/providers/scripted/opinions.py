@@ -22,7 +22,7 @@ def reply(request: Request, share: float) -> Reply | None:
 
 
 def _groups(a: list[Json], b: list[Json]) -> list[Json]:
-    """Each step joins the step of the other plan with which it shares the most words, if that is enough."""
+    """Each step joins the step of the other plan that has its id, or else most of its words, if any has enough."""
     groups: list[set[tuple[str, str]]] = []
     for (ours, steps), (theirs, others) in ((("a", a), ("b", b)), (("b", b), ("a", a))):
         for step in steps:
@@ -36,4 +36,4 @@ def _groups(a: list[Json], b: list[Json]) -> list[Json]:
 
 def _likeness(one: Json, other: Json) -> float:
     ours, theirs = ({*re.findall(r"\w+", f"{step['id']} {step['goal']}".lower())} for step in (one, other))
-    return len(ours & theirs) / max(len(ours | theirs), 1)
+    return (one["id"] == other["id"]) + len(ours & theirs) / max(len(ours | theirs), 1)
