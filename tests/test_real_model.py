@@ -1,6 +1,11 @@
 """Against a real llama.cpp server, which .ci/serve-model starts."""
 
 import os
+import socket
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
 from urllib.request import urlopen
 
 import aiohttp
@@ -9,7 +14,7 @@ import pytest
 from filelock import FileLock
 
 import evenhand as api
-from evenhand import Cause, Role
+from evenhand import Cause, InputError, Role
 from evenhand.records.provider import Api, Provider
 from tests.real_parts import public_data, require
 from tests.rig import rigged_to
@@ -23,6 +28,31 @@ def url(tmp_path_factory):
     require(found, "no model server: start .ci/serve-model, and set EVENHAND_TEST_MODEL_URL to its /v1")
     with FileLock(tmp_path_factory.getbasetemp().parent / "model.lock"):
         yield found
+
+
+@pytest.fixture
+def quartered(url):
+    """A second server on the same weights, whose four slots divide the window. It is asked to generate nothing."""
+    script = Path(__file__).parents[1] / ".ci" / "serve-model"
+    require(subprocess.run([script, "--installed"]).returncode == 0, "no weights: run .ci/serve-model --install")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    env = os.environ | {"MODEL_PORT": str(port), "MODEL_SLOTS": "4"}
+    with subprocess.Popen([script], env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            while not is_ready(port):
+                assert server.poll() is None, "the second server did not start"
+                time.sleep(0.1)
+            yield f"http://127.0.0.1:{port}/v1"
+        finally:
+            server.kill()
+
+
+def is_ready(port):
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port)) as connection:
+        connection.sendall(b"GET /health HTTP/1.0\r\n\r\n")
+        return b" 200 " in connection.recv(100)
+    return False
 
 
 def tokens_generated(url):
@@ -51,7 +81,8 @@ async def test_humaneval_with_token_counts_equal_to_the_servers(tmp_path, url):
     assert outcomes(run.result)["passed"] >= 2
     tokens = run.result.tokens[Role.AGENT]
     assert tokens.output == tokens_generated(url) - before
-    assert tokens.input == sum([await prompt_tokens(url, call.sent.request) for call in list(run.calls())])
+    asked = [call for call in run.calls() if call.sent.role is Role.AGENT]
+    assert tokens.input == sum([await prompt_tokens(url, call.sent.request) for call in asked])
     assert run.result.budget.spent_usd * 10**6 == tokens.input + 2 * tokens.output
 
 
@@ -97,3 +128,15 @@ async def test_each_protocol_is_metered_and_keeps_the_cap(url, path, turns, stre
     assert call.settled.usage.output == tokens_generated(url) - before == call.sent.limit_sent
     assert 0 < call.settled.usage.input < 128
     assert caller.causes == [Cause.UNIT_CAP]
+
+
+async def test_the_probe_finds_the_window_at_two_sizes(tmp_path, url, quartered):
+    benchmark = str(table(tmp_path, 1, {0: "word " * 5000}))
+    for base_url, window in ((url, 2048), (quartered, 512)):
+        recipe = api.Recipe(benchmark=benchmark, model="smollm2-360M", base_url=base_url, out=tmp_path / str(window))
+        with pytest.raises(InputError, match=f"has only {window:,} tokens, as llama.cpp reports.*--ctx-size"):
+            await api.run(recipe.model_copy(update={"context_window": window + 1}))
+        run = await api.run(recipe)
+        trial, _ = run.calls()
+        assert run.result.key.context_window == window and "refused a longer trial" in " ".join(run.result.notes)
+        assert (trial.sent.role, orjson.loads(trial.settled.response)["error"]["n_ctx"]) == (Role.PROBE, window)
