@@ -9,9 +9,10 @@ import evenhand
 from evenhand import Cause, Recipe
 from evenhand.agents.prompts import Prompts
 from evenhand.agents.reference import Reference
-from evenhand.agents.reference.loop import GARBLED, SYSTEM
+from evenhand.agents.reference.ending import GARBLED
+from evenhand.agents.reference.loop import SYSTEM
 from evenhand.agents.reference.tools import MAX_EDITED, MAX_OUTPUT, Toolbox
-from evenhand.client import dialects
+from evenhand.client import dialects, messages
 from evenhand.providers.scripted import Reply, ScriptedProvider, ToolCall
 from evenhand.providers.scripted.dialect import SIGNATURE
 from evenhand.records.agent import Work
@@ -35,7 +36,7 @@ async def tools(sandbox="bubblewrap"):
     async with opened(sandbox) as host, host.open(EMPTY, Access()) as box:
 
         async def use(name, /, **arguments):
-            result = await Toolbox(box, None).use(dialects.ToolCall("1", name, arguments))
+            result = await Toolbox(box, None).use(messages.ToolCall("1", name, arguments))
             assert result.failed == result.text.startswith("Error: ")
             return result.text
 
@@ -74,6 +75,7 @@ async def test_what_goes_wrong_goes_back_to_the_model():
             ("edit", {"path": "twice", "old": "a", "new": "b"}, "occurs 2 times"),
             ("edit", {"path": "twice", "old": "c", "new": "b"}, "occurs 0 times"),
             ("edit", {"path": "twice", "old": "", "new": "b"}, "old is empty"),
+            ("write", {"path": "twice", "content": "a\n[900 characters removed to save room]"}, "the real text"),
             ("edit", {"path": "large", "old": "a", "new": "b"}, "larger than"),
         ]:
             text = await use(name, **arguments)
@@ -152,9 +154,9 @@ async def test_the_loop_in_each_protocol_under_a_cap(tmp_path, api):
 def test_cache_marks_are_all_that_changes_in_the_turns_already_sent(api, model):
     dialect, history, bodies = dialects.DIALECTS[api], ["Task"], []
     for _ in range(3):
-        bodies.append(orjson.dumps(dialect.body(model, None, history, [dialects.Tool("t", "", {})])["messages"]))
-        call = dialects.ToolCall("1", "t", {})
-        history += [dialects.Turn("", [call], [{"role": "assistant"}]), [dialects.Result(call, "r")]]
+        bodies.append(orjson.dumps(dialect.body(model, None, history, [messages.Tool("t", "", {})])["messages"]))
+        call = messages.ToolCall("1", "t", {})
+        history += [messages.Turn("", [call], [{"role": "assistant"}]), [messages.Result(call, "r")]]
     mark = b',"cache_control":{"type":"ephemeral"}'
     assert [body.count(mark) for body in bodies] == [1, 2, 2]
     assert all(bodies[2].replace(mark, b"").startswith(body.replace(mark, b"")[:-1]) for body in bodies)
@@ -166,7 +168,7 @@ def test_cache_marks_are_all_that_changes_in_the_turns_already_sent(api, model):
     [
         (Api.CHAT, {"choices": [{"finish_reason": "content_filter"}]}, None),
         (Api.CHAT, completion(None, content=None, refusal="No.", tool_calls=None), None),
-        (Api.RESPONSES, {"status": "incomplete", "output": []}, None),
+        (Api.RESPONSES, {"status": "incomplete", "output": []}, Cause.TURN_BUDGET),
         (Api.MESSAGES, {"content": [], "stop_reason": "refusal"}, None),
         (Api.GEMINI, {"promptFeedback": {"blockReason": "SAFETY"}}, None),
         (Api.GEMINI, {"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL"}]}, Cause.TURN_BUDGET),
@@ -178,7 +180,7 @@ def test_cache_marks_are_all_that_changes_in_the_turns_already_sent(api, model):
         (Api.CHAT, completion(None, tool_calls="bash"), Cause.PROVIDER),
     ],
 )
-async def test_an_empty_or_blocked_reply_is_the_models_and_a_broken_one_the_providers(tmp_path, api, reply, cause):
+async def test_a_blocked_or_garbled_reply_is_the_models_and_a_broken_one_the_providers(tmp_path, api, reply, cause):
     async with canned(reply) as rig:
         run = await run_on(tmp_path, api, rig.targets["m"].route.provider.urls[api], max_turns=2)
     (unit,) = run.units()

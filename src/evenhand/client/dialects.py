@@ -231,7 +231,8 @@ class Gemini(Dialect):
             calls,
             [{"role": "model", "parts": parts}] * bool(parts),
             garbled=reason == "MALFORMED_FUNCTION_CALL",
-            cut=reason == "MAX_TOKENS",
+            # Gemini sends a call whole or not at all.
+            cut=reason == "MAX_TOKENS" and not calls,
             declined=reason in _GEMINI_BLOCKS or bool((reply.get("promptFeedback") or {}).get("blockReason")),
             prompt_tokens=counted(reply.get("usageMetadata"), "promptTokenCount"),
         )

@@ -15,6 +15,8 @@ from evenhand.records.stage import Step
 from evenhand.records.unit import Unit
 
 ANSWER_FILE = "answer.txt"
+RESCUE_OPENING = "Your last conversation ended before the work was finished. This is your one chance to finish it.\n\n"
+"""Starts the last message of a rescue's first request, by which a trajectory knows it."""
 
 
 class AgentInfo(Record):

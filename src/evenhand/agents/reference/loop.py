@@ -1,45 +1,67 @@
 """The loop. The relay counts its turns and its money, and the runner its time."""
 
 from evenhand.agents.prompts import Prompts
-from evenhand.agents.reference.tools import TOOLS, Toolbox
+from evenhand.agents.reference.checkpoint import Checkpoint
+from evenhand.agents.reference.context import Context
+from evenhand.agents.reference.ending import CUT, Ending, nudge
+from evenhand.agents.reference.tools import TOOLS, Toolbox, output_size
 from evenhand.client.client import Client
+from evenhand.client.conversation import Conversation
 from evenhand.client.dialects import DIALECTS
-from evenhand.client.messages import Message
+from evenhand.client.messages import Result
 from evenhand.records.agent import Agent, AgentInfo, Work
 from evenhand.records.base import digest
 from evenhand.records.harness import Harness
 
-# Raise it with any change to what the loop or its tools do.
-VERSION = "1"
+# Raise it with any change to what the loop, its parts or its tools do or say.
+VERSION = "2"
 SYSTEM = (
     "You work alone in a sandbox, and nobody can answer questions. Use the tools to do the task, and check your work. "
     "A reply with no tool call is your last."
 )
-GARBLED = "Your tool call could not be read. Make it again."
 
 
 class Reference(Agent):
     needs_box = True
 
     def __init__(self, prompts: Prompts, harness: Harness | None = None) -> None:
-        self._system = prompts.system or SYSTEM
+        self._system, self._harness = prompts.system or SYSTEM, harness or Harness()
         hashes = prompts.hashes | {"built_in": digest(SYSTEM), "tools": digest([list(tool) for tool in TOOLS])}
         self.info = AgentInfo(name="reference", version=VERSION, prompts=hashes, apis=tuple(DIALECTS))
         self._client = Client()
 
     async def act(self, work: Work) -> str:
-        assert work.endpoint and work.box
-        toolbox = Toolbox(work.box, work.step.user)
-        history: list[Message] = [work.step.instruction]
-        while True:
-            turn = await self._client.reply(work.endpoint, self._system, history, TOOLS)
-            history.append(turn)
-            if turn.calls:
-                history.append([await toolbox.use(call) for call in turn.calls])
-            elif turn.garbled:
-                history.append(GARBLED)
-            else:
-                return turn.text
+        return await self._loop(work, self._new_context(work))
+
+    async def rescue(self, work: Work, report: str) -> str:
+        context = work.remains.history if isinstance(work.remains.history, Context) else self._new_context(work)
+        context.reopen(self._opened(work), report)
+        return await self._loop(work, context)
+
+    async def _loop(self, work: Work, context: Context) -> str:
+        assert work.box
+        work.remains.history, work.remains.stopped = context, None
+        conversation, ending = context.conversation, Ending()
+        checkpoint = Checkpoint(work, conversation, self._harness.checkpoint_every)
+        while not ending.reached(turn := await context.turn()):
+            toolbox = Toolbox(work.box, work.step.user, output_size(work.window, context.room))
+            # In the history from the start, so that a rescue finds those that came before a time-out.
+            results: list[Result] = []
+            conversation.messages.append(results if turn.calls else nudge(turn))
+            for call in turn.calls:
+                halved = turn.cut and call is turn.calls[-1]
+                results.append(Result(call, f"Error: {CUT}", failed=True) if halved else await toolbox.use(call))
+            if await checkpoint.stops():
+                break
+        return turn.text
+
+    def _opened(self, work: Work) -> Conversation:
+        assert work.endpoint
+        opening = work.step.instruction
+        return Conversation(self._client, work.endpoint, self._system, TOOLS, [opening], prefix=work.prefix)
+
+    def _new_context(self, work: Work) -> Context:
+        return Context(self._opened(work), work.window, self._harness.compaction)
 
     async def aclose(self) -> None:
         await self._client.aclose()

@@ -2,11 +2,12 @@
 
 from collections.abc import Awaitable, Callable
 
+from evenhand.agents.reference.shortening import MASK, clipped
 from evenhand.client.messages import Json, Result, Tool, ToolCall
 from evenhand.records.box import Box
 from evenhand.records.sandbox import Ran
 
-MAX_OUTPUT = 16_000
+MAX_OUTPUT, LEAST_OUTPUT = 16_000, 400
 COMMAND_SECONDS, MAX_SECONDS = 120, 3600
 MAX_EDITED, MAX_PATH = 8 * 2**20, 4096
 # A box cuts a command's long output, so a file that is needed whole is fetched from here.
@@ -37,9 +38,14 @@ class ToolError(Exception):
     """Its message is for the model."""
 
 
+def output_size(window: int | None, room: int | None) -> int:
+    """The characters of one result: about an eighth of the window, and few enough to outlast a compaction."""
+    return max(min(MAX_OUTPUT, window * 3 // 8, room * 3 // 4), LEAST_OUTPUT) if window and room else MAX_OUTPUT
+
+
 class Toolbox:
-    def __init__(self, box: Box, user: str | None) -> None:
-        self._box, self._user = box, user
+    def __init__(self, box: Box, user: str | None, most: int = MAX_OUTPUT) -> None:
+        self._box, self._user, self._most = box, user, most
 
     async def use(self, call: ToolCall) -> Result:
         try:
@@ -47,13 +53,13 @@ class Toolbox:
             run: Callable[..., Awaitable[str]] = getattr(self, call.name)
             return Result(call, await run(**arguments))
         except ToolError as error:
-            return Result(call, f"Error: {_bounded(str(error))}", failed=True)
+            return Result(call, f"Error: {clipped(str(error), self._most)}", failed=True)
 
     async def bash(self, command: str, timeout: int = COMMAND_SECONDS) -> str:
         seconds = min(timeout, MAX_SECONDS)
         # On the input, a command may be of any length, and `pkill -f` does not find its own shell.
         ran = await self._exec('exec 2>&1; eval "$(cat)"', stdin=command.encode(), seconds=seconds)
-        output = _bounded((ran.stdout + ran.stderr).decode(errors="replace"))
+        output = clipped((ran.stdout + ran.stderr).decode(errors="replace"), self._most)
         if ran.exceeded == "time":
             return f"{output}\n[stopped after {seconds} s]".lstrip("\n")
         if ran.exit_status:
@@ -62,10 +68,11 @@ class Toolbox:
 
     async def read(self, path: str, line: int = 1) -> str:
         script = _IS_FILE + 'exec < "$1" && tail -n "+$2" 2>/dev/null | head -c "$3"'
-        data = await self._must(script, path, str(line), str(MAX_OUTPUT + 1))
-        if len(data) <= MAX_OUTPUT:
+        data = await self._must(script, path, str(line), str(self._most + 1))
+        if len(data) <= self._most:
             return data.decode(errors="replace") if data.strip() else "[no text]"
-        shown = data[: data.rfind(b"\n", 0, MAX_OUTPUT)] if b"\n" in data[:MAX_OUTPUT] else data[:MAX_OUTPUT]
+        data = data[: self._most]
+        shown = data[: data.rfind(b"\n")] if b"\n" in data else data
         following = line + shown.count(b"\n") + 1
         return f"{shown.decode(errors='replace')}\n[cut here; the next line is {following}]"
 
@@ -118,9 +125,7 @@ def _checked(call: ToolCall) -> Json:
             raise ToolError(f"{name} must be a string.")
         elif name in ("command", "path") and "\0" in value:
             raise ToolError(f"{name} cannot hold a NUL character.")
+        elif name != "old" and MASK.fullmatch(value.rstrip().rpartition("\n")[2]):
+            # A model that copies its shortened history would overwrite a file with the mark.
+            raise ToolError(f"{name} ends with the mark of text removed from this conversation. Send the real text.")
     return given
-
-
-def _bounded(text: str) -> str:
-    half = MAX_OUTPUT // 2
-    return text if len(text) <= MAX_OUTPUT else f"{text[:half]}\n[the middle is left out]\n{text[-half:]}"

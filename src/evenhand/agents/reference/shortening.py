@@ -1,0 +1,125 @@
+"""Ways to make a history smaller. Each works on whole rounds, so no call is parted from its result."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import orjson
+
+from evenhand.agents.reference.budget import Gauge
+from evenhand.client.dialects import Dialect
+from evenhand.client.messages import Json, Message, ToolCall, Turn
+
+T = TypeVar("T")
+Round = list[Message]
+"""A turn of the model, and all that it was told before its next."""
+
+MASK = re.compile(r"\[\d+ characters removed to save room\]")
+LEFT_OUT = "\n[the middle is left out]\n"
+TOO_LONG = "Your last turn was too long to keep. In short: "
+# Characters: a text up to the first stays whole, and a longer one keeps its first line up to the second.
+SHORT, HINT = 200, 80
+
+
+def rounds_in(history: Sequence[Message]) -> list[Round]:
+    rounds: list[Round] = []
+    for message in history:
+        if isinstance(message, Turn) or not rounds:
+            rounds.append([])
+        rounds[-1].append(message)
+    return rounds
+
+
+def clipped(text: str, most: int) -> str:
+    half = most // 2
+    return text if len(text) <= most + len(LEFT_OUT) else f"{text[:half]}{LEFT_OUT}{text[len(text) - half :]}"
+
+
+def largest(make: Callable[[int], T], fits: Callable[[T], bool], most: int, least: int = 0) -> T | None:
+    """What `make` gives for about the largest size between these that fits."""
+    while not fits(made := make(most)):
+        if most <= least:
+            return None
+        most = max(most * 3 // 4, least)
+    return made
+
+
+def masked(round: Round, dialect: Dialect) -> Round:
+    """Without its long results and long arguments, such as the files that it wrote."""
+    return [
+        [result._replace(text=_mask(result.text)) for result in message] if isinstance(message, list) else message
+        for message in _without_files(round, dialect)
+    ]
+
+
+def squeezed(round: Round, room: int, gauge: Gauge) -> Round:
+    """The latest round within `room` tokens. Its results go last, since the model has yet to read them."""
+
+    def fits(made: Round) -> bool:
+        return gauge.latest(made) <= room
+
+    if fits(round):
+        return round
+    lean = _without_files(round, gauge.dialect)
+    if made := largest(lambda most: [_clip(message, most) for message in lean], fits, 4 * room, HINT):
+        return made
+    # Signed reasoning cannot be edited, so the round is told in words.
+    told = orjson.dumps(outline(round, SHORT)).decode()
+    return largest(lambda most: list[Message]([TOO_LONG + clipped(told, most)]), fits, 2 * room) or [TOO_LONG]
+
+
+def newest(rounds: Sequence[Round], room: int, gauge: Gauge) -> list[Round]:
+    """As many of the last rounds as fit."""
+    start = len(rounds)
+    while start and (room := room - gauge.tokens(rounds[start - 1])) >= 0:
+        start -= 1
+    return list(rounds[start:])
+
+
+def outline(round: Round, most: int) -> Json:
+    """A round as plain data, each text within `most` characters."""
+    told: Json = {}
+    for message in round:
+        if isinstance(message, Turn):
+            told["said"] = clipped(message.text, most)
+        elif isinstance(message, str):
+            told["was_told"] = clipped(message, most)
+        else:
+            told["calls"] = [
+                {
+                    "tool": call.name[:HINT],
+                    "arguments": clipped(orjson.dumps(call.arguments).decode(), most),
+                    "result": clipped(text, most),
+                }
+                for call, text, _ in message
+            ]
+    return told
+
+
+def _without_files(round: Round, dialect: Dialect) -> Round:
+    return [
+        dialect.reworded(message, list(map(_lean, message.calls))) if isinstance(message, Turn) else message
+        for message in round
+    ]
+
+
+def _lean(call: ToolCall) -> Json | None:
+    return call.arguments and {name: _mask_argument(value) for name, value in call.arguments.items()}
+
+
+def _mask_argument(value: Any) -> Any:
+    text = value if isinstance(value, str) else orjson.dumps(value).decode()
+    return value if len(text) <= SHORT else _mask(text)
+
+
+def _mask(text: str) -> str:
+    if len(text) <= SHORT:
+        return text
+    hint = text[:HINT].partition("\n")[0]
+    return f"{hint}\n[{len(text) - len(hint)} characters removed to save room]"
+
+
+def _clip(message: Message, most: int) -> Message:
+    if isinstance(message, list):
+        return [result._replace(text=clipped(result.text, most)) for result in message]
+    return clipped(message, most) if isinstance(message, str) else message
