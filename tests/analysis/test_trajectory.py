@@ -12,7 +12,8 @@ import pytest
 import evenhand
 from evenhand.agents.reference.tools import TOOLS
 from evenhand.analysis.trajectory import rebuild
-from evenhand.client.dialects import DIALECTS, Result
+from evenhand.client.dialects import DIALECTS
+from evenhand.client.messages import Result
 from evenhand.providers.scripted import Reply, ScriptedProvider, ToolCall
 from evenhand.records.agent import AgentInfo
 from evenhand.records.call import Call, Role, Sent, Settled, Source, Usage
@@ -178,6 +179,21 @@ def test_a_question_asked_again_is_a_new_conversation_and_other_tries_and_roles_
     others = [replace(one, sent=replace(one.sent, **change)) for change in ({"role": Role.JUDGE}, {"try_number": 1})]
     assert outline(rebuilt([one, *others, one]).atif) == [("user", "Q"), ("agent", "A")] * 2
     assert rebuilt(others) is None
+
+
+@pytest.mark.parametrize("given_id", ["1", ""])
+def test_masked_arguments_are_a_compaction_also_behind_a_long_instruction_and_a_refused_call(given_id):
+    start, write = user("Task " * 9000), orjson.dumps({"text": "x" * 900}).decode()
+    first, second = [calling("1", write), result("1", "a")], [calling("2", write), result("2", "b"), user("Hurry")]
+    masked = [calling("1"), first[1], calling("2"), *second[1:]]
+    calls = [call([start], calling(given_id, write)), call([start, *first], calling(given_id and "2", write))]
+    for between in ([], [call([start, *first, *second])]):
+        atif, measures = rebuilt([*calls, *between, call([start, *masked], "Done.")])
+        assert sorted(outline(atif)[1:]) == [
+            *(("agent", "", "a"), ("agent", "", "b"), ("agent", "Done.")),
+            *(("system", "The agent shortened its conversation."), ("user", "Hurry")),
+        ]
+        assert (measures.turns, measures.conversations, measures.compactions) == (3, 1, 1)
 
 
 def test_a_changed_system_prompt_is_no_compaction():

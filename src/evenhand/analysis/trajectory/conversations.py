@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 import orjson
 
 from evenhand.analysis.trajectory.replies import assembler, replied
-from evenhand.analysis.trajectory.said import Said, asked, offered
+from evenhand.analysis.trajectory.said import Said, asked, forbids_tools, offered
+from evenhand.records.agent import RESCUE_OPENING
 from evenhand.records.call import Call
 from evenhand.relay.wire.base import MALFORMED, Json
 from evenhand.relay.wire.responses import tools_in
@@ -23,10 +24,9 @@ _COMPACTED = "The agent shortened its conversation."
 class Conversation:
     number: int
     offers_tools: bool = False
-    compactions: int = 0
     keys: list[int] = field(default_factory=list)
-    """Of its last request, as are `size` and `ending`."""
-    size: int = 0
+    """Of its last request, as are `sizes` and `ending`."""
+    sizes: tuple[int, int] = (0, 0)
     ending: str = ""
     last: "Entry | None" = None
     """The model's latest turn."""
@@ -65,12 +65,18 @@ class History:
             body = orjson.loads(call.sent.request)
             items, tools = asked(body), dict(offered(tools_in(body)))
             stored, unreadable = self._by_id.get(body.get("previous_response_id")), False
+            apart = bool(tools and items) and forbids_tools(body) and items[-1].source == "user"
         except _UNREADABLE:
-            items, tools, stored, unreadable = [], {}, None, True
+            items, tools, stored, unreadable, apart = [], {}, None, True, False
         self.tools.update(tools)
-        # Also for a call that failed, since it alone may hold the last tool's result.
-        conversation = self._hear(items, stored, call.sent.started)
-        conversation.offers_tools |= bool(tools)
+        if apart:
+            # A question about the history, such as a call for its summary. The history is on record already.
+            conversation = self._begin()
+            self._keep(conversation, None, items[-1:], call.sent.started)
+        else:
+            # Also for a call that failed, since it alone may hold the last tool's result.
+            conversation = self._hear(items, stored, call.sent.started)
+            conversation.offers_tools |= bool(tools)
         conversation.answered = call.settled.replied
         if not call.settled.replied:
             return
@@ -89,30 +95,49 @@ class History:
         return bool(self.tools) and not conversation.offers_tools
 
     def _hear(self, items: list[Said], stored: Entry | None, time: float) -> Conversation:
-        keys, size = [item.key for item in items], sum(len(item.text) for item in items)
+        keys = [item.key for item in items]
         parent: Entry | None
+        earlier = None
         if stored:
             conversation, parent = stored.conversation, stored
             same = keys == conversation.keys and not conversation.answered
             new = [] if same else [i for i in items if i.source != "system" or i.key not in conversation.keys]
+        elif self._opens_rescue(items, keys):
+            # The conversation that it takes over from is at an end.
+            for one in [one for one in self._open if one.keys[:2] == keys[:2]]:
+                self._open.remove(one)
+            conversation, parent, new = self._begin(), None, items
         elif found := self._continued(items, keys):
             conversation, new = found
-            parent = conversation.last
-        elif (at := self._last_known(keys)) is not None:
-            parent = self._by_key[keys[at]]
+            parent, earlier = conversation.last, items[: len(conversation.keys)]
+        elif known := self._last_known(items, keys):
+            at, parent = known
             conversation, seen = parent.conversation, set(parent.conversation.keys)
-            new = [i for i in items[:at] if i.source in ("system", "user") and i.key not in seen] + items[at + 1 :]
-            # What came before the model's last turn is smaller than the request that led to it.
-            if parent is conversation.last and sum(len(item.text) for item in items[:at]) < _SHRUNK * conversation.size:
-                conversation.compactions += 1
-                self.entries.append(Entry(conversation, Said("system", _COMPACTED), time, compacts=True))
+            new = [i for i in items[:at] if i.source in ("system", "user") and i.key not in seen]
+            # After a failed call, what followed the model's last turn has been heard.
+            again = parent is conversation.last and not conversation.answered
+            new += [i for i in items[at + 1 :] if not (again and i.key in seen)]
+            if parent is conversation.last:
+                earlier = items if again else items[:at]
         else:
-            conversation, parent, new = Conversation(len(self.conversations) + 1), None, items
-            self.conversations.append(conversation)
+            conversation, parent, new = self._begin(), None, items
+        # The part that stands for the last request is smaller than that was.
+        if earlier is not None and any(map(_shrank, _sizes(earlier), conversation.sizes)):
+            self.entries.append(Entry(conversation, Said("system", _COMPACTED), time, compacts=True))
         self._keep(conversation, parent, new, time)
-        conversation.keys, conversation.size, conversation.ending = keys, size, items[-1].text if items else ""
+        conversation.keys, conversation.sizes = keys, _sizes(items)
+        conversation.ending = items[-1].text if items else ""
         self._lift(conversation)
         return conversation
+
+    def _begin(self) -> Conversation:
+        self.conversations.append(Conversation(len(self.conversations) + 1))
+        return self.conversations[-1]
+
+    def _opens_rescue(self, items: list[Said], keys: list[int]) -> bool:
+        if not items or items[-1].source != "user" or not items[-1].text.startswith(RESCUE_OPENING):
+            return False
+        return not any(one.ending.startswith(RESCUE_OPENING) and one.keys[:2] == keys[:2] for one in self._open)
 
     def _continued(self, items: list[Said], keys: list[int]) -> tuple[Conversation, list[Said]] | None:
         """The conversation whose last request this one extends or repeats, and what it adds."""
@@ -134,8 +159,13 @@ class History:
                     found = one, [items[-1]._replace(text=added.partition(reply)[2])]
         return found
 
-    def _last_known(self, keys: list[int]) -> int | None:
-        return next((at for at in reversed(range(len(keys))) if keys[at] in self._by_key), None)
+    def _last_known(self, items: list[Said], keys: list[int]) -> tuple[int, Entry] | None:
+        """The latest of the model's turns that is on record, and its place in this request."""
+        turns = [at for at in reversed(range(len(items))) if items[at].source == "agent"]
+        for one in self._open if turns else ():
+            if one.last and one.keys[:2] == keys[:2] and items[turns[0]].echoes(one.last.said):
+                return turns[0], one.last
+        return next(((at, self._by_key[keys[at]]) for at in turns if keys[at] in self._by_key), None)
 
     def _keep(self, conversation: Conversation, parent: Entry | None, new: list[Said], time: float) -> None:
         for item in new:
@@ -152,6 +182,16 @@ class History:
         elif len(self._open) == OPEN_AT_ONCE:
             self._open[-1].keys, self._open[-1].ending = [], ""
         self._open.appendleft(conversation)
+
+
+def _sizes(items: list[Said]) -> tuple[int, int]:
+    """Of all, and of the turns and results alone, whose loss a long instruction would hide."""
+    sizes = [(item.size, item.source in ("agent", "tool")) for item in items]
+    return sum(size for size, _ in sizes), sum(size for size, worked in sizes if worked)
+
+
+def _shrank(now: int, before: int) -> bool:
+    return now < _SHRUNK * before
 
 
 def _attach(entry: Entry, result: Said) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
+from evenhand.analysis.trajectory.arguments import as_text
 from evenhand.relay.wire.base import Json
 
 Source = Literal["system", "user", "agent", "tool"]
@@ -30,6 +31,17 @@ class Said(NamedTuple):
         """The same however an agent words it when it sends it back: with or without reasoning or cache marks."""
         uses = tuple((use.name, use.id or str(use.arguments)) for use in self.uses)
         return hash((self.source, uses or self.text.strip(), self.answers))
+
+    @property
+    def size(self) -> int:
+        return len(self.text) + sum(len(as_text(use.arguments)) for use in self.uses)
+
+    def echoes(self, reply: "Said") -> bool:
+        """It is that reply sent back, though its arguments may be masked and ids added."""
+        return (self.text.strip(), len(self.uses)) == (reply.text.strip(), len(reply.uses)) and all(
+            sent.name == made.name and made.id in ("", sent.id)
+            for sent, made in zip(self.uses, reply.uses, strict=True)
+        )
 
 
 def asked(body: Json) -> list[Said]:
@@ -61,6 +73,11 @@ def offered(tools: Any) -> Iterator[tuple[str, Json]]:
         name, schema = str(_any_of(given, "name", "type") or next(iter(given), "")), _any_of(given, *_SCHEMAS)
         function = {"name": name, "description": given.get("description") or "", "parameters": schema or {}}
         yield name, {"type": "function", "function": function}
+
+
+def forbids_tools(body: Json) -> bool:
+    gemini = _any_of(_any_of(body, "toolConfig", "tool_config") or {}, "functionCallingConfig") or {}
+    return body.get("tool_choice") in ("none", {"type": "none"}) or gemini.get("mode") == "NONE"
 
 
 def _turn(turn: Any) -> Iterator[Said]:
