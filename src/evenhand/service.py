@@ -14,6 +14,7 @@ from evenhand.oracle.service.checks import (
     Tests,
 )
 from evenhand.oracle.service.client import AbsentError, Client, NoReplyError, Reply
+from evenhand.oracle.service.plans import Step
 from evenhand.oracle.service.toolchains import Java, Python, Toolchain
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "Scenario",
     "Service",
     "Starts",
+    "Step",
     "Stored",
     "Tests",
     "Toolchain",

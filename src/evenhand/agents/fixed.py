@@ -6,8 +6,11 @@ from pathlib import Path
 from evenhand.agents.replay_file import read_answers
 from evenhand.records.agent import Agent, AgentInfo, Work
 from evenhand.records.base import digest
+from evenhand.records.box import Box
 from evenhand.records.errors import InputError
 from evenhand.records.problem import Problem
+from evenhand.records.sandbox import Ran
+from evenhand.records.stage import Step
 from evenhand.records.unit import Unit
 
 
@@ -23,22 +26,22 @@ class Solution(Agent):
     info = AgentInfo(name="solution", version="1", control=True)
 
     async def act(self, work: Work) -> str:
-        box, step = work.box, work.step
-        if box is None or step.solution is None:
+        if work.box is None or work.step.solution is None:
             return work.unit.problem.solution
-        await box.copy(step.solution, "/solution")
-        script, env = box.path("/solution/solve.sh"), {"DEBIAN_FRONTEND": "noninteractive", **step.solution_env}
-        await box.exec(["chmod", "+x", script], user="root")
-        ran = await box.exec(
-            ["bash", "-c", '"$0"', script],
-            env=env,
-            user=step.user,
-            if_cancelled=lambda printed: work.log(printed.decode(errors="replace")),
-        )
+        ran = await solve(work.box, work.step, lambda printed: work.log(printed.decode(errors="replace")))
         # As in Harbor, only the verifier says whether the script did its job.
         work.log(f"{(ran.stdout + ran.stderr).decode(errors='replace')}\nsolve.sh ended with {ran.exit_status}.")
-        await box.remove("/solution")
         return ""
+
+
+async def solve(box: Box, step: Step, if_cancelled: Callable[[bytes], None] | None = None) -> Ran:
+    assert step.solution
+    await box.copy(step.solution, "/solution")
+    script, env = box.path("/solution/solve.sh"), {"DEBIAN_FRONTEND": "noninteractive", **step.solution_env}
+    await box.exec(["chmod", "+x", script], user="root")
+    ran = await box.exec(["bash", "-c", '"$0"', script], env=env, user=step.user, if_cancelled=if_cancelled)
+    await box.remove("/solution")
+    return ran
 
 
 def nothing() -> Fixed:

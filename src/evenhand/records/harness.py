@@ -1,15 +1,22 @@
 """The part of a recipe that says how a long task is carried out."""
 
+from decimal import Decimal
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
 from evenhand.records.base import Record
 from evenhand.records.settings import Count
 
 PlanSource = Literal["reference", "agent", "none"]
 Compaction = Literal["tool_result_mask", "structured_eviction", "none"]
+_Amount = TypeVar("_Amount", int, float)
+
+
+def with_rescue(budget: _Amount, share: float) -> _Amount:
+    """A unit's budget together with what its rescues may add. A count is rounded down."""
+    return type(budget)(Decimal(str(budget)) * (1 + Decimal(str(share))))
 
 
 class Harness(Record):
@@ -36,3 +43,30 @@ class Harness(Record):
     self_review: bool = False
     reviewer_model: str | None = None
     reviewer_weight: float = Field(default=0, ge=0, le=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _step_implies_plan(cls, given: Any) -> Any:
+        return {"plan_source": "reference"} | given if isinstance(given, dict) and given.get("step") else given
+
+    @field_validator("plan_source", "compaction", mode="before")
+    @classmethod
+    def _any_spelling(cls, value: Any) -> Any:
+        return value.strip().lower().replace("-", "_") if isinstance(value, str) else value
+
+    @field_validator("step_models", mode="before")
+    @classmethod
+    def _step_and_model(cls, value: Any) -> Any:
+        if isinstance(value, dict):
+            pairs = list(value.items())
+        else:
+            given = value if isinstance(value, list | tuple) else [value]
+            pairs = [part.partition("=")[::2] for one in given for part in str(one).split(",") if part.strip()]
+        models: dict[str, str] = {}
+        for step, model in pairs:
+            if not (str(step).strip() and isinstance(model, str) and model.strip()):
+                raise ValueError("give STEP=MODEL, as in cash=openai/gpt-4o")
+            if str(step).strip() in models:
+                raise ValueError(f"the step '{step}' is given twice")
+            models[str(step).strip()] = model.strip()
+        return models

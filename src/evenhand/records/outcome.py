@@ -28,6 +28,7 @@ class Cause(StrEnum):
     TOKEN_BUDGET = "TokenBudgetError"
     TURN_BUDGET = "TurnBudgetError"
     SANDBOX_LIMIT = "SandboxLimitError"
+    INVALID_PLAN = "InvalidPlanError"
 
     RUN_CAP = "SpendingCapError"
     LOWERED_LIMIT = "LoweredLimitError"
@@ -45,6 +46,9 @@ class Cause(StrEnum):
     UNSETTLED = "UnsettledSpendError"
     SANDBOX = "SandboxError"
     CHECK = "CheckError"
+    SIMULATED_USER = "SimulatedUserError"
+    PROMPT_CUT = "PromptTruncatedError"
+    STOP_POLICY = "StopPolicyError"
     INTERRUPTED = "Interrupted"
     INTERNAL = "InternalError"
 
@@ -66,6 +70,7 @@ _AGENTS_OWN = {
     Cause.TOKEN_BUDGET,
     Cause.TURN_BUDGET,
     Cause.SANDBOX_LIMIT,
+    Cause.INVALID_PLAN,
 }
 _RUN_CAPS_OWN = {Cause.RUN_CAP, Cause.LOWERED_LIMIT, Cause.LEDGER_WAIT}
 

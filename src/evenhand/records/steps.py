@@ -2,11 +2,21 @@
 
 from collections.abc import Sequence
 from enum import StrEnum
-from typing import Protocol, runtime_checkable
+from pathlib import Path
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from evenhand.records.base import Record
+from evenhand.records.box import Host
 from evenhand.records.outcome import Cause
 from evenhand.records.problem import Problem
+
+INTEGRATION = "integration"
+"""The last step of every plan, which needs all the others."""
+STEP_HEADING = "# Your step: "
+"""With its id, the line that opens a step's own part of the prompt."""
+PLANNING = "planning"
+"""The conversation in which an agent makes its plan. It is no step, but `step_models` may name it."""
+PLAN_FILE = "/logs/agent/plan.json"
 
 
 class PlanStep(Record):
@@ -29,20 +39,43 @@ class StepRecord(PlanStep):
     status: StepStatus = StepStatus.NOT_REACHED
     ended: Cause | None = None
     """The limit that ended it, if one did."""
+    stopped: str | None = None
+    """Why the checkpoint judge stopped it, if it did."""
     model: str | None = None
     rescued: bool = False
     before: str | None = None
-    """The archive that it started from, in the run's snapshots/ folder. None for an empty work folder."""
+    """The archive that it started from, in the run's snapshots/ folder. None if it was not reached."""
     after: str | None = None
     started: float = 0
     """By the clock of the calls' records. Its calls are the agent's from then until `finished`."""
     finished: float = 0
     note: str = ""
+    lessons: tuple[str, ...] = ()
+    """Those that it added."""
     verification: str = ""
+    """What the status rests on."""
+
+
+class Verification(NamedTuple):
+    passed: bool
+    output: str
+    """The agent reads it, so it holds nothing that only the oracle knows."""
+
+
+@runtime_checkable
+class Verifiable(Protocol):
+    """A staged benchmark whose problems are one instruction, and that can build and test any snapshot of the work."""
+
+    async def verify(self, problem: Problem, archive: Path, host: Host) -> Verification:
+        """Run the build and the agent's own tests. Raises SandboxError if that cannot be done here."""
 
 
 @runtime_checkable
 class Planned(Protocol):
     """A staged benchmark that comes with a plan for its problems."""
 
-    def plan(self, problem: Problem) -> Sequence[PlanStep]: ...
+    def plan(self, problem: Problem) -> Sequence[PlanStep]:
+        """Empty for a problem that has none."""
+
+    def solution(self, problem: Problem, step: str) -> Path | None:
+        """A folder whose solve.sh, run from /solution, does that step once those before it are done."""

@@ -2,12 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Protocol
+from decimal import Decimal
+from typing import NamedTuple, Protocol
+
+from aiohttp import web
 
 from evenhand.ledger.accounts import NO_CAP, Account
+from evenhand.records.base import ZERO, plain
 from evenhand.records.call import Role
 from evenhand.records.key import Budgets
 from evenhand.records.outcome import Cause, Event
@@ -56,6 +60,44 @@ class OpenCall(Protocol):
     def stop_waiting(self) -> None: ...
 
 
+class Used(NamedTuple):
+    """By the agent, in the terms of its budgets."""
+
+    calls: int
+    turns: int
+    tokens: int
+    usd: Decimal
+
+
+class LastReply(NamedTuple):
+    path: str
+    body: bytes
+    truncated: bool
+
+
+@dataclass(slots=True)
+class Share:
+    """What one conversation may use of its unit's budgets. Spending it ends that conversation, and not the unit."""
+
+    budgets: Budgets
+    before: Used
+    spent: Event | None = None
+    last_reply: LastReply | None = None
+
+    def refusal(self, now: Used) -> Event | None:
+        """For a further call."""
+        may, was = self.budgets, self.before
+        for cause, used, allowed, what in (
+            (Cause.CALL_BUDGET, now.calls - was.calls, may.calls, f"{may.calls} calls"),
+            (Cause.TURN_BUDGET, now.turns - was.turns, may.turns, f"{may.turns} turns"),
+            (Cause.TOKEN_BUDGET, now.tokens - was.tokens, may.tokens, f"{may.tokens} tokens"),
+            (Cause.UNIT_CAP, now.usd - was.usd, may.usd, f"${plain(round(may.usd or ZERO, 6))}"),
+        ):
+            if self.spent is None and allowed is not None and used >= allowed:
+                self.spent = Event(cause, f"The step used its share of the unit's budget, {what}.")
+        return self.spent
+
+
 class Line:
     def __init__(self, unit: str, try_number: int, budgets: Budgets | None) -> None:
         """With no budgets the callers are not one unit, and refusing one call leaves the others alone."""
@@ -66,6 +108,7 @@ class Line:
         self.memory = Memory()
         self.clock = Clock()
         self.calls = self.tokens = self.turns = 0
+        self.share: Share | None = None
         self.events: list[Event] = []
         """What decides the unit, whatever its callers do next."""
         self.refused = asyncio.Event()
@@ -74,7 +117,13 @@ class Line:
         self.ended: set[Role] = set()
         self.rerun = False
         """A reply was cut by a limit that would be higher next time."""
+        self.converse: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]] | None = None
+        """Serves /conversation to an agent in a box."""
         self._setbacks: dict[Role, tuple[float, Event]] = {}
+
+    @property
+    def used(self) -> Used:
+        return Used(self.calls, self.turns, self.tokens, self.account.settled if self.account else ZERO)
 
     @property
     def setbacks(self) -> list[Event]:
@@ -102,6 +151,8 @@ class Line:
         """Start a new stage, whose events are its own."""
         self.events.clear()
         self._setbacks.clear()
+        self.refused.clear()
+        self.share = None
 
     async def hang_up(self, roles: Iterable[Role]) -> None:
         """Take no more calls in these roles, and let those that are with a provider settle."""

@@ -11,7 +11,7 @@ from evenhand.records.call import Refused, Role, Source
 from evenhand.records.outcome import Cause, Event
 from evenhand.relay.admission import Request
 from evenhand.relay.bounds import Prompt, estimate, make_ask
-from evenhand.relay.line import Caller
+from evenhand.relay.line import Caller, LastReply
 from evenhand.relay.upstream import Exchange
 
 # Some providers stop a few tokens short of a limit.
@@ -38,13 +38,15 @@ class Meter:
         line, budgets = self._line, self._line.budgets
         if self._role is not Role.AGENT or self.account is None or self.account.closed:
             return
-        line.calls += 1
-        if budgets.calls and line.calls > budgets.calls:
+        if budgets.calls and line.calls >= budgets.calls:
             self._close(Refused.UNIT, Cause.CALL_BUDGET, f"The unit's budget of {budgets.calls} calls was spent.")
         elif budgets.turns and line.turns >= budgets.turns:
             self._close(Refused.UNIT, Cause.TURN_BUDGET, f"The agent used all of its {budgets.turns} turns.")
         elif budgets.tokens and line.tokens >= budgets.tokens:
             self._tokens_spent()
+        elif line.share and self.account.left > 0 and (spent := line.share.refusal(line.used)):
+            raise Refusal(Refused.UNIT, *spent)
+        line.calls += 1
 
     def ask(self) -> Ask:
         request, demands, price = self._request, self._request.demands, self._target.price
@@ -99,6 +101,8 @@ class Meter:
             self._note_cut(booking)
         if self._role is Role.AGENT:
             line.turns += self._wire.generates
+            if line.share and self._wire.generates:
+                line.share.last_reply = LastReply(self._request.path, bytes(exchange.body), exchange.reading.truncated)
             line.tokens += usage.input + usage.output if usage else estimate(len(exchange.request) + len(exchange.body))
             if line.budgets.tokens and line.tokens > line.budgets.tokens:
                 self._tokens_spent()

@@ -89,6 +89,8 @@ class Relay:
             return replies.error(
                 api, 401, "authentication_error", "This is no token of Evenhand's relay, or its unit has ended."
             )
+        if http.path == "/conversation" and caller.role is Role.AGENT and caller.line.converse:
+            return await caller.line.converse(http)
         if to is None:
             return replies.error(api, 404, "not_found_error", "The relay does not pass this route on.")
         try:

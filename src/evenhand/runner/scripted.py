@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from evenhand.runner.desk import HOW_TO_ANSWER
 from evenhand.runner.models import Model
 from evenhand.runner.plan import Plan
 
@@ -16,18 +15,9 @@ async def live_models(plan: Plan) -> AsyncIterator[Sequence[Model]]:
         yield plan.models
         return
     from evenhand.providers.scripted import ScriptedProvider
-    from evenhand.providers.scripted.models import Answering, StepSolution
+    from evenhand.runner.scripts import script_for
 
-    solutions: dict[str, str | StepSolution] = {}
-    for problem in plan.problems:
-        if not plan.staged:
-            solutions[plan.prompts.user(problem) + HOW_TO_ANSWER * plan.agent.needs_box] = problem.solution
-            continue
-        steps = plan.staged.steps(problem)
-        for step in steps:
-            prompt = plan.prompts.user(problem.model_copy(update={"instruction": step.instruction}))
-            solutions[prompt] = StepSolution(step.solution, step is steps[-1])
-    async with ScriptedProvider(Answering(solutions), keep=False) as scripted:
+    async with ScriptedProvider(script_for(plan), keep=False, window=plan.recipe.context_window) as scripted:
         yield [
             replace(model, route=replace(model.route, provider=scripted.provider)) if model.scripted else model
             for model in plan.models

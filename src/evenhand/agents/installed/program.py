@@ -112,6 +112,9 @@ class Program(Agent):
             "HOME": "{{home}}",
             "EVENHAND_INSTRUCTION_FILE": "{{instruction_file}}",
             **(_RELAY if work.endpoint else {}),
+            **({"EVENHAND_STEP": work.step.name} if work.prefix else {}),
+            **({"EVENHAND_CONTEXT_WINDOW": str(work.window)} if work.window else {}),
+            **({"EVENHAND_CONVERSATION_URL": "{{relay_url}}/conversation"} if work.dialogue else {}),
         }
         return await _box(work).exec(
             [fill(word, values) for word in command],

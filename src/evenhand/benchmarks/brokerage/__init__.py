@@ -5,19 +5,20 @@ from pathlib import Path
 
 from evenhand.benchmarks.brokerage.levels import LEVELS, SPECIFICATION, specification
 from evenhand.benchmarks.brokerage.plan import PLANS
+from evenhand.benchmarks.brokerage.requirements import REQUIREMENTS
 from evenhand.oracle.service import sources
 from evenhand.oracle.service.benchmark import Service
 from evenhand.oracle.service.toolchains import Java, Python, Toolchain
 from evenhand.records.base import digest
 from evenhand.records.errors import InputError
+from evenhand.records.problem import Problem
 from evenhand.records.recipe import Recipe
+from evenhand.records.review import Requirement
 
 _HERE = Path(__file__).parent
 
 
 class Brokerage(Service):
-    plans = PLANS
-
     def __init__(self, toolchains: Sequence[Toolchain] = (Java(), Python())) -> None:
         contract = SPECIFICATION / "openapi.yaml"
         super().__init__(
@@ -27,6 +28,7 @@ class Brokerage(Service):
             levels=LEVELS,
             toolchains=toolchains,
             hidden=[_HERE],
+            plans=PLANS,
         )
         # The scenarios lean on the model, so that is part of the oracle too.
         code = digest([path.read_text(encoding="utf-8") for path in sorted(_HERE.glob("*.py"))])
@@ -37,6 +39,9 @@ class Brokerage(Service):
                 "by_default": tuple(level.id for level in LEVELS if not level.stack),
             }
         )
+
+    def requirements(self, problem: Problem) -> Sequence[Requirement]:
+        return REQUIREMENTS[problem.id]
 
     def snapshot(self, level: str, step: str) -> sources.Sources:
         """The reference's sources once that step of the level's plan is done."""

@@ -1,29 +1,19 @@
 """The reference plan of each level. The reference solution is its steps' files, each laid over those before."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+
+from evenhand.oracle.service.plans import Step
 
 REFERENCE = Path(__file__).with_name("reference")
 
 
-@dataclass(frozen=True)
-class PlanStep:
-    id: str
-    goal: str
-    """For the agent. Like the specification, it says nothing of the checks."""
-    needs: tuple[str, ...]
-    checks: tuple[str, ...]
-    """Those that must pass from this step on."""
-    adds: tuple[Path, ...]
-    """The folders of the files that the reference writes in this step."""
-
-
-def _step(name: str, goal: str, needs: str, checks: str, folders: str = "") -> PlanStep:
+def _step(name: str, goal: str, needs: str, checks: str, folders: str = "") -> Step:
     adds = tuple(REFERENCE / folder for folder in (folders or name).split())
-    return PlanStep(name, goal, tuple(needs.split()), tuple(checks.split()), adds)
+    return Step(name, goal, needs=tuple(needs.split()), checks=tuple(checks.split()), adds=adds)
 
 
-def _integrated(*steps: PlanStep) -> tuple[PlanStep, ...]:
+def _integrated(*steps: Step) -> tuple[Step, ...]:
     goal = "Use the running service over HTTP, and mend whatever breaks the specification or the contract."
     needs = " ".join(step.id for step in steps)
     return (*steps, _step("integration", goal, needs, "error-order trading-day contract"))

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import re
 from collections import Counter
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import fields
 from graphlib import CycleError
@@ -13,6 +13,7 @@ from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from evenhand.inputs.text import read_text
+from evenhand.oracle.service import plans as planning
 from evenhand.oracle.service import sources
 from evenhand.oracle.service.checks import Kind, Level, Mutation, Scenario
 from evenhand.oracle.service.contract import Document
@@ -20,6 +21,7 @@ from evenhand.oracle.service.conventions import WORKDIR, conventions, of_kind
 from evenhand.oracle.service.examination import Examination, Examined
 from evenhand.oracle.service.order import ordered
 from evenhand.oracle.service.toolchains import Java, Python, Toolchain
+from evenhand.oracle.service.verification import build_and_test
 from evenhand.oracle.service.workshop import Workshop, plain_environment
 from evenhand.records.base import digest
 from evenhand.records.benchmark import BenchmarkInfo, Grading
@@ -28,6 +30,7 @@ from evenhand.records.check import Check, Finding
 from evenhand.records.errors import InputError, suggest
 from evenhand.records.problem import Problem, Snapshot
 from evenhand.records.stage import Conditions, Stage, Step
+from evenhand.records.steps import PlanStep, Verification
 from evenhand.store.builds import built
 
 ORACLE = "service 1"
@@ -39,6 +42,7 @@ class Service:
 
     `contract` is an OpenAPI 3.0 or 3.1 document, in JSON or YAML. The agent finds a copy in its work folder.
     `hidden` names what no box may see, beside the solutions and the files that hold the scenarios.
+    `plans` holds the reference plan of each level that has one.
     """
 
     def __init__(
@@ -51,6 +55,7 @@ class Service:
         health: str = "/health",
         toolchains: Sequence[Toolchain] = (Java(), Python()),
         hidden: Sequence[Path] = (),
+        plans: Mapping[str, Sequence[planning.Step]] | None = None,
     ) -> None:
         if not __debug__:
             raise InputError("Scenarios fail by `assert`, which Python's -O and PYTHONOPTIMIZE take out. Run without.")
@@ -58,12 +63,20 @@ class Service:
             raise InputError(f"{name} needs a toolchain, such as Python().")
         self.info = BenchmarkInfo(name=name, oracle=ORACLE)
         self.levels = {level.id: level for level in levels}
+        self.plans = dict(plans or {})
+        for level_id, steps in self.plans.items():
+            planning.vet_plan(level_id, steps, self.levels.get(level_id))
         self._specification, self._health, self._toolchains = specification, health, toolchains
         self._document = Document(Path(contract))
         self._solutions = {level.id: self._solution(level) for level in levels}
+        self._additions = {
+            level: {step.id: _read(step.adds, f"the step '{step.id}'") for step in steps}
+            for level, steps in self.plans.items()
+        }
         self.problems = [self._problem(level) for level in levels]
         own = [path for level in levels for path in (*_folders(level), *_scenario_files(level))]
-        self._hidden = (*hidden, *own)
+        added = [Path(folder) for steps in self.plans.values() for step in steps for folder in step.adds]
+        self._hidden = tuple(dict.fromkeys((*hidden, *own, *added)))
         self._workshops: WeakKeyDictionary[Host, Workshop] = WeakKeyDictionary()
 
     def environments(self, problem: Problem) -> Sequence[Environment]:
@@ -72,6 +85,17 @@ class Service:
 
     def steps(self, problem: Problem) -> Sequence[Step]:
         return [self._step(problem, problem.instruction)]
+
+    def plan(self, problem: Problem) -> Sequence[PlanStep]:
+        steps = self.plans.get(problem.id, ())
+        return [PlanStep(id=s.id, goal=s.goal, needs=tuple(s.needs), checks=tuple(s.checks)) for s in steps]
+
+    def solution(self, problem: Problem, step: str) -> Path | None:
+        files = self._additions.get(problem.id, {}).get(step)
+        return _solving(files) if files else None
+
+    async def verify(self, problem: Problem, archive: Path, host: Host) -> Verification:
+        return await build_and_test(self.levels[problem.id], self._workshops[host], archive)
 
     async def prepare(self, problems: Sequence[Problem], host: Host) -> Conditions:
         levels = [self.levels[problem.id] for problem in problems]
@@ -106,25 +130,12 @@ class Service:
         """It holds nothing open, so one object serves many runs."""
 
     def _step(self, problem: Problem, instruction: str) -> Step:
-        files = self._solutions[problem.id]
-
-        def make(folder: Path) -> str:
-            sources.write_folder(files, folder / "sources")
-            (folder / "solve.sh").write_text(_SOLVE)
-            return ""
-
-        folder = built([_SOLVE, _hash(files)], make).folder
-        return Step(instruction, seconds=self.levels[problem.id].seconds, solution=folder)
+        return Step(
+            instruction, seconds=self.levels[problem.id].seconds, solution=_solving(self._solutions[problem.id])
+        )
 
     def _solution(self, level: Level) -> sources.Sources:
-        files: dict[str, sources.File] = {}
-        for folder in _folders(level):
-            if not folder.is_dir():
-                raise InputError(f"The solution of the level '{level.id}' should be in {folder}, which is no folder.")
-            try:
-                files |= sources.of_folder(folder)
-            except (OSError, sources.TooLargeError) as error:
-                raise InputError(f"Cannot use the solution in {folder}. {error}") from error
+        files = _read(_folders(level), f"the level '{level.id}'")
         if not any(toolchain.marker in files for toolchain in self._toolchains):
             markers = " or ".join(toolchain.marker for toolchain in self._toolchains)
             raise InputError(f"The solution of the level '{level.id}' has no {markers}.")
@@ -139,6 +150,10 @@ class Service:
             "contract": digest(self._document.text),
             "solution": _hash(self._solutions[level.id]),
             "seconds": level.seconds,
+            "plan": [
+                [step.id, step.goal, [*step.needs], [*step.checks], _hash(self._additions[level.id][step.id])]
+                for step in self.plans.get(level.id, ())
+            ],
         }
         return Problem(
             id=level.id,
@@ -200,6 +215,29 @@ def _vet(level: Level) -> None:
         ordered(level)
     except CycleError as error:
         raise InputError(f"{where} has checks that wait for each other: {', '.join(error.args[1])}.") from error
+
+
+def _read(folders: Sequence[Path], whose: str) -> sources.Sources:
+    files: dict[str, sources.File] = {}
+    for folder in map(Path, folders):
+        if not folder.is_dir():
+            raise InputError(f"The solution of {whose} should be in {folder}, which is no folder.")
+        try:
+            files |= sources.of_folder(folder)
+        except (OSError, sources.TooLargeError) as error:
+            raise InputError(f"Cannot use the solution in {folder}. {error}") from error
+    return files
+
+
+def _solving(files: sources.Sources) -> Path:
+    """A folder whose solve.sh lays these over the work folder."""
+
+    def make(folder: Path) -> str:
+        sources.write_folder(files, folder / "sources")
+        (folder / "solve.sh").write_text(_SOLVE)
+        return ""
+
+    return built([_SOLVE, _hash(files)], make).folder
 
 
 def _folders(level: Level) -> list[Path]:

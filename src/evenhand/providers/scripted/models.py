@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from evenhand.providers.scripted import shell
+from evenhand.providers.scripted import opinions, shell
 from evenhand.providers.scripted.script import Reply, Request, tokens_in
 
 # The share of attempts that each gets right.
@@ -33,6 +33,8 @@ class Answering:
     def __call__(self, request: Request) -> Reply:
         if request.model not in MODELS:
             return Reply(status=404, error=f"The scripted models are {', '.join(MODELS)}.")
+        if opinion := opinions.reply(request, MODELS[request.model]):
+            return opinion
         if not (found := self._recognise(request)):
             return Reply("")
         prompt, results = found

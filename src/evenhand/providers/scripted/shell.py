@@ -4,11 +4,13 @@ import base64
 import gzip
 import hashlib
 import io
+import shlex
 import tarfile
 from pathlib import Path
 
 from evenhand.providers.scripted.script import Json, Request, ToolCall
 from evenhand.records.agent import ANSWER_FILE
+from evenhand.records.steps import PLAN_FILE
 
 _SHELLS = {"bash": "command", "Bash": "command", "exec_command": "cmd"}
 # A solution expects to lie in /solution, which a user other than root may be unable to make.
@@ -30,6 +32,21 @@ def call(request: Request, shell: str, command: str) -> ToolCall:
 
 def writing_answer(answer: str) -> str:
     return _fed(f"cat > {ANSWER_FILE}", answer)
+
+
+def writing_plan(plan: str) -> str:
+    return _fed(f'cat > "$EVENHAND_ROOT{PLAN_FILE}"', plan)
+
+
+def parts_of(solution: Path) -> list[str]:
+    """A command for each file, where solve.sh only lays the text files of sources/ over the work folder."""
+    sources, commands = solution / "sources", []
+    for path in sorted(path for path in sources.rglob("*") if path.is_file()):
+        text, name = path.read_bytes().decode(errors="replace"), path.relative_to(sources)
+        if "\0" in text or "\ufffd" in text or path.stat().st_mode & 0o100:
+            return [running(solution)]
+        commands.append(_fed(f"mkdir -p {shlex.quote(str(name.parent))}; cat > {shlex.quote(str(name))}", text))
+    return commands or [running(solution)]
 
 
 def running(solution: Path) -> str:

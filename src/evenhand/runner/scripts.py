@@ -1,0 +1,41 @@
+"""What the built-in scripted models know of a run's problems."""
+
+from evenhand.providers.scripted.building import Building, Piece, own_plan
+from evenhand.providers.scripted.models import Answering, StepSolution
+from evenhand.providers.scripted.script import Script
+from evenhand.records.problem import Problem
+from evenhand.records.stage import Staged
+from evenhand.records.steps import INTEGRATION, Planned, PlanStep
+from evenhand.runner.desk import HOW_TO_ANSWER
+from evenhand.runner.plan import Plan
+from evenhand.runner.scripted_dialogues import with_dialogues
+from evenhand.runner.scripted_judge import judging
+from evenhand.runner.steps.plans import in_order
+
+
+def script_for(plan: Plan) -> Script:
+    script: Script = Answering(_solutions(plan))
+    if plan.staged and plan.recipe.plan_source != "none":
+        divide = own_plan if plan.recipe.plan_source == "agent" else list
+        script = Building({plan.prompts.user(p): divide(_pieces(plan.staged, p)) for p in plan.problems}, script)
+    return judging(with_dialogues(plan, script), plan)
+
+
+def _solutions(plan: Plan) -> dict[str, str | StepSolution]:
+    solutions: dict[str, str | StepSolution] = {}
+    for problem in plan.problems:
+        if not plan.staged:
+            solutions[plan.prompts.user(problem) + HOW_TO_ANSWER * plan.agent.needs_box] = problem.solution
+            continue
+        steps = plan.staged.steps(problem)
+        for step in steps:
+            prompt = plan.prompts.user(problem.model_copy(update={"instruction": step.instruction}))
+            solutions[prompt] = StepSolution(step.solution, step is steps[-1])
+    return solutions
+
+
+def _pieces(staged: Staged, problem: Problem) -> list[Piece]:
+    if isinstance(staged, Planned) and (steps := staged.plan(problem)):
+        return [Piece(step, [*filter(None, [staged.solution(problem, step.id)])]) for step in in_order(steps)]
+    whole = [step.solution for step in staged.steps(problem) if step.solution]
+    return [Piece(PlanStep(id="all", goal="Build all of it."), whole), Piece(PlanStep(id=INTEGRATION, goal=""), [])]
