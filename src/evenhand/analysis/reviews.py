@@ -43,8 +43,10 @@ class Opinions:
         self._ratings = _Ratings(recipe.reviewer_model, recipe.reviewer_weight) if recipe.reviewer_model else None
 
     def add(self, unit: UnitResult) -> None:
-        for part in filter(None, (self._beliefs, self._ratings)):
-            part.add(unit)
+        if self._beliefs:
+            self._beliefs.add(unit)
+        if self._ratings:
+            self._ratings.add(unit)
 
     def reviews(self, score: Score | None) -> Reviews | None:
         if not (self._beliefs or self._ratings):

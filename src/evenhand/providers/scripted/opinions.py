@@ -36,4 +36,4 @@ def _groups(a: list[Json], b: list[Json]) -> list[Json]:
 
 def _likeness(one: Json, other: Json) -> float:
     ours, theirs = ({*re.findall(r"\w+", f"{step['id']} {step['goal']}".lower())} for step in (one, other))
-    return (one["id"] == other["id"]) + len(ours & theirs) / max(len(ours | theirs), 1)
+    return float(one["id"] == other["id"]) + len(ours & theirs) / max(len(ours | theirs), 1)
