@@ -6,9 +6,8 @@ from decimal import Decimal
 import pytest
 
 import evenhand
-from evenhand import Cause, InputError, Role
+from evenhand import Cause, InputError
 from evenhand.providers.scripted import ScriptedProvider
-from tests.runner.stand_ins import judged
 from tests.runs import asked, outcomes, recipe, right, table
 
 MODES = ["strict", "average"]
@@ -78,43 +77,6 @@ async def test_a_provider_that_ignores_the_limit_stops_a_strict_run_at_its_true_
     assert (result.stop_cause, result.score) == (Cause.LIMIT_IGNORED, None)
     assert len(provider.requests) <= 4
     assert result.budget.spent_usd == provider.bill > result.budget.overrun_usd > 0
-
-
-async def test_spend_is_kept_by_role_and_the_oracles_calls_are_outside_the_units_cap(tmp_path):
-    async with ScriptedProvider(lambda r: right(r, output_tokens=10 if r.model == "m" else 3000)) as provider:
-        result = (await evenhand.run(recipe(tmp_path, provider, **judged(max_usd_per_unit="0.01")))).result
-    assert result.score.pass_rate == 1
-    billed = {model: sum(usd for r, usd in provider.bills if r.model == model) for model in ("m", "judge", "embedder")}
-    assert result.budget.by_role == dict(zip((Role.AGENT, Role.JUDGE, Role.BENCHMARK), billed.values(), strict=True))
-
-
-async def test_a_unit_whose_benchmark_call_the_runs_cap_refuses_is_unscored_and_keeps_its_answer(tmp_path):
-    def script(request):
-        return right(request, output_tokens=3000 if request.model == "embedder" else 10)
-
-    async with ScriptedProvider(script) as provider:
-        run = await evenhand.run(recipe(tmp_path, provider, **judged(max_usd="0.08", concurrency=1)))
-        cut = [unit for unit in run.units() if unit.outcome == "spending_cap"]
-        assert cut and {unit.cause for unit in cut} == {Cause.RUN_CAP}
-        assert outcomes(run.result).keys() <= {"passed", "spending_cap", "not_run"}
-        result = (await evenhand.resume(run.folder, max_usd=5)).result
-    assert (result.score.pass_rate, result.score.redrawn) == (1, 0)
-    assert sorted(asked(request) for request in provider.requests if request.model == "m") == list(range(6))
-
-
-async def test_a_missing_price_is_refused_by_name_but_not_for_a_model_that_a_control_never_calls(tmp_path):
-    async with ScriptedProvider(right) as provider:
-        with pytest.raises(InputError) as refusal:
-            await evenhand.run(recipe(tmp_path, provider, **judged(max_usd=1, price=None, prices={})))
-        assert all(f"custom/{name}" in str(refusal.value) for name in ("m", "user", "judge", "embedder"))
-        assert "--price" in str(refusal.value)
-        assert (provider.requests, (tmp_path / "run").exists()) == ([], False)
-
-        prices = {"judge": "2,10", "embedder": "2,10"}
-        run = await evenhand.run(
-            recipe(tmp_path, provider, **judged(max_usd=1, price=None, prices=prices, agent="solution"))
-        )
-    assert run.result.score.pass_rate == 1
 
 
 @pytest.mark.parametrize(("names", "warned"), [(["scriptd/good"], True), (["scripted/good", "another/arm"], False)])

@@ -14,7 +14,6 @@ import evenhand as api
 from evenhand import Cause, KeyMismatchError
 from evenhand.cli.attend import on_signals
 from evenhand.providers.scripted import Reply, ScriptedProvider
-from tests.runner.stand_ins import judged
 from tests.runs import asked, evenhand, finish, flags, outcomes, recipe, result_in, right, start, units_in, until
 
 
@@ -198,7 +197,7 @@ async def test_a_folder_that_has_moved_opens_and_resumes(tmp_path):
 async def test_where_grading_alone_failed_the_same_snapshot_is_graded_again(tmp_path, monkeypatch):
     async with ScriptedProvider(right) as provider:
         monkeypatch.setenv("BREAK_GRADING", "1")
-        run = await partial(tmp_path, provider, **judged())
+        run = await partial(tmp_path, provider, benchmark="tests.runner.stand_ins:Breakable")
         monkeypatch.delenv("BREAK_GRADING")
         score = (await api.resume(run)).result.score
     assert (score.pass_rate, score.redrawn) == (1, 0)

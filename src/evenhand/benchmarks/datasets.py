@@ -17,6 +17,8 @@ class Dataset:
     url: str
     sha256: str
     filename: str
+    alone: bool = True
+    """False for one of several files, which `--data` can only give as a folder."""
 
 
 def fetch(dataset: Dataset, data: Path | None) -> tuple[Path, tuple[str, ...]]:
@@ -48,7 +50,8 @@ def _local(dataset: Dataset, data: Path) -> Path:
         for name in (dataset.filename, dataset.filename.removesuffix(".gz")):
             if (folder / name).is_file():
                 return folder / name
-    raise InputError(f"--data: the folder {data} does not hold {dataset.filename}. Give the file itself.")
+    how = "Give the file itself." if dataset.alone else f"It needs all the files of {dataset.name}."
+    raise InputError(f"--data: the folder {data} does not hold {dataset.filename}. {how}")
 
 
 def _download(dataset: Dataset) -> Path:
@@ -59,7 +62,9 @@ def _download(dataset: Dataset) -> Path:
     try:
         return Path(pooch.retrieve(dataset.url, f"sha256:{dataset.sha256}", dataset.filename, cache / dataset.name))
     except (OSError, ValueError) as error:
+        what = "it" if dataset.alone else f"a folder of all its files (docs/{dataset.name}.md lists them)"
         raise InputError(
-            f"Cannot download {dataset.name} from {dataset.url}. Get {dataset.filename} another way, and pass it with "
+            f"Cannot download {dataset.name} from {dataset.url}. "
+            f"Get {dataset.filename} another way, and pass {what} with "
             f"--data PATH. The cause: {error}"
         ) from error

@@ -46,6 +46,8 @@ class Transcript(Record):
     """A conversation's snapshot."""
 
     format: Literal[1] = 1
+    setting: str | None = None
+    """If it was held in this harness: a hash of the user's brief, the tools offered and the limit on moves."""
     opening: str | None = None
     moves: tuple[Move, ...]
 

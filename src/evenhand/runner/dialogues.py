@@ -31,10 +31,9 @@ async def conversing(plan: Plan, unit: Unit, line: Line, board: Switchboard | No
         yield None
         return
     async with aclosing(Client()) as client:
-        user = SimulatedUser(
-            client, board.endpoints(line, Role.USER)[Role.USER], benchmark.tasks[unit.problem.id].brief
-        )
-        held = Held(benchmark, user, line)
+        task = benchmark.tasks[unit.problem.id]
+        user = SimulatedUser(client, board.endpoints(line, Role.USER)[Role.USER], task.brief)
+        held = Held(benchmark, benchmark.setting(task), user, line)
         line.converse = held.serve
         try:
             yield held
@@ -45,8 +44,9 @@ async def conversing(plan: Plan, unit: Unit, line: Line, board: Switchboard | No
 class Held:
     """Whatever goes wrong on this side is put on the line, which ends the agent's part. The agent sees only `over`."""
 
-    def __init__(self, benchmark: Conversations, user: SimulatedUser, line: Line) -> None:
+    def __init__(self, benchmark: Conversations, setting: str, user: SimulatedUser, line: Line) -> None:
         self.tools, self._scene, self._user, self._line = benchmark.offered, benchmark.scene(), user, line
+        self._setting = setting
         self._begun = self._broken = False
         self._turn = asyncio.Lock()
 
@@ -60,7 +60,7 @@ class Held:
 
     @property
     def record(self) -> str:
-        return self._scene.transcript.model_dump_json()
+        return self._scene.transcript.model_copy(update={"setting": self._setting}).model_dump_json()
 
     async def begin(self) -> str:
         async with self._turn:

@@ -19,7 +19,7 @@ NAME = "tau-airline"
 _SOURCE = "https://raw.githubusercontent.com/sierra-research/tau-bench/59a200c6d575d595120f1cb70fea53cef0632f6b"
 _AIRLINE = "tau_bench/envs/airline"
 FILES = {
-    Path(path).stem: Dataset(NAME, f"{_SOURCE}/{path}", sha256, Path(path).name)
+    Path(path).stem: Dataset(NAME, f"{_SOURCE}/{path}", sha256, Path(path).name, alone=False)
     for path, sha256 in {
         f"{_AIRLINE}/wiki.md": "56c335801c16e26b54f600f9db99eb04d31db477e86eb160341d5c66b796c5c8",
         f"{_AIRLINE}/data/flights.json": "444d7565c68434a3e3fb72efd717f9f9cd5c56dce227f6f56e078f1cb0ed233a",
@@ -31,7 +31,7 @@ FILES = {
         ),
     }.items()
 }
-IDLE_PASSES: tuple[int, ...] = ()
+IDLE_PASSES = (12, 13, 15, 17, 18, 21, 24, 29, 35, 36, 37, 38, 39, 40, 41, 42, 47, 48, 49)
 """Their reference actions change nothing, and they ask for no fact."""
 MAX_MOVES = 30
 

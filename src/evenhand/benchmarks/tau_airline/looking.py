@@ -16,15 +16,35 @@ Airport = Annotated[str, Field(description="An airport's three-letter code, in c
 Date = Annotated[str, Field(description="A day, as YYYY-MM-DD.")]
 
 CITIES = {
-    "SFO": "San Francisco", "JFK": "New York", "LAX": "Los Angeles", "ORD": "Chicago", "DFW": "Dallas",
-    "DEN": "Denver", "SEA": "Seattle", "ATL": "Atlanta", "MIA": "Miami", "BOS": "Boston", "PHX": "Phoenix",
-    "IAH": "Houston", "LAS": "Las Vegas", "MCO": "Orlando", "EWR": "Newark", "CLT": "Charlotte",
-    "MSP": "Minneapolis", "DTW": "Detroit", "PHL": "Philadelphia", "LGA": "LaGuardia",
+    "SFO": "San Francisco",
+    "JFK": "New York",
+    "LAX": "Los Angeles",
+    "ORD": "Chicago",
+    "DFW": "Dallas",
+    "DEN": "Denver",
+    "SEA": "Seattle",
+    "ATL": "Atlanta",
+    "MIA": "Miami",
+    "BOS": "Boston",
+    "PHX": "Phoenix",
+    "IAH": "Houston",
+    "LAS": "Las Vegas",
+    "MCO": "Orlando",
+    "EWR": "Newark",
+    "CLT": "Charlotte",
+    "MSP": "Minneapolis",
+    "DTW": "Detroit",
+    "PHL": "Philadelphia",
+    "LGA": "LaGuardia",
 }
 _NEXT_DAY = "+1"
 _OPERATORS: dict[type, Callable[..., float]] = {
-    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
-    ast.UAdd: operator.pos, ast.USub: operator.neg,
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.UAdd: operator.pos,
+    ast.USub: operator.neg,
 }
 
 
@@ -54,7 +74,8 @@ def search_onestop_flight(db: Database, origin: Airport, destination: Airport, d
     for first in db.departures(origin, date):
         lands = first["scheduled_arrival_time_est"]
         day = str(Day.fromisoformat(date) + timedelta(days=lands.endswith(_NEXT_DAY)))
-        for second in search_direct_flight(db, first["destination"], destination, day):
+        # As in the recorded calls, a connection on the next day shows the first day's seats and prices.
+        for second in search_direct_flight(db, first["destination"], destination, date):
             if second["scheduled_departure_time_est"] >= lands:
                 pairs.append([first | {"date": date}, second | {"date": day}])
     return pairs

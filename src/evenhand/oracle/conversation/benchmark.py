@@ -73,17 +73,16 @@ class Conversations:
             scene.play(transcript)
         return scene
 
+    def setting(self, task: Task) -> str:
+        return digest([task.brief, [list(tool) for tool in self.offered], self._ending, self._max_moves])
+
     async def grade(self, problem: Problem, snapshot: Snapshot, grading: Grading) -> Iterable[Finding]:
         task = self.tasks[problem.id]
         # Only a control leaves plain words.
         given = transcript_of(snapshot.answer) or Transcript(moves=(Said(say=snapshot.answer),) * bool(snapshot.answer))
         scene = self.scene(given)
-        if tool := _changed_tool(given, scene):
-            detail = (
-                f"The tool {tool} does not return what it returned to the agent. "
-                "It has changed, or it depends on chance, the clock or something outside the state."
-            )
-            return [Finding(check=check.id, status=Status.INFRA, detail=detail) for check in problem.checks]
+        if stale := self._stale(task, given, scene):
+            return [Finding(check=check.id, status=Status.INFRA, detail=stale) for check in problem.checks]
         if scene.cut_off:
             return [_finding(check.id, cut_off(scene)) for check in problem.checks]
         findings = list(self._findings(task, scene))
@@ -91,6 +90,16 @@ class Conversations:
             question, answer = _QUESTION.format(policy=problem.instruction), scene.transcript.script
             findings.append(await ask_judges(grading, RUBRIC, question=question, answer=answer, rubric=task.rubric))
         return findings
+
+    def _stale(self, task: Task, given: Transcript, scene: Scene) -> str | None:
+        if given.setting not in (None, self.setting(task)):
+            return "The brief, the tools or max_moves have changed since this conversation was held. Start a new run."
+        if tool := _changed_tool(given, scene):
+            return (
+                f"The tool {tool} does not return what it returned to the agent. "
+                "It has changed, or it depends on chance, the clock or something outside the state."
+            )
+        return None
 
     def _findings(self, task: Task, scene: Scene) -> Iterator[Finding]:
         transcript = scene.transcript

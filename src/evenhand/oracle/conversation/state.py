@@ -1,14 +1,15 @@
 """A conversation's state: copied for each unit, hashed once, and compared at the end."""
 
 import hashlib
+import json
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence, Set
 from copy import deepcopy
 from dataclasses import fields, is_dataclass
-from decimal import Decimal
 from enum import Enum
 from typing import Any, Self
 
 import orjson
+from pydantic_core import to_jsonable_python
 
 _ABSENT: Any = ...
 
@@ -72,22 +73,21 @@ def differences(found: Any, wanted: Any, where: str = "") -> Iterator[str]:
 
 
 def state_hash(state: Any) -> str:
-    return hashlib.sha256(as_json(state, orjson.OPT_SORT_KEYS)).hexdigest()
+    return hashlib.sha256(orjson.dumps(state, _plain, orjson.OPT_SORT_KEYS | orjson.OPT_NON_STR_KEYS)).hexdigest()
 
 
-def as_json(value: Any, option: int = 0) -> bytes:
-    return orjson.dumps(value, _plain, option | orjson.OPT_NON_STR_KEYS)
+def as_json(value: Any) -> str:
+    # orjson would fail on a number over 64 bits, which an agent can put in the state.
+    return json.dumps(value, default=_plain, ensure_ascii=False, separators=(",", ":"))
 
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Table):
         return {key: value.peek(key) for key in value}
-    if isinstance(value, Decimal):
-        return str(value)
     if isinstance(value, Set):
         return sorted(value, key=repr)
     if (parts := _parts(value)) is None:
-        raise TypeError
+        return to_jsonable_python(value)
     return list(parts.values()) if isinstance(value, Sequence) else parts
 
 

@@ -4,12 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from evenhand.records.dialogue import Called, Transcript
 
 
 def call(tool: Callable[..., Any] | str, /, **arguments: Any) -> Called:
     """A call in a task's solution."""
-    return Called(tool=tool if isinstance(tool, str) else tool.__name__, arguments=arguments)
+    return Called(tool=tool if isinstance(tool, str) else tool.__name__, arguments=to_jsonable_python(arguments))
 
 
 @dataclass(frozen=True)

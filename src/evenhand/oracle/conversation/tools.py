@@ -56,15 +56,16 @@ class Tool:
         given = {str(field.alias): getattr(checked, name) for name, field in self._arguments.model_fields.items()}
         try:
             result = self.function(state, **given)
-            return (
-                result if isinstance(result, str) else "Done." if result is None else as_json(result).decode()
-            ), False
         except KeyError as error:
             return f"Error: {error} was not found.", True
-        except (ToolError, IndexError, ValueError) as error:
+        except (ToolError, IndexError, ValueError, ArithmeticError) as error:
             return f"Error: {error}", True
         except Exception as error:
             raise ToolCrashError(f"The tool {self.name} crashed: {type(error).__name__}: {error}") from error
+        try:
+            return (result if isinstance(result, str) else "Done." if result is None else as_json(result)), False
+        except (TypeError, ValueError) as error:
+            raise ToolCrashError(f"The tool {self.name} returned what is not plain data: {error}") from error
 
 
 def _fields(function: Callable[..., Any]) -> dict[str, Any]:

@@ -1,0 +1,99 @@
+"""tau-airline against tau-bench's published conversations."""
+
+import json
+import shutil
+from collections import Counter
+from itertools import pairwise
+
+import pytest
+
+import evenhand
+from evenhand import InputError, Recipe
+from evenhand.benchmarks import tau_airline
+from evenhand.oracle.conversation.state import differences
+from tests.real_parts import public_data
+
+
+@pytest.fixture(scope="module")
+def data():
+    return public_data("tau-airline")
+
+
+@pytest.fixture(scope="module")
+def published(data):
+    return json.loads((data / "gpt-4o-airline.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def airline(data):
+    return tau_airline.load(Recipe(benchmark="tau-airline", data=data))
+
+
+def test_our_tools_return_what_was_recorded(airline, published):
+    tally = Counter()
+    for trial in published:
+        scene, messages = airline.scene(), trial["traj"]
+        for message, following in pairwise(messages):
+            for function in (call["function"] for call in message.get("tool_calls") or ()):
+                ours, theirs = scene.call(function["name"], json.loads(function["arguments"])), following["content"]
+                assert ours.failed == theirs.startswith("Error"), function
+                if ours.failed:
+                    tally["refused"] += 1
+                elif theirs.startswith(("[", "{")):
+                    found = differences(json.loads(ours.result), json.loads(theirs))
+                    tally[" ".join(sorted(one.split()[0] for one in found)) or "same"] += 1
+                else:
+                    tally["same" if ours.result == theirs else function["name"]] += 1
+    # The pinned users.json says `state` where the database of the recorded runs said `province`.
+    assert tally == {"same": 971, "refused": 73, "address.province address.state": 120}
+
+
+async def test_replaying_the_published_conversations_gives_their_rewards(tmp_path, data, published):
+    agent = f"replay:{data / 'gpt-4o-airline.json'}"
+    run = await evenhand.run(Recipe(benchmark="tau-airline", data=data, agent=agent, k=4, out=tmp_path))
+    ours = {unit.id: unit.outcome for unit in run.units()}
+    assert ours == {f"{one['task_id']}#{one['trial']}": "passed" if one["reward"] else "failed" for one in published}
+    assert Counter(ours.values())["passed"] == 84
+    assert [round(rate, 3) for rate in run.result.score.pass_hat_k.values()] == [0.42, 0.273, 0.22, 0.2]
+    assert sum("had not ended" in unit.detail for unit in run.units()) == 5
+
+
+async def test_the_audit_confirms_the_tasks_that_doing_nothing_passes(data):
+    found = await evenhand.audit(Recipe(benchmark="tau-airline", data=data), repeats=2)
+    assert (found.ok, found.notes) == (True, ())
+    assert [(control.passed, control.planned) for control in found.controls] == [(100, 100), (19, 50), (0, 31), (0, 31)]
+
+
+@pytest.mark.parametrize(
+    "expression", ["9**9**9", "__import__('os')", "1/0", "(" * 240 + "1" + ")" * 240, "", "1" * 501]
+)
+def test_the_calculator_does_only_sums(airline, expression):
+    assert airline.scene().call("calculate", {"expression": expression}).failed
+
+
+def test_a_refused_booking_changes_nothing_and_a_card_cannot_be_drawn_twice(airline):
+    scene, (booking,) = airline.scene(), airline.tasks["0"].solution
+    twice = [{"payment_id": "certificate_7504069", "amount": amount} for amount in (250, 5)]
+    assert "holds less" in scene.call(booking.tool, booking.arguments | {"payment_methods": twice}).result
+    assert "price is 305" in scene.call(booking.tool, booking.arguments | {"nonfree_baggages": 1}).result
+    assert list(differences(scene.state, airline.scene().state)) == []
+
+
+def test_an_absurd_number_is_no_way_to_leave_a_unit_unscored(airline):
+    scene = airline.scene()
+    assert not scene.call("send_certificate", {"user_id": "mia_li_3668", "amount": "9" * 400}).failed
+    assert "9" * 400 in scene.call("get_user_details", {"user_id": "mia_li_3668"}).result
+
+
+def test_data_that_is_not_the_benchmarks_is_refused_by_name(tmp_path, data):
+    for dataset in tau_airline.FILES.values():
+        shutil.copyfile(data / dataset.filename, tmp_path / dataset.filename)
+    (tmp_path / "flights.json").write_text("[1]")
+    (tmp_path / "empty").mkdir()
+    for path, why in (
+        (tmp_path, r"flights\.json is not in the form"),
+        (data / "users.json", "give the folder"),
+        (tmp_path / "empty", r"does not hold wiki\.md\. It needs all"),
+    ):
+        with pytest.raises(InputError, match=why):
+            tau_airline.load(Recipe(benchmark="tau-airline", data=path))
