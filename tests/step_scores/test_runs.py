@@ -6,13 +6,14 @@ import json
 from decimal import Decimal
 from xml.etree import ElementTree
 
+import aiohttp
 import pytest
 from typer.testing import CliRunner
 
 import evenhand
-from evenhand import InputError, Outcome, Recipe, Status
+from evenhand import InputError, Outcome, Recipe, Role, Status
 from evenhand.cli.main import app
-from evenhand.providers.scripted import ScriptedProvider
+from evenhand.providers.scripted import Reply, ScriptedProvider
 from evenhand.records.errors import SandboxError
 from evenhand.records.steps import PlanStep
 from evenhand.runner.exporting import export_text
@@ -104,6 +105,33 @@ async def test_a_fault_in_grading_a_step_is_nobodys_and_a_regrade_fills_it_in(tm
     assert [(s.usage.cost_usd, s.usage.seconds) for s in regraded.steps] == [
         (None, s.usage.seconds) for s in unit.steps
     ]
+
+
+class Asking(tiny.Tiny):
+    """Its oracle calls a model on one snapshot, and takes a failed call for a failed check."""
+
+    info = tiny.Tiny.info.model_copy(update={"roles": (Role.JUDGE,)})
+
+    async def grade(self, problem, snapshot, grading):
+        if {*tiny.files_in(grading.archives[-1])} == {"a.txt", "b.txt"}:
+            judge = grading.endpoints[Role.JUDGE]
+            body = {"model": judge.model, "messages": [{"role": "user", "content": "Well?"}]}
+            async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {judge.token}"}) as session:
+                await session.post(f"{judge.url}/v1/chat/completions", json=body)
+            return []
+        return await super().grade(problem, snapshot, grading)
+
+
+asking = Asking()
+
+
+async def test_a_judge_that_fails_on_one_snapshot_breaks_nothing_and_leaves_the_unit_scored(tmp_path):
+    right = tiny.doing()
+    async with ScriptedProvider(lambda r: Reply("", status=400) if r.prompt == "Well?" else right(r)) as provider:
+        options = {"base_url": provider.url, "judge_model": "m"}
+        (unit,) = (await run(tmp_path / "run", {}, f"{__name__}:asking", **options)).units()
+    assert unit.outcome is Outcome.PASSED and not any(step.broke or step.repaired for step in unit.steps)
+    assert [bool(step.fault) for step in unit.steps] == [False, True, True, False]
 
 
 async def test_a_resume_grades_again_only_the_snapshot_that_could_not_be(tmp_path):

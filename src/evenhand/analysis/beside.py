@@ -1,6 +1,6 @@
 """What stands beside a run's score, in the same words wherever it is shown."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from evenhand.analysis.reviews import review_rows
 from evenhand.analysis.wording import counted, percent
@@ -28,7 +28,7 @@ def of_score(result: Result, *, baseline: bool = True) -> Iterator[Fact]:
 
 def of_conditions(result: Result) -> Iterator[Fact]:
     for user in result.key.models.get(Role.USER, ()):
-        yield "User", f"simulated by {_identity(user)}"
+        yield "User", f"simulated by {_with_prompts([user.name], [user])}"
     if window := result.key.context_window:
         yield "Window", f"{window:,} tokens"
 
@@ -46,7 +46,7 @@ def ballots(check: CheckResult) -> Iterator[str]:
 
 
 def _judged(judged: Judged, models: tuple[ModelKey, ...]) -> Iterator[Fact]:
-    by = ", ".join(next((_identity(m) for m in models if m.name == name), name) for name in judged.judges)
+    by = _with_prompts(judged.judges, [model for model in models if model.name in judged.judges][: len(judged.judges)])
     weight = percent(judged.weight_pct / 100)
     share = f"{judged.checks:,} of {counted(judged.of_checks, 'check')}, with {weight} of the weight"
     what = "every check" if judged.checks == judged.of_checks else share
@@ -55,5 +55,6 @@ def _judged(judged: Judged, models: tuple[ModelKey, ...]) -> Iterator[Fact]:
         yield "", f"the judges disagreed on {counted(judged.split, 'check')}"
 
 
-def _identity(model: ModelKey) -> str:
-    return f"{model.name} (prompt {model.prompt[:12]})" if model.prompt else model.name
+def _with_prompts(names: Iterable[str], models: Iterable[ModelKey]) -> str:
+    prompts = ", ".join(dict.fromkeys(model.prompt[:12] for model in models if model.prompt))
+    return ", ".join(names) + f" (prompt {prompts})" * bool(prompts)

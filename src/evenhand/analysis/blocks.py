@@ -23,13 +23,17 @@ def blocks(comparison: Comparison, *, brief: bool = False) -> list[Block]:
         pairs = Block("Pairs", _pairs(comparison), (0, 5), _more(len(comparison.pairs), TABLE_ROWS))
         found = [Block("Ranking", _ranking(comparison), (1, 4)), pairs]
     found.append(Block("What was compared", [*_sample(comparison), *_sides(comparison)]))
-    for whole in (Block("Side by side", _figures(sides), (0,)), _checks(comparison, checks)):
-        for start in range(1, len(sides) + 1, SIDES_ABREAST):
-            found.append(whole._replace(rows=[[row[0], *row[start : start + SIDES_ABREAST]] for row in whole.rows]))
+    found.extend(_abreast(Block("Side by side", _figures(sides), (0,)), len(sides)))
     if comparison.steps:
         found.extend(step_blocks.of_comparison(comparison.steps, brief=brief))
+    found.extend(_abreast(_checks(comparison, checks), len(sides)))
     found.append(Block("Problems", list(_problems(comparison, problems))))
     return [block for block in found if block.rows]
+
+
+def _abreast(whole: Block, sides: int) -> Iterator[Block]:
+    for start in range(1, sides + 1, SIDES_ABREAST):
+        yield whole._replace(rows=[[row[0], *row[start : start + SIDES_ABREAST]] for row in whole.rows])
 
 
 def _differences(comparison: Comparison) -> Iterator[Row]:

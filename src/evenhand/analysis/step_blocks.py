@@ -13,7 +13,7 @@ from evenhand.records.step_scores import PlanScores, StepMeans, StepSummary
 from evenhand.records.steps import StepStatus
 from evenhand.records.unit import UnitResult
 
-PLANS, PLANS_ON_A_SCREEN, NAMED, LONGEST_GOAL = 20, 4, 6, 120
+PLANS, PLANS_ON_A_SCREEN, NAMED, FEW, LONGEST_GOAL = 20, 4, 6, 3, 120
 _POINTS = "in points of the weighted score"
 
 
@@ -107,9 +107,12 @@ def _remarks(step: StepSummary, *, whole: bool, models: bool) -> Iterator[str]:
         "broke": step.broke,
         "repaired": step.repaired,
         "missed": step.missed if reached else {},
-        "inherited": step.inherited,
     }
     yield from (f"{kind} {listed(counts)}" for kind, counts in kinds.items() if counts)
+    if step.inherited:
+        # They were named at the step that failed them.
+        few = whole or len(step.inherited) <= FEW
+        yield f"inherited {listed(step.inherited if few else {f'{len(step.inherited)} failures': step.inheriting})}"
     if step.met_before:
         yield listed({"its checks passed before it": step.met_before})
     if len(step.statuses) > 1:
@@ -118,7 +121,7 @@ def _remarks(step: StepSummary, *, whole: bool, models: bool) -> Iterator[str]:
         yield f"ended by {listed({cause.value: n for cause, n in step.ended.items()})}"
     if step.rescued:
         yield listed({"rescued": step.rescued})
-    if step.models and (models or whole):
+    if step.models and models:
         yield f"by {', '.join(step.models)}"
     if step.ungraded:
         yield f"{listed({'not wholly graded': step.ungraded})}, so in no figure of the oracle's: {step.fault[:200]}"
@@ -131,7 +134,7 @@ def _side_by_side(problem: ProblemSteps, matching: str | None) -> Block:
         name = next(steps[0] for steps in row.steps if steps) if by_id else str(number)
         present = [(letter(n), row.steps[n], side) for n, side in enumerate(row.sides) if side]
         for place, (side, steps, figures) in enumerate(present):
-            called = {"Step": name * (place == 0), "Side": side, "Its steps": "" if by_id else _some(steps, 3)}
+            called = {"Step": name * (place == 0), "Side": side, "Its steps": "" if by_id else _some(steps, FEW)}
             rows.append({**called, **_figures(figures), "After": "", "Units": str(figures.attempts)})
         if said := "; ".join(_verdict(row)):
             remarks.append((name, said))

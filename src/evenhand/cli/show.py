@@ -74,7 +74,8 @@ def _evidence(run: "Run", unit: str) -> None:
             _step(step, tried, run.folder)
         if tried.snapshot:
             answer = tried.snapshot.answer
-            _block("Conversation" if transcript_of(answer) else "Answer", readable(answer))
+            if answer or not tried.snapshot.archives:
+                _block("Conversation" if transcript_of(answer) else "Answer", readable(answer))
             for name in tried.snapshot.archives[-1:] if tried.steps else tried.snapshot.archives:
                 _block("Snapshot", str(run.folder / "snapshots" / name))
         for check in tried.checks:
