@@ -122,15 +122,23 @@ def test_an_exit_status_of_zero_is_no_green_suite(report, words):
     ids=lambda value: str(value)[:20],
 )
 def test_an_exchange_is_held_to_the_contract(method, target, sent, status, body, words):
-    fault = Document(EXAMPLE / "openapi.yaml").fault(Reply(Request(method, target, JSON, sent), status, JSON, body))
-    assert words in fault if words else fault is None
+    sound = [
+        Reply(Request("GET", "/tallies/a", JSON), 200, JSON, b'{"total": "1"}'),
+        Reply(Request("POST", "/tallies/a", JSON, b'{"amount": "1"}'), 200, JSON, b'{"total": "1"}'),
+        Reply(Request("POST", "/tallies/a", JSON, b'{"amount": 1}'), 400, JSON, b""),
+    ]
+    reply = Reply(Request(method, target, JSON, sent), status, JSON, body)
+    # Among others that are nearly the same, since a verdict is used again.
+    faults = list(Document(EXAMPLE / "openapi.yaml").faults([*sound, reply, *sound, reply]))
+    assert [(found, words in fault) for found, fault in faults] == ([(reply, True)] * 2 if words else [])
 
 
 def test_a_contract_is_the_same_however_it_is_saved(tmp_path):
     (path := tmp_path / "API.YML").write_bytes(CONTRACT.replace("\n", "\r\n").encode("utf-8-sig"))
     assert service(contract=path).problems[0].hash == service().problems[0].hash
     path.write_text(json.dumps(yaml.safe_load(CONTRACT) | {"servers": [{"url": "https://example.test/v1"}]}))
-    assert "$.total" in Document(path).fault(Reply(Request("GET", "/tallies/a"), 200, JSON, b'{"total": 1}'))
+    ((_, fault),) = Document(path).faults([Reply(Request("GET", "/tallies/a"), 200, JSON, b'{"total": 1}')])
+    assert "$.total" in fault
 
 
 @pytest.mark.parametrize(

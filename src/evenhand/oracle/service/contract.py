@@ -1,7 +1,8 @@
 """An OpenAPI document, and whether an exchange fits it."""
 
 import re
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from evenhand.records.errors import InputError
 
 MAX_BYTES, MAX_NODES, MAX_DEPTH = 8 * 2**20, 500_000, 100
 _HOST, _SHOWN = "http://service", 400
+_VALIDATING = threading.Lock()
+"""Gradings share a loaded document, and its cache of resolved parts is not made for threads."""
 
 
 class _Loader(yaml.SafeLoader):
@@ -51,21 +54,40 @@ class Document:
         path = request.target.partition("?")[0]
         return request.method, next((name for name, pattern in self._routes if pattern.fullmatch(path)), path)
 
-    def fault(self, reply: Reply) -> str | None:
+    def faults(self, exchanges: Iterable[Reply]) -> Iterator[tuple[Reply, str]]:
         """A scenario may send what the contract forbids, and the service must then refuse it."""
+        # Scenarios read the same state again and again.
+        replies: dict[object, str | None] = {}
+        requests: dict[object, str | None] = {}
+        for reply in exchanges:
+            request, refused = reply.request, 400 <= reply.status < 500
+            answered = (request.method, request.target.partition("?")[0], reply.status, reply.body)
+            asked = (request.method, request.target, request.body, *request.headers.items())
+            with _VALIDATING:
+                if (key := (*answered, *reply.headers.items())) not in replies:
+                    replies[key] = self._reply_fault(reply, refused=refused)
+                if not (replies[key] or refused or asked in requests):
+                    requests[asked] = self._request_fault(request)
+            if fault := replies[key] or (not refused and requests[asked]):
+                yield reply, fault
+
+    def _reply_fault(self, reply: Reply, *, refused: bool) -> str | None:
         from openapi_core.exceptions import OpenAPIError
         from openapi_core.templating.paths.exceptions import PathError
 
-        request, refused = _Request(reply.request), 400 <= reply.status < 500
         try:
-            self._api.validate_response(request, _Response(reply))
+            self._api.validate_response(_Request(reply.request), _Response(reply))
         except PathError:
             return None if refused else "the contract has no such operation, and it was not refused"
         except (OpenAPIError, ValueError, ArithmeticError, LookupError, RecursionError) as error:
             return f"the reply does not fit: {_reason(error)}"
+        return None
+
+    def _request_fault(self, request: Request) -> str | None:
+        from openapi_core.exceptions import OpenAPIError
+
         try:
-            if not refused:
-                self._api.validate_request(request)
+            self._api.validate_request(_Request(request))
         except (OpenAPIError, ValueError) as error:
             return f"the request does not fit, and was not refused: {_reason(error)}"
         return None
@@ -75,6 +97,7 @@ class Document:
 def _loaded(text: str, is_json: bool) -> tuple[Any, list[str]]:
     # Late, since it takes about a second.
     from jsonschema.exceptions import ValidationError  # type: ignore[import-untyped]
+    from jsonschema_path import SchemaPath
     from openapi_core import OpenAPI
     from referencing import Registry, Resource
     from referencing.exceptions import Unresolvable
@@ -95,7 +118,7 @@ def _loaded(text: str, is_json: bool) -> tuple[Any, list[str]]:
         for node in _nodes(spec):
             if isinstance(node, dict) and str(node.get("$ref")).startswith("#/"):
                 resolver.lookup(node["$ref"])
-        return OpenAPI.from_dict(spec), list(spec.get("paths", ()))
+        return OpenAPI(SchemaPath.from_dict(spec, resolved_cache_maxsize=4096)), list(spec.get("paths", ()))
     except ValidationError as error:
         raise ValueError(f"at /{'/'.join(map(str, error.absolute_path))}, {error.message}") from error
     except Unresolvable as error:

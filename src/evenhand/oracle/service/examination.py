@@ -214,8 +214,7 @@ class Examination:
 
     def _contract(self) -> str:
         exchanges = self._record.exchanges
-        faults = [(reply, fault) for reply in exchanges if (fault := self._document.fault(reply))]
-        if faults:
+        if faults := list(self._document.faults(exchanges)):
             reply, fault = faults[0]
             raise FailedError(f"{len(faults)} of {len(exchanges)} exchanges break it. In the first, {fault}. {reply}")
         scenarios = [self._findings[s.id] for s in of_kind(self._level, Scenario) if s.id in self._findings]
