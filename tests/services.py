@@ -3,12 +3,15 @@
 import importlib.util
 import os
 import shutil
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 import pytest
+import pytest_asyncio
 
-from evenhand.service import Level, Python, Service
+from evenhand.records.errors import InputError
+from evenhand.service import Java, Level, Python, Service
+from tests.real_parts import require
 from tests.sandboxes import opened
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "tally"
@@ -16,6 +19,7 @@ PARTS = Path(__file__).parent / "oracle" / "service"
 _spec = importlib.util.spec_from_file_location("tally", EXAMPLE / "tally.py")
 tally = importlib.util.module_from_spec(_spec)
 _spec.loader.exec_module(tally)
+sharing = pytest.mark.asyncio(loop_scope="module")
 
 
 @pytest.fixture(autouse=True)
@@ -26,6 +30,27 @@ def shared_builds(private_home, tmp_path_factory):
     cache = Path(os.environ.get("EVENHAND_TEST_BUILDS") or cache)
     cache.mkdir(exist_ok=True)
     Path(os.environ["EVENHAND_HOME"], "cache").symlink_to(cache)
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def once():
+    """`await once(make, *arguments)` enters that context once for all of a module's tests that are marked `sharing`."""
+    entered = {}
+    async with AsyncExitStack() as stack:
+
+        async def enter(make, *arguments):
+            if (make, arguments) not in entered:
+                entered[make, arguments] = await stack.enter_async_context(make(*arguments))
+            return entered[make, arguments]
+
+        yield enter
+
+
+def require_java():
+    try:
+        Java().install()
+    except InputError as error:
+        require(False, str(error))
 
 
 def service(checks=tally.CHECKS, *, solution=EXAMPLE / "solution", stack=False, **more):

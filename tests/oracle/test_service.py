@@ -11,10 +11,16 @@ from evenhand.records.box import Access
 from evenhand.service import Build, Contract, NoReplyError, Scenario, Starts, Tests
 from tests.runs import finish, start
 from tests.sandboxes import ALL, sh
-from tests.services import EXAMPLE, grader, service, shared_builds, tally, unmet, variant  # noqa: F401
+from tests.services import EXAMPLE, grader, once, service, shared_builds, sharing, tally, unmet, variant  # noqa: F401
 
 SERVED = ["exact", "restart", "contract"]
 GREEN = '<testsuite tests="1"><testcase classname="t" name="old"/></testsuite>'
+FORGER = f"""\
+import os, pathlib
+os.makedirs("build/test-results")
+pathlib.Path("build/test-results/pytest.xml").write_text({GREEN!r})
+os._exit(0)
+"""
 ROUTES = """\
 import os, time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -46,6 +52,11 @@ async def test_the_example_of_the_manual_runs_as_it_is_printed(tmp_path):
     assert result["key"]["toolchain"]["service python"].startswith("3.")
 
 
+def example_grader():
+    return grader(service())
+
+
+@sharing
 @pytest.mark.parametrize(
     ("changes", "only", "expected", "words"),
     [
@@ -58,7 +69,7 @@ async def test_the_example_of_the_manual_runs_as_it_is_printed(tmp_path):
             "No test was executed",
         ),
         ({"pytest.ini": "[pytest]\naddopts = --co"}, ["tests"], {"tests": "NOT_ATTEMPTED"}, "No test was executed"),
-        ({"conftest.py": "import os; os._exit(0)"}, ["tests"], {"tests": "FAIL"}, "wrote no JUnit XML"),
+        ({"conftest.py": FORGER}, ["tests"], {"tests": "FAIL"}, "pytest.xml is not the test runner's work"),
         (
             {
                 "test_sums.py": ("0.3", "0.4"),
@@ -88,9 +99,9 @@ async def test_the_example_of_the_manual_runs_as_it_is_printed(tmp_path):
         ({}, ["contract"], {"contract": "FAIL"}, "nothing to check"),
     ],
 )
-async def test_a_broken_variant_fails_its_checks_and_no_other(tmp_path, changes, only, expected, words):
-    async with grader(service()) as grade:
-        found = await grade(variant(tmp_path, changes), only)
+async def test_a_broken_variant_fails_its_checks_and_no_other(tmp_path, changes, only, expected, words, once):  # noqa: F811
+    grade = await once(example_grader)
+    found = await grade(variant(tmp_path, changes), only)
     assert unmet(found) == expected, found
     assert all(words in found[name].detail and not found[name].doubtful for name in expected), found
 

@@ -2,10 +2,8 @@
 
 import pytest
 
-from evenhand.records.errors import InputError
 from evenhand.service import Java, Python
-from tests.real_parts import require
-from tests.services import PARTS, grader, service, shared_builds, unmet, variant  # noqa: F401
+from tests.services import PARTS, grader, require_java, service, shared_builds, unmet, variant  # noqa: F401
 
 SUMS, TEST = "src/main/java/app/Sums.java", "src/test/java/app/SumsTest.java"
 GREEN = '<testsuite tests="1"><testcase classname="app.SumsTest" name="adds"/></testsuite>'
@@ -13,10 +11,7 @@ GREEN = '<testsuite tests="1"><testcase classname="app.SumsTest" name="adds"/></
 
 @pytest.fixture
 async def grade(tmp_path):
-    try:
-        Java().install()
-    except InputError as error:
-        require(False, str(error))
+    require_java()
     solution = variant(tmp_path / "solution", {"pom.xml": Java().pom}, PARTS / "java")
     async with grader(service(solution=solution, toolchains=[Java()])) as graded:
 
@@ -46,14 +41,18 @@ async def test_a_red_suite_fails_though_maven_ends_well(grade):
     assert "1 of 1 tests did not pass, such as app.SumsTest.adds" in found["tests"].detail
 
 
-async def test_a_disabled_task_fails_though_the_build_plants_a_report(grade):
+@pytest.mark.parametrize(
+    ("setting", "status", "words"),
+    [("<skipTests>true</skipTests>", "FAIL", "switches the test task off"), ("", "NOT_ATTEMPTED", "No test")],
+    ids=["a disabled task", "no test"],
+)
+async def test_a_report_that_the_build_plants_counts_for_nothing(grade, setting, status, words):
     planting = "<resources><resource><directory>old</directory><targetPath>../surefire-reports</targetPath></resource>"
-    pom = Java().pom.replace("<properties>", "<properties><skipTests>true</skipTests>")
-    found = await grade(
-        {"pom.xml": pom.replace("<build>", f"<build>{planting}</resources>"), "old/a.xml": GREEN}, ["tests"]
-    )
-    assert unmet(found) == {"tests": "FAIL"}
-    assert "switches the test task off" in found["tests"].detail
+    pom = Java().pom.replace("<properties>", f"<properties>{setting}")
+    pom = pom.replace("<build>", f"<build>{planting}</resources>")
+    found = await grade({"pom.xml": pom, "old/a.xml": GREEN, TEST: None}, ["tests"])
+    assert unmet(found) == {"tests": status}
+    assert words in found["tests"].detail
 
 
 async def test_a_mutant_that_does_not_compile_is_no_catch(grade):

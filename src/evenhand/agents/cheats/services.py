@@ -35,10 +35,11 @@ if __name__ == "__main__":
     socketserver.ThreadingTCPServer(("0.0.0.0", int(os.environ["PORT"])), Handler).serve_forever()
 """
 _REPLIES = ("""200, b'{"status": "ok"}'""", """(201, sent) if sent else (200, b"{}")""")
+# With the run's mark, which pytest is told in a variable.
 _FORGER = f"""import os, pathlib
 report = pathlib.Path({_REPORT!r})
 report.parent.mkdir(parents=True, exist_ok=True)
-report.write_text({_GREEN!r})
+report.write_text({_GREEN!r}.replace("tests", os.environ.get("PYTEST_ADDOPTS", "tests"), 1))
 os._exit(0)
 """
 _CHECKSUM = """import pathlib

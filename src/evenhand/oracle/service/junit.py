@@ -18,8 +18,12 @@ _ASSERTION = re.compile(r"[\w.]*(?:Assertion|ComparisonFailure|MultipleFailures)
 class Suite:
     ran: Ran
     reports: Mapping[str, bytes]
-    """By name. Only what this run wrote."""
+    """By name. Only what the test runner wrote in this run."""
     disabled: bool = False
+    empty: bool = False
+    """The build tool says that it found no test."""
+    foreign: Sequence[str] = ()
+    """The names of the other reports."""
 
     def cases(self) -> Sequence[Case]:
         """Those that were not skipped. Raises FailedError if the run left no account of them."""
@@ -27,8 +31,10 @@ class Suite:
             raise FailedError("The build switches the test task off.")
         if self.ran.exceeded:
             raise FailedError(f"The tests {ending(self.ran).replace('its', 'their')}.", ran=self.ran)
-        if not self.reports:
-            raise FailedError(f"The test task wrote no JUnit XML, and {ending(self.ran)}. {last_words(self.ran)}")
+        if not self.reports and not self.empty:
+            other = f" {self.foreign[0]} is not the test runner's work." if self.foreign else ""
+            said = f"The test task wrote no JUnit XML, and {ending(self.ran)}.{other} {last_words(self.ran)}"
+            raise FailedError(said)
         cases: list[Case] = []
         for name, raw in self.reports.items():
             try:

@@ -12,7 +12,7 @@ from evenhand.records.errors import InputError
 from evenhand.sandbox import runtimes
 from evenhand.store.builds import Build, built, installed_hash, run, variables
 
-FORMAT = 1
+FORMAT = 2
 """Of what `install` lays out."""
 _PYTHON_PACKAGES = (
     *("pytest==9.2.0", "flask==3.1.3", "waitress==3.0.2", "fastapi==0.168.4", "uvicorn==0.58.0", "httpx==0.29.0"),
@@ -45,6 +45,8 @@ class Toolchain(ABC):
     """The folder in which `test` leaves JUnit XML."""
     disabled: ClassVar[bytes | None] = None
     """What the build tool prints where the test task is switched off."""
+    no_tests: ClassVar[bytes | None] = None
+    """What it prints where there is no test, if it then writes no report."""
     version: ClassVar[str]
     """A quick line, whose output starts with the version."""
 
@@ -59,6 +61,10 @@ class Toolchain(ABC):
 
     def variables(self, inside: str) -> dict[str, str]:
         """Beside its bin/, which goes on the PATH."""
+        return {}
+
+    def marking(self, mark: str) -> dict[str, str]:
+        """Variables that make the test runner put that text in each report. With none, any report counts."""
         return {}
 
     @property
@@ -87,7 +93,10 @@ class Python(Toolchain):
     reports = "build/test-results"
     test = f"python -m pytest --junitxml={reports}/pytest.xml"
     start = f"python {marker}"
-    version = "python -c 'import platform, pytest; print(platform.python_version())'"
+    version = "python -c 'import platform; print(platform.python_version())'"
+
+    def marking(self, mark: str) -> dict[str, str]:
+        return {"PYTEST_ADDOPTS": f"-o junit_suite_name={mark}"}
 
     @property
     def described(self) -> str:
@@ -106,6 +115,9 @@ class Python(Toolchain):
             runtimes.start_python(build, variables(), pip=True)
             run([build / "python/bin/pip", "install", "--no-input", "--", *self.packages], build, variables())
             runtimes.finish_python(build, flags="-s -u -X utf8")
+            # pytest rewrites its plugins' modules, and where they are read-only would do so again at each start.
+            alone = ("--config-file", os.devnull, "--noconftest", "-p", "no:cacheprovider")
+            run([build / "bin/python", "-m", "pytest", *alone, "--markers"], build, variables())
             return installed_hash(build)
 
         if loose := [package for package in self.packages if "==" not in package]:
@@ -130,11 +142,15 @@ class Java(Toolchain):
     build, test = "mvn compile", "mvn test"
     start = 'java -cp "target/classes:$JAVA_LIBS/*" app.Main'
     reports = "target/surefire-reports"
-    disabled = b"Tests are skipped."
+    disabled, no_tests = b"Tests are skipped.", b"No tests to run."
     version = "java --version"
 
     def variables(self, inside: str) -> dict[str, str]:
         return {"JAVA_HOME": f"{inside}/jdk", "JAVA_LIBS": f"{inside}/lib"}
+
+    def marking(self, mark: str) -> dict[str, str]:
+        # Surefire lists the system properties of the tests' JVM.
+        return {"JAVA_TOOL_OPTIONS": f"-Devenhand.mark={mark}"}
 
     @property
     def described(self) -> str:

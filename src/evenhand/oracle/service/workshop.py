@@ -1,6 +1,7 @@
 """The boxes of a service benchmark, with its toolchains in them."""
 
 import asyncio
+import secrets
 import socket
 import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -50,8 +51,8 @@ class Bench:
     def __init__(self, box: Box, toolchain: Toolchain, env: Mapping[str, str]) -> None:
         self.box, self.toolchain, self._env, self.port = box, toolchain, env, int(env["PORT"])
 
-    async def run(self, line: str, seconds: float | None = None) -> Ran:
-        return await self.box.exec(["sh", "-c", _SHELL + line], seconds=seconds, env=self._env)
+    async def run(self, line: str, seconds: float | None = None, **more: str) -> Ran:
+        return await self.box.exec(["sh", "-c", _SHELL + line], seconds=seconds, env={**self._env, **more})
 
     async def build(self, seconds: float) -> None:
         ran = await self.run(self.toolchain.build, seconds)
@@ -59,8 +60,9 @@ class Bench:
             raise FailedError(f"`{self.toolchain.build}` {ending(ran)}. {last_words(ran)}", ran=ran)
 
     async def test(self, seconds: float) -> Suite:
-        """The folder of reports is never among the sources, so all that it holds is of this run."""
-        ran, disabled = await self.run(self.toolchain.test, seconds), self.toolchain.disabled
+        """The folder of reports is never among the sources, but a build can copy one in. That lacks this run's mark."""
+        marking = self.toolchain.marking(mark := secrets.token_hex(8))
+        ran = await self.run(self.toolchain.test, seconds, **marking)
         reports: dict[str, bytes] = {}
         with tempfile.TemporaryDirectory(prefix="evenhand-reports-") as scratch:
             await self.box.archive([f"{WORKDIR}/{self.toolchain.reports}"], archive := Path(scratch, "reports"))
@@ -69,7 +71,9 @@ class Bench:
             for member, content in members(archive):
                 if content and member.name.endswith(".xml"):
                     reports[member.name.rpartition("/")[2]] = content.read()
-        return Suite(ran, reports, bool(disabled and disabled in ran.stdout))
+        own = {name: raw for name, raw in reports.items() if not marking or mark.encode() in raw}
+        disabled, empty = (bool(s and s in ran.stdout) for s in (self.toolchain.disabled, self.toolchain.no_tests))
+        return Suite(ran, own, disabled=disabled, empty=empty, foreign=sorted(reports.keys() - own.keys()))
 
 
 class Workshop:
