@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-from evenhand.oracle.service.checks import Build, Contract, Kind, Level, Mutation, Starts, Tests
+from evenhand.oracle.service.checks import Build, Contract, Kind, Level, Mutation, Scenario, Starts, Tests
 from evenhand.oracle.service.client import MAX_REPLY, REQUEST_SECONDS
 from evenhand.oracle.service.sources import LEFT_OUT, MAX_BYTES, MAX_FILES
 from evenhand.oracle.service.toolchains import Toolchain
+from evenhand.records.box import Environment
 
 WORKDIR, DATA_DIR = "/app", "/tmp/data"
 APP, DB, STACK_PORT = "app", "db", 8080
@@ -29,7 +30,8 @@ def _paragraphs(level: Level, toolchains: Sequence[Toolchain], contract: str, he
     yield "# How your work is built and run"
     yield (
         f"Work in `{WORKDIR}`. Only its sources are kept, up to {MAX_FILES:,} files and {MAX_BYTES >> 20} MB, and they "
-        "are built and run on a fresh machine. There is no network, there or here. Links, virtual environments, "
+        f"are built and run on a fresh machine with {Environment('').memory_mb >> 10} GB of memory. "
+        "There is no network, there or here. Links, virtual environments, "
         f"compiled programs and zip files are left out, and so are {_listed(LEFT_OUT)}, where a leading `/` means at "
         f"the top of `{WORKDIR}` alone."
     )
@@ -46,9 +48,11 @@ def _paragraphs(level: Level, toolchains: Sequence[Toolchain], contract: str, he
         yield f"The build may take {build.seconds:g} s."
     for starts in of_kind(level, Starts):
         yield "## Running"
+        least = min((scenario.seconds for scenario in of_kind(level, Scenario)), default=None)
         yield (
             f"Serve HTTP on 0.0.0.0, at the port in the variable `PORT`. `GET {health}` must answer 200 within "
             f"{starts.seconds:g} s of each start. A reply may take {REQUEST_SECONDS} s and have {MAX_REPLY >> 20} MB."
+            + (f" A client's whole series of requests may take {least:g} s." if least else "")
             + (
                 ""
                 if level.stack
