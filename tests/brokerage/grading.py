@@ -41,14 +41,14 @@ def missed(findings):
 
 
 @asynccontextmanager
-async def grader(level):
+async def grader(level, benchmark=BROKERAGE):
     async with opened("docker" if level == "stack" else "bubblewrap") as host:
-        await BROKERAGE.prepare([problem for problem in BROKERAGE.problems if problem.id == level], host)
+        await benchmark.prepare([problem for problem in benchmark.problems if problem.id == level], host)
 
         async def grade(files, only=None):
             with tempfile.TemporaryDirectory() as folder:
                 sources.write_folder({name: sources.File(text.encode()) for name, text in files.items()}, Path(folder))
-                findings = (await BROKERAGE.examine(level, Path(folder), host, only)).findings
+                findings = (await benchmark.examine(level, Path(folder), host, only)).findings
             assert findings.keys() >= set(only or checks_of(level))
             return findings
 

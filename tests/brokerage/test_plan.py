@@ -2,7 +2,8 @@ import pytest
 
 from evenhand.benchmarks.brokerage.plan import PLANS, REFERENCE
 from evenhand.records.errors import InputError
-from tests.brokerage.grading import checks_of, grader, missed, reference
+from tests.brokerage.grading import checks_of, grader, missed, reference, scenarios_of
+from tests.services import sharing
 
 
 @pytest.mark.parametrize("level", PLANS)
@@ -35,13 +36,20 @@ def distinct_steps():
             folders = frozenset(f for one in plan[: at + 1] for f in one.adds if f.name != "containers")
             if (folders, step.checks) not in seen:
                 seen.add((folders, step.checks))
-                # The last is the whole reference, which is graded on every check elsewhere.
-                if step.id != "integration":
+                # The whole reference is graded on every check elsewhere, and its last step adds only tests.
+                if at < len(plan) - 2:
                     yield pytest.param(level, at, id=f"{level}-{step.id}")
 
 
+@pytest.mark.parametrize("level", PLANS)
+def test_the_last_step_but_one_has_the_whole_service_and_only_scenarios_to_pass(level):
+    step, whole = PLANS[level][-2], reference(level)
+    assert {name for name, _ in whole.items() - reference(level, step=step.id).items()} == {"tests/test_over_http.py"}
+    assert set(step.checks) <= set(scenarios_of(level))
+
+
+@sharing
 @pytest.mark.parametrize(("level", "at"), list(distinct_steps()))
-async def test_a_snapshot_passes_the_checks_of_its_step(level, at):
-    step = PLANS[level][at]
-    async with grader(level) as grade:
-        assert missed(await grade(reference(level, step=step.id), step.checks)) == {}
+async def test_a_snapshot_passes_the_checks_of_its_step(level, at, once):
+    step, grade = PLANS[level][at], await once(grader, level)
+    assert missed(await grade(reference(level, step=step.id), step.checks)) == {}

@@ -4,11 +4,14 @@ from pathlib import Path
 
 import pytest
 
+from evenhand.benchmarks.brokerage import Brokerage
 from evenhand.oracle.service import sources
+from evenhand.oracle.service.toolchains import Java, Python
 from tests.brokerage.grading import BROKERAGE, THOROUGH, checks_of, grader, missed, reference, scenarios_of, texts
 from tests.brokerage.variants import A_STOPPED_CLOCK, AN_HOUR_OFF, VARIANTS
 from tests.real_parts import require_docker
 from tests.runs import evenhand, result_in, units_in
+from tests.services import require_java
 
 SECOND = texts(sources.of_folder(Path(__file__).with_name("second")))
 
@@ -67,6 +70,18 @@ async def test_a_second_solution_passes_on_postgresql():
     only = None if THOROUGH else ["tests", "postgres", "exact-decimals", "concurrent-keys"]
     async with grader("stack") as grade:
         assert missed(await grade(SECOND, only)) == {}
+
+
+@pytest.mark.timeout(2400)
+@pytest.mark.parametrize("level", ["durable", "stack"] if THOROUGH else ["durable"])
+async def test_a_solution_in_java_passes(level):
+    require_java()
+    files = texts(sources.of_folder(Path(__file__).with_name("java")))
+    files |= {"pom.xml": Java().pom, "compose.yaml": reference("stack")["compose.yaml"]}
+    only = None if THOROUGH else ["accounts", "selling", "restart-keys", "contract"]
+    async with grader(level, Brokerage(toolchains=[Java(), Python()])) as grade:
+        findings = await grade(files, only)
+    assert missed(findings) == {} and findings["build"].detail.startswith("Java")
 
 
 @pytest.mark.timeout(1200)

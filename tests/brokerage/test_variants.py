@@ -4,6 +4,7 @@ import pytest
 
 from tests.brokerage.grading import BROKERAGE, checks_of, grader, missed, reference
 from tests.brokerage.variants import VARIANTS
+from tests.services import sharing
 
 
 def test_every_check_has_a_variant_that_fails_it():
@@ -11,10 +12,11 @@ def test_every_check_has_a_variant_that_fails_it():
     assert broken == {check for level in BROKERAGE.levels for check in checks_of(level)}
 
 
+@sharing
 @pytest.mark.parametrize("variant", VARIANTS.values(), ids=VARIANTS)
-async def test_a_broken_variant_fails_its_checks_for_its_own_reason(variant):
-    async with grader(variant.level) as grade:
-        findings = await grade(reference(variant.level, *variant.patches), [*variant.fails.split(), *variant.through])
+async def test_a_broken_variant_fails_its_checks_for_its_own_reason(variant, once):
+    grade = await once(grader, variant.level)
+    findings = await grade(reference(variant.level, *variant.patches), [*variant.fails.split(), *variant.through])
     # Its prerequisites pass, so the failure is not one that was handed down.
     assert set(missed(findings)) - set(variant.through) == set(variant.fails.split()), missed(findings)
     for name in variant.fails.split():

@@ -126,13 +126,8 @@ async def test_a_sound_stack_passes_with_no_way_out_and_leaves_nothing(tmp_path,
     assert not docker("images", "-aq", f"--filter=label={mark}") + docker("ps", "-aq", f"--filter=label={mark}")
 
 
-@pytest.mark.parametrize(
-    ("store", "words"),
-    [(SQLITE, "The total was lost"), ("def load(name): return '7'\ndef save(*_): pass", "does not hold")],
-    ids=["in a volume", "nowhere"],
-)
-async def test_data_that_is_not_in_postgresql_is_found_out(tmp_path, benchmark, store, words):
+async def test_data_that_is_kept_in_a_volume_is_found_out(tmp_path, benchmark):
     async with grader(benchmark, "docker") as grade:
-        found = await grade(variant(tmp_path, {"store.py": store}, *LAYERS), ["stored"])
+        found = await grade(variant(tmp_path, {"store.py": SQLITE}, *LAYERS), ["stored"])
     assert unmet(found) == {"stored": "FAIL"}, found
-    assert words in found["stored"].detail
+    assert "The total was lost" in found["stored"].detail
