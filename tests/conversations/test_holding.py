@@ -10,10 +10,12 @@ import evenhand
 from evenhand import Cause, InputError, Recipe, Role
 from evenhand.conversation import Conversations, Task
 from evenhand.oracle.conversation.user import GREETING, PROMPT_HASH
+from evenhand.providers.registry import Registry
 from evenhand.providers.scripted import Reply, ScriptedProvider
 from evenhand.providers.scripted.script import ToolCall
 from evenhand.records.dialogue import STOP, readable
 from evenhand.records.experiment import Experiment
+from evenhand.records.provider import Api, Provider
 from examples.shop.shop import ORDERS, POLICY, benchmark, look_up, refund
 from tests.conversations.shop import EXAMPLE, SHOP, clerk, playing, sent_to, shop, user
 from tests.runs import outcomes
@@ -49,6 +51,19 @@ async def test_each_side_hears_only_its_own_part_and_the_record_is_graded_again_
     assert (key.name, key.prompt) == ("custom/user", PROMPT_HASH)
     assert (again.result.score.pass_rate, len(provider.requests)) == (1, calls)
     assert again.result.key.models == run.result.key.models
+
+
+@pytest.mark.parametrize("api", [Api.RESPONSES, Api.MESSAGES, Api.GEMINI])
+async def test_both_sides_speak_the_other_protocols(tmp_path, monkeypatch, api):
+    def asking(request):
+        return Reply("Refund A1." if request.prompt == GREETING else STOP)
+
+    monkeypatch.setenv("LAB_API_KEY", "key")
+    async with ScriptedProvider(playing(user=asking)) as provider:
+        with Registry.open() as registry:
+            registry.add(Provider(name="lab", urls={api: provider.provider.urls[api]}, key_env="LAB_API_KEY"))
+        run = await evenhand.run(shop(tmp_path, provider, base_url=None, model="lab/m", user_model="lab/user", **ONE))
+    assert (outcomes(run.result), {request.api for request in provider.requests}) == ({"passed": 1}, {api})
 
 
 async def test_a_conversation_is_not_graded_as_if_it_had_been_held_under_another_brief(tmp_path):

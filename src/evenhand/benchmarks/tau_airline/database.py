@@ -13,7 +13,7 @@ Row = dict[str, Any]
 @dataclass
 class Database:
     flights: Table
-    """No tool changes them: in the recorded calls a booking takes no seat."""
+    """No tool changes them, so they are read with no copy made."""
     reservations: Table
     users: Table
 

@@ -89,7 +89,7 @@ def _inlined(schema: dict[str, Any], named: dict[str, Any], depth: int) -> dict[
         raise TypeError(f"its arguments hold themselves, or nest more than {_DEEPEST} levels deep.")
     schema = named.get(schema.get("$ref", "").rpartition("/")[2], {}) | schema
     options = [_inlined(one, named, depth + 1) for one in schema.get("anyOf", ()) if one.get("type") != "null"]
-    kept = options[0] if len(options) == 1 else {"anyOf": options} if options else {}
+    kept: dict[str, Any] = options[0] if len(options) == 1 else {"anyOf": options} if options else {}
     kept |= {key: value for key, value in schema.items() if key in _KEYWORDS}
     if "const" in schema:
         kept["enum"] = [schema["const"]]
