@@ -42,7 +42,7 @@ class Window:
         tokens = self.reported or self.tokens
         match self.server, path:
             case str(server), "/v1/models":
-                more = {"vllm": {"max_model_len": tokens}, "llama.cpp": {"meta": {"n_ctx_train": TRAINED}}}
+                more: Json = {"vllm": {"max_model_len": tokens}, "llama.cpp": {"meta": {"n_ctx_train": TRAINED}}}
                 entry = {"object": "model", "owned_by": _OWNERS[server], **more.get(server, {})}
                 return {"object": "list", "data": [{"id": name, **entry} for name in models]}
             case "llama.cpp", "/props":
