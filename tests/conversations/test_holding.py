@@ -18,6 +18,7 @@ from evenhand.records.experiment import Experiment
 from evenhand.records.provider import Api, Provider
 from examples.shop.shop import ORDERS, POLICY, benchmark, look_up, refund
 from tests.conversations.shop import EXAMPLE, SHOP, clerk, playing, sent_to, shop, user
+from tests.rig import rigged
 from tests.runs import outcomes
 
 ONE = {"include": ("refund",)}
@@ -132,14 +133,20 @@ async def test_a_conversation_that_never_ends_is_a_miss_also_where_doing_nothing
     assert [check.status for check in unit.checks] == ["FAIL"]
 
 
-async def test_the_users_time_is_not_the_agents(tmp_path):
-    async def slow(request):
-        await asyncio.sleep(3.2 * (request.prompt == GREETING))
-        return user(request)
+async def test_the_agents_clock_stands_while_the_user_speaks():
+    passed = {}
 
-    async with ScriptedProvider(playing(user=slow)) as provider:
-        run = await evenhand.run(shop(tmp_path, provider, timeout=3, **ONE))
-    assert outcomes(run.result) == {"passed": 1}
+    async def timing(request):
+        before = agent.line.clock.used
+        await asyncio.sleep(0.01)
+        passed[request.prompt] = agent.line.clock.used - before
+        return Reply()
+
+    async with rigged(timing) as rig:
+        agent = rig.caller()
+        await agent.chat("agent")
+        await agent.as_role(Role.USER).chat("user")
+    assert passed["agent"] > passed["user"] == 0
 
 
 def brittle(state):
