@@ -1,6 +1,7 @@
 """Grading a snapshot so that it fails closed: one status for each planned check, whatever the benchmark does."""
 
 from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
 
 from evenhand.records.benchmark import Benchmark, Grading
 from evenhand.records.check import Check, CheckResult, Finding, Status
@@ -33,7 +34,7 @@ async def grade(
 def result_of(check: Check, finding: Finding) -> CheckResult:
     # Through bytes, since an answer's own error message may hold what JSON cannot.
     text = finding.detail[:MAX_DETAIL].encode(errors="backslashreplace").decode()
-    planned = dict(check) | {"judged": check.judged or finding.judged}
+    planned: dict[str, Any] = dict(check) | {"judged": check.judged or finding.judged}
     return CheckResult(**planned, status=finding.status, detail=text, credit=finding.credit, ballots=finding.ballots)
 
 

@@ -152,9 +152,9 @@ class _Auditor:
             raise InputError(f"{self._recipe.benchmark} changed during the audit, or is not the same at each load.")
         self.spent += done.result.budget.spent_usd
         self.unsettled += done.result.budget.unsettled_usd
-        units = defaultdict(list)
+        units, stop = defaultdict(list), {"cause": done.result.stop_cause, "detail": done.result.stop_reason or ""}
         for unit in done.units():
-            units[unit.problem].append(unit)
+            units[unit.problem].append(unit.model_copy(update=stop) if unit.outcome is Outcome.NOT_RUN else unit)
         return units
 
     def _conclude(self, name: str, by_problem: dict[str, list[UnitResult]], flaws: Sequence[Flaw]) -> None:
@@ -192,10 +192,7 @@ def _flaw(problem: str, control: str, which: str, detail: str = "") -> Flaw:
 
 
 def _cut(unit: UnitResult, control: str, detail: str = "") -> Flaw:
-    capped = unit.outcome in (Outcome.SPENDING_CAP, Outcome.NOT_RUN) and unit.cause in (
-        Cause.RUN_CAP,
-        Cause.LOWERED_LIMIT,
-    )
+    capped = unit.cause in (Cause.RUN_CAP, Cause.LOWERED_LIMIT)
     return _flaw(unit.problem, control, "capped" if capped else "unscored", "" if capped else detail or _why(unit))
 
 

@@ -71,6 +71,9 @@ def models_called(
             _model(recipe, agent, benchmark, one, find_route(recipe, registry, one.name, one.role, keys=keys))
             for one in _called(recipe, agent, benchmark, problems)
         ]
+    panel = {model.route.name for model in models if model.role is Role.JUDGE and model.duty == "main"}
+    if 0 < len(panel) < len(recipe.judge_model):
+        raise InputError("--judge-model names one model twice. A panel takes each judge once.")
     if recipe.max_usd or recipe.max_usd_per_unit:
         require_prices(models)
     return models
@@ -177,9 +180,6 @@ def _called(recipe: Recipe, agent: AgentInfo, benchmark: BenchmarkInfo, problems
 
     own = [_Named(Role.BENCHMARK, "side" if at else "main", name) for at, name in enumerate(benchmark.models)]
     sides = [_Named(Role.AGENT, "side", name) for name in agent.side_models]
-    judges = [one for one in named if one.duty == "main" and one.role is Role.JUDGE and wanted(one)]
-    if len({*judges}) < len(judges):
-        raise InputError("--judge-model names one model twice. A panel takes each judge once.")
     return [*dict.fromkeys([*filter(wanted, named), *sides, *own])]
 
 
