@@ -228,3 +228,9 @@ async def test_the_real_model_makes_a_real_tool_call(tmp_path, url):  # noqa: F8
     assert step["tool_calls"][0]["function_name"] == "bash"
     # A second turn shows that the server took the call and its result back.
     assert (unit.checks[0].status, unit.measures.turns) == ("PASS", 2)
+
+
+def test_gemini_gets_no_schema_for_a_tool_without_arguments():
+    bare = messages.Tool("list", "Lists.", {"type": "object", "properties": {}})
+    body = dialects.DIALECTS[Api.GEMINI].body("m", None, ["Go."], [bare])
+    assert body["tools"] == [{"functionDeclarations": [{"name": "list", "description": "Lists."}]}]

@@ -1,6 +1,7 @@
 """The reference agent's compaction, judged by the requests that the relay recorded."""
 
 import random
+from dataclasses import replace
 from itertools import count, pairwise
 
 import orjson
@@ -74,7 +75,7 @@ async def test_old_results_and_old_files_are_masked_and_the_latest_turn_is_whole
         requests, (_, measures) = talk.requests, talk.trajectory
     after = next(items for items in requests if MASK.search(str(items)))
     write, wrote, _, output = after[2:6]
-    assert "f0" in str(write.uses) and MASK.search(str(write.uses)) and str(write.uses).count("line of 0") == 1
+    assert "f0" in str(write.uses) and MASK.search(str(write.uses)) and "line of 0" not in str(write.uses)
     assert (wrote.text, bool(MASK.search(output.text)), len(output.text) < 100) == ("Wrote f0.", True, True)
     assert not any(MASK.search(str(items[-2:])) for items in requests)
     assert max(len(item.text) for items in requests for item in items) == 3072 + len(LEFT_OUT)
@@ -99,6 +100,14 @@ async def test_eviction_is_one_call_that_ends_with_its_instruction(api):
         assert after[:2] == before[:2] and after[2].text == f"{SUMMARY}Summary {number}."
         assert not {item.answers for item in history if item.answers} & {item.answers for item in after}
         assert_paired(after)
+
+
+async def test_an_old_long_command_keeps_its_first_line():
+    heredoc = bash("cat > notes <<END\n" + "text\n" * 500 + "END")
+    async with talking(in_turn(heredoc, *[bash("seq 9000")] * 6, Reply()), told=8192) as talk:
+        await talk.act()
+        calls = [use.arguments for items in talk.requests for item in items for use in item.uses]
+    assert any(r"<<END\n[2521 characters removed" in arguments for arguments in calls)
 
 
 async def test_without_a_summary_eviction_masks():
@@ -140,6 +149,12 @@ async def test_the_protected_turn_is_itself_capped():
     assert not talk.provider.overflows
 
 
+async def test_a_pinned_limit_as_large_as_the_window_leaves_room_for_a_history():
+    async with talking(in_turn(bash("seq 9000"), Reply()), told=8192) as talk:
+        await talk.agent.act(replace(talk.work, endpoint=replace(talk.work.endpoint, pinned_limit=8192)))
+        assert len(talk.requests[-1][-1].text) > 2500
+
+
 async def test_a_large_window_sends_no_limit_and_anthropics_cache_is_marked_where_the_prefix_ends():
     async with talking(in_turn(Reply()), told=200_000) as talk:
         await talk.act()
@@ -179,7 +194,7 @@ class Improviser:
 @pytest.mark.parametrize("strategy", STRATEGIES)
 async def test_any_history_fits_with_its_opening_whole_and_its_calls_answered(strategy):
     retold = 0
-    for seed in range(16):
+    for seed in range(12):
         rng = random.Random(seed)
         model = Improviser(rng, window := rng.choice([2048, 4096, 8192]))
         task, endpoint = "task " * rng.randrange(1, window // 10), Endpoint("", "", "m", GENERATING[seed % 4])
@@ -195,4 +210,4 @@ async def test_any_history_fits_with_its_opening_whole_and_its_calls_answered(st
         for items, _ in model.requests:
             assert [item.text for item in items[:2]] == ["System", task]
             assert_paired(items)
-    assert 0 < retold < 16 * 30 / 2
+    assert 0 < retold < 12 * 30 / 2

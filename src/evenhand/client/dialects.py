@@ -215,10 +215,15 @@ class Gemini(Dialect):
     def body(
         self, model: str, system: str | None, history: Sequence[Message], tools: Sequence[Tool], prefix: str = ""
     ) -> Json:
+        # Gemini refuses the schema of an object with no properties.
+        declared = [
+            _present(name=name, description=about, parameters=schema.get("properties") and schema)
+            for name, about, schema in tools
+        ]
         return _present(
             contents=self.turns(history),
             systemInstruction=system and {"parts": [{"text": system}]},
-            tools=tools and [{"functionDeclarations": [tool._asdict() for tool in tools]}],
+            tools=tools and [{"functionDeclarations": declared}],
         )
 
     def read(self, reply: Json, number: int) -> Turn:

@@ -25,8 +25,8 @@ def reply_limit(window: int | None, prompt: int) -> int | None:
 def history_room(window: int, opening: int, pinned: int | None) -> int:
     """The tokens for all that follows the instruction, once a reply has its share."""
     left = _usable(window) - opening
-    reply = pinned or min(window // 4, MOST_SENT if window < LARGE_WINDOW else MOST_RESERVED, left // 2)
-    return max(left - reply, window // 16)
+    reply = pinned or min(window // 4, MOST_SENT if window < LARGE_WINDOW else MOST_RESERVED)
+    return max(left - reply, left // 2, window // 16)
 
 
 def _usable(window: int) -> int:

@@ -32,6 +32,8 @@ class Context:
         self._summary, self._removed = "", 0
         self._refused: int | None = None
         """The size of the last history that the server found too long."""
+        self._trimmed = False
+        """A rescue's first request is cut to size already, and its report is to stay whole."""
 
     @property
     def room(self) -> int | None:
@@ -42,9 +44,9 @@ class Context:
     async def turn(self) -> Turn:
         """The model's next turn, after making room for it."""
         conversation, compacts = self.conversation, self._strategy != "none"
-        if compacts and self.room and self._used() > self.room:
+        if compacts and not self._trimmed and self.room and self._used() > self.room:
             await self._compact(self.room)
-        overflows = 0
+        self._trimmed, overflows = False, 0
         while True:
             used, history = self._used(), conversation.messages[1:]
             conversation.limit = self._limit(used)
@@ -71,6 +73,7 @@ class Context:
         kept = self._recent(rounds[-RESCUED_ROUNDS:], room * 3 // 4)
         self._keep(kept, len(rounds) - len(kept), room)
         conversation.messages.append(RESCUE_OPENING + self._within(report, room // 3))
+        self._trimmed = True
 
     async def _compact(self, room: int) -> None:
         rounds = self._rounds()

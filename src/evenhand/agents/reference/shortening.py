@@ -17,7 +17,7 @@ Round = list[Message]
 MASK = re.compile(r"\[\d+ characters removed to save room\]")
 LEFT_OUT = "\n[the middle is left out]\n"
 TOO_LONG = "Your last turn was too long to keep. In short: "
-# Characters: a text up to the first stays whole, and a longer one keeps its first line up to the second.
+# Characters: a text up to the first stays whole, and a longer command keeps its first line up to the second.
 SHORT, HINT = 200, 80
 
 
@@ -104,19 +104,18 @@ def _without_files(round: Round, dialect: Dialect) -> Round:
 
 
 def _lean(call: ToolCall) -> Json | None:
-    return call.arguments and {name: _mask_argument(value) for name, value in call.arguments.items()}
+    return call.arguments and {name: _mask_argument(name, value) for name, value in call.arguments.items()}
 
 
-def _mask_argument(value: Any) -> Any:
+def _mask_argument(name: str, value: Any) -> Any:
     text = value if isinstance(value, str) else orjson.dumps(value).decode()
-    return value if len(text) <= SHORT else _mask(text)
+    if len(text) <= SHORT:
+        return value
+    return text[:HINT].partition("\n")[0] + "\n" + _mask(text) if name == "command" else _mask(text)
 
 
 def _mask(text: str) -> str:
-    if len(text) <= SHORT:
-        return text
-    hint = text[:HINT].partition("\n")[0]
-    return f"{hint}\n[{len(text) - len(hint)} characters removed to save room]"
+    return text if len(text) <= SHORT else f"[{len(text)} characters removed to save room]"
 
 
 def _clip(message: Message, most: int) -> Message:
