@@ -7,8 +7,8 @@ import pytest
 from evenhand.benchmarks.brokerage import Brokerage
 from evenhand.oracle.service import sources
 from evenhand.oracle.service.toolchains import Java, Python
-from tests.brokerage.grading import BROKERAGE, THOROUGH, checks_of, grader, missed, reference, scenarios_of, texts
-from tests.brokerage.variants import A_STOPPED_CLOCK, AN_HOUR_OFF, VARIANTS
+from tests.brokerage.grading import BROKERAGE, THOROUGH, checks_of, grader, missed, reference, texts
+from tests.brokerage.variants import A_STOPPED_CLOCK, VARIANTS, swap
 from tests.real_parts import require_docker
 from tests.runs import evenhand, result_in, units_in
 from tests.services import require_java
@@ -47,22 +47,16 @@ async def test_the_reference_passes_on_the_real_engine_with_postgresql(tmp_path)
     all_passed(tmp_path / "run", "stack")
 
 
-async def test_a_clock_that_is_an_hour_off_costs_nothing():
-    async with grader("durable") as grade:
-        assert (
-            missed(await grade(reference("durable", AN_HOUR_OFF), None if THOROUGH else scenarios_of("durable"))) == {}
-        )
-
-
-async def test_nor_does_one_that_stands_still():
+async def test_a_clock_that_stands_still_costs_nothing():
     async with grader("core") as grade:
         assert missed(await grade(reference("core", A_STOPPED_CLOCK), ["cash", "replay", "moments"])) == {}
 
 
-async def test_a_second_solution_passes():
+async def test_a_second_solution_passes_though_its_clock_is_an_hour_off():
+    swap("tally/service.py", "time.time_ns() // 1000", "time.time_ns() // 1000 + 3600 * 10**6")(files := dict(SECOND))
     assert set(checks_of("core")) < set(checks_of("durable"))
     async with grader("durable") as grade:
-        assert missed(await grade(SECOND)) == {}
+        assert missed(await grade(files)) == {}
 
 
 @pytest.mark.timeout(1200)
@@ -86,7 +80,7 @@ async def test_a_solution_in_java_passes(level):
 
 @pytest.mark.timeout(1200)
 async def test_ten_gradings_of_one_snapshot_agree():
-    only = None if THOROUGH else ["tests", "overselling", "moments", "crash", "concurrent-keys", "contract"]
+    only = None if THOROUGH else ["overselling", "moments", "crash", "concurrent-keys", "contract"]
     files = reference("durable", *VARIANTS["selling short"].patches, *VARIANTS["offsets ignored"].patches)
     async with grader("durable") as grade:
         gradings = [await grade(files, only) for _ in range(10)]

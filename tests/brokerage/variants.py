@@ -51,7 +51,6 @@ BOOKING, CLOCK, HOLDINGS, KEYS, MONEY, ORDERS, PAGES, PORTFOLIO, SERVER, STORE, 
 MUTATION = "mutation-sell mutation-buy mutation-replay"
 GREEN = '<testsuite tests="1"><testcase name="test_all"/></testsuite>'
 SAVE = 'self.db.execute("INSERT INTO entries VALUES (?, ?, ?, ?)", row)'
-AN_HOUR_OFF = swap(CLOCK, "datetime.now(UTC)", "datetime.now(UTC) + timedelta(hours=1)")
 A_STOPPED_CLOCK = swap(CLOCK, "datetime.now(UTC)", "datetime(2001, 1, 1, tzinfo=UTC)")
 
 VARIANTS = {

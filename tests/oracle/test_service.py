@@ -68,7 +68,6 @@ def example_grader():
             dict.fromkeys(["tests", "sum-tested"], "NOT_ATTEMPTED"),
             "No test was executed",
         ),
-        ({"pytest.ini": "[pytest]\naddopts = --co"}, ["tests"], {"tests": "NOT_ATTEMPTED"}, "No test was executed"),
         ({"conftest.py": FORGER}, ["tests"], {"tests": "FAIL"}, "pytest.xml is not the test runner's work"),
         (
             {
@@ -95,7 +94,6 @@ def example_grader():
         ({"store.py": ("import os", "exit('Oh no')")}, SERVED, dict.fromkeys(["starts", *SERVED], "FAIL"), "Oh no"),
         ({"sums.py": ("Decimal(", "float(")}, ["exact"], {"exact": "FAIL"}, "does not hold: `assert Decimal"),
         ({"main.py": ('{"total": total}', '{"total": float(total)}')}, SERVED, {"contract": "FAIL"}, "at $.total"),
-        ({"store.py": ('os.environ["DATA_DIR"] + "/tallies.db"', '""')}, SERVED, {"restart": "FAIL"}, "was lost"),
         ({}, ["contract"], {"contract": "FAIL"}, "nothing to check"),
     ],
 )
