@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from evenhand.inputs.recipes import RecipeFile, is_agent_file, make_recipe
 from evenhand.inputs.rows import plain_name
 from evenhand.records.errors import InputError
@@ -22,12 +24,13 @@ _OWN = {"arm": "arms", "arms": "arms", "vary": "vary", "allow_budget_mismatch": 
 _PLURALS = {f"{factor}s": factor for factor in FACTORS}
 
 
-def make_experiment(file: Path | None, flags: Mapping[str, Any]) -> Experiment:
+def make_experiment(file: Path | RecipeFile | None, flags: Mapping[str, Any]) -> Experiment:
     """Flags win over the file. A plain recipe comes out as a single arm.
 
     Each of FACTORS may be a list. So may a flag in OF_A_MODEL, with one value for all models or one for each.
     """
-    base, listed, arms, own = _read(RecipeFile(file)) if file else ({}, {}, [], {})
+    file = RecipeFile(file) if isinstance(file, Path) else file
+    base, listed, arms, own = _read(file) if file else ({}, {}, [], {})
     each: dict[str, list[Any]] = {}
     for name, value in flags.items():
         if name in _OWN:
@@ -40,8 +43,9 @@ def make_experiment(file: Path | None, flags: Mapping[str, Any]) -> Experiment:
             base[name] = value
             listed.pop(name, None)
     for name in flags.keys() - _OWN:
-        if any(name in arm for _, arm in arms):
-            raise InputError(f"--{name.replace('_', '-')} would replace what the arms of {file} set for themselves.")
+        if file and any(name in arm for _, arm in arms):
+            flag = f"--{name.replace('_', '-')}"
+            raise InputError(f"{flag} would replace what the arms of {file.path} set for themselves.")
     choices = {name: [{name: value} for value in values] for name, values in listed.items()}
     models = choices.setdefault("model", [{}])
     if len({*each.get("base_url", ())}) > 1 == len(each.get("api_key_env", ())):
@@ -68,6 +72,14 @@ def make_experiment(file: Path | None, flags: Mapping[str, Any]) -> Experiment:
         vary=tuple(dict.fromkeys([*declared, *(name for name in listed if name in SETTINGS)])),
         allow_budget_mismatch=own.get("allow_budget_mismatch", False),
     )
+
+
+def read_options(file: RecipeFile) -> Options:
+    """All that the file sets, checked and in one spelling, as the JSON values of another such file."""
+    base, listed, arms, own = _read(file)
+    tables = [({"name": name} if name else {}) | arm for name, arm in arms]
+    found: Options = to_jsonable_python(base | listed | own | ({"arms": tables} if arms else {}), exclude_none=True)
+    return found
 
 
 def _product(lists: Iterable[Sequence[Any]]) -> Iterable[tuple[Any, ...]]:

@@ -16,8 +16,9 @@ _LONG_STRING = re.compile(r'""".*?"""|\'\'\'.*?\'\'\'', re.DOTALL)
 
 
 class TomlFile:
-    def __init__(self, path: Path) -> None:
-        self.path, self._text = path, read_text(path, MAX_BYTES)
+    def __init__(self, path: Path, text: str | None = None) -> None:
+        """With `text`, the file itself is not read."""
+        self.path, self._text = path, read_text(path, MAX_BYTES) if text is None else text
         self.table = _parse(self._text, path)
 
     def refuse(self, message: str, *keys: str | int) -> InputError:

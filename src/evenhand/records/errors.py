@@ -1,7 +1,12 @@
 """Errors named by what failed. Each message is written for the user and is shown without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from evenhand.records.comparison import Varied
 
 
 class EvenhandError(Exception):
@@ -12,12 +17,19 @@ class InputError(EvenhandError):
     """Something the user gave cannot be used. Nothing has been spent."""
 
     exit_status = 2
+    option: str | None = None
+    """The recipe's option that it is about, where that is known."""
 
 
 class KeyMismatchError(EvenhandError):
     """Results that are not alike would have been mixed."""
 
     exit_status = 4
+
+    def __init__(self, message: str, fields: "Sequence[Varied]" = ()) -> None:
+        super().__init__(message)
+        self.fields = fields
+        """Those of the key that a comparison was refused for."""
 
 
 class SandboxError(EvenhandError):
@@ -30,6 +42,16 @@ class AgentCrashError(EvenhandError):
 
 class StoreError(EvenhandError):
     """Evidence could not be written."""
+
+
+@contextmanager
+def about(option: str) -> Iterator[None]:
+    """Bad input in this block is put down to that option, unless it names its own."""
+    try:
+        yield
+    except InputError as error:
+        error.option = error.option or option
+        raise
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -5,6 +5,7 @@ from pathlib import Path
 from evenhand.analysis import report
 from evenhand.records.errors import InputError
 from evenhand.records.result import Manifest, Result
+from evenhand.store import seen
 from evenhand.store.evidence import Evidence
 from evenhand.store.folder import RESULT, UNITS, reading, replacing
 
@@ -15,6 +16,7 @@ def publish(folder: Path) -> Result:
         result = report.result(evidence, manifest, lambda unit: lines.write(unit.model_dump_json().encode() + b"\n"))
     with replacing(folder / RESULT) as file:
         file.write(result.model_dump_json(indent=2).encode() + b"\n")
+    seen.note(folder)
     return result
 
 

@@ -103,8 +103,9 @@ class Evidence:
         row = self._db.execute("SELECT json FROM manifest").fetchone()
         return Manifest.model_validate_json(row[0]) if row else None
 
-    def problems(self) -> Iterator[tuple[str, tuple[Check, ...]]]:
-        for problem, checks in self._db.execute("SELECT id, checks FROM problems ORDER BY position"):
+    def problems(self, only: str | None = None) -> Iterator[tuple[str, tuple[Check, ...]]]:
+        query = "SELECT id, checks FROM problems WHERE :only IS NULL OR id = :only ORDER BY position"
+        for problem, checks in self._db.execute(query, {"only": only}):
             yield problem, _CHECKS.validate_json(checks)
 
     def hashes(self) -> dict[str, tuple[str, str]]:
@@ -137,6 +138,13 @@ class Evidence:
                     del recent[next(iter(recent))]
             sent = _sent(*row[:11])
             yield Call(sent, _settled(*row[11:]) if row[11] else Settled(Source.UNSETTLED, sent.booked_usd))
+
+    def costs(self, after: int, again: Sequence[int]) -> Iterator[tuple[int, Role, Source | None, Decimal]]:
+        """Of the calls that follow the one numbered `after`, and of those in `again`. One in flight has no source."""
+        query = "SELECT id, role, source, cost_usd FROM calls LEFT JOIN settlements ON call = id WHERE"
+        both = f"{query} id > ? UNION ALL {query} id IN (SELECT value FROM json_each(?))"
+        for call, role, source, cost in self._db.execute(both, [after, _json(again)]):
+            yield call, Role(role), source and Source(source), Decimal(cost or 0)
 
     def _start_of(self, call: int, size: int) -> bytes:
         pieces = []

@@ -14,7 +14,7 @@ from evenhand.store.evidence import MIGRATIONS, Evidence
 from evenhand.store.sqlite import connect, format_of
 
 DATABASE, RESULT, UNITS, RECIPE, LOCK = "run.sqlite", "result.json", "units.jsonl", "recipe.toml", ".lock"
-LAYOUT = "experiment.json"
+LAYOUT, LIVE = "experiment.json", "live.json"
 _FOLDERS = ("snapshots", "trajectories")
 
 
@@ -82,7 +82,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 def discard(folder: Path) -> None:
     """Remove the files of a run that never began, and nothing else."""
-    for name in (DATABASE, RESULT, UNITS, RECIPE, LOCK, LAYOUT):
+    for name in (DATABASE, RESULT, UNITS, RECIPE, LOCK, LAYOUT, LIVE):
         (folder / name).unlink(missing_ok=True)
     for name in _FOLDERS:
         shutil.rmtree(folder / name, ignore_errors=True)

@@ -1,0 +1,97 @@
+"""What an agent changed: the difference between two snapshots' files."""
+
+import difflib
+import hashlib
+import tarfile
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from evenhand.records.base import Record
+from evenhand.records.errors import StoreError
+from evenhand.records.text import printable
+
+MAX_FILES, MAX_FILE_BYTES, MAX_LINES, MAX_TEXT_BYTES = 200, 2**18, 3000, 2**22
+_OURS = ".evenhand/index.json"
+
+
+class Change(Record):
+    path: str
+    kind: Literal["added", "changed", "removed"]
+    diff: tuple[str, ...] | None
+    """The lines of a unified diff. None for a file that is not text, or is too large."""
+
+
+class Changes(Record):
+    files: tuple[Change, ...]
+    more: int
+    """How many further files differ."""
+    from_start: bool
+    """False where the files that the agent began with are not on record, so that all of them read as added."""
+
+
+class _Seen(NamedTuple):
+    size: int
+    hash: bytes
+
+
+def changes(before: Path | None, after: Path) -> Changes:
+    """Each archive is read twice, so that only the files that are shown are ever held."""
+    try:
+        old, new = _hashes(before), _hashes(after)
+        names = sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
+        room, wanted = MAX_TEXT_BYTES, set()
+        for name in names[:MAX_FILES]:
+            size = max(side[name].size for side in (old, new) if name in side)
+            if size <= min(MAX_FILE_BYTES, room):
+                wanted.add(name)
+                room -= size
+        was, now = _contents(before, wanted), _contents(after, wanted)
+    except (OSError, EOFError, tarfile.TarError) as error:
+        raise StoreError(f"A snapshot cannot be read: {error}") from error
+    files = (
+        Change(
+            path=printable(f"/{name}"),
+            kind="added" if name not in old else "changed" if name in new else "removed",
+            diff=_diff(was.get(name, b""), now.get(name, b"")) if name in wanted else None,
+        )
+        for name in names[:MAX_FILES]
+    )
+    return Changes(files=tuple(files), more=len(names[MAX_FILES:]), from_start=before is not None)
+
+
+def _hashes(archive: Path | None) -> dict[str, _Seen]:
+    found: dict[str, _Seen] = {}
+    if archive:
+        with tarfile.open(archive) as tar:
+            for member in tar:
+                if member.issym():
+                    found[member.name] = _Seen(len(member.linkname), _link(member))
+                elif member.isfile() and member.name != _OURS:
+                    content = tar.extractfile(member)
+                    assert isinstance(content, tarfile.ExFileObject)
+                    found[member.name] = _Seen(member.size, hashlib.file_digest(content, "sha256").digest())
+    return found
+
+
+def _contents(archive: Path | None, names: set[str]) -> dict[str, bytes]:
+    found: dict[str, bytes] = {}
+    if archive and names:
+        with tarfile.open(archive) as tar:
+            for member in (member for member in tar if member.name in names):
+                if member.issym():
+                    found[member.name] = _link(member)
+                elif member.isfile() and (content := tar.extractfile(member)):
+                    found[member.name] = content.read()
+    return found
+
+
+def _link(member: tarfile.TarInfo) -> bytes:
+    return f"a link to {printable(member.linkname)}".encode()
+
+
+def _diff(old: bytes, new: bytes) -> tuple[str, ...] | None:
+    was, now = (side.decode(errors="replace").splitlines() for side in (old, new))
+    # difflib takes quadratic time where both sides are long.
+    if b"\0" in old or b"\0" in new or min(len(was), len(now)) > MAX_LINES:
+        return None
+    return tuple(difflib.unified_diff(was, now, lineterm=""))[2:]

@@ -1,0 +1,17 @@
+"""Dividing one cap between runs that keep their own ledgers."""
+
+from decimal import Decimal
+
+from evenhand.records.base import plain
+from evenhand.records.errors import InputError
+
+LEAST = Decimal("0.000001")
+
+
+def shares(cap: Decimal, count: int) -> list[Decimal]:
+    """As even as millionths of a dollar allow, and adding up to the cap exactly."""
+    each, more = divmod(int(cap / LEAST), count)
+    if not each:
+        raise InputError(f"--max-usd {plain(cap)} is too little to divide by {count}.")
+    parts = [(each + (place < more)) * LEAST for place in range(count)]
+    return [*parts[:-1], cap - sum(parts[:-1])]

@@ -1,0 +1,27 @@
+"""`live.json`: what a run is doing this moment. It is there only while the run goes on, or after a kill."""
+
+from typing import Literal
+
+from evenhand.records.base import Money, Record
+from evenhand.records.call import Role
+from evenhand.records.outcome import Cause, Outcome
+
+Phase = Literal["agent", "grading"]
+
+
+class Ended(Record):
+    outcome: Outcome
+    cause: Cause | None
+
+
+class Live(Record):
+    format: Literal[1] = 1
+    outcomes: dict[Outcome, int]
+    """Of the units that have ended, with those scored in earlier sittings."""
+    by_role: dict[Role, Money]
+    unsettled_usd: Money
+    seconds_left: float | None
+    stopping: str | None
+    working: dict[str, Phase]
+    ended: dict[str, Ended]
+    """The latest, which `units.jsonl` may not have yet."""

@@ -1,0 +1,66 @@
+"""Keeping a run's `live.json` current, for whoever watches from another process."""
+
+from collections import defaultdict
+from contextlib import suppress
+from decimal import Decimal
+from pathlib import Path
+
+from evenhand.records.base import ZERO
+from evenhand.records.call import Role, Source
+from evenhand.records.errors import StoreError
+from evenhand.records.live import Ended, Live, Phase
+from evenhand.records.outcome import Outcome
+from evenhand.records.progress import Progress
+from evenhand.records.unit import Try
+from evenhand.store.evidence import Evidence
+from evenhand.store.folder import LIVE, replacing
+
+KEPT_ENDINGS = 1000
+
+
+class Bulletin:
+    def __init__(self, folder: Path, evidence: Evidence) -> None:
+        self._path, self._evidence = folder / LIVE, evidence
+        self.working: set[str] = set()
+        self._ended: dict[str, Try] = {}
+        self._by_role: defaultdict[Role, Decimal] = defaultdict(Decimal)
+        self._unsettled = ZERO
+        self._last_call = 0
+        self._open_calls: list[int] = []
+
+    def end(self, unit: str, tried: Try) -> None:
+        self._ended[unit] = Try(number=tried.number, outcome=tried.outcome, cause=tried.cause)
+        if len(self._ended) > KEPT_ENDINGS:
+            del self._ended[next(iter(self._ended))]
+
+    def post(self, outcomes: dict[Outcome, int], progress: Progress) -> None:
+        self._count_new_calls()
+        live = Live(
+            outcomes=outcomes,
+            by_role=self._by_role,
+            unsettled_usd=self._unsettled,
+            seconds_left=progress.seconds_left,
+            stopping=progress.stopping,
+            working={unit: self._phase(unit) for unit in self.working},
+            ended={unit: Ended(outcome=tried.outcome, cause=tried.cause) for unit, tried in self._ended.items()},
+        )
+        # It decides nothing, so it is no reason to stop a run.
+        with suppress(StoreError), replacing(self._path) as file:
+            file.write(live.model_dump_json().encode())
+
+    def withdraw(self) -> None:
+        self._path.unlink(missing_ok=True)
+
+    def _phase(self, unit: str) -> Phase:
+        return "grading" if any(tried.stands for tried in self._evidence.tries(unit)[-1:]) else "agent"
+
+    def _count_new_calls(self) -> None:
+        again, self._open_calls = self._open_calls, []
+        for call, role, source, cost in self._evidence.costs(self._last_call, again):
+            self._last_call = max(self._last_call, call)
+            if source is None:
+                self._open_calls.append(call)
+            elif source is Source.UNSETTLED:
+                self._unsettled += cost
+            elif cost:
+                self._by_role[role] += cost

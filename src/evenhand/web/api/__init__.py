@@ -1,0 +1,19 @@
+"""The REST API. The pages show what it gives, and change nothing but through it."""
+
+from fastapi import APIRouter
+
+from evenhand.web.api import builder, comparing, jobs, providers, runs, session
+from evenhand.web.errors import Refusal
+
+_REFUSALS = {
+    401: "The token is missing or wrong",
+    404: "Nothing has that id",
+    409: "It cannot be done as things stand, or the runs' keys differ",
+    422: "Bad input. Nothing was spent",
+    "4XX": "Refused for another reason",
+}
+router = APIRouter(
+    prefix="/api/v1", responses={status: {"model": Refusal, "description": why} for status, why in _REFUSALS.items()}
+)
+for part in (runs, jobs, builder, comparing, providers, session):
+    router.include_router(part.router)

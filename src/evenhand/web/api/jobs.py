@@ -1,0 +1,59 @@
+"""The queue."""
+
+from pathlib import Path
+
+from fastapi import APIRouter
+from pydantic import Field
+
+from evenhand.records.base import Record
+from evenhand.web import queueing
+from evenhand.web.api.paging import Limit, Number, Start
+from evenhand.web.errors import ConflictError
+from evenhand.web.launch import MAX_PRIORITY, Launch
+from evenhand.web.queueing import Queued, Resume, find, shown
+from evenhand.web.site import Here
+
+router = APIRouter(tags=["jobs"])
+
+
+class Queue(Record):
+    jobs: tuple[Queued, ...]
+
+
+class Priority(Record):
+    priority: int = Field(ge=-MAX_PRIORITY, le=MAX_PRIORITY)
+
+
+@router.get("/jobs")
+def list_jobs(site: Here, offset: Start = 0, limit: Limit = 50) -> Queue:
+    """All that are at work or wait, in their turn, then a page of those that have ended, the latest first."""
+    return Queue(jobs=tuple(map(shown, [*site.jobs.active(), *site.jobs.past(offset, limit)])))
+
+
+@router.post("/jobs", status_code=202)
+def launch(site: Here, asked: Launch) -> Queue:
+    """Several models, agents or prompts make one experiment. Several jobs share `max_usd`."""
+    return Queue(jobs=tuple(map(shown, queueing.launch(site, asked))))
+
+
+@router.get("/jobs/{job}")
+def get_job(site: Here, job: Number) -> Queued:
+    return shown(find(site, job))
+
+
+@router.patch("/jobs/{job}")
+def prioritise(site: Here, job: Number, asked: Priority) -> Queued:
+    return shown(site.jobs.prioritise(job, asked.priority) or find(site, job))
+
+
+@router.post("/jobs/{job}/cancel", status_code=202)
+def cancel(site: Here, job: Number) -> Queued:
+    """Calls in flight settle, and what is finished is kept."""
+    if cancelled := site.jobs.cancel(find(site, job).id):
+        return shown(cancelled)
+    raise ConflictError("It has ended already.")
+
+
+@router.post("/jobs/{job}/resume", status_code=202)
+def resume_job(site: Here, job: Number, asked: Resume | None = None) -> Queued:
+    return shown(queueing.resume(site, Path(find(site, job).folder), asked or Resume()))

@@ -1,0 +1,150 @@
+"""The provider registry. A key goes in, and never comes out."""
+
+from typing import Any, Literal
+
+from fastapi import APIRouter
+from pydantic import SecretStr
+from starlette.concurrency import run_in_threadpool
+
+from evenhand.providers.keys import checked_key, checked_variable
+from evenhand.providers.prices import checked_price_list
+from evenhand.providers.probe import list_models
+from evenhand.providers.registry import KeyState, Registry, canonical
+from evenhand.providers.routing import key_for
+from evenhand.providers.urls import checked_url, is_loopback
+from evenhand.records.base import Record
+from evenhand.records.errors import EvenhandError, InputError, about
+from evenhand.records.provider import Api, Provider
+from evenhand.records.text import printable
+from evenhand.web.errors import NotFoundError
+
+router = APIRouter(tags=["providers"])
+TEST_SECONDS, SHOWN_MODELS = 20, 1000
+
+
+class Row(Provider):
+    key: KeyState
+    default: bool
+
+
+class Edit(Record):
+    """What is left out stays as it is."""
+
+    url: str | None = None
+    """For every protocol that it speaks."""
+    urls: dict[Api, str] | None = None
+    """For each protocol, in place of all that it had. An empty one is left out."""
+    key: SecretStr | None = None
+    """To store. An empty one deletes the stored key."""
+    key_env: str | None = None
+    """The variable that holds the key. An empty one means none."""
+    local: bool | None = None
+    limit_field: Literal["max_tokens", "max_completion_tokens"] | None = None
+    price_list: str | None = None
+    default: bool | None = None
+
+
+class New(Edit):
+    name: str
+
+
+class Tested(Record):
+    ok: bool
+    detail: str
+    models: tuple[str, ...] = ()
+
+
+@router.get("/providers")
+def list_providers() -> list[Row]:
+    with Registry.open() as registry:
+        return [_row(registry, provider) for provider in registry.all()]
+
+
+@router.post("/providers", status_code=201)
+def add_provider(asked: New) -> Row:
+    with Registry.open() as registry:
+        with about("name"):
+            registry.check_new(name := canonical(asked.name))
+        provider, key = _edited(Provider(name=name, urls={}), asked)
+        if asked.local is None:
+            provider = provider.model_copy(update={"local": all(map(is_loopback, provider.urls.values()))})
+        registry.add(provider)
+        return _finished(registry, name, key, asked)
+
+
+@router.patch("/providers/{name}")
+def edit_provider(name: str, asked: Edit) -> Row:
+    with Registry.open() as registry:
+        provider, key = _edited(_found(registry, name), asked)
+        registry.update(provider)
+        return _finished(registry, provider.name, key, asked)
+
+
+@router.delete("/providers/{name}", status_code=204)
+def remove_provider(name: str) -> None:
+    with Registry.open() as registry:
+        registry.remove(_found(registry, name).name)
+
+
+@router.post("/providers/{name}/test")
+async def test_provider(name: str) -> Tested:
+    """Ask for its list of models, which is free."""
+
+    def look_up() -> tuple[Provider, str | None]:
+        with Registry.open() as registry:
+            provider = _found(registry, name)
+            return provider, key_for(provider, registry)
+
+    try:
+        provider, key = await run_in_threadpool(look_up)
+        models = await list_models(provider, key, TEST_SECONDS)
+    except NotFoundError:
+        raise
+    except EvenhandError as error:
+        return Tested(ok=False, detail=printable(str(error)))
+    shown = (printable(model.replace(key, "[key]") if key else model) for model in models[:SHOWN_MODELS])
+    return Tested(ok=True, detail=f"It answers. Models listed: {len(models):,}.", models=tuple(shown))
+
+
+def _found(registry: Registry, name: str) -> Provider:
+    if provider := registry.find(name):
+        return provider
+    raise NotFoundError(f"There is no provider {name!r:.60}.")
+
+
+def _row(registry: Registry, provider: Provider) -> Row:
+    return Row(**dict(provider), key=registry.key_state(provider), default=provider == registry.default())
+
+
+def _edited(provider: Provider, asked: Edit) -> tuple[Provider, str | None]:
+    """All is checked before anything is written."""
+    changes: dict[str, Any] = asked.model_dump(include={"local", "limit_field"}, exclude_none=True)
+    with about("url"):
+        urls = provider.urls
+        if asked.urls is not None:
+            urls = {api: checked_url(url, f"The URL for {api}") for api, url in asked.urls.items() if url.strip()}
+        if asked.url:
+            urls = dict.fromkeys(urls or Api, checked_url(asked.url, "The URL"))
+        if not urls:
+            raise InputError("A provider needs a URL, such as http://localhost:8000/v1")
+    with about("key"):
+        key = checked_key(asked.key.get_secret_value(), "the request") if asked.key else None
+        if key and asked.key_env:
+            raise InputError("Give a key or the variable that holds one, not both.")
+    with about("key_env"):
+        if asked.key_env is not None:
+            changes["key_env"] = checked_variable(asked.key_env, "The key's variable") if asked.key_env else None
+    with about("price_list"):
+        if asked.price_list is not None:
+            changes["price_list"] = checked_price_list(asked.price_list) if asked.price_list else None
+    return provider.model_copy(update=changes | {"urls": urls}), key
+
+
+def _finished(registry: Registry, name: str, key: str | None, asked: Edit) -> Row:
+    if key:
+        registry.store_key(name, key)
+    elif asked.key is not None:
+        registry.forget_key(name)
+    if asked.default or (asked.default is False and registry.default() == registry.get(name)):
+        registry.set_default(name if asked.default else None)
+    return _row(registry, registry.get(name))

@@ -1,0 +1,140 @@
+"""Runs, experiments and their units."""
+
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any, Literal
+
+from fastapi import APIRouter, Request
+from starlette.background import BackgroundTask
+from starlette.responses import FileResponse, Response, StreamingResponse
+
+from evenhand.analysis.changes import Changes
+from evenhand.records.base import Record
+from evenhand.records.comparison import Comparison
+from evenhand.records.outcome import Cause, Outcome
+from evenhand.records.result import Result
+from evenhand.runner import exporting
+from evenhand.runner.experiments import show_experiment
+from evenhand.store import seen
+from evenhand.web import events, queueing
+from evenhand.web import unit as evidence
+from evenhand.web.api.paging import Limit, Number, Search, Start, TryNumber
+from evenhand.web.board import Board, board
+from evenhand.web.errors import NotFoundError
+from evenhand.web.library import Entries, Entry, arms_of
+from evenhand.web.published import Units, result_of, units_of
+from evenhand.web.site import Here
+
+router = APIRouter(tags=["runs"])
+Format = Literal["csv", "junit", "atif", "html", "markdown"]
+_FILE: dict[int | str, dict[str, Any]] = {200: {"content": {"application/octet-stream": {}}}}
+_EVENTS: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}
+
+
+class Whole(Entry):
+    result: Result
+    """As in result.json."""
+
+
+class Arms(Record):
+    id: str
+    arms: dict[str, Entry]
+    comparison: Comparison | None
+    """None while it runs, and while no problem is finished in every arm."""
+    refusal: str | None
+
+
+@router.get("/runs")
+def list_runs(site: Here, offset: Start = 0, limit: Limit = 50, search: Search = "") -> Entries:
+    """The newest first. Each arm of an experiment is a run."""
+    return site.library.page(offset, limit, search)
+
+
+@router.get("/runs/{run}")
+def get_run(site: Here, run: str) -> Whole:
+    return Whole(**dict(site.library.entry(run)), result=result_of(site.library.folder(run)))
+
+
+@router.get("/experiments/{experiment}")
+def get_experiment(site: Here, experiment: str) -> Arms:
+    folder = site.library.experiment(experiment)
+    arms = {name: site.library.entry(seen.id_of(run)) for name, run in arms_of(folder).items()}
+    done = None if any(arm.status == "running" for arm in arms.values()) else show_experiment(folder)
+    return Arms(id=experiment, arms=arms, comparison=done and done.comparison, refusal=done and done.refusal)
+
+
+@router.get("/runs/{run}/board")
+def get_board(site: Here, run: str) -> Board:
+    """Here, and for events, resume and export, `run` may be an experiment's id."""
+    return board(site.library.either(run))
+
+
+@router.get("/runs/{run}/events", response_class=Response, responses=_EVENTS)
+async def watch_board(site: Here, request: Request, run: str) -> StreamingResponse:
+    """The board, each time it changes. The last event is named `end`."""
+
+    def look() -> tuple[dict[str, Any], bool]:
+        now = get_board(site, run)
+        return now.model_dump(mode="json"), now.status == "running"
+
+    return await events.stream(request, look)
+
+
+@router.post("/runs/{run}/resume", status_code=202)
+def resume_run(site: Here, run: str, asked: queueing.Resume | None = None) -> queueing.Queued:
+    return queueing.shown(queueing.resume(site, site.library.either(run), asked or queueing.Resume()))
+
+
+@router.get("/runs/{run}/export/{format}", response_class=Response, responses=_FILE)
+def export_run(site: Here, run: str, format: Format) -> FileResponse:
+    folder, scratch = site.library.either(run), tempfile.mkdtemp(prefix="evenhand-export-")
+    name = "trajectories.jsonl" if format == "atif" else exporting.FILES[format]
+    try:
+        path = exporting.export(folder, format, Path(scratch, name))
+    except BaseException:
+        shutil.rmtree(scratch)
+        raise
+    cleanup = BackgroundTask(shutil.rmtree, scratch)
+    return FileResponse(path, media_type="application/octet-stream", filename=f"{run}-{name}", background=cleanup)
+
+
+@router.get("/runs/{run}/units")
+def list_units(
+    site: Here,
+    run: str,
+    start: Start = 0,
+    limit: Limit = 100,
+    outcome: Outcome | None = None,
+    cause: Cause | None = None,
+    search: Search = "",
+) -> Units:
+    return units_of(site.library.folder(run), start, limit, outcome, cause, search)
+
+
+@router.get("/runs/{run}/unit")
+def get_unit(site: Here, run: str, id: str) -> evidence.Dossier:
+    """A unit's id may hold any character, so it goes in the query."""
+    return evidence.dossier(site.library.folder(run), id)
+
+
+@router.get("/runs/{run}/unit/calls/{number}")
+def get_call(site: Here, run: str, id: str, number: Number) -> evidence.RawCall:
+    return evidence.raw_call(site.library.folder(run), id, number)
+
+
+@router.get("/runs/{run}/unit/trajectory")
+def get_trajectory(site: Here, run: str, id: str, try_number: TryNumber = None) -> dict[str, Any]:
+    """The agent's conversation, in ATIF."""
+    if found := evidence.trajectory(site.library.folder(run), id, try_number):
+        return found
+    raise NotFoundError("The agent made no call in that try.")
+
+
+@router.get("/runs/{run}/unit/changes")
+def get_changes(site: Here, run: str, id: str, try_number: TryNumber = None) -> Changes:
+    """The diff of the agent's files."""
+    tried = evidence.chosen_try(get_unit(site, run, id), try_number)
+    if found := evidence.changed_files(site.library.folder(run), tried):
+        return found
+    raise NotFoundError("The agent left no files in that try.")

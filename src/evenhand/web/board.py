@@ -1,0 +1,112 @@
+"""The live board of a run or an experiment: its result files, with what has happened since laid over them."""
+
+from collections import Counter, defaultdict
+from decimal import Decimal
+from pathlib import Path
+
+from evenhand.records.base import ZERO, Money, Record
+from evenhand.records.call import Role
+from evenhand.records.live import Ended, Live, Phase
+from evenhand.records.outcome import Cause, Outcome
+from evenhand.records.recipe import CapMode
+from evenhand.records.result import Result
+from evenhand.records.unit import UnitResult
+from evenhand.store import seen
+from evenhand.web.library import Status, arms_of
+from evenhand.web.published import live_of, result_of, units_of
+
+MAX_CELLS = 1000
+
+
+class Cell(Record):
+    unit: str
+    problem: str
+    stage: Phase | None
+    """Set while it is at work."""
+    outcome: Outcome | None
+    """None while it waits, or is at work."""
+    cause: Cause | None
+
+
+class Lane(Record):
+    run: str
+    arm: str
+    planned: int
+    outcomes: dict[Outcome, int]
+    """Of the units that have ended."""
+    cells: tuple[Cell, ...]
+    """The first of its units."""
+
+
+class Board(Record):
+    status: Status
+    benchmark: str
+    scripted: bool
+    planned: int
+    outcomes: dict[Outcome, int]
+    stages: dict[Phase, int]
+    spent_usd: Money
+    by_role: dict[Role, Money]
+    unsettled_usd: Money
+    unpriced_calls: int
+    max_usd: Money | None
+    unit_max_usd: Money | None
+    cap_mode: CapMode | None
+    stopped_by_cap: bool
+    stop_reason: str | None
+    seconds_left: float | None
+    lanes: tuple[Lane, ...]
+
+
+def board(folder: Path) -> Board:
+    arms = arms_of(folder)
+    lives = {name: live_of(run) for name, run in arms.items()}
+    results = {name: result_of(run) for name, run in arms.items()}
+    lanes = [_lane(name, run, results[name], lives[name], MAX_CELLS // len(arms)) for name, run in arms.items()]
+    by_role: defaultdict[Role, Decimal] = defaultdict(Decimal)
+    money = [lives[name] or results[name].budget for name in arms]
+    for role, cost in (part for one in money for part in one.by_role.items()):
+        by_role[role] += cost
+    going, first = [live for live in lives.values() if live], next(iter(results.values()))
+    reasons = [live.stopping for live in going] or [result.stop_reason for result in results.values()]
+    return Board(
+        status="running" if going else "complete" if all(one.score for one in results.values()) else "partial",
+        benchmark=first.benchmark,
+        scripted=any(result.scripted for result in results.values()),
+        planned=sum(lane.planned for lane in lanes),
+        outcomes=sum((Counter(lane.outcomes) for lane in lanes), Counter[Outcome]()),
+        stages=Counter(stage for live in going for stage in live.working.values()),
+        spent_usd=sum(by_role.values(), ZERO),
+        by_role=by_role,
+        unsettled_usd=sum((one.unsettled_usd for one in money), ZERO),
+        unpriced_calls=sum(result.budget.unpriced_calls for result in results.values()),
+        max_usd=first.budget.max_usd,
+        unit_max_usd=first.budget.unit_max_usd,
+        cap_mode=first.budget.cap_mode,
+        stopped_by_cap=not going and any(result.budget.stopped for result in results.values()),
+        stop_reason=next(filter(None, reasons), None),
+        seconds_left=going[0].seconds_left if going else None,
+        lanes=tuple(lanes),
+    )
+
+
+def _lane(arm: str, folder: Path, result: Result, live: Live | None, most: int) -> Lane:
+    units = units_of(folder, 0, most // result.k * result.k or most).units
+    outcomes = live.outcomes if live else result.outcomes
+    return Lane(
+        run=seen.id_of(folder),
+        arm=arm,
+        planned=result.planned,
+        outcomes={outcome: count for outcome, count in outcomes.items() if count},
+        cells=tuple(_cell(unit, live) for unit in units),
+    )
+
+
+def _cell(unit: UnitResult, live: Live | None) -> Cell:
+    stage = live.working.get(unit.id) if live else None
+    ended: UnitResult | Ended | None = unit
+    if live:
+        waits = unit.outcome is Outcome.NOT_RUN or unit.cause is Cause.INTERRUPTED
+        ended = None if stage else live.ended.get(unit.id) or (None if waits else unit)
+    outcome, cause = (ended.outcome, ended.cause) if ended else (None, None)
+    return Cell(unit=unit.id, problem=unit.problem, stage=stage, outcome=outcome, cause=cause)

@@ -1,0 +1,155 @@
+"""What the builder is told before a launch, by the runner's own planning. Nothing here spends money."""
+
+import asyncio
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AsyncExitStack, contextmanager
+
+from evenhand.analysis.outlook_rows import forecast_rows
+from evenhand.records.base import Money, Record
+from evenhand.records.call import Role
+from evenhand.records.errors import EvenhandError, InputError, about
+from evenhand.records.experiment import Experiment
+from evenhand.records.forecast import Forecast
+from evenhand.records.recipe import Recipe
+from evenhand.runner.compare import require_comparable
+from evenhand.runner.models import Model, require_prices
+from evenhand.runner.outlook import outlook
+from evenhand.runner.plan import Plan, outlined, planned
+from evenhand.web.errors import Refusal, narrowed, refusal
+from evenhand.web.launch import Order
+
+
+class Priced(Record):
+    role: Role
+    model: str
+    input_usd: Money | None
+    """For a million tokens of a short prompt. None where there is no price."""
+    output_usd: Money | None
+
+
+class Prices(Record):
+    models: tuple[Priced, ...]
+    refusal: Refusal | None
+    """Set if there is a cap, and a model has no price."""
+
+
+class Reviewed(Record):
+    """One job of a launch."""
+
+    name: str
+    arms: tuple[str, ...]
+    max_usd: Money | None
+    max_usd_per_unit: Money | None
+    cap_mode: str
+    command: str
+    toml: str
+    forecast: Forecast | None = None
+    forecast_rows: tuple[tuple[str, str], ...] = ()
+    preflight: tuple[tuple[str, str], ...] = ()
+    """What was found to work."""
+    notes: tuple[str, ...] = ()
+    refusal: Refusal | None = None
+
+
+@contextmanager
+def planning() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise narrowed(error) from None
+    except (OSError, RuntimeError, ValueError) as error:
+        # Such as a name that is too long for a path.
+        raise InputError(f"This recipe cannot be planned: {error}") from error
+
+
+def prices(orders: Sequence[Order]) -> Prices:
+    """Blocks, for as long as the benchmarks take to load. The price list is read once in a process."""
+    found: dict[tuple[Role, str], Model] = {}
+    unpriced = None
+    with planning():
+        for recipe in (recipe for order in orders for recipe in order.design().arms.values()):
+            models = asyncio.run(_models(recipe.model_copy(update={"max_usd": None, "max_usd_per_unit": None})))
+            found |= {(model.role, model.route.name): model for model in models}
+            try:
+                with about("price"):
+                    require_prices(models if recipe.max_usd or recipe.max_usd_per_unit else ())
+            except InputError as error:
+                unpriced = refusal(error)
+    return Prices(models=tuple(map(_priced, found.values())), refusal=unpriced)
+
+
+def require_sound(orders: Sequence[Order]) -> None:
+    """All that can be refused without starting a sandbox. Blocks."""
+    with planning():
+        for recipe in (recipe for order in orders for recipe in order.design().arms.values()):
+            asyncio.run(_models(recipe, keys=True))
+
+
+async def review(order: Order) -> Reviewed:
+    """Starts the sandbox, and builds the images."""
+    with planning():
+        design = order.design()
+    first = next(iter(design.arms.values()))
+    found = Reviewed(
+        name=order.name,
+        arms=tuple(design.arms) if len(design.arms) > 1 else (),
+        max_usd=first.max_usd,
+        max_usd_per_unit=first.max_usd_per_unit,
+        cap_mode=first.cap_mode,
+        command=order.command,
+        toml=order.toml,
+    )
+    try:
+        with planning():
+            forecast = await _forecast(design)
+            found = found.model_copy(update={"forecast": forecast, "forecast_rows": tuple(forecast_rows(forecast))})
+            plans = await _plans(design)
+    except EvenhandError as error:
+        return found.model_copy(update={"refusal": refusal(error)})
+    rows = dict.fromkeys(row for plan in plans for row in _working(plan))
+    notes = dict.fromkeys(note for plan in plans for note in plan.notes)
+    return found.model_copy(update={"preflight": tuple(rows), "notes": tuple(notes)})
+
+
+async def _models(recipe: Recipe, *, keys: bool = False) -> Sequence[Model]:
+    async with outlined(recipe, keys=keys) as outline:
+        return outline.models
+
+
+async def _forecast(design: Experiment) -> Forecast:
+    async with AsyncExitStack() as stack:
+        arms = design.arms.items()
+        return outlook({name: await stack.enter_async_context(outlined(one, keys=False)) for name, one in arms})
+
+
+async def _plans(design: Experiment) -> list[Plan]:
+    async with AsyncExitStack() as stack:
+        plans = [await stack.enter_async_context(planned(recipe)) for recipe in design.arms.values()]
+    if len(plans) > 1:
+        with about("vary"):
+            keys = [plan.key for plan in plans]
+            require_comparable(keys, vary=design.vary, allow_budget_mismatch=design.allow_budget_mismatch)
+    return plans
+
+
+def _priced(model: Model) -> Priced:
+    rates = model.price.rates(0, None, time.time()) if model.price else None
+    return Priced(
+        role=model.role,
+        model=model.route.name,
+        input_usd=rates.input if rates else None,
+        output_usd=rates.output if rates else None,
+    )
+
+
+def _working(plan: Plan) -> Iterator[tuple[str, str]]:
+    key = plan.key
+    yield "Benchmark", f"{plan.benchmark.info.name}: {len(plan.problems):,} of {len(plan.benchmark.problems):,} problems"
+    yield "Agent", f"{key.agent.name} {key.agent.version}"
+    for model in plan.models:
+        access = "scripted" if model.scripted else "its key is at hand" if model.route.key else "it needs no key"
+        window = f", a window of {model.window:,} tokens" if model.window else ""
+        yield "Model", f"{model.route.name}, as {model.role}: {access}, {'a' if model.price else 'no'} price{window}"
+    tools = ", ".join(f"{tool} {version}" for tool, version in key.toolchain.items())
+    yield "Sandbox", f"{key.sandbox} works{f' ({tools})' * bool(tools)}" if key.sandbox else "none is needed"

@@ -1,0 +1,63 @@
+"""Starting each job's worker in its turn, and noticing one that has died."""
+
+import asyncio
+import logging
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import Timeout
+
+from evenhand.records.errors import EvenhandError
+from evenhand.records.job import Job, State
+from evenhand.store.jobs import Jobs
+from evenhand.web import worker
+
+
+class Dispatcher:
+    def __init__(self, jobs: Jobs, slots: int) -> None:
+        self._jobs, self._slots = jobs, slots
+        self._children: dict[int, subprocess.Popen[bytes]] = {}
+
+    async def serve(self) -> None:
+        said = ""
+        while True:
+            try:
+                await asyncio.to_thread(self._turn)
+            except (EvenhandError, OSError) as error:
+                if said != (said := str(error)):
+                    logging.getLogger("evenhand").error("The queue is held up: %s", said)
+            await asyncio.sleep(worker.LOOK_EVERY)
+
+    def _turn(self) -> None:
+        ended = {job for job, child in self._children.items() if child.poll() is not None}
+        for job in self._jobs.at_work():
+            if job.state is State.RUNNING:
+                self._bury_if_dead(job)
+            elif job.id in ended:
+                self._jobs.move(job.id, job.state, State.FAILED, f"Its process did not start. See {self._log(job)}.")
+            elif job.id not in self._children:
+                # An earlier server claimed it. If that worker comes after all, it finds nothing to do.
+                self._jobs.move(job.id, job.state, State.QUEUED)
+        self._children = {job: child for job, child in self._children.items() if job not in ended}
+        while claimed := self._jobs.claim(self._slots):
+            self._start(claimed)
+
+    def _bury_if_dead(self, job: Job) -> None:
+        with suppress(Timeout), worker.lock_of(self._jobs, job.id).acquire(blocking=False):
+            state = State.PARTIAL if worker.has_begun(Path(job.folder)) else State.FAILED
+            self._jobs.move(job.id, State.RUNNING, state, "Its process was killed. What it finished is kept.")
+
+    def _start(self, job: Job) -> None:
+        with self._log(job).open("ab") as log:
+            self._children[job.id] = subprocess.Popen(
+                [sys.executable, "-P", "-m", worker.__name__, str(job.id)],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def _log(self, job: Job) -> Path:
+        return self._jobs.files / f"{job.id}.log"

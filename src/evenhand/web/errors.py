@@ -1,0 +1,54 @@
+"""How a refusal reaches a caller: its status, and the builder's step and field that it is about."""
+
+import re
+
+from evenhand.records.base import Record
+from evenhand.records.comparison import Varied
+from evenhand.records.errors import EvenhandError, InputError, KeyMismatchError
+from evenhand.records.text import printable
+from evenhand.web.form import FIELDS
+
+
+class NotFoundError(EvenhandError):
+    """Nothing has that id."""
+
+
+class ConflictError(EvenhandError):
+    """It cannot be done in the present state."""
+
+
+class BusyError(EvenhandError):
+    """It can be asked for again shortly."""
+
+
+class Refusal(Record):
+    detail: str
+    step: str | None = None
+    field: str | None = None
+    """The option at fault, where one is."""
+    differences: tuple[Varied, ...] = ()
+    """For a refused comparison, the fields of the key that differ."""
+
+
+def status_of(error: EvenhandError) -> int:
+    statuses = {InputError: 422, NotFoundError: 404, BusyError: 429}
+    return next((status for kind, status in statuses.items() if isinstance(error, kind)), 409)
+
+
+def refusal(error: EvenhandError) -> Refusal:
+    detail = printable(str(error))
+    if isinstance(error, KeyMismatchError):
+        return Refusal(detail=detail, differences=tuple(error.fields))
+    option = error.option if isinstance(error, InputError) else None
+    return Refusal(detail=detail, field=option, step=FIELDS[option].step if option in FIELDS else None)
+
+
+def narrowed(error: InputError) -> InputError:
+    """The runner knows which part it was loading. A flag in the message says more, where it is of the same step."""
+    flags = [flag.replace("-", "_") for flag in re.findall(r"(?<![\w-])--([a-z][a-z-]*)", str(error))]
+    named = [flag for flag in flags if flag in FIELDS]
+    if error.option in FIELDS:
+        named = [flag for flag in named if FIELDS[flag].step == FIELDS[error.option].step]
+    if error.option in (None, "benchmark", "agent", "model") and named:
+        error.option = named[0]
+    return error

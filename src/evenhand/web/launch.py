@@ -1,0 +1,178 @@
+"""From what the builder sends to the jobs that it makes, each also as a command and as TOML."""
+
+import itertools
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from pydantic import BaseModel, ConfigDict, Field
+
+from evenhand.inputs.experiments import FACTORS, make_experiment, read_options
+from evenhand.inputs.recipes import RecipeFile
+from evenhand.inputs.rows import plain_name
+from evenhand.ledger.shares import shares
+from evenhand.providers.keys import checked_variable
+from evenhand.providers.urls import checked_url
+from evenhand.records.base import plain
+from evenhand.records.errors import InputError, about
+from evenhand.records.experiment import Experiment
+from evenhand.web.form import FIELDS
+
+MAX_JOBS, MAX_PRIORITY = 32, 1000
+Options = dict[str, Any]
+_VARIES = {"system_prompt": "prompt"}
+
+
+def _described(schema: dict[str, Any]) -> None:
+    fields = {name: {"description": f"{field.label}. {field.hint}".strip()} for name, field in FIELDS.items()}
+    schema["properties"] = fields | schema["properties"]
+    schema["examples"] = [{"benchmark": "warmup", "model": ["scripted/good", "scripted/weak"], "max_usd": "1"}]
+
+
+class Launch(BaseModel):
+    """A recipe, by its TOML keys. `benchmark`, `model`, `agent` and `system_prompt` may be lists."""
+
+    model_config = ConfigDict(extra="allow", json_schema_extra=_described)
+
+    separately: bool = False
+    priority: int = Field(default=0, ge=-MAX_PRIORITY, le=MAX_PRIORITY)
+
+
+class Typed(RecipeFile):
+    """Options that came from a form, and so have a field where a file's have a line."""
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        super().__init__(Path.cwd() / "recipe.toml", "")
+        self.table = dict(options)
+
+    def refuse(self, message: str, *keys: str | int) -> InputError:
+        return _wrong(plain_name(str(keys[0])), message)
+
+
+@dataclass(frozen=True)
+class Order:
+    """One job of a launch."""
+
+    options: Options
+
+    def design(self, out: Path | None = None) -> Experiment:
+        return make_experiment(Typed(self.options), {"out": out} if out else {})
+
+    @property
+    def name(self) -> str:
+        who = [one for name in ("agent", "model") for one in _listed(self.options.get(name))]
+        return " · ".join(filter(None, [Path(self.options["benchmark"]).name, ", ".join(who)]))[:200]
+
+    @property
+    def toml(self) -> str:
+        return tomli_w.dumps(self.options)
+
+    @property
+    def command(self) -> str:
+        """Arms and tables of prices have no flags, so they need the TOML as a file."""
+        options = dict(self.options)
+        if options.keys() & {"arms", "prices", "allow_budget_mismatch"} or _price(options.get("price", {})) is None:
+            return "evenhand run recipe.toml"
+        words = ["evenhand", "run", options.pop("benchmark")]
+        return shlex.join([*words, *(word for name, value in options.items() for word in _flags(name, value))])
+
+
+def orders(launch: Launch) -> list[Order]:
+    """They share the run's cap, and each has the cap per unit whole."""
+    given = {name: value for name, value in (launch.model_extra or {}).items() if value not in (None, "", [])}
+    if not (benchmarks := _listed(given.pop("benchmark", None))):
+        raise _wrong("benchmark", "Choose a benchmark.")
+    if len(benchmarks) > MAX_JOBS:
+        raise _wrong("benchmark", f"A launch may make at most {MAX_JOBS} jobs.")
+    every = [_checked(given | {"benchmark": benchmark}) for benchmark in benchmarks]
+    if launch.separately:
+        every = list(itertools.islice((one for options in every for one in _apart(options)), MAX_JOBS + 1))
+    if len(every) > MAX_JOBS:
+        raise _wrong("separately", f"A launch may make at most {MAX_JOBS} jobs.")
+    if cap := every[0].get("max_usd"):
+        with about("max_usd"):
+            parts = shares(Decimal(cap), len(every))
+        every = [options | {"max_usd": plain(part)} for options, part in zip(every, parts, strict=True)]
+    return [Order(_with_factors(options)) for options in every]
+
+
+def require_no_key(options: Mapping[str, Any]) -> None:
+    """A key pasted into the wrong field must not be stored, nor shown again."""
+    for name, check in (("api_key_env", checked_variable), ("base_url", checked_url)):
+        if value := options.get(name):
+            with about(name):
+                check(str(value), FIELDS[name].label)
+
+
+def _checked(given: Options) -> Options:
+    if isinstance(given.get("arms"), str):
+        with about("arms"):
+            tables = RecipeFile(Path("Arms"), given["arms"]).table
+        if tables.keys() != {"arms"}:
+            raise _wrong("arms", "Give [[arms]] tables here, and nothing else.")
+        given = given | tables
+    options = read_options(Typed({"benchmark": given["benchmark"]} | given))
+    if "out" in options:
+        raise _wrong("out", "The server chooses a run's folder. Leave out `out`.")
+    for table in (options, *options.get("arms", ())):
+        require_no_key(table)
+    return options | {name: _listed(options[name])[0] for name in FACTORS if len(_listed(options.get(name))) == 1}
+
+
+def _apart(options: Options) -> Iterator[Options]:
+    if "arms" in options:
+        raise _wrong("separately", "Arms are one experiment, and cannot be separate jobs.")
+    names = [name for name in FACTORS if name in options]
+    for values in itertools.product(*(_listed(options[name]) for name in names)):
+        yield options | dict(zip(names, values, strict=True))
+
+
+def _with_factors(options: Options) -> Options:
+    """Whoever lists both models and agents means both to differ."""
+    listed = [_VARIES.get(name, name) for name in FACTORS if isinstance(options.get(name), list)]
+    return options | {"vary": list(dict.fromkeys([*options.get("vary", ()), *listed[1:]]))} if listed[1:] else options
+
+
+def _flags(name: str, value: Any) -> Iterator[str]:
+    flag = "-k" if name == "k" else f"--{name.replace('_', '-')}"
+    if isinstance(value, bool):
+        default = FIELDS[name].default == "on"
+        yield from [flag if value else f"--no-{flag[2:]}"] * (value != default)
+        return
+    if isinstance(value, dict):
+        pairs = [f"{key}={one}" for key, one in value.items()]
+        value = _price(value) if name == "price" else ",".join(pairs) if name == "columns" else pairs
+    for one in _listed(value):
+        yield from (flag, str(one))
+
+
+def _price(rates: Mapping[str, str]) -> str | None:
+    """As --price takes it, if it can."""
+    places = ("input", "output", "cache_read", "cache_write", "cache_write_1h")[: len(rates)]
+    return ",".join(rates[name] for name in places) if set(places) == set(rates) else None
+
+
+def as_typed(options: Options) -> Options:
+    """With prices as a user would write them in a field."""
+    typed = dict(options)
+    if "price" in options:
+        typed["price"] = _price(options["price"]) or options["price"]
+    if "prices" in options:
+        typed["prices"] = {model: _price(rates) or rates for model, rates in options["prices"].items()}
+    if "arms" in options:
+        typed["arms"] = tomli_w.dumps({"arms": options["arms"]})
+    return typed
+
+
+def _listed(value: Any) -> list[Any]:
+    return [] if value is None else value if isinstance(value, list) else [value]
+
+
+def _wrong(option: str, message: str) -> InputError:
+    error = InputError(message)
+    error.option = option
+    return error

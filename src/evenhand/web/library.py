@@ -1,0 +1,193 @@
+"""The runs that the server shows: those in its folder of runs, and all that were made with its home."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from evenhand.records.base import Money, Record
+from evenhand.records.errors import EvenhandError
+from evenhand.records.result import Origin, Result
+from evenhand.records.text import printable
+from evenhand.store import seen
+from evenhand.store.experiments import experiment_of, is_experiment, read_layout
+from evenhand.store.folder import DATABASE, RESULT
+from evenhand.web.errors import NotFoundError
+from evenhand.web.published import is_live, result_of
+
+Status = Literal["running", "complete", "partial"]
+
+
+class Entry(Record):
+    id: str
+    folder: str
+    experiment: str | None
+    """The id of the experiment that it is an arm of."""
+    status: Status
+    benchmark: str
+    agent: str
+    model: str | None
+    scripted: bool
+    origin: Origin
+    started: str
+    planned: int
+    scored: int
+    pass_rate: float | None
+    """None until it is complete. So too `interval`."""
+    interval: tuple[float, float] | None
+    bounds: tuple[float, float] | None
+    """What a run that is not complete may yet come to."""
+    spent_usd: Money | None
+    """None if no call of it had a price."""
+    cost_known: bool
+    stopped_by_cap: bool
+
+
+class Entries(Record):
+    runs: tuple[Entry, ...]
+    total: int
+    unreadable: tuple[str, ...]
+    """Why some folders are not listed."""
+
+
+class _Known(NamedTuple):
+    folder: Path
+    started: float
+    words: str
+    experiment: str | None
+
+
+class Library:
+    def __init__(self, runs: Path) -> None:
+        self.runs = runs.expanduser().resolve()
+        self._lock = threading.Lock()
+        self._known: dict[str, _Known] = {}
+        self._experiments: dict[str, Path] = {}
+        self._taken: dict[Path, dict[str, list[str]]] = {self.runs: {}, seen.links(): {}}
+        """In each place, the names that were read, and the ids that they gave."""
+        self._unreadable: dict[Path, str] = {}
+
+    def page(self, offset: int, limit: int, search: str = "") -> Entries:
+        """The newest first. Only the runs on the page are read again."""
+        found = self.newest(search)
+        entries = []
+        for run in found[offset : offset + limit]:
+            try:
+                entries.append(self.entry(run))
+            except EvenhandError:
+                self._forget(run)
+        return Entries(runs=tuple(entries), total=len(found), unreadable=tuple(self._unreadable.values())[:20])
+
+    def newest(self, search: str = "") -> list[str]:
+        with self._lock:
+            self._look()
+            known = dict(self._known)
+        for word in search.lower().split():
+            known = {run: one for run, one in known.items() if word in one.words}
+        return sorted(known, key=lambda run: -known[run].started)
+
+    def folder(self, run: str) -> Path:
+        if run not in self._known:
+            self.newest()
+        if (known := self._known.get(run)) and (known.folder / DATABASE).exists():
+            return known.folder
+        raise NotFoundError(f"There is no run {run:.40}. Its folder may have been moved or deleted.")
+
+    def experiment(self, whole: str) -> Path:
+        if whole not in self._experiments:
+            self.newest()
+        if (folder := self._experiments.get(whole)) and is_experiment(folder):
+            return folder
+        raise NotFoundError(f"There is no experiment {whole:.40}. Its folder may have been moved or deleted.")
+
+    def either(self, name: str) -> Path:
+        try:
+            return self.folder(name)
+        except NotFoundError:
+            return self.experiment(name)
+
+    def entry(self, run: str) -> Entry:
+        folder = self.folder(run)
+        running, result = is_live(folder), result_of(folder)
+        if (known := self._known.get(run)) is None or known.started != _started(result):
+            # Its folder was deleted, and then used again.
+            with self._lock:
+                known = self._known[self._add(folder)]
+        budget = result.budget
+        unknown = "spent_usd" in budget.unknown or (budget.unpriced_calls and not budget.by_source)
+        return Entry(
+            id=run,
+            folder=printable(str(folder)),
+            experiment=known.experiment,
+            status="running" if running else result.status,
+            **{name: getattr(result, name) for name in ("benchmark", "agent", "model", "scripted", "origin")},
+            started=result.started,
+            planned=result.planned,
+            scored=sum(count for outcome, count in result.outcomes.items() if outcome.scored),
+            pass_rate=result.score.pass_rate if result.score else None,
+            interval=result.score.interval if result.score else None,
+            bounds=result.provisional.bounds if result.provisional else None,
+            spent_usd=None if unknown else budget.spent_usd,
+            cost_known=not (unknown or budget.unpriced_calls or budget.unsettled_usd),
+            stopped_by_cap=budget.stopped,
+        )
+
+    def _look(self) -> None:
+        self._unreadable = {}
+        for place, taken in self._taken.items():
+            names: set[str] = set()
+            with suppress(OSError):
+                names = set(os.listdir(place))  # noqa: PTH208 (a Path for each would take most of a page's time)
+            for name in taken.keys() - names:
+                for run in taken.pop(name):
+                    if run in self._known and not self._known[run].folder.exists():
+                        del self._known[run]
+            for name in names - taken.keys():
+                if place != self.runs and not (place / name).exists():
+                    with suppress(OSError):
+                        (place / name).unlink()
+                elif runs := self._read((place / name).resolve()):
+                    taken[name] = runs
+
+    def _read(self, folder: Path) -> list[str]:
+        try:
+            return [self._add(run) for run in _runs_in(folder)]
+        except (EvenhandError, OSError) as error:
+            self._unreadable[folder] = printable(str(error))
+            return []
+
+    def _add(self, folder: Path) -> str:
+        result, whole = result_of(folder), experiment_of(folder)
+        if whole:
+            self._experiments[seen.id_of(whole)] = whole
+        words = " ".join([result.benchmark, result.agent, result.model or "", folder.name, whole.name if whole else ""])
+        self._known[run := seen.id_of(folder)] = _Known(
+            folder, _started(result), words.lower(), seen.id_of(whole) if whole else None
+        )
+        return run
+
+    def _forget(self, run: str) -> None:
+        with self._lock:
+            self._known.pop(run, None)
+            for taken in self._taken.values():
+                for name in [name for name, runs in taken.items() if run in runs]:
+                    del taken[name]
+
+
+def arms_of(folder: Path) -> dict[str, Path]:
+    """An experiment's runs by name, or a run by no name."""
+    return {name: folder / name for name in read_layout(folder).arms} if is_experiment(folder) else {"": folder}
+
+
+def _runs_in(folder: Path) -> Iterator[Path]:
+    """A run that is only just beginning has no result yet, and a relay's ledger never has."""
+    runs = arms_of(folder).values()
+    if all((run / RESULT).exists() for run in runs):
+        yield from runs
+
+
+def _started(result: Result) -> float:
+    return datetime.fromisoformat(result.started).timestamp()

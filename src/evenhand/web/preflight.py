@@ -1,0 +1,51 @@
+"""Reviewing a launch in a process of its own, since that runs the user's code and may build images for minutes."""
+
+import asyncio
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout, suppress
+
+import orjson
+from pydantic import TypeAdapter, ValidationError
+
+from evenhand.records.errors import EvenhandError
+from evenhand.records.text import printable
+from evenhand.web.checks import Reviewed, review
+from evenhand.web.errors import BusyError
+from evenhand.web.launch import Order
+
+AT_ONCE, SECONDS = 4, 1800
+_REVIEWS = TypeAdapter(list[Reviewed])
+
+
+class Preflights:
+    def __init__(self) -> None:
+        self._room = asyncio.Semaphore(AT_ONCE)
+
+    async def review(self, orders: Sequence[Order]) -> list[Reviewed]:
+        if self._room.locked():
+            raise BusyError(f"{AT_ONCE} reviews are under way already. Try again when one has ended.")
+        async with self._room:
+            pipe = asyncio.subprocess.PIPE
+            child = await asyncio.create_subprocess_exec(
+                sys.executable, "-P", "-m", __name__, stdin=pipe, stdout=pipe, stderr=pipe
+            )
+            try:
+                async with asyncio.timeout(SECONDS):
+                    out, err = await child.communicate(orjson.dumps([order.options for order in orders]))
+                return _REVIEWS.validate_json(out.rpartition(b"\n")[2])
+            except TimeoutError:
+                raise EvenhandError(f"The preflight did not end within {SECONDS // 60} minutes.") from None
+            except ValidationError:
+                said = printable(err.decode(errors="replace").strip().rpartition("\n")[2][:500])
+                raise EvenhandError(f"The preflight crashed: {said}") from None
+            finally:
+                with suppress(ProcessLookupError):
+                    child.kill()
+                await child.wait()
+
+
+if __name__ == "__main__":
+    with redirect_stdout(sys.stderr):
+        found = [asyncio.run(review(Order(options))) for options in orjson.loads(sys.stdin.buffer.read())]
+    sys.stdout.buffer.write(b"\n" + _REVIEWS.dump_json(found))

@@ -1,0 +1,75 @@
+"""Putting launches and resumes in the queue."""
+
+from pathlib import Path
+
+from pydantic import Field
+
+from evenhand.records.base import Record
+from evenhand.records.errors import about
+from evenhand.records.job import Job
+from evenhand.records.recipe import Cap
+from evenhand.runner.opening import new_folder, require_more
+from evenhand.runner.reading import Run
+from evenhand.store import seen
+from evenhand.store.experiments import experiment_of, is_experiment
+from evenhand.store.jobs import NewJob
+from evenhand.web.checks import require_sound
+from evenhand.web.errors import ConflictError, NotFoundError
+from evenhand.web.launch import Launch, orders
+from evenhand.web.library import arms_of
+from evenhand.web.published import is_live, result_of
+from evenhand.web.site import Site
+from evenhand.web.worker import has_begun
+
+
+class Resume(Record):
+    max_usd: Cap | None = None
+    """The new total, with what was spent."""
+    concurrency: int | None = Field(default=None, ge=1, le=4096)
+
+
+class Queued(Job):
+    run: str | None
+    """The id of its run, once that has begun. For an experiment, `experiment` is set in its place."""
+    experiment: str | None
+
+
+def shown(job: Job) -> Queued:
+    folder = Path(job.folder)
+    made, whole = seen.id_of(folder) if has_begun(folder) else None, is_experiment(folder)
+    return Queued(**dict(job), run=None if whole else made, experiment=made if whole else None)
+
+
+def find(site: Site, number: int) -> Job:
+    if job := site.jobs.get(number):
+        return job
+    raise NotFoundError(f"There is no job {number}.")
+
+
+def launch(site: Site, asked: Launch) -> list[Job]:
+    every = orders(asked)
+    require_sound(every)
+    folders = [site.library.runs / new_folder(Path(order.options["benchmark"]).stem).name for order in every]
+    new = [NewJob(order.name, folder, order.options) for order, folder in zip(every, folders, strict=True)]
+    return site.jobs.add(new, asked.priority)
+
+
+def resume(site: Site, folder: Path, asked: Resume) -> Job:
+    """An arm is resumed with its whole experiment. A job that never began starts afresh."""
+    folder, name = experiment_of(folder) or folder, folder.name
+    if has_begun(folder):
+        if any(is_live(run) for run in arms_of(folder).values()):
+            raise ConflictError("It is running.")
+        runs = [Run(run, result_of(run)) for run in arms_of(folder).values()]
+        if all(run.result.score for run in runs):
+            raise ConflictError("It is complete, so there is nothing to resume.")
+        if (origin := runs[0].result.origin) != "run":
+            raise ConflictError(f"Only a run can be resumed, and this is the result of `evenhand {origin}`.")
+        with about("max_usd"):
+            require_more(asked.max_usd, runs)
+        name = f"{runs[0].result.benchmark} · {', '.join(run.result.model or run.result.agent for run in runs)}"
+    elif not ((earlier := site.jobs.of(folder)) and earlier.options):
+        raise ConflictError("Its folder is gone.")
+    if job := site.jobs.again(name[:200], folder, asked.model_dump(mode="json", exclude_none=True)):
+        return job
+    raise ConflictError("It is in the queue already.")

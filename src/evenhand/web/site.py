@@ -1,0 +1,29 @@
+"""What every route works with."""
+
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from evenhand.store.jobs import Jobs
+from evenhand.web.guard import Door
+from evenhand.web.library import Library
+from evenhand.web.preflight import Preflights
+
+
+@dataclass(frozen=True)
+class Site:
+    door: Door
+    library: Library
+    jobs: Jobs
+    slots: int
+    """Jobs at a time."""
+    preflights: Preflights = field(default_factory=Preflights)
+
+
+async def _site(request: Request) -> Site:
+    site: Site = request.app.state.site
+    return site
+
+
+Here = Annotated[Site, Depends(_site)]

@@ -1,0 +1,92 @@
+"""One job, in a process of its own. It speaks with the server through the queue alone, and so outlives it."""
+
+import asyncio
+import signal
+import sys
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from evenhand.records.errors import EvenhandError
+from evenhand.records.job import Job, State
+from evenhand.records.progress import Progress
+from evenhand.records.text import printable
+from evenhand.runner.experiments import ExperimentRun, experiment, resume_experiment
+from evenhand.runner.reading import Run
+from evenhand.runner.runs import resume, run
+from evenhand.store.experiments import is_experiment
+from evenhand.store.folder import DATABASE
+from evenhand.store.home import home
+from evenhand.store.jobs import Jobs
+from evenhand.web.launch import Order
+
+LOOK_EVERY = 0.5
+
+
+def lock_of(jobs: Jobs, job: int) -> FileLock:
+    """Its worker holds it, and the system frees it however that ends."""
+    return FileLock(jobs.files / f"{job}.lock")
+
+
+def has_begun(folder: Path) -> bool:
+    return (folder / DATABASE).exists() or is_experiment(folder)
+
+
+def work(jobs: Jobs, number: int) -> None:
+    with suppress(Timeout), lock_of(jobs, number).acquire(timeout=5):
+        if job := jobs.move(number, State.STARTING, State.RUNNING):
+            try:
+                state, detail = asyncio.run(_attend(jobs, job))
+            except EvenhandError as error:
+                state, detail = State.FAILED, str(error)
+            except Exception as error:
+                traceback.print_exc()
+                state, detail = State.FAILED, f"Evenhand itself failed: {type(error).__name__}: {error}"
+            jobs.move(number, State.RUNNING, state, printable(detail))
+
+
+async def _attend(jobs: Jobs, job: Job) -> tuple[State, str]:
+    stop, begun = asyncio.Event(), asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+
+    def watch(progress: Progress) -> None:
+        begun.set()
+
+    task = asyncio.create_task(_carry_out(job, watch=watch, stop=stop))
+    while not task.done():
+        # A queue that cannot be read for a moment is no reason to drop a run that is spending money.
+        with suppress(EvenhandError):
+            job = await asyncio.to_thread(jobs.get, job.id) or job
+        if job.cancelling:
+            stop.set()
+        if stop.is_set() and not begun.is_set() and not task.cancelling():
+            task.cancel()
+        await asyncio.wait([task], timeout=LOOK_EVERY)
+    if task.cancelled():
+        return State.CANCELLED, "It was stopped during its preflight."
+    done = task.result()
+    results = [one.result for one in (done.arms.values() if isinstance(done, ExperimentRun) else [done])]
+    if all(result.score for result in results):
+        return State.DONE, ""
+    if job.cancelling:
+        return State.CANCELLED, "It was cancelled. What it finished is kept."
+    reasons = (result.stop_reason for result in results if result.stop_reason)
+    return State.PARTIAL, next(reasons, "Some units are unscored, through no fault of the agent's.")
+
+
+async def _carry_out(job: Job, **hooks: Any) -> Run | ExperimentRun:
+    folder, changes = Path(job.folder), dict[str, Any](job.changes)
+    if has_begun(folder):
+        return await (resume_experiment if is_experiment(folder) else resume)(folder, **changes, **hooks)
+    design = Order(job.options | changes).design(folder)
+    if len(design.arms) > 1:
+        return await experiment(design, **hooks)
+    return await run(*design.arms.values(), **hooks)
+
+
+if __name__ == "__main__":
+    work(Jobs(home()), int(sys.argv[1]))
