@@ -113,12 +113,14 @@ def require_comparable(
     trusted = named | {"models" for name in named if name == "model"} | (allowed & {"budgets"})
     if not all(key.unknown for key in keys) and (unchecked := [name for name in unknown if name not in trusted]):
         lines += _unchecked(unchecked, keys)
-    if lines:
-        raise KeyMismatchError("These runs cannot be compared, because their keys differ:\n" + "\n".join(lines))
-    return tuple(
-        Varied(field=".".join(path), factor=min(some), values=tuple(_value(known, path) for known in facts))
+    varied = tuple(
+        Varied(field=".".join(path), factor=min(some - allowed or some), values=tuple(_value(f, path) for f in facts))
         for path, some in factors.items()
     )
+    if lines:
+        message = "These runs cannot be compared, because their keys differ:\n" + "\n".join(lines)
+        raise KeyMismatchError(message, [field for field in varied if field.factor in refused])
+    return varied
 
 
 def written(value: Any) -> str:

@@ -21,10 +21,10 @@ from evenhand.store.evidence import Evidence
 ENOUGH_ATTEMPTS = 5
 
 
-def units(evidence: Evidence, k: int, key: Key) -> Iterator[tuple[UnitResult, list[Call]]]:
-    """Every planned unit, whatever became of it."""
+def units(evidence: Evidence, k: int, key: Key, only: str | None = None) -> Iterator[tuple[UnitResult, list[Call]]]:
+    """Every planned unit, whatever became of it, or those of one problem."""
     regraded = (manifest := evidence.manifest()) is not None and manifest.origin == "regrade"
-    for problem, checks in evidence.problems():
+    for problem, checks in evidence.problems(only):
         for attempt in range(k):
             unit = unit_id(problem, attempt)
             calls = list(evidence.calls(unit))

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from evenhand.cli import agreement, audit, compare, doctor, exchange, init, match, providers, relay, runs, show
+from evenhand.cli import agreement, audit, compare, doctor, exchange, init, match, providers, relay, runs, serve, show
 from evenhand.cli.terminal import printable
 from evenhand.records.errors import EvenhandError
 
@@ -24,6 +24,7 @@ for command in (
     audit.audit,
     agreement.agreement,
     init.init,
+    serve.serve,
     runs.demo,
     doctor.doctor,
     relay.relay,

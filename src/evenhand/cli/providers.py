@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 if TYPE_CHECKING:
-    from evenhand.providers.registry import Registry
-    from evenhand.records.provider import Api, Provider
+    from evenhand.records.provider import Api
 
 SHOWN_MODELS = 10
 
@@ -54,7 +53,7 @@ def list_(as_json: AsJson = False) -> None:
     with Registry.open() as registry:
         marked = registry.default()
         rows = [
-            {**row.model_dump(mode="json"), "key": _key_state(registry, row), "default": row == marked}
+            {**row.model_dump(mode="json"), "key": registry.key_state(row), "default": row == marked}
             for row in registry.all()
         ]
     _say(json.dumps(rows, indent=2) if as_json else _table(rows))
@@ -218,14 +217,6 @@ def _read_key() -> str:
     if key := checked_key(given, "the input"):
         return key
     raise InputError("No key was given. Type it at the prompt, or pipe it in.")
-
-
-def _key_state(registry: "Registry", provider: "Provider") -> str:
-    import os
-
-    if provider.key_env:
-        return "set" if os.environ.get(provider.key_env, "").strip() else "not set"
-    return "stored" if registry.has_stored_key(provider) else "none"
 
 
 def _table(rows: list[dict[str, Any]]) -> str:

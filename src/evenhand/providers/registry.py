@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import orjson
 from filelock import FileLock
@@ -19,6 +19,7 @@ from evenhand.records.provider import Provider
 from evenhand.store.home import home
 from evenhand.store.sqlite import connect
 
+KeyState = Literal["set", "not set", "stored", "none"]
 RESERVED = ("scripted", "custom")
 _ALIASES = {"llama.cpp": "llamacpp"}
 _NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,39}")
@@ -120,6 +121,11 @@ class Registry:
     def has_stored_key(self, provider: Provider) -> bool:
         with self._using(self._keys):
             return not provider.key_env and (self._keys / provider.name).exists()
+
+    def key_state(self, provider: Provider) -> KeyState:
+        if provider.key_env:
+            return "set" if os.environ.get(provider.key_env, "").strip() else "not set"
+        return "stored" if self.has_stored_key(provider) else "none"
 
     def store_key(self, name: str, key: str) -> None:
         """The stored key takes the place of the row's variable."""

@@ -13,6 +13,7 @@ from evenhand.records.outcome import Cause, Event, Outcome
 from evenhand.records.result import Manifest, Result
 from evenhand.records.unit import Unit
 from evenhand.relay.server import Relay
+from evenhand.runner.bulletin import Bulletin
 from evenhand.runner.plan import Plan
 from evenhand.runner.publish import publish
 from evenhand.runner.reviews import awaits_review
@@ -34,6 +35,7 @@ class Arm:
         self.planned = len(plan.problems) * plan.recipe.k
         self.outcomes: Counter[Outcome] = Counter()
         """Of the units that have ended, with those scored in earlier sittings."""
+        self.bulletin = Bulletin(folder, evidence)
         self._cut_off: Event | None = None
         self._began = time.monotonic()
 
@@ -62,11 +64,13 @@ class Arm:
     async def settle(self, unit: Unit) -> None:
         latest = next(reversed(self.evidence.tries(unit.id)), None)
         counted = latest is not None and latest.outcome.scored
+        self.bulletin.working.add(unit.id)
         for _ in range(MAX_RERUNS + 1):
             latest, again = await try_unit(self.plan, self._board, self.folder, unit, latest)
             if not again or self.relay.stopped or self.relay.ledger.run.closed:
                 break
         assert latest
+        self.bulletin.end(unit.id, latest)
         self.outcomes[latest.outcome] += not counted
         if latest.cause is Cause.RUN_CAP:
             self._cut_off = Event(Cause.RUN_CAP, latest.detail)
@@ -77,7 +81,9 @@ class Arm:
             scored = sum(count for outcome, count in self.outcomes.items() if outcome.scored)
             stop = None if scored == self.planned else stop
         self.save(stop)
-        return publish(self.folder)
+        result = publish(self.folder)
+        self.bulletin.withdraw()
+        return result
 
     def save(self, stop: Event | None) -> None:
         seconds = self.manifest.seconds + time.monotonic() - self._began

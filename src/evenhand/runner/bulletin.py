@@ -22,14 +22,15 @@ class Bulletin:
     def __init__(self, folder: Path, evidence: Evidence) -> None:
         self._path, self._evidence = folder / LIVE, evidence
         self.working: set[str] = set()
-        self._ended: dict[str, Try] = {}
+        self._ended: dict[str, Ended] = {}
         self._by_role: defaultdict[Role, Decimal] = defaultdict(Decimal)
         self._unsettled = ZERO
         self._last_call = 0
         self._open_calls: list[int] = []
 
     def end(self, unit: str, tried: Try) -> None:
-        self._ended[unit] = Try(number=tried.number, outcome=tried.outcome, cause=tried.cause)
+        self.working.discard(unit)
+        self._ended[unit] = Ended(outcome=tried.outcome, cause=tried.cause)
         if len(self._ended) > KEPT_ENDINGS:
             del self._ended[next(iter(self._ended))]
 
@@ -42,7 +43,7 @@ class Bulletin:
             seconds_left=progress.seconds_left,
             stopping=progress.stopping,
             working={unit: self._phase(unit) for unit in self.working},
-            ended={unit: Ended(outcome=tried.outcome, cause=tried.cause) for unit, tried in self._ended.items()},
+            ended=self._ended,
         )
         # It decides nothing, so it is no reason to stop a run.
         with suppress(StoreError), replacing(self._path) as file:

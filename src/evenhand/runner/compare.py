@@ -56,7 +56,7 @@ def compare(
         )
     except KeyMismatchError as error:
         legend = "; ".join(f"{letter(n)} is {','.join(entrant.folders)}" for n, entrant in enumerate(entrants))
-        raise KeyMismatchError(f"{error}\n{legend}.") from None
+        raise KeyMismatchError(f"{error}\n{legend}.", error.fields) from None
     if not problems:
         raise KeyMismatchError(
             f"No problem is the same on every side: {len(left_out.changed):,} changed, and {len(left_out.missing):,} "

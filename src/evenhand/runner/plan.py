@@ -20,6 +20,7 @@ from evenhand.records.agent import Agent
 from evenhand.records.base import plain
 from evenhand.records.benchmark import Benchmark
 from evenhand.records.call import Call, Role
+from evenhand.records.errors import about
 from evenhand.records.key import Key
 from evenhand.records.problem import Problem
 from evenhand.records.recipe import Recipe
@@ -84,16 +85,20 @@ class Plan(Outline):
 async def outlined(recipe: Recipe, agent: Agent | None = None, *, keys: bool = True) -> AsyncIterator[Outline]:
     """`agent` stands in for the recipe's. Without `keys`, a provider's may be missing."""
     async with AsyncExitStack() as stack:
-        benchmark, oracle_source = load_benchmark(recipe)
-        staged = benchmark if isinstance(benchmark, Staged) else None
-        if staged:
-            stack.push_async_callback(staged.aclose)
-        problems = select(benchmark.problems, recipe, on_offer(benchmark.info, recipe))
-        prompts = Prompts.load(recipe.system_prompt, recipe.prompt_template, problems)
-        agent = agent or await load_agent(recipe, prompts, benchmark, problems)
-        stack.push_async_callback(agent.aclose)
-        course = set_course(recipe, benchmark, problems, agent, prompts)
-        models = models_called(recipe, agent.info, benchmark.info, problems, keys=keys)
+        with about("benchmark"):
+            benchmark, oracle_source = load_benchmark(recipe)
+            staged = benchmark if isinstance(benchmark, Staged) else None
+            if staged:
+                stack.push_async_callback(staged.aclose)
+            problems = select(benchmark.problems, recipe, on_offer(benchmark.info, recipe))
+        with about("system_prompt" if recipe.system_prompt else "prompt_template"):
+            prompts = Prompts.load(recipe.system_prompt, recipe.prompt_template, problems)
+        with about("agent"):
+            agent = agent or await load_agent(recipe, prompts, benchmark, problems)
+            stack.push_async_callback(agent.aclose)
+            course = set_course(recipe, benchmark, problems, agent, prompts)
+        with about("model"):
+            models = models_called(recipe, agent.info, benchmark.info, problems, keys=keys)
         yield Outline(recipe, benchmark, staged, problems, agent, prompts, models, oracle_source, course)
 
 
@@ -103,11 +108,13 @@ async def planned(recipe: Recipe, agent: Agent | None = None) -> AsyncIterator[P
     async with AsyncExitStack() as stack:
         outline = await stack.enter_async_context(outlined(recipe, agent))
         benchmark, problems, agent = outline.benchmark, outline.problems, outline.agent
-        offers = await ask_servers(recipe, outline.models)
-        models, on_windows = _sized(outline, offers)
+        with about("model"):
+            offers = await ask_servers(recipe, outline.models)
+            models, on_windows = _sized(outline, offers)
         agents = [model for model in models if model.role is Role.AGENT]
         trusted = agent.info.control or (bool(agents) and all(model.scripted for model in agents))
-        sandbox, conditions = await stack.enter_async_context(premises(recipe, benchmark, problems, agent, trusted))
+        with about("sandbox"):
+            sandbox, conditions = await stack.enter_async_context(premises(recipe, benchmark, problems, agent, trusted))
         key = await make_key(
             recipe,
             benchmark,

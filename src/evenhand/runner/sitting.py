@@ -18,7 +18,7 @@ from evenhand.runner.publish import publish
 Watcher = Callable[[Progress], None]
 
 GRACE = 20.0
-_TICK = 0.2
+_TICK, _POST_EVERY = 0.2, 0.5
 # Result files are rewritten this often at most, and take at most a fiftieth of the time.
 _PUBLISH_EVERY, _PUBLISH_SHARE = 5.0, 50
 _INTERRUPTED = Event(Cause.INTERRUPTED, "The run was interrupted.")
@@ -43,6 +43,8 @@ class Sitting:
     async def hold(self, watch: Watcher | None, stop: asyncio.Event | None) -> list[Result]:
         watch = watch or (lambda progress: None)
         for arm in self._arms:
+            # Before its first result files, which would otherwise read as those of a run that has stopped.
+            arm.bulletin.post(arm.outcomes, self._progress())
             arm.begin(self._ledger)
         try:
             async with AsyncExitStack() as stack:
@@ -89,12 +91,16 @@ class Sitting:
 
     async def _oversee(self, workers: list[asyncio.Task[None]], watch: Watcher, stop: asyncio.Event) -> None:
         give_up, due = float("inf"), time.monotonic() + _PUBLISH_EVERY
-        working = set(workers)
+        working, next_post = set(workers), 0.0
         while working and time.monotonic() < give_up:
             if stop.is_set():
                 self._interrupt()
                 give_up = min(give_up, time.monotonic() + GRACE)
-            watch(self._progress())
+            watch(progress := self._progress())
+            if time.monotonic() >= next_post:
+                next_post = time.monotonic() + _POST_EVERY
+                for arm in self._arms:
+                    arm.bulletin.post(arm.outcomes, progress)
             done, working = await asyncio.wait(working, timeout=_TICK, return_when=asyncio.FIRST_EXCEPTION)
             for worker in done:
                 worker.result()

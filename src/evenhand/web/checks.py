@@ -31,7 +31,6 @@ class Priced(Record):
 class Prices(Record):
     models: tuple[Priced, ...]
     refusal: Refusal | None
-    """Set if there is a cap, and a model has no price."""
 
 
 class Reviewed(Record):
@@ -88,8 +87,7 @@ def require_sound(orders: Sequence[Order]) -> None:
 
 async def review(order: Order) -> Reviewed:
     """Starts the sandbox, and builds the images."""
-    with planning():
-        design = order.design()
+    design = order.design()
     first = next(iter(design.arms.values()))
     found = Reviewed(
         name=order.name,

@@ -50,7 +50,8 @@ _GROUPS = {
         _Row("grader", "Grader", "By default, numbers are compared as numbers, and text regardless of case."),
         _Row("sheet", "Sheet", "Of a workbook."),
         _Row("columns", "Columns", "A line for each, such as question = Prompt."),
-        _Row("rubric", "Rubric file", "For a judge."),
+        _Row("rubric", "Rubric file", "What a judge holds every answer to."),
+        _Row("min_similarity", "Least similarity", "For the grader similarity: the cosine that passes."),
     ],
     ("Agent", ""): [
         _Row("agent", "Agent", "By default, direct for questions and reference for tasks. Add another to compare."),
@@ -101,6 +102,7 @@ _GROUPS = {
         _Row("reviewer_model", "Reviewer's model"),
         _Row("reviewer_weight", "Reviewer's weight"),
         _Row("checkpoint_model", "Checkpoint judge's model"),
+        _Row("embedding_model", "Embedding model", "To grade a table by similarity."),
         _Row("serving_provider", "Serving provider", "On OpenRouter."),
         _Row("step_models", "Models by step", "A line for each, such as orders = openai/gpt-4o."),
     ],

@@ -73,9 +73,10 @@ class Order:
 
     @property
     def command(self) -> str:
-        """Arms and tables of prices have no flags, so they need the TOML as a file."""
-        options = dict(self.options)
-        if options.keys() & {"arms", "prices", "allow_budget_mismatch"} or _price(options.get("price", {})) is None:
+        """Arms, and some kinds of price, have no flags. They need the TOML as a file."""
+        options = as_typed(self.options)
+        rates = [options.get("price"), *options.get("prices", {}).values()]
+        if options.keys() & {"arms", "allow_budget_mismatch"} or any(isinstance(one, dict) for one in rates):
             return "evenhand run recipe.toml"
         words = ["evenhand", "run", options.pop("benchmark")]
         return shlex.join([*words, *(word for name, value in options.items() for word in _flags(name, value))])
@@ -97,7 +98,11 @@ def orders(launch: Launch) -> list[Order]:
         with about("max_usd"):
             parts = shares(Decimal(cap), len(every))
         every = [options | {"max_usd": plain(part)} for options, part in zip(every, parts, strict=True)]
-    return [Order(_with_factors(options)) for options in every]
+    made = [Order(_with_factors(options)) for options in every]
+    with about("model"):
+        for order in made:
+            order.design()
+    return made
 
 
 def require_no_key(options: Mapping[str, Any]) -> None:
@@ -145,7 +150,7 @@ def _flags(name: str, value: Any) -> Iterator[str]:
         return
     if isinstance(value, dict):
         pairs = [f"{key}={one}" for key, one in value.items()]
-        value = _price(value) if name == "price" else ",".join(pairs) if name == "columns" else pairs
+        value = ",".join(pairs) if name == "columns" else pairs
     for one in _listed(value):
         yield from (flag, str(one))
 

@@ -2,7 +2,6 @@
 
 import os
 import threading
-from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -154,7 +153,7 @@ class Library:
 
     def _read(self, folder: Path) -> list[str]:
         try:
-            return [self._add(run) for run in _runs_in(folder)]
+            return [self._add(run) for run in runs_in(folder)]
         except (EvenhandError, OSError) as error:
             self._unreadable[folder] = printable(str(error))
             return []
@@ -182,11 +181,10 @@ def arms_of(folder: Path) -> dict[str, Path]:
     return {name: folder / name for name in read_layout(folder).arms} if is_experiment(folder) else {"": folder}
 
 
-def _runs_in(folder: Path) -> Iterator[Path]:
+def runs_in(folder: Path) -> list[Path]:
     """A run that is only just beginning has no result yet, and a relay's ledger never has."""
-    runs = arms_of(folder).values()
-    if all((run / RESULT).exists() for run in runs):
-        yield from runs
+    runs = list(arms_of(folder).values())
+    return runs if all((run / RESULT).exists() for run in runs) else []
 
 
 def _started(result: Result) -> float:

@@ -16,7 +16,7 @@ from evenhand.store.jobs import NewJob
 from evenhand.web.checks import require_sound
 from evenhand.web.errors import ConflictError, NotFoundError
 from evenhand.web.launch import Launch, orders
-from evenhand.web.library import arms_of
+from evenhand.web.library import arms_of, runs_in
 from evenhand.web.published import is_live, result_of
 from evenhand.web.site import Site
 from evenhand.web.worker import has_begun
@@ -36,7 +36,7 @@ class Queued(Job):
 
 def shown(job: Job) -> Queued:
     folder = Path(job.folder)
-    made, whole = seen.id_of(folder) if has_begun(folder) else None, is_experiment(folder)
+    made, whole = seen.id_of(folder) if runs_in(folder) else None, is_experiment(folder)
     return Queued(**dict(job), run=None if whole else made, experiment=made if whole else None)
 
 

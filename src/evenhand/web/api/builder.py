@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Body, Request
 from pydantic import JsonValue
@@ -13,11 +13,11 @@ from evenhand.inputs.experiments import read_options
 from evenhand.inputs.recipes import RecipeFile
 from evenhand.inputs.text import decode
 from evenhand.records.base import Record
-from evenhand.records.errors import InputError, StoreError
+from evenhand.records.errors import EvenhandError, InputError, StoreError
 from evenhand.store.folder import replacing
 from evenhand.store.home import home
 from evenhand.web import checks
-from evenhand.web.errors import NotFoundError
+from evenhand.web.errors import NotFoundError, Refusal, refusal
 from evenhand.web.form import FIELDS, Field
 from evenhand.web.launch import Launch, as_typed, orders, require_no_key
 from evenhand.web.site import Here
@@ -30,6 +30,8 @@ _TOML = {"requestBody": {"required": True, "content": {"application/toml": {"sch
 
 class Review(Record):
     jobs: tuple[checks.Reviewed, ...]
+    refusal: Refusal | None
+    """The first reason why it cannot be launched."""
 
 
 class Saved(Record):
@@ -62,19 +64,23 @@ def put_draft(site: Here, values: Annotated[Values, Body()]) -> Values:
 
 @router.post("/prices")
 def check_prices(asked: Launch) -> checks.Prices:
-    """For exactly the models that this launch would call."""
-    return checks.prices(orders(asked))
+    """For exactly the models that this launch would call. What is wrong with it is the answer's `refusal`."""
+    try:
+        return checks.prices(orders(asked))
+    except EvenhandError as error:
+        return checks.Prices(models=(), refusal=refusal(error))
 
 
 @router.post("/review")
 async def review(site: Here, asked: Launch) -> Review:
     """Each job's caps, forecast and preflight. It spends nothing, but builds any images that are missing."""
 
-    def checked() -> Any:
-        with checks.planning():
-            return [order for order in orders(asked) if order.design()]
-
-    return Review(jobs=tuple(await site.preflights.review(await run_in_threadpool(checked))))
+    try:
+        every = await run_in_threadpool(orders, asked)
+    except InputError as error:
+        return Review(jobs=(), refusal=refusal(error))
+    jobs = await site.preflights.review(every)
+    return Review(jobs=tuple(jobs), refusal=next((job.refusal for job in jobs if job.refusal), None))
 
 
 @router.get("/recipes")

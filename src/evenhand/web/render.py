@@ -1,0 +1,90 @@
+"""From a template to a page, and to the events that keep parts of it current."""
+
+from collections.abc import Callable
+from datetime import datetime
+from functools import cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+import orjson
+from fastapi import Request
+from jinja2 import ChoiceLoader, Environment, PackageLoader
+from markupsafe import Markup
+from starlette.concurrency import run_in_threadpool
+from starlette.responses import HTMLResponse, Response
+
+from evenhand.analysis.exports import page as reports
+from evenhand.records.text import printable
+from evenhand.store.seen import id_of
+from evenhand.web import events
+
+
+def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
+    return HTMLResponse(_rendered(request, template, values, {}), status)
+
+
+async def live_page(request: Request, template: str, look: events.Look) -> Response:
+    """The page or, to an EventSource, each of its regions whenever that changes."""
+
+    def regions() -> tuple[dict[str, Any], bool]:
+        (values, more), found = look(), dict[str, str]()
+        _rendered(request, template, values | {"live": more}, found)
+        return found, more
+
+    if "text/event-stream" in request.headers.get("accept", ""):
+        return await events.stream(request, regions, only_changes=True)
+    values, more = await run_in_threadpool(look)
+    return await run_in_threadpool(page, request, template, 200, **values, live=more)
+
+
+def url(path: str, **query: Any) -> str:
+    given = {name: value for name, value in query.items() if value not in (None, "")}
+    return f"{path}?{urlencode(given, doseq=True)}" if given else path
+
+
+def _rendered(request: Request, template: str, values: dict[str, Any], regions: dict[str, str]) -> str:
+    def region(name: str, caller: Callable[[], str]) -> Markup:
+        regions[name] = str(inside := caller())
+        return Markup('<div data-region="{}">{}</div>').format(name, inside)
+
+    theme, door = request.cookies.get("evenhand_theme"), request.app.state.site.door
+    frame = {
+        "region": region,
+        "live": False,
+        "path": request.scope["path"],
+        "theme": theme if theme in ("light", "dark") else None,
+        "signed_in": door.token is not None and door.admits(request),
+    }
+    return _environment().get_template(template).render(frame | values)
+
+
+@cache
+def _environment() -> Environment:
+    """With the reports' plots and sections, but without their limit on a text's length."""
+    shared = reports.environment()
+    assert shared.loader
+    pages = shared.overlay(loader=ChoiceLoader([PackageLoader(__package__), shared.loader]), finalize=_shown)
+    pages.auto_reload = False
+    pages.filters = shared.filters | {"when": _when, "indented": _indented}
+    pages.globals = {**shared.globals, "url": url, "id_of": lambda folder: id_of(Path(folder))}
+    return pages
+
+
+def _shown(value: Any) -> Any:
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _when(moment: str | float) -> str:
+    """In the server's time zone."""
+    when = datetime.fromisoformat(moment) if isinstance(moment, str) else datetime.fromtimestamp(moment)
+    return f"{when.astimezone():%Y-%m-%d %H:%M}"
+
+
+def _indented(body: Any) -> str:
+    """JSON laid out for reading. A stream, or any other text, stays as it came."""
+    try:
+        value = orjson.loads(body) if isinstance(body, str) else body
+        return orjson.dumps(value, option=orjson.OPT_INDENT_2).decode()
+    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+        return str(body)

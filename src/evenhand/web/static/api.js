@@ -1,0 +1,18 @@
+// Calling the REST API.
+
+export class Refusal extends Error {
+  constructor(said) {
+    super(said.detail);
+    Object.assign(this, said);
+  }
+}
+
+export async function api(method, path, body, type = "application/json") {
+  const sent = body === undefined ? {} : { body: body instanceof Blob ? body : JSON.stringify(body), headers: { "content-type": type } };
+  const reply = await fetch(path, { method, ...sent }).catch(() => {
+    throw new Refusal({ detail: "The server cannot be reached." });
+  });
+  const said = await reply.json().catch(() => ({ detail: `The server answered ${reply.status}.` }));
+  if (!reply.ok) throw new Refusal(said);
+  return said;
+}

@@ -1,0 +1,59 @@
+// The builder's fields, to and from a recipe's values.
+
+const fields = [...document.querySelectorAll("[data-field]")];
+// What a field was loaded with. While its text is unchanged it keeps that value, even one that text cannot say.
+const loaded = new Map();
+
+const controls = (field) => [...field.querySelectorAll("input, select, textarea")];
+const texts = (field) => controls(field).map((control) => control.value.trim()).filter(Boolean);
+const text = (value) => (typeof value === "object" ? JSON.stringify(value) : String(value));
+
+export const fieldNamed = (name) => fields.find((field) => field.dataset.field === name);
+
+export function another(field) {
+  const input = controls(field)[0].cloneNode();
+  input.removeAttribute("id");
+  input.value = "";
+  input.ariaLabel = `${field.querySelector("label").textContent} ${controls(field).length + 1}`;
+  controls(field).at(-1).after(input);
+  return input;
+}
+
+function pair(line) {
+  const [name, ...value] = line.split("=");
+  return [name.trim(), value.join("=").trim()];
+}
+
+function valueOf(field) {
+  const all = texts(field);
+  if (loaded.get(field)?.text === all.join("\n")) return loaded.get(field).value;
+  switch (field.dataset.kind) {
+    case "many":
+      return all;
+    case "switch":
+      return all[0] === "on";
+    case "pairs":
+      return Object.fromEntries(all[0].split("\n").filter((line) => line.trim()).map(pair));
+    default:
+      return all[0];
+  }
+}
+
+export function read() {
+  return Object.fromEntries(fields.filter((field) => texts(field).length).map((field) => [field.dataset.field, valueOf(field)]));
+}
+
+export function write(values) {
+  for (const field of fields) {
+    const [first, ...rest] = controls(field);
+    const value = values[field.dataset.field] ?? "";
+    const [head = "", ...more] = field.dataset.kind === "many" ? [value].flat() : [value];
+    rest.forEach((input) => input.remove());
+    if (field.dataset.kind === "pairs") first.value = Object.entries(head).map(([name, one]) => `${name} = ${text(one)}`).join("\n");
+    else first.value = typeof head === "boolean" ? (head ? "on" : "off") : text(head);
+    if (first.selectedIndex === -1) first.selectedIndex = 0;
+    for (const one of more) another(field).value = text(one);
+    loaded.set(field, { text: texts(field).join("\n"), value });
+    if (texts(field).length) field.closest("details")?.setAttribute("open", "");
+  }
+}
