@@ -31,6 +31,8 @@ def serve(
     address = f"[{host}]" if ":" in host else host
 
     def announce(port: int) -> None:
-        print(f"Evenhand is at http://{address}:{port}\nCtrl-C stops the server. Jobs that are running go on.", flush=True)
+        print(
+            f"Evenhand is at http://{address}:{port}\nCtrl-C stops the server. Jobs that are running go on.", flush=True
+        )
 
     app.serve(Site(door, Library(Path(runs)), Jobs(home()), jobs), port, announce)

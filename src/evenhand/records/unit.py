@@ -57,6 +57,8 @@ class Try(Record):
     events: tuple[Event, ...] = ()
     """Up to the agent's end, in the order in which they count."""
     snapshot: Snapshot | None = None
+    began_with: str | None = None
+    """The archive of the work folder as the agent found it. It is only shown, and never graded."""
     stands: bool = False
     """The agent's part is final, so that only grading can need another go."""
     reviewed: tuple[Finding, ...] = ()

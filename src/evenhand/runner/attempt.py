@@ -43,6 +43,7 @@ class Attempt:
         """What befell the agent, in the order in which that counts."""
         self.reviewed: tuple[Finding, ...] = ()
         self.steps: tuple[StepRecord, ...] = ()
+        self.began_with: str | None = None
         self._dialogue: Dialogue | None = None
         self._answer = ""
         self._archives: tuple[str, ...] = ()
@@ -74,6 +75,8 @@ class Attempt:
         access = Access(endpoint.url if endpoint else None, self._agent.mounts, plan.recipe.agent_docker, hidden)
         async with (plan.staged.stage if plan.staged else desk)(self._unit.problem, plan.sandbox, access) as stage:
             while not self.events and (step := await stage.next_step()):
+                if plan.staged and not self._agent.info.control and not self._archives:
+                    await self._keep_start(stage.box)
                 await (self._at_one_go if plan.recipe.plan_source == "none" else self._by_plan)(step, stage)
                 if not self.events or self.events[0].cause.outcome.scored:
                     self.reviewed += tuple(await stage.review(self._snapshots.paths(self.snapshot)[-1]))
@@ -111,6 +114,12 @@ class Attempt:
             with suppress(Exception):
                 await asyncio.wait_for(self._keep(stage), _LAST_SNAPSHOT)
             raise
+
+    async def _keep_start(self, box: Box) -> None:
+        if box.workdir != "/":
+            with self._snapshots.draft() as tar:
+                await box.archive([box.workdir], tar, exclude=["__pycache__"])
+                self.began_with = await asyncio.to_thread(self._snapshots.keep, tar)
 
     async def _keep(self, stage: Stage) -> Path:
         with self._snapshots.draft() as tar:

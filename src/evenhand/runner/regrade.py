@@ -120,7 +120,7 @@ def _carry_over(source: Run, evidence: Evidence, plan: Plan, arm: Arm) -> list[U
             kept: Try = agents_part(tried, 0) if tried.stands else tried
             kept = kept.model_copy(update=_UNGRADED | {"number": 0, "redrawn": unit.id in redrawn})
             archives = {archive for step in tried.steps for archive in ends(step) if archive}
-            archives.update(tried.snapshot.archives if tried.snapshot else ())
+            archives.update(tried.snapshot.archives if tried.snapshot else (), filter(None, [tried.began_with]))
             for path in Snapshots(source.folder).paths(Snapshot(archives=tuple(archives))):
                 Snapshots(arm.folder).folder.mkdir(exist_ok=True)
                 shutil.copyfile(path, Snapshots(arm.folder).folder / path.name)

@@ -47,7 +47,7 @@ async def try_unit(plan: Plan, board: Switchboard, folder: Path, unit: Unit, ear
 def agents_part(tried: Try, number: int) -> Try:
     """A try that is yet to be graded."""
     kept = ("events", "snapshot", "stands", "reviewed", "steps", "self_review", "log", "measures", "redrawn", "seconds")
-    return Try(number=number, **{name: getattr(tried, name) for name in kept})
+    return Try(number=number, began_with=tried.began_with, **{name: getattr(tried, name) for name in kept})
 
 
 async def _act(plan: Plan, board: Switchboard, folder: Path, unit: Unit, line: Line) -> Try:
@@ -58,6 +58,7 @@ async def _act(plan: Plan, board: Switchboard, folder: Path, unit: Unit, line: L
             number=line.try_number,
             events=attempt.events,
             snapshot=attempt.snapshot,
+            began_with=attempt.began_with,
             stands=stands,
             reviewed=attempt.reviewed,
             steps=attempt.steps,

@@ -143,7 +143,10 @@ def _priced(model: Model) -> Priced:
 
 def _working(plan: Plan) -> Iterator[tuple[str, str]]:
     key = plan.key
-    yield "Benchmark", f"{plan.benchmark.info.name}: {len(plan.problems):,} of {len(plan.benchmark.problems):,} problems"
+    yield (
+        "Benchmark",
+        f"{plan.benchmark.info.name}: {len(plan.problems):,} of {len(plan.benchmark.problems):,} problems",
+    )
     yield "Agent", f"{key.agent.name} {key.agent.version}"
     for model in plan.models:
         access = "scripted" if model.scripted else "its key is at hand" if model.route.key else "it needs no key"

@@ -10,6 +10,7 @@ from evenhand.analysis.alike import FACTORS, require_comparable
 from evenhand.records.base import Record
 from evenhand.records.comparison import Comparison
 from evenhand.records.errors import EvenhandError, KeyMismatchError
+from evenhand.records.key import Budgets
 from evenhand.records.result import Result
 from evenhand.runner.compare import compare
 from evenhand.runner.sides import MAX_SIDES
@@ -32,6 +33,7 @@ class League(Record):
     benchmark: str
     problems: int
     scripted: bool
+    budgets: Budgets
     sides: tuple[tuple[str, ...], ...]
     """Runs' ids, the newest first. Those with equal keys are pooled as one side."""
 
@@ -104,5 +106,9 @@ def _is_another_draw(a: Result, b: Result) -> bool:
 def _league(sides: Sequence[dict[str, Result]]) -> League:
     first = _first(sides[0])
     return League(
-        benchmark=first.benchmark, problems=first.problems, scripted=first.scripted, sides=tuple(map(tuple, sides))
+        benchmark=first.benchmark,
+        problems=first.problems,
+        scripted=first.scripted,
+        budgets=first.key.budgets,
+        sides=tuple(map(tuple, sides)),
     )

@@ -110,7 +110,9 @@ async def board_page(site: Here, request: Request, run: str) -> Response:
 @router.get("/experiments/{experiment}")
 def experiment_page(site: Here, request: Request, experiment: str) -> HTMLResponse:
     found = runs.get_experiment(site, experiment)
-    return page(request, "experiment.html", whole=found, board=runs.get_board(site, experiment), **_of(found.comparison))
+    return page(
+        request, "experiment.html", whole=found, board=runs.get_board(site, experiment), **_of(found.comparison)
+    )
 
 
 @router.get("/new")

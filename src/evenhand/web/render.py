@@ -15,12 +15,14 @@ from starlette.concurrency import run_in_threadpool
 from starlette.responses import HTMLResponse, Response
 
 from evenhand.analysis.exports import page as reports
+from evenhand.analysis.step_blocks import of_unit
+from evenhand.records.dialogue import readable, transcript_of
 from evenhand.records.text import printable
 from evenhand.store.seen import id_of
 from evenhand.web import events
 
 
-def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
+def page(request: Request, template: str, status: int = 200, /, **values: Any) -> HTMLResponse:
     return HTMLResponse(_rendered(request, template, values, {}), status)
 
 
@@ -67,7 +69,8 @@ def _environment() -> Environment:
     pages = shared.overlay(loader=ChoiceLoader([PackageLoader(__package__), shared.loader]), finalize=_shown)
     pages.auto_reload = False
     pages.filters = shared.filters | {"when": _when, "indented": _indented}
-    pages.globals = {**shared.globals, "url": url, "id_of": lambda folder: id_of(Path(folder))}
+    pages.globals = {**shared.globals, "steps_of": of_unit, "readable": readable, "transcript_of": transcript_of}
+    pages.globals |= {"url": url, "id_of": lambda folder: id_of(Path(folder))}
     return pages
 
 

@@ -75,7 +75,8 @@ def changed_files(folder: Path, tried: Try | None) -> Changes | None:
     """None if the agent had no sandbox."""
     if tried is None or tried.snapshot is None or not tried.snapshot.archives:
         return None
-    names = (*filter(None, [tried.began_with]), tried.snapshot.archives[-1])
+    start = (tried.steps[0].before if tried.steps else None) or tried.began_with
+    names = (*filter(None, [start]), tried.snapshot.archives[-1])
     *before, after = Snapshots(folder).paths(Snapshot(archives=names))
     return changes(next(iter(before), None), after)
 

@@ -60,7 +60,8 @@ async def _attend(jobs: Jobs, job: Job) -> tuple[State, str]:
     while not task.done():
         # A queue that cannot be read for a moment is no reason to drop a run that is spending money.
         with suppress(EvenhandError):
-            job = await asyncio.to_thread(jobs.get, job.id) or job
+            latest = await asyncio.to_thread(jobs.get, job.id)
+            job = latest or job
         if job.cancelling:
             stop.set()
         if stop.is_set() and not begun.is_set() and not task.cancelling():

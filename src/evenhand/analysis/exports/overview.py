@@ -117,8 +117,12 @@ def overview(evidence: Evidence, manifest: Manifest) -> Overview:
         problems_lost=len(lost),
         checks=[_rate(check, passes[check], undecided[check], k, check in judged) for check in weakest[:MAX_CHECKS]],
         checks_in_all=len(passes),
-        labels=Counter(label for labels in result.key.labels.values() for label in labels),
+        labels=labels_of(result),
     )
+
+
+def labels_of(result: Result) -> Counter[str]:
+    return Counter(label for labels in result.key.labels.values() for label in labels)
 
 
 def _rate(check: str, passes: list[int], undecided: int, k: int, judged: bool) -> CheckRate:

@@ -55,7 +55,7 @@ def environment() -> Environment:
     pages.filters |= {word.__name__: word for word in words} | {"number": "{:,}".format, "at": _at}
     helpers = (overview.cautions, overview.cost, overview.unscored, overview.some_js, bars, points, key_rows)
     pages.globals |= {helper.__name__: helper for helper in helpers}
-    beside_score = (beside.of_score, beside.of_conditions, beside.ballots, step_blocks.shown_plans)
+    beside_score = (beside.of_score, beside.of_conditions, beside.ballots, overview.labels_of, step_blocks.shown_plans)
     pages.globals |= {helper.__name__: helper for helper in beside_score} | {"step_blocks": step_blocks.of_run}
     pages.globals |= {"SCRIPTED": wording.SCRIPTED, "OUTCOME_NAMES": OUTCOME_NAMES}
     return pages

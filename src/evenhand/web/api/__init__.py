@@ -5,7 +5,7 @@ from fastapi import APIRouter
 from evenhand.web.api import builder, comparing, jobs, providers, runs, session
 from evenhand.web.errors import Refusal
 
-_REFUSALS = {
+_REFUSALS: dict[int | str, str] = {
     401: "The token is missing or wrong",
     404: "Nothing has that id",
     409: "It cannot be done as things stand, or the runs' keys differ",

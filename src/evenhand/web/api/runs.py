@@ -60,8 +60,10 @@ def get_run(site: Here, run: str) -> Whole:
 def get_experiment(site: Here, experiment: str) -> Arms:
     folder = site.library.experiment(experiment)
     arms = {name: site.library.entry(seen.id_of(run)) for name, run in arms_of(folder).items()}
-    done = None if any(arm.status == "running" for arm in arms.values()) else show_experiment(folder)
-    return Arms(id=experiment, arms=arms, comparison=done and done.comparison, refusal=done and done.refusal)
+    if any(arm.status == "running" for arm in arms.values()):
+        return Arms(id=experiment, arms=arms, comparison=None, refusal=None)
+    done = show_experiment(folder)
+    return Arms(id=experiment, arms=arms, comparison=done.comparison, refusal=done.refusal)
 
 
 @router.get("/runs/{run}/board")

@@ -105,7 +105,7 @@ function show() {
   asked++;
   $("launch").disabled = true;
   steps.forEach((step) => (step.hidden = step !== current()));
-  document.querySelectorAll(".steps a").forEach((link, at) => (link.ariaCurrent = steps[at].hidden ? null : "step"));
+  document.querySelectorAll(".wizard a").forEach((link, at) => (link.ariaCurrent = steps[at].hidden ? null : "step"));
   if (current() === steps.at(-1)) review();
   else checkPrices();
 }
