@@ -43,6 +43,8 @@ class Arm:
         plan = self.plan
         self.relay = Relay(ledger, self.evidence, rules_for(plan.recipe, plan.models, plan.offers))
         self.save(UNENDED)
+        # Before its first result files, which would otherwise read as those of a run that has stopped.
+        self.bulletin.post(self.outcomes)
         self.outcomes.update({outcome: n for outcome, n in publish(self.folder).outcomes.items() if outcome.scored})
 
     @asynccontextmanager

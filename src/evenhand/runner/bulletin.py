@@ -34,14 +34,14 @@ class Bulletin:
         if len(self._ended) > KEPT_ENDINGS:
             del self._ended[next(iter(self._ended))]
 
-    def post(self, outcomes: dict[Outcome, int], progress: Progress) -> None:
+    def post(self, outcomes: dict[Outcome, int], progress: Progress | None = None) -> None:
         self._count_new_calls()
         live = Live(
             outcomes=outcomes,
             by_role=self._by_role,
             unsettled_usd=self._unsettled,
-            seconds_left=progress.seconds_left,
-            stopping=progress.stopping,
+            seconds_left=progress.seconds_left if progress else None,
+            stopping=progress.stopping if progress else None,
             working={unit: self._phase(unit) for unit in self.working},
             ended=self._ended,
         )

@@ -43,8 +43,6 @@ class Sitting:
     async def hold(self, watch: Watcher | None, stop: asyncio.Event | None) -> list[Result]:
         watch = watch or (lambda progress: None)
         for arm in self._arms:
-            # Before its first result files, which would otherwise read as those of a run that has stopped.
-            arm.bulletin.post(arm.outcomes, self._progress())
             arm.begin(self._ledger)
         try:
             async with AsyncExitStack() as stack:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
+from itertools import zip_longest
 
 from evenhand.analysis.outlook_rows import forecast_rows
 from evenhand.records.base import Money, Record
@@ -105,7 +106,7 @@ async def review(order: Order) -> Reviewed:
             plans = await _plans(design)
     except EvenhandError as error:
         return found.model_copy(update={"refusal": refusal(error)})
-    rows = dict.fromkeys(row for plan in plans for row in _working(plan))
+    rows = dict.fromkeys(row for alike in zip_longest(*map(_working, plans)) for row in alike if row)
     notes = dict.fromkeys(note for plan in plans for note in plan.notes)
     return found.model_copy(update={"preflight": tuple(rows), "notes": tuple(notes)})
 
@@ -147,10 +148,13 @@ def _working(plan: Plan) -> Iterator[tuple[str, str]]:
         "Benchmark",
         f"{plan.benchmark.info.name}: {len(plan.problems):,} of {len(plan.benchmark.problems):,} problems",
     )
-    yield "Agent", f"{key.agent.name} {key.agent.version}"
+    yield "Agent", f"{key.agent.name}, version {key.agent.version}"
     for model in plan.models:
         access = "scripted" if model.scripted else "its key is at hand" if model.route.key else "it needs no key"
         window = f", a window of {model.window:,} tokens" if model.window else ""
-        yield "Model", f"{model.route.name}, as {model.role}: {access}, {'a' if model.price else 'no'} price{window}"
+        yield (
+            "Model",
+            f"{model.route.name}, as {model.role}: {access}, {'priced' if model.price else 'no price'}{window}",
+        )
     tools = ", ".join(f"{tool} {version}" for tool, version in key.toolchain.items())
     yield "Sandbox", f"{key.sandbox} works{f' ({tools})' * bool(tools)}" if key.sandbox else "none is needed"

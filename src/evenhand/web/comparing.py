@@ -14,12 +14,13 @@ from evenhand.records.key import Budgets
 from evenhand.records.result import Result
 from evenhand.runner.compare import compare
 from evenhand.runner.sides import MAX_SIDES
+from evenhand.web.body import Given
 from evenhand.web.errors import NotFoundError
 from evenhand.web.library import Library
 from evenhand.web.published import result_of
 
 
-class Asked(Record):
+class Asked(Given):
     side: list[str] = Field(default_factory=list, max_length=MAX_SIDES)
     """Each is a run's id, several joined by commas to pool them, or an experiment's id."""
     vary: list[str] = Field(default_factory=list)

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from pydantic import Field
 
-from evenhand.records.base import Record
 from evenhand.records.errors import about
 from evenhand.records.job import Job
 from evenhand.records.recipe import Cap
@@ -13,6 +12,7 @@ from evenhand.runner.reading import Run
 from evenhand.store import seen
 from evenhand.store.experiments import experiment_of, is_experiment
 from evenhand.store.jobs import NewJob
+from evenhand.web.body import Given
 from evenhand.web.checks import require_sound
 from evenhand.web.errors import ConflictError, NotFoundError
 from evenhand.web.launch import Launch, orders
@@ -22,7 +22,7 @@ from evenhand.web.site import Site
 from evenhand.web.worker import has_begun
 
 
-class Resume(Record):
+class Resume(Given):
     max_usd: Cap | None = None
     """The new total, with what was spent."""
     concurrency: int | None = Field(default=None, ge=1, le=4096)

@@ -8,6 +8,7 @@ from pydantic import Field
 from evenhand.records.base import Record
 from evenhand.web import queueing
 from evenhand.web.api.paging import Limit, Number, Start
+from evenhand.web.body import Given
 from evenhand.web.errors import ConflictError
 from evenhand.web.launch import MAX_PRIORITY, Launch
 from evenhand.web.queueing import Queued, Resume, find, shown
@@ -20,7 +21,7 @@ class Queue(Record):
     jobs: tuple[Queued, ...]
 
 
-class Priority(Record):
+class Priority(Given):
     priority: int = Field(ge=-MAX_PRIORITY, le=MAX_PRIORITY)
 
 

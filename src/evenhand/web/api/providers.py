@@ -16,6 +16,7 @@ from evenhand.records.base import Record
 from evenhand.records.errors import EvenhandError, InputError, about
 from evenhand.records.provider import Api, Provider
 from evenhand.records.text import printable
+from evenhand.web.body import Given
 from evenhand.web.errors import NotFoundError
 
 router = APIRouter(tags=["providers"])
@@ -27,7 +28,7 @@ class Row(Provider):
     default: bool
 
 
-class Edit(Record):
+class Edit(Given):
     """What is left out stays as it is."""
 
     url: str | None = None

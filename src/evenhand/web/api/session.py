@@ -3,14 +3,14 @@
 from fastapi import APIRouter, HTTPException, Request, Response
 from pydantic import SecretStr
 
-from evenhand.records.base import Record
+from evenhand.web.body import Given
 from evenhand.web.guard import COOKIE, SESSION_SECONDS
 from evenhand.web.site import Here
 
 router = APIRouter(tags=["session"])
 
 
-class Token(Record):
+class Token(Given):
     token: SecretStr
 
 
