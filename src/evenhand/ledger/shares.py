@@ -4,6 +4,8 @@ from decimal import Decimal
 
 from evenhand.records.base import plain
 from evenhand.records.errors import InputError
+from evenhand.records.recipe import Recipe
+from evenhand.records.shard import Shard
 
 LEAST = Decimal("0.000001")
 
@@ -15,3 +17,11 @@ def shares(cap: Decimal, count: int) -> list[Decimal]:
         raise InputError(f"--max-usd {plain(cap)} is too little to divide by {count}.")
     parts = [(each + (place < more)) * LEAST for place in range(count)]
     return [*parts[:-1], cap - sum(parts[:-1])]
+
+
+def own_cap(recipe: Recipe) -> Decimal | None:
+    """What the recipe's ledger may spend: the run's cap, or a shard's share of it."""
+    if recipe.max_usd is None or recipe.shard is None:
+        return recipe.max_usd
+    number, of = Shard.named(recipe.shard)
+    return shares(recipe.max_usd, of)[number - 1]
