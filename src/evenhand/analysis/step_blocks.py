@@ -14,7 +14,7 @@ from evenhand.records.steps import StepStatus
 from evenhand.records.unit import UnitResult
 
 PLANS, PLANS_ON_A_SCREEN, NAMED, FEW, LONGEST_GOAL = 20, 4, 6, 3, 120
-_POINTS = "in points of the weighted score"
+_POINTS = "in points of the whole problem's weighted score"
 
 
 def shown_plans(plans: Sequence[PlanScores], most: int = PLANS) -> list[PlanScores]:
