@@ -24,7 +24,8 @@ class Pool:
         """One of so many equal parts of what is left. What it does not use stays for the others."""
         before = self._used()
         left = {name: max(amount, type(amount)()) for name, amount in self._left.items()}
-        yield Budgets(**{name: -(-n // parts) if isinstance(n, int) else n / parts for name, n in left.items()})
+        share = {name: -(-n // parts) if isinstance(n, int) else n / parts for name, n in left.items()}
+        yield Budgets.model_validate(share)
         now = self._used()
         self._left = {name: amount - (now[name] - before[name]) for name, amount in self._left.items()}
 

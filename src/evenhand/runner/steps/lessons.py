@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 
 from evenhand.records.box import Box
+from evenhand.records.errors import SandboxError
 from evenhand.runner.steps.room import size_of, start_of
 
 LESSONS_FILE = "/logs/agent/lessons.md"
@@ -19,8 +21,10 @@ class Lessons:
         self._known = {_gist(line) for line in (*_lines(pitfalls), *self._kept)}
 
     async def lay_out(self, box: Box, user: str | None) -> None:
-        await box.remove(LESSONS_FILE)
-        await box.write({LESSONS_FILE: "".join(f"- {line}\n" for line in self._kept).encode()}, user=user)
+        # The agent may have spoilt the folder, which must not earn it a second try. A dead box shows at the snapshot.
+        with suppress(SandboxError):
+            await box.remove(LESSONS_FILE)
+            await box.write({LESSONS_FILE: "".join(f"- {line}\n" for line in self._kept).encode()}, user=user)
 
     async def gather(self, box: Box) -> tuple[str, ...]:
         """Those that are new."""
