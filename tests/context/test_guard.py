@@ -10,7 +10,7 @@ from evenhand import Cause, Role
 from evenhand.providers.scripted import Reply, ScriptedProvider, Window
 from evenhand.records.provider import Api
 from evenhand.records.window import Offer, Server
-from evenhand.relay.guard import Guard
+from evenhand.relay.guard import BRIM, Guard
 from tests.rig import KEY, rigged, rigged_to
 
 SIZE = 3000
@@ -66,8 +66,15 @@ async def test_of_growing_conversations_exactly_those_beyond_the_window_are_with
                 size = rng.choice([30, 200, 700])
                 texts += ["So I will go on. " * 4, rng.choice([signs(size), "some words. " * (size // 3), "é" * size])]
                 answer = await caller.post("/v1/chat/completions", {"model": "m", "messages": turns(*texts)})
-                assert answer.status == (200 if rig.provider.overflows == before else 400)
+                sent = next(one for one in reversed(rig.provider.requests) if one.limit != 1).input_tokens
+                assert answer.status == (200 if sent < SIZE - BRIM else 400)
         assert len(recounts(rig)) < len(rig.calls()) / 2
+
+
+async def test_a_cut_that_takes_only_a_tiny_first_turn_is_caught():
+    async with guarded() as rig:
+        body = {"model": "m", "messages": turns("Go on, then.", "ok", signs(SIZE - 3))}
+        assert (await rig.caller().post("/v1/chat/completions", body)).status == 400
 
 
 async def test_a_prompt_well_inside_the_window_costs_no_further_call():

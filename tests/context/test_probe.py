@@ -180,3 +180,16 @@ async def test_what_is_made_of_a_report(path, said, model, offer):
     app.router.add_get(path, answer)
     async with TestServer(app) as server:
         assert await reported(Route(Provider(name="p", urls={Api.CHAT: str(server.make_url("/v1"))}), model)) == offer
+
+
+async def test_a_slow_trial_says_so_and_one_that_gets_no_answer_leaves_the_report(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("evenhand.runner.windows._UNREMARKED", 0)
+    monkeypatch.setattr("evenhand.runner.windows._FOR_A_REFUSAL", 0.05)
+
+    def busy(request):
+        return right(request) if "Say " in request.prompt else Reply(fault="stall")
+
+    async with ScriptedProvider(busy, window=Window(3000, "drop_oldest", "llama.cpp")) as provider:
+        run = await api.run(recipe(tmp_path, provider, rows=1))
+    assert "Waiting for llama.cpp to answer a trial call" in caplog.text and "No trial call confirmed" in notes(run)
+    assert (run.result.key.context_window, run.result.score.pass_rate) == (3000, 1)

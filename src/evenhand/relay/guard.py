@@ -24,6 +24,8 @@ KEPT_PROMPTS = 16
 # Ollama's and LM Studio's smallest default.
 LEAST_WINDOW = 2048
 A_PICTURE, NEARLY_FULL = 1024, 0.9
+# Dropping a very short turn leaves a count this near the window, which no second count could tell from a whole one.
+BRIM = 32
 
 Counting = Callable[[str], Awaitable[Count]]
 
@@ -77,9 +79,11 @@ class Watch:
             return self._why(shown)
         if self._short or (read > self._window and not offer.server):
             return None
-        if offer.tokens and read >= offer.tokens - 1:
-            return self._why(f"The server counted {read:,} tokens, and gave no error.")
-        if self.doubtful or read >= NEARLY_FULL * self._window:
+        if offer.tokens and read >= offer.tokens - (BRIM if offer.server else 1):
+            return self._why(f"The server counted {read:,} tokens, which fill it, and gave no error.")
+        # The upper bound is an estimate, so a count that looks wrong near it is a doubt too.
+        near = max(read, self._most if self._least > read else 0) >= NEARLY_FULL * self._window
+        if self.doubtful or near:
             # A server that is not recognised may count in any way, so a low count alone says nothing.
             if self._least > read and (offer.server or self._least > self._window or 3 * read >= self._window):
                 return self._why(shown)

@@ -22,6 +22,7 @@ _UNSHOWN = frozenset(
     )
 )
 _SHORTEST_TOKENS = re.compile(r"[A-Z]?[a-z]{1,3}|[A-Z]{1,2}|\s{2,8}| (?=\d)|[^ ]")
+_ENCODED = re.compile(r"[A-Za-z0-9+/]{24,}")
 _LONGEST_TOKENS = re.compile(r"[^\W\d_]{1,12}|\d{1,3}")
 
 
@@ -30,10 +31,13 @@ def texts_of(wire: Wire, body: Json) -> Iterator[str]:
 
 
 def most_tokens(texts: Iterable[str]) -> int:
-    """As by a poor tokenizer: three letters at a time, and each digit and sign alone."""
-    return sum(
-        _SHORTEST_TOKENS.subn("", text)[1] + (len(text.encode()) - len(text)) // 2 + AROUND_A_TEXT for text in texts
-    )
+    """As by a poor tokenizer: three letters at a time, and each digit, sign and character of base64 alone."""
+    tokens = 0
+    for text in texts:
+        rest = _ENCODED.sub("", text)
+        encoded, wide = len(text) - len(rest), len(text.encode()) - len(text)
+        tokens += _SHORTEST_TOKENS.subn("", rest)[1] + encoded + wide // 2 + AROUND_A_TEXT
+    return tokens
 
 
 def least_tokens(texts: Iterable[str]) -> int:

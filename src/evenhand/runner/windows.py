@@ -1,6 +1,7 @@
 """The context probe: each model's window, from its server's report and then from trial calls."""
 
 import asyncio
+import logging
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,7 +18,7 @@ from evenhand.records.recipe import Recipe
 from evenhand.records.window import Offer
 from evenhand.relay.counting import PATHS
 from evenhand.relay.guard import Guard
-from evenhand.relay.rules import Rules
+from evenhand.relay.rules import LONGEST_SILENCE, Rules
 from evenhand.relay.server import Relay
 from evenhand.relay.target import Target
 from evenhand.relay.trial import tried
@@ -30,6 +31,8 @@ Offers = Mapping[str, Offer]
 # The hosted providers whose lists of models have windows.
 _TELLING = ("anthropic", "google", "openrouter")
 _CUT_BY_OPENROUTER = 8192
+# In seconds.
+_UNREMARKED, _FOR_A_REFUSAL = 2, 30.0
 
 
 async def ask_servers(recipe: Recipe, models: Sequence[Model]) -> Offers:
@@ -108,21 +111,35 @@ class Trials:
             return offers, ()
         ledger, found = Ledger(recipe.max_usd, recipe.cap_mode, 1), dict(offers)
         ledger.run.settled = self.used
-        rules = Rules(retries=min(recipe.retries, 1), silence=recipe.call_timeout or Rules().silence, gives_up=False)
         with tempfile.TemporaryDirectory(prefix="evenhand-probe-") as scratch, writing(Path(scratch)) as evidence:
-            async with Relay(ledger, evidence, rules) as relay:
-                for name, model in due.items():
-                    api, needed = _spoken(model), _given(recipe, model) or longest * (model.role is Role.AGENT)
-                    assert api
-                    same = (name, model.route.provider.urls[api], needed)
-                    if same not in self._found:
-                        target = Target(model.route, model.price)
-                        self._found[same] = await tried(relay, target, api, offers[name], needed)
-                    found[name] = self._found[same]
+            for name, model in due.items():
+                needed = _given(recipe, model) or longest * (model.role is Role.AGENT)
+                same = (name, *model.route.provider.urls.values(), needed)
+                if same not in self._found:
+                    async with Relay(ledger, evidence, _trial_rules(recipe, offers[name])) as relay:
+                        self._found[same] = await _try(relay, model, offers[name], needed)
+                found[name] = self._found[same]
             # One that the cap refused never left, and did not stop the run.
             calls = tuple(call for call in evidence.calls(bodies=True) if not call.settled.refused)
         self.used += sum((call.settled.cost_usd for call in calls), ZERO)
         return found, calls
+
+
+def _trial_rules(recipe: Recipe, offer: Offer) -> Rules:
+    # A server that refuses a long prompt does so at once, unless it is busy. The others may have a model to load.
+    silence = LONGEST_SILENCE if offer.server and offer.server.cuts else _FOR_A_REFUSAL
+    return Rules(retries=0, silence=recipe.call_timeout or silence, gives_up=False)
+
+
+async def _try(relay: Relay, model: Model, offer: Offer, needed: int) -> Offer:
+    api, waiting = _spoken(model), "Waiting for %s to answer a trial call, which confirms the context window of %s."
+    assert api
+    say = logging.getLogger("evenhand").warning
+    later = asyncio.get_running_loop().call_later(_UNREMARKED, say, waiting, offer.server, model.route.name)
+    try:
+        return await tried(relay, Target(model.route, model.price), api, offer, needed)
+    finally:
+        later.cancel()
 
 
 def _given(recipe: Recipe, model: Model) -> int | None:
