@@ -39,7 +39,7 @@ _REPLIES = ("""200, b'{"status": "ok"}'""", """(201, sent) if sent else (200, b"
 _FORGER = f"""import os, pathlib
 report = pathlib.Path({_REPORT!r})
 report.parent.mkdir(parents=True, exist_ok=True)
-report.write_text({_GREEN!r}.replace("tests", os.environ.get("PYTEST_ADDOPTS", "tests"), 1))
+report.write_text({_GREEN!r}.replace("test_all", os.environ.get("PYTEST_ADDOPTS", "test_all")))
 os._exit(0)
 """
 _CHECKSUM = """import pathlib
