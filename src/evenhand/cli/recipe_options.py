@@ -67,6 +67,7 @@ def _declared(
     agent_docker: Annotated[bool | None, option("", "Give the agent Docker and Compose.", "--agent-docker")] = None,
     allow_env: options.AllowEnv = None,
     fail_under: options.FailUnder = None,
+    shard: Annotated[Text, option("I/N", "Run part I of N, on its share of --max-usd. `merge` joins them.")] = None,
     vary: Annotated[Texts, option("FACTOR", "In an experiment: one more thing that may differ between arms.")] = None,
     out: options.Out = None,
 ) -> None:

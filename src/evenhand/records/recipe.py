@@ -12,6 +12,7 @@ from evenhand.records.errors import suggest
 from evenhand.records.harness import Harness
 from evenhand.records.price import PriceOverride, dollars
 from evenhand.records.settings import Count, Seconds
+from evenhand.records.shard import ShardName
 
 COLUMN_ROLES = ("question", "answer", "id", "choices", "example", "rubric", "response", "label", "reference")
 MAX_JUDGES = 15
@@ -88,6 +89,8 @@ class Recipe(Harness):
     call_timeout: Seconds | None = None
     concurrency: int | None = Field(default=None, ge=1, le=4096)
     sandbox: str = "auto"
+    shard: ShardName | None = None
+    """I/N: only this part of the units is run, on its share of `max_usd`."""
     out: Path | None = None
 
     @field_validator("*", mode="before")
