@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from evenhand.runner.forecast import forecast
     from evenhand.runner.importing import import_results
     from evenhand.runner.matching import match
+    from evenhand.runner.merging import merge, merge_experiment
     from evenhand.runner.reading import Run, show
     from evenhand.runner.regrade import regrade
     from evenhand.runner.runs import resume, run
@@ -80,6 +81,8 @@ __all__ = [
     "forecast",
     "import_results",
     "match",
+    "merge",
+    "merge_experiment",
     "regrade",
     "resume",
     "resume_experiment",
@@ -93,7 +96,7 @@ _HOMES = {
     "records": "errors audit benchmark call check comparison experiment forecast outcome problem progress recipe "
     "result sandbox unit agreement review matching",
     "oracle": "judging similarity",
-    "runner": "reading runs regrade audit agreement compare importing exporting experiments forecast matching",
+    "runner": "reading runs regrade audit agreement compare importing exporting experiments forecast matching merging",
 }
 
 

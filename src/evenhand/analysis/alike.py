@@ -69,15 +69,12 @@ def unknown_fields(keys: Sequence[Key]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for key in side_by_side(keys) for name in key.unknown))
 
 
-def pooled(keys: Sequence[Key], names: Sequence[str]) -> Key:
+def pooled(keys: Sequence[Key], names: Sequence[str], refused: str = "These runs cannot be pooled as one side") -> Key:
     """The one key of a side's runs. No option loosens this."""
     facts = [_facts(key, None) | {("unknown",): sorted(key.unknown)} for key in keys]
     differing = {path: None for a, b in combinations(facts, 2) for path in _differing(a, b)}
     if differing:
-        raise KeyMismatchError(
-            "These runs cannot be pooled as one side, because their keys differ:\n"
-            + "\n".join(_lines(differing, facts, names))
-        )
+        raise KeyMismatchError(f"{refused}, because their keys differ:\n" + "\n".join(_lines(differing, facts, names)))
     return max(keys, key=lambda key: sum(bool(model.served) for named in key.models.values() for model in named))
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from evenhand.analysis.reviews import review_rows
+from evenhand.analysis.shards import of_shards
 from evenhand.analysis.wording import counted, percent
 from evenhand.records.call import Role
 from evenhand.records.check import CheckResult
@@ -27,6 +28,7 @@ def of_score(result: Result, *, baseline: bool = True) -> Iterator[Fact]:
 
 
 def of_conditions(result: Result) -> Iterator[Fact]:
+    yield from of_shards(result)
     for user in result.key.models.get(Role.USER, ()):
         yield "User", f"simulated by {_with_prompts([user.name], [user])}"
     if window := result.key.context_window:

@@ -8,13 +8,16 @@ from evenhand.analysis.reviews import Opinions
 from evenhand.analysis.scores import Scoresheet
 from evenhand.analysis.spending import RunTotals, Totals
 from evenhand.analysis.step_means import Plans, step_scores
+from evenhand.ledger.shares import own_cap
 from evenhand.records.base import ZERO
 from evenhand.records.call import PROBE_UNIT, Call, Refused, Role
 from evenhand.records.check import Check, CheckResult, Status
 from evenhand.records.key import Key
 from evenhand.records.matching import plan_hash
 from evenhand.records.outcome import Cause, Outcome
+from evenhand.records.recipe import Recipe
 from evenhand.records.result import CauseCount, Manifest, Result, Spending
+from evenhand.records.shard import Part, Shard, size, split
 from evenhand.records.unit import Claim, Try, UnitResult, unit_id
 from evenhand.store.evidence import Evidence
 
@@ -24,8 +27,9 @@ ENOUGH_ATTEMPTS = 5
 def units(evidence: Evidence, k: int, key: Key, only: str | None = None) -> Iterator[tuple[UnitResult, list[Call]]]:
     """Every planned unit, whatever became of it, or those of one problem."""
     regraded = (manifest := evidence.manifest()) is not None and manifest.origin == "regrade"
+    owns = split(manifest.recipe.shard if manifest else None, (problem for problem, _ in evidence.problems()), k)
     for problem, checks in evidence.problems(only):
-        for attempt in range(k):
+        for attempt in (attempt for attempt in range(k) if owns(problem, attempt)):
             unit = unit_id(problem, attempt)
             calls = list(evidence.calls(unit))
             tries = evidence.tries(unit)
@@ -61,7 +65,8 @@ def result(evidence: Evidence, manifest: Manifest, each: Callable[[UnitResult], 
             totals.add_imported(unit)
     for call in evidence.calls(PROBE_UNIT):
         totals.add(call)
-    score = sheet.score()
+    # A shard keeps the whole run's denominator, so it has only bounds.
+    score = None if recipe.shard else sheet.score()
     agents_models = manifest.key.models.get(Role.AGENT)
     return Result(
         status="complete" if score else "partial",
@@ -74,11 +79,13 @@ def result(evidence: Evidence, manifest: Manifest, each: Callable[[UnitResult], 
         idle_pass_rate=len(manifest.idle_passes) / len(problems),
         problems=len(problems),
         k=recipe.k,
-        planned=sheet.planned,
+        planned=size(recipe.shard, sheet.planned),
         outcomes=outcomes,
         causes={cause: CauseCount(units=count, example=examples[cause]) for cause, count in causes.most_common()},
         score=score,
-        provisional=sheet.provisional(),
+        provisional=sheet.bounds() if recipe.shard else sheet.provisional(),
+        shard=_part(recipe, sheet.planned, outcomes),
+        merged=manifest.merged,
         step=recipe.step,
         plans=plans.scores(),
         judged=judgments.judged(recipe.reviewer_model),
@@ -155,16 +162,25 @@ def _as_claimed(unit: UnitResult, tries: list[Try]) -> UnitResult:
     return unit.model_copy(update=used)
 
 
+def _part(recipe: Recipe, planned: int, outcomes: dict[Outcome, int]) -> Part | None:
+    if recipe.shard is None:
+        return None
+    number, of = Shard.named(recipe.shard)
+    finished = all(outcome.scored for outcome, count in outcomes.items() if count)
+    return Part(number=number, of=of, finished=finished, run_planned=planned, run_max_usd=recipe.max_usd)
+
+
 def _spending(manifest: Manifest, totals: RunTotals, over_unit: list[str]) -> Spending:
     recipe, stop = manifest.recipe, manifest.stop
     return Spending(
-        max_usd=recipe.max_usd,
+        max_usd=own_cap(recipe),
         unit_max_usd=recipe.max_usd_per_unit,
         cap_mode=manifest.key.cap_mode,
         spent_usd=totals.spent,
-        unsettled_usd=totals.unsettled,
+        unsettled_usd=totals.unsettled + manifest.held_usd,
         over_unit=tuple(over_unit),
         stopped=stop is not None and stop.cause is Cause.RUN_CAP,
+        shards_stopped=len(manifest.merged.out_of_money) if manifest.merged else 0,
         by_role=dict(totals.by_role),
         by_source=dict(totals.by_source),
         unpriced_calls=totals.unpriced,

@@ -68,9 +68,10 @@ class Scoresheet:
         )
 
     def provisional(self) -> Provisional | None:
+        return self.bounds() if self._scored < self.planned else None
+
+    def bounds(self) -> Provisional:
         unscored, passed = self.planned - self._scored, sum(self._passes.values())
-        if not unscored:
-            return None
         return Provisional(
             rate_of_scored=passed / self._scored if self._scored else None,
             bounds=(passed / self.planned, (passed + unscored) / self.planned),

@@ -12,9 +12,9 @@ from evenhand.analysis.wording import SCRIPTED, counted, duration, outcomes, usd
 from evenhand.cli.attend import Start, attended
 from evenhand.cli.comparison import print_comparison
 from evenhand.cli.forecast_summary import forecast_lines
-from evenhand.cli.summary import PARTIAL, Row, exit_status, next_step, print_notes, print_rows, standing
+from evenhand.cli.summary import PARTIAL, Row, cap_reached, exit_status, next_step, print_notes, print_rows, standing
 from evenhand.cli.terminal import printable
-from evenhand.records.base import plain
+from evenhand.records.call import Source
 from evenhand.records.errors import KeyMismatchError
 from evenhand.records.forecast import Forecast
 from evenhand.runner.experiments import ExperimentRun, show_experiment
@@ -51,8 +51,10 @@ def report_experiment(done: ExperimentRun, *, as_json: bool = False, told: Colle
             print_comparison(done.comparison)
         else:
             why = done.refusal or "There is nothing to compare yet: no unit is finished in every arm."
+            why = "A shard by itself is not compared." if results[0].shard else why
             print_notes([*[SCRIPTED] * any(result.scripted for result in results), *notes, why], told)
-        print_notes([step for result in results for step in next_step(result, done.folder)][:1], ())
+        unfinished = [result for result in results if not result.finished]
+        print_notes([step for result in unfinished or results for step in next_step(result, done.folder)][:1], ())
     statuses = {exit_status(result) for result in results}
     if done.refusal or KeyMismatchError.exit_status in statuses:
         return KeyMismatchError.exit_status
@@ -73,6 +75,9 @@ def _rows(done: ExperimentRun) -> Iterator[Row]:
     first, budgets = results[0], [result.budget for result in results]
     plan = f"{counted(first.problems, 'problem')}, {counted(first.k, 'attempt')} each"
     yield "Arms", f"{len(results)} ({plan}, in {duration(max(result.seconds for result in results))})"
+    if first.shard:
+        each = f"{first.planned:,} of each arm's {counted(first.shard.run_planned, 'unit')}"
+        yield "Shard", f"{first.shard.number}/{first.shard.of}, with {each}"
     for name, result in zip(done.arms, results, strict=True):
         causes = ", ".join(f"{count.units:,} {cause}" for cause, count in result.causes.items())
         gate = "; below --fail-under" * result.gate_failed
@@ -85,11 +90,10 @@ def _rows(done: ExperimentRun) -> Iterator[Row]:
         yield "Spent", f"{usd(spent)} over all arms"
     if unpriced:
         yield "Cost", f"unknown for {counted(unpriced, 'call')} with no price"
-    if unsettled := sum((budget.unsettled_usd for budget in budgets), Decimal()):
+    if unsettled := sum((budget.by_source.get(Source.UNSETTLED, 0) for budget in budgets), Decimal()):
         yield "Unsettled", f"{usd(unsettled)}, held for calls that gave no usage and may have been billed"
-    if cap := first.budget.max_usd:
-        reached = "reached" if any(budget.stopped for budget in budgets) else "not reached"
-        yield "Cap", f"${plain(cap)} ({first.budget.cap_mode}): {reached}"
+    if first.budget.max_usd:
+        yield "Cap", cap_reached(first, reached=any(budget.stopped for budget in budgets))
     conditions = [list(of_conditions(result)) for result in results]
     yield from (fact for fact in conditions[0] if all(fact in others for others in conditions))
     yield from standing(first)

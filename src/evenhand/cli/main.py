@@ -6,7 +6,21 @@ from typing import Annotated
 
 import typer
 
-from evenhand.cli import agreement, audit, compare, doctor, exchange, init, match, providers, relay, runs, serve, show
+from evenhand.cli import (
+    agreement,
+    audit,
+    compare,
+    doctor,
+    exchange,
+    init,
+    match,
+    merge,
+    providers,
+    relay,
+    runs,
+    serve,
+    show,
+)
 from evenhand.cli.terminal import printable
 from evenhand.records.errors import EvenhandError
 
@@ -21,6 +35,7 @@ for command in (
     compare.compare,
     match.match,
     runs.regrade,
+    merge.merge,
     audit.audit,
     agreement.agreement,
     init.init,

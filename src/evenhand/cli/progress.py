@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 from evenhand.analysis.wording import counted, duration, outcomes, usd
 from evenhand.cli.terminal import console, printable
+from evenhand.ledger.shares import own_cap
 from evenhand.records.base import plain
 from evenhand.records.progress import Progress
 
@@ -60,7 +61,8 @@ class Display:
     def _begin(self, progress: Progress) -> None:
         manifest = progress.manifest
         scripted = ", on a scripted model," if manifest.scripted else ""
-        self.say(f"Running {counted(progress.planned, 'unit')} of {manifest.benchmark}{scripted} in {progress.folder}")
+        what = manifest.benchmark + (f" (shard {manifest.recipe.shard})" if manifest.recipe.shard else "")
+        self.say(f"Running {counted(progress.planned, 'unit')} of {what}{scripted} in {progress.folder}")
         for note in manifest.notes:
             self.say(note)
         if sys.stderr.isatty():
@@ -98,7 +100,7 @@ def _money(progress: Progress) -> str:
         parts.append(f"spent {usd(progress.spent_usd)}" if progress.priced or progress.spent_usd else "no price")
     if progress.unsettled_usd:
         parts.append(f"{usd(progress.unsettled_usd)} unsettled")
-    if cap := progress.manifest.recipe.max_usd:
+    if cap := own_cap(progress.manifest.recipe):
         parts.append(f"cap ${plain(cap)}")
     return _joined(*parts)
 

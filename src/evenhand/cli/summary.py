@@ -12,9 +12,10 @@ from pathlib import Path
 import typer
 
 from evenhand.analysis import beside
+from evenhand.analysis.shards import part_of_whole
 from evenhand.analysis.wording import SCRIPTED, claimed_cost, counted, duration, outcomes, percent, usd
 from evenhand.cli.terminal import printable
-from evenhand.records.base import plain
+from evenhand.records.base import ZERO, plain
 from evenhand.records.call import Source
 from evenhand.records.errors import KeyMismatchError
 from evenhand.records.outcome import Cause
@@ -68,7 +69,7 @@ def _print_steps(result: Result) -> None:
 def exit_status(result: Result) -> int:
     if result.stop_cause is Cause.MODEL_CHANGED:
         return KeyMismatchError.exit_status
-    return GATE_FAILED if result.gate_failed else 0 if result.score else PARTIAL
+    return GATE_FAILED if result.gate_failed else 0 if result.finished else PARTIAL
 
 
 def print_notes(notes: Iterable[str], told: Collection[str]) -> None:
@@ -115,8 +116,10 @@ def _headline(result: Result) -> Iterator[Row]:
     if result.provisional:
         low, high = result.provisional.bounds
         unscored = sum(count for outcome, count in result.outcomes.items() if not outcome.scored)
-        yield "No score", f"the run is partial: {unscored:,} of {counted(result.planned, 'unit')} unscored"
-        yield "Bounds", f"the pass rate will lie between {percent(low)} and {percent(high)}"
+        partial = f"the run is partial: {unscored:,} of {counted(result.planned, 'unit')} unscored"
+        yield "No score", f"this is {part_of_whole(result)}" if result.shard else partial
+        whose = "the whole run's" if result.shard else "the"
+        yield "Bounds", f"{whose} pass rate will lie between {percent(low)} and {percent(high)}"
     yield from beside.of_score(result)
     if result.stop_reason:
         yield "Stopped", result.stop_reason
@@ -141,6 +144,7 @@ def _score(score: Score, k: int) -> Iterator[Row]:
 
 def _units(result: Result) -> Iterator[Row]:
     plan = f"{counted(result.problems, 'problem')}, {counted(result.k, 'attempt')} each"
+    plan = f"its part of {plan}" if result.shard else plan
     took = "" if "seconds" in result.unknown else f", in {duration(result.seconds)}"
     yield "Units", f"{outcomes(result.outcomes)} ({plan}{took})"
     for cause, count in result.causes.items():
@@ -168,10 +172,7 @@ def _money(result: Result) -> Iterator[Row]:
     if budget.overrun_usd and budget.cap_mode == "strict" and (budget.max_usd or budget.unit_max_usd):
         yield "Overrun", f"{usd(budget.overrun_usd)} was billed beyond what was booked"
     if budget.max_usd:
-        yield (
-            "Run cap",
-            f"${plain(budget.max_usd)} ({budget.cap_mode}): {'reached' if budget.stopped else 'not reached'}",
-        )
+        yield "Shard's cap" if result.shard else "Run cap", cap_reached(result, reached=budget.stopped)
     if budget.unit_max_usd:
         over = budget.over_unit
         which = f" ({', '.join(over[:LISTED])}{', ...' * (len(over) > LISTED)})" if over else ""
@@ -179,7 +180,22 @@ def _money(result: Result) -> Iterator[Row]:
         yield "Unit cap", f"${plain(budget.unit_max_usd)} ({budget.cap_mode}): {reached}"
 
 
+def cap_reached(result: Result, *, reached: bool) -> str:
+    budget, total = result.budget, result.shard and result.shard.run_max_usd
+    share = f" of the run's ${plain(total)}" if total else ""
+    return f"${plain(budget.max_usd or ZERO)}{share} ({budget.cap_mode}): {'reached' if reached else 'not reached'}"
+
+
 def next_step(result: Result, folder: Path) -> Iterator[str]:
-    if result.provisional and result.origin == "run" and result.stop_cause is not Cause.UNKNOWN_MODEL:
+    whole, shard, merged = shlex.quote(str(experiment_of(folder) or folder)), result.shard, result.merged
+    if shard and shard.finished:
+        yield f"For a score, merge all {counted(shard.of, 'shard')}: evenhand merge {whole} OTHERS... --out DIR"
+    elif not result.finished and result.origin == "run" and result.stop_cause is not Cause.UNKNOWN_MODEL:
         more = " --max-usd NEW_TOTAL" if result.budget.stopped or Cause.UNSETTLED is result.stop_cause else ""
-        yield f"To finish it: evenhand resume {shlex.quote(str(experiment_of(folder) or folder))}{more}"
+        step = f"To finish it: evenhand resume {whole}{more}"
+        if shard:
+            step += f"\nNEW_TOTAL is for all {counted(shard.of, 'shard')}, and this one gets its share." * bool(more)
+            step += f"\nOr merge it as it is, and resume the merged run: evenhand merge {whole} OTHERS... --out DIR"
+        elif merged and merged.missing:
+            step += f"\nOr, before that, add what is missing: evenhand merge {whole} MISSING... --out DIR"
+        yield step

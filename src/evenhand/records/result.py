@@ -1,16 +1,18 @@
 """What is known of a run as a whole: `result.json`."""
 
+from decimal import Decimal
 from typing import Any, Literal
 
 from pydantic import Field
 
-from evenhand.records.base import Money, Record
+from evenhand.records.base import ZERO, Money, Record
 from evenhand.records.call import Refused, Role, Source
 from evenhand.records.gaps import Gapped
 from evenhand.records.key import Key
 from evenhand.records.outcome import Cause, Event, Outcome
 from evenhand.records.recipe import CapMode, Recipe
 from evenhand.records.review import Reviews
+from evenhand.records.shard import Merged, Part
 from evenhand.records.step_scores import PlanScores
 from evenhand.records.unit import Tokens
 
@@ -36,6 +38,12 @@ class Manifest(Record):
     seconds: float = 0
     stop: Event | None = None
     """Why the latest sitting ended early."""
+    merged: Merged | None = None
+
+    @property
+    def held_usd(self) -> Decimal:
+        """What the shards that are missing may have spent."""
+        return self.merged.held_usd if self.merged else ZERO
 
 
 class Score(Record):
@@ -67,6 +75,8 @@ class Spending(Gapped):
     over_unit: tuple[str, ...]
     stopped: bool
     """The run's cap cut the run short."""
+    shards_stopped: int = 0
+    """In a merged run, how many shards ran out of their share."""
     by_role: dict[Role, Money]
     by_source: dict[Source, Money]
     unpriced_calls: int
@@ -112,6 +122,8 @@ class Result(Gapped):
     causes: dict[Cause, CauseCount]
     score: Score | None
     provisional: Provisional | None
+    shard: Part | None = None
+    merged: Merged | None = None
     step: str | None = None
     """The step that was run alone, which is then all that the score is of."""
     plans: tuple[PlanScores, ...] = ()
@@ -129,6 +141,11 @@ class Result(Gapped):
     seconds: float
     version: str
     key: Key
+
+    @property
+    def finished(self) -> bool:
+        """Nothing is left to run here. A shard has no score even then."""
+        return self.shard.finished if self.shard else self.score is not None
 
     @property
     def gate_failed(self) -> bool:

@@ -77,7 +77,13 @@ class Merged(Record):
     out_of_money: tuple[int, ...] = ()
     missing: dict[int, Money | None] = Field(default_factory=dict)
     """With the share of the cap that each may have spent."""
+    holds_shares: bool = True
+    """Of an experiment's arms, only the first does."""
+
+    @property
+    def shares_usd(self) -> Decimal:
+        return sum(filter(None, self.missing.values()), ZERO)
 
     @property
     def held_usd(self) -> Decimal:
-        return sum(filter(None, self.missing.values()), ZERO)
+        return self.shares_usd if self.holds_shares else ZERO

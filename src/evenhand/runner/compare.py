@@ -40,6 +40,11 @@ def compare(
     """
     runs, experiment = find_sides([sides] if isinstance(sides, str | PathLike) else sides)
     _require_gate(max_drop, len(runs), only)
+    if shards := [run for side in runs for run in side if run.manifest.recipe.shard]:
+        raise KeyMismatchError(
+            f"{shards[0].folder} cannot be compared: it is only shard {shards[0].manifest.recipe.shard} of a run. "
+            "Merge the shards first: evenhand merge DIR... --out DIR"
+        )
     vary = [vary] if isinstance(vary, str) else list(vary)
     if experiment:
         declared = read_layout(experiment)

@@ -35,7 +35,7 @@ class ExperimentRun:
     folder: Path
     arms: Mapping[str, Run]
     comparison: Comparison | None
-    """Provisional unless every arm is complete. None while no problem is finished in all of them."""
+    """Provisional unless every arm is complete. None for a shard, and while no problem is finished in all."""
     refusal: str | None = None
     """Why the arms turned out not to be comparable."""
 
@@ -71,7 +71,7 @@ async def experiment(
     if error := rejected_at_once(runs):
         folders.discard(folder)
         raise error
-    return _published(folder, layout, runs)
+    return published(folder, layout, runs)
 
 
 async def resume_experiment(
@@ -93,7 +93,7 @@ async def resume_experiment(
         if len({arm.plan.recipe.max_usd for arm in arms}) > 1:
             raise InputError(f"The arms' recipes in {path} name different caps. Give the one over all as --max-usd.")
         runs = await _sit(path, layout, arms, watch, stop)
-    return _published(path, layout, runs)
+    return published(path, layout, runs)
 
 
 def show_experiment(folder: str | PathLike[str]) -> ExperimentRun:
@@ -143,7 +143,8 @@ async def _sit(
     swaps = _swaps_models(arms)
     block = max(BLOCK, arms[0].plan.concurrency) if swaps else 1
     turns = order(list(problems[0]), arms[0].plan.recipe.k, layout.seed, len(arms), block)
-    units = ((arms[arm], Unit(problems[arm][problem], attempt)) for arm, problem, attempt in turns)
+    owns = arms[0].plan.owns
+    units = ((arms[arm], Unit(problems[arm][name], attempt)) for arm, name, attempt in turns if owns(name, attempt))
     (folder / COMPARISON).unlink(missing_ok=True)
     results = await Sitting(folder, arms, units, one_arm_at_a_time=swaps).hold(watch, stop)
     return [Run(arm.folder, result) for arm, result in zip(arms, results, strict=True)]
@@ -159,7 +160,7 @@ def _swaps_models(arms: Sequence[Arm]) -> bool:
     return len({server for server, _ in local}) < len(local)
 
 
-def _published(folder: Path, layout: Layout, runs: Sequence[Run]) -> ExperimentRun:
+def published(folder: Path, layout: Layout, runs: Sequence[Run]) -> ExperimentRun:
     done = _compared(folder, layout, runs)
     if done.comparison:
         with folders.replacing(folder / COMPARISON) as file:
@@ -169,6 +170,8 @@ def _published(folder: Path, layout: Layout, runs: Sequence[Run]) -> ExperimentR
 
 def _compared(folder: Path, layout: Layout, runs: Sequence[Run]) -> ExperimentRun:
     done = ExperimentRun(folder, dict(zip(layout.arms, runs, strict=True)), None)
+    if runs[0].result.shard:
+        return done
     only = None if done.complete else _finished_by_all(runs, layout.seed)
     if only is not None and not only:
         return done

@@ -92,6 +92,8 @@ def _experiment(folder: Path, kind: str) -> Iterator[str]:
     done = show_experiment(folder)
     if done.refusal:
         raise KeyMismatchError(done.refusal)
+    if any(run.result.shard for run in done.arms.values()):
+        raise InputError(f"{folder} is a shard, which is not compared by itself. Merge the shards first.")
     if done.comparison is None:
         raise InputError(f"{folder} has nothing to compare yet: no unit is finished in every arm.")
     yield from comparison_text(done.comparison, kind)

@@ -39,6 +39,8 @@ async def forecast(
     The recipe's `max_usd` is the sum to plan for, and its `out` the pilot's folder.
     """
     design = plan if isinstance(plan, Experiment) else Experiment(arms={"run": plan})
+    if any(one.shard for one in design.arms.values()):
+        raise InputError("A forecast is of the whole run. Leave --shard out: each shard takes an even part of it.")
     async with AsyncExitStack() as stack:
         arms = {name: await stack.enter_async_context(outlined(one, keys=False)) for name, one in design.arms.items()}
         free = outlook(arms)

@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from datetime import datetime
 from decimal import Decimal
@@ -10,10 +10,12 @@ from importlib.metadata import version
 from pathlib import Path
 
 from evenhand.inputs.recipes import make_recipe, read_recipe, recipe_toml
+from evenhand.ledger.shares import own_cap
 from evenhand.records.base import plain
 from evenhand.records.call import Role, Source
 from evenhand.records.errors import InputError
 from evenhand.records.outcome import Cause
+from evenhand.records.recipe import Recipe
 from evenhand.records.result import Manifest, Origin
 from evenhand.runner.arm import Arm
 from evenhand.runner.keys import require_same, without_windows
@@ -58,7 +60,7 @@ def opened(plan: Plan, folder: Path, origin: Origin = "run") -> Iterator[Arm]:
             raise InputError(f"Another process has just made a run in {folder}.")
         evidence.plan(manifest, problems)
         _record_trials(plan, evidence)
-        _write_recipe(plan, folder)
+        write_recipe(plan.recipe, folder)
         yield Arm(plan, folder, evidence, manifest)
 
 
@@ -70,8 +72,9 @@ async def reopened(folder: Path, changes: Mapping[str, object], trials: Trials) 
             raise InputError(f"{folder} {_NO_RESUME[manifest.origin]}.")
         recipe = make_recipe(stored_recipe(folder, manifest) | {k: v for k, v in changes.items() if v is not None})
         async with planned(recipe) as reported:
-            attempts = [("k", manifest.recipe.k, recipe.k)] if recipe.k != manifest.recipe.k else []
-            require_same([*without_windows(manifest.key).differences(without_windows(reported.key)), *attempts])
+            fixed = (("k", manifest.recipe.k, recipe.k), ("shard", manifest.recipe.shard, recipe.shard))
+            units = [(name, was, now) for name, was, now in fixed if was != now]
+            require_same([*without_windows(manifest.key).differences(without_windows(reported.key)), *units])
             plan = await confirmed(reported, trials)
             _record_trials(plan, evidence)
             if windows := manifest.key.differences(plan.key):
@@ -79,7 +82,7 @@ async def reopened(folder: Path, changes: Mapping[str, object], trials: Trials) 
                 tries = (tried for unit in plan.units() for tried in evidence.tries(unit.id))
                 require_same(windows if any(tried.stands or tried.outcome.scored for tried in tries) else ())
                 manifest = manifest.model_copy(update={"key": plan.key, "notes": plan.notes})
-            _write_recipe(plan, folder)
+            write_recipe(plan.recipe, folder)
             update = {"recipe": plan.recipe, "audit": audits.verdict(plan.key, [p.id for p in plan.problems])}
             yield Arm(plan, folder, evidence, manifest.model_copy(update=update))
 
@@ -89,12 +92,18 @@ def stored_recipe(folder: Path, manifest: Manifest) -> dict[str, object]:
     return read_recipe(folder / folders.RECIPE) if (folder / folders.RECIPE).exists() else dict(manifest.recipe)
 
 
-def require_more(max_usd: Decimal | str | None, runs: Iterable[Run]) -> Decimal:
+def require_more(max_usd: Decimal | str | None, runs: Sequence[Run]) -> Decimal:
     """Returns what the runs have used."""
-    cap = make_recipe({"benchmark": "any", "max_usd": max_usd}).max_usd
+    part = runs[0].result.shard
+    shard = part and f"{part.number}/{part.of}"
+    cap = own_cap(make_recipe({"benchmark": "any", "max_usd": max_usd, "shard": shard}))
     used = sum((run.result.budget.spent_usd + run.result.budget.unsettled_usd for run in runs), Decimal())
     if cap and cap <= used:
-        raise InputError(f"--max-usd is the total for the whole run, which has used ${plain(used)} already.")
+        whose = f". Shard {shard} would get ${plain(cap)} of it, and" if shard else ", which"
+        held = " That counts the shares of its missing shards." * any(
+            r.result.merged.shares_usd for r in runs if r.result.merged
+        )
+        raise InputError(f"--max-usd is the total for the whole run{whose} has used ${plain(used)} already.{held}")
     return used
 
 
@@ -114,6 +123,6 @@ def _record_trials(plan: Plan, evidence: Evidence) -> None:
         evidence.put_settled(evidence.put_sent(call.sent), call.settled)
 
 
-def _write_recipe(plan: Plan, folder: Path) -> None:
+def write_recipe(recipe: Recipe, folder: Path) -> None:
     with folders.replacing(folder / folders.RECIPE) as file:
-        file.write(recipe_toml(plan.recipe).encode())
+        file.write(recipe_toml(recipe).encode())

@@ -25,6 +25,7 @@ from evenhand.records.key import Key
 from evenhand.records.problem import Problem
 from evenhand.records.recipe import Recipe
 from evenhand.records.sandbox import Sandbox
+from evenhand.records.shard import Owns, split
 from evenhand.records.stage import Conditions, Staged
 from evenhand.records.unit import Unit
 from evenhand.relay.bounds import FRAMING, estimate, make_ask
@@ -68,7 +69,14 @@ class Outline:
 
     def units(self) -> Iterator[Unit]:
         """All first attempts before any second, so that a run cut short has touched as many problems as it could."""
-        return (Unit(problem, attempt) for attempt in range(self.recipe.k) for problem in self.problems)
+        owns, attempts = self.owns, range(self.recipe.k)
+        return (
+            Unit(problem, attempt) for attempt in attempts for problem in self.problems if owns(problem.id, attempt)
+        )
+
+    @property
+    def owns(self) -> Owns:
+        return split(self.recipe.shard, (problem.id for problem in self.problems), self.recipe.k)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from os import PathLike
 from typing import Any
 
 from evenhand.agents.fixed import Fixed
-from evenhand.analysis.gains import ends
+from evenhand.analysis.gains import archives_of
 from evenhand.analysis.wording import usd
 from evenhand.inputs.recipes import make_recipe
 from evenhand.records.base import digest
@@ -78,6 +78,8 @@ async def regrade(
 def _require_snapshots(source: Run, recipe: Recipe) -> None:
     if source.result.origin == "import":
         raise InputError(f"{source.folder} is an import, which holds rewards and no snapshots to grade.")
+    if source.result.shard:
+        raise InputError(f"{source.folder} is a shard. Merge the shards, and regrade the merged run.")
     live = [problem for problem, labels in source.result.key.labels.items() if _LIVE in labels]
     if live and recipe.verifier != "fresh":
         raise InputError(
@@ -119,9 +121,7 @@ def _carry_over(source: Run, evidence: Evidence, plan: Plan, arm: Arm) -> list[U
         for tried in evidence.tries(unit.id)[-1:]:
             kept: Try = agents_part(tried, 0) if tried.stands else tried
             kept = kept.model_copy(update=_UNGRADED | {"number": 0, "redrawn": unit.id in redrawn})
-            archives = {archive for step in tried.steps for archive in ends(step) if archive}
-            archives.update(tried.snapshot.archives if tried.snapshot else (), filter(None, [tried.began_with]))
-            for path in Snapshots(source.folder).paths(Snapshot(archives=tuple(archives))):
+            for path in Snapshots(source.folder).paths(Snapshot(archives=tuple(archives_of(tried)))):
                 Snapshots(arm.folder).folder.mkdir(exist_ok=True)
                 shutil.copyfile(path, Snapshots(arm.folder).folder / path.name)
             arm.evidence.put_try(unit.id, kept)

@@ -42,7 +42,10 @@ async def resume(
     watch: Watcher | None = None,
     stop: asyncio.Event | None = None,
 ) -> Run:
-    """Run the units that are unscored, on the same ledger. `max_usd` is the new total for the whole run."""
+    """Run the units that are unscored, on the same ledger. `max_usd` is the new total for the whole run.
+
+    That holds for a shard too, which takes its share of it.
+    """
     path = Path(folder)
     trials = Trials(used=require_more(max_usd, [show(path)]))
     if whole := experiment_of(path):

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
+from evenhand.ledger.shares import own_cap
 from evenhand.records.base import digest
 from evenhand.records.benchmark import BenchmarkInfo
 from evenhand.records.errors import InputError, suggest
 from evenhand.records.problem import Problem
 from evenhand.records.recipe import Recipe
+from evenhand.records.shard import Shard
 
 MAX_UNITS = 10_000_000
 
@@ -38,6 +40,10 @@ def select(problems: Sequence[Problem], recipe: Recipe, among: Sequence[str] = (
     chosen = chosen[: recipe.limit]
     if len(chosen) * recipe.k > MAX_UNITS:
         raise InputError(f"That is {len(chosen) * recipe.k:,} units, and a run may have {MAX_UNITS:,}.")
+    if recipe.shard and Shard.named(recipe.shard).of > (units := len(chosen) * recipe.k):
+        raise InputError(f"--shard {recipe.shard} asks for more shards than the run has units. Give at most {units}.")
+    # A cap that is too little to divide is refused here, before there is a folder.
+    own_cap(recipe)
     return chosen
 
 

@@ -9,6 +9,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from evenhand.ledger.ledger import Ledger
+from evenhand.ledger.shares import own_cap
 from evenhand.providers.windows import reported
 from evenhand.records.base import ZERO
 from evenhand.records.call import Call, Role
@@ -109,7 +110,7 @@ class Trials:
         due = {model.route.name: model for model in reversed(models) if _may_try(model, offers)}
         if not due:
             return offers, ()
-        ledger, found = Ledger(recipe.max_usd, recipe.cap_mode, 1), dict(offers)
+        ledger, found = Ledger(own_cap(recipe), recipe.cap_mode, 1), dict(offers)
         ledger.run.settled = self.used
         with tempfile.TemporaryDirectory(prefix="evenhand-probe-") as scratch, writing(Path(scratch)) as evidence:
             for name, model in due.items():

@@ -15,13 +15,13 @@ from evenhand.store.sqlite import connect, format_of
 
 DATABASE, RESULT, UNITS, RECIPE, LOCK = "run.sqlite", "result.json", "units.jsonl", "recipe.toml", ".lock"
 LAYOUT, LIVE = "experiment.json", "live.json"
-_FOLDERS = ("snapshots", "trajectories")
+FOLDERS = ("snapshots", "trajectories")
 
 
 def require_unused(folder: Path) -> None:
     if (folder / DATABASE).exists() or (folder / LAYOUT).exists():
         raise InputError(f"{folder} holds a run already. Go on with `evenhand resume {folder}`, or give another --out.")
-    for name in (RESULT, UNITS, RECIPE, *_FOLDERS):
+    for name in (RESULT, UNITS, RECIPE, *FOLDERS):
         if (folder / name).exists():
             raise InputError(f"A run would overwrite {folder / name}. Give another --out.")
 
@@ -50,9 +50,24 @@ def writing(folder: Path) -> Iterator[Evidence]:
         lock.release()
 
 
+def is_being_written(folder: Path) -> bool:
+    try:
+        with FileLock(folder / LOCK, blocking=False):
+            return False
+    except OSError as error:
+        # Nobody writes to a copy that cannot be written to.
+        return isinstance(error, Timeout)
+
+
 @contextmanager
 def reading(folder: Path) -> Iterator[Evidence]:
     """One consistent view of the evidence, also while a run is writing it."""
+    with read_only(folder) as db:
+        yield Evidence(db)
+
+
+@contextmanager
+def read_only(folder: Path) -> Iterator[sqlite3.Connection]:
     path = folder / DATABASE
     if (folder / LAYOUT).is_file():
         raise InputError(f"{folder} is an experiment. Give one of its arms, which are the folders inside it.")
@@ -62,7 +77,7 @@ def reading(folder: Path) -> Iterator[Evidence]:
         with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, isolation_level=None)) as db:
             db.execute("BEGIN")
             format_of(db, path, len(MIGRATIONS))
-            yield Evidence(db)
+            yield db
     except sqlite3.DatabaseError as error:
         raise InputError(f"Cannot read {path}: {error}.") from error
 
@@ -84,7 +99,7 @@ def discard(folder: Path) -> None:
     """Remove the files of a run that never began, and nothing else."""
     for name in (DATABASE, RESULT, UNITS, RECIPE, LOCK, LAYOUT, LIVE):
         (folder / name).unlink(missing_ok=True)
-    for name in _FOLDERS:
+    for name in FOLDERS:
         shutil.rmtree(folder / name, ignore_errors=True)
     with suppress(OSError):
         folder.rmdir()

@@ -40,6 +40,9 @@ class Lane(Record):
 
 class Board(Record):
     status: Status
+    finished: bool
+    """Nothing is left to run. A shard is partial even then."""
+    shard: str | None
     benchmark: str
     scripted: bool
     planned: int
@@ -71,6 +74,8 @@ def board(folder: Path) -> Board:
     reasons = [live.stopping for live in going] or [result.stop_reason for result in results.values()]
     return Board(
         status="running" if going else "complete" if all(one.score for one in results.values()) else "partial",
+        finished=not going and all(one.finished for one in results.values()),
+        shard=f"{first.shard.number}/{first.shard.of}" if first.shard else None,
         benchmark=first.benchmark,
         scripted=any(result.scripted for result in results.values()),
         planned=sum(lane.planned for lane in lanes),

@@ -124,6 +124,7 @@ _GROUPS = {
         _Row("concurrency", "Units at a time"),
         _Row("retries", "Retries", "Of a call that the provider failed."),
         _Row("call_timeout", "Wait for a provider (seconds)"),
+        _Row("shard", "Shard", "I/N: one part of the units, on its share of the cap. evenhand merge joins the parts."),
         _Row("fail_under", "Gate", "The least pass rate, from 0 to 1."),
     ],
     ("Limits", "Experiments and the queue"): [

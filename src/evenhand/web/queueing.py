@@ -61,7 +61,7 @@ def resume(site: Site, folder: Path, asked: Resume) -> Job:
         if any(is_live(run) for run in arms_of(folder).values()):
             raise ConflictError("It is running.")
         runs = [Run(run, result_of(run)) for run in arms_of(folder).values()]
-        if all(run.result.score for run in runs):
+        if all(run.result.finished for run in runs):
             raise ConflictError("It is complete, so there is nothing to resume.")
         if (origin := runs[0].result.origin) != "run":
             raise ConflictError(f"Only a run can be resumed, and this is the result of `evenhand {origin}`.")

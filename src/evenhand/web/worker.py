@@ -71,7 +71,7 @@ async def _attend(jobs: Jobs, job: Job) -> tuple[State, str]:
         return State.CANCELLED, "It was stopped during its preflight."
     done = task.result()
     results = [one.result for one in (done.arms.values() if isinstance(done, ExperimentRun) else [done])]
-    if all(result.score for result in results):
+    if all(result.finished for result in results):
         return State.DONE, ""
     if job.cancelling:
         return State.CANCELLED, "It was cancelled. What it finished is kept."

@@ -31,6 +31,7 @@ def write(result: Result, units: Iterable[UnitResult]) -> Iterator[str]:
         "bounds": provisional and " ".join(map(str, provisional.bounds)),
         "weighted_score_pct": score and score.weighted_score_pct,
         "idle_pass_rate": result.idle_pass_rate or None,
+        "shard": result.shard and f"{result.shard.number}/{result.shard.of}",
         "step": result.step,
         "context_window": result.key.context_window,
         "judges": result.judged and " ".join(result.judged.judges),

@@ -7,6 +7,7 @@ from evenhand.analysis import beside, step_blocks
 from evenhand.analysis.blocks import blocks
 from evenhand.analysis.exports.overview import LONG, Overview, cautions, clipped, cost, some_js, span, unscored
 from evenhand.analysis.layout import Block, Row
+from evenhand.analysis.shards import part_of_whole
 from evenhand.analysis.wording import SCRIPTED, counted, outcomes, percent
 from evenhand.records.comparison import Comparison
 from evenhand.records.text import printable
@@ -32,7 +33,10 @@ def _lines(found: Overview) -> Iterator[str]:
         interval = f"95% interval {span(score.interval)}; {score.interval_method}"
         idle = f". Doing nothing passes {percent(result.idle_pass_rate)}." * bool(result.idle_pass_rate)
         yield f"**Pass rate {percent(score.pass_rate)}** ({interval}){idle}\n"
-    if result.provisional:
+    if result.provisional and result.shard:
+        bounds = span(result.provisional.bounds)
+        yield f"**No score: this is {part_of_whole(result)}.** The whole run's pass rate will be from {bounds}.\n"
+    elif result.provisional:
         missing = f"{unscored(result):,} of {counted(result.planned, 'unit')} unscored"
         bounds = span(result.provisional.bounds)
         yield f"**No score: the run is partial**, with {missing}. They allow a pass rate from {bounds}.\n"

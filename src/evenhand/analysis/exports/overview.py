@@ -84,22 +84,25 @@ def overview(evidence: Evidence, manifest: Manifest) -> Overview:
     k = manifest.recipe.k
     planned = {problem: [check.id for check in checks] for problem, checks in evidence.problems()}
     common = common_checks((check for checks in planned.values() for check in checks), len(planned))
-    outcomes: defaultdict[str, list[Outcome]] = defaultdict(list)
+    # A shard holds only some of a problem's attempts.
+    outcomes: defaultdict[str, list[Outcome]] = defaultdict(lambda: [Outcome.NOT_RUN] * k)
     passes: defaultdict[str, list[int]] = defaultdict(list)
     undecided: Counter[str] = Counter()
     judged: set[str] = set()
 
     def add(unit: UnitResult) -> None:
-        outcomes[unit.problem].append(unit.outcome)
+        first = unit.problem not in outcomes
+        outcomes[unit.problem][unit.attempt] = unit.outcome
         found = {check.id: check.status for check in unit.checks}
         opinions = {check.id for check in unit.checks if check.judged}
         for check in planned[unit.problem]:
             name = check if check in common else f"{unit.problem}: {check}"
-            if unit.attempt == 0:
+            if first:
                 passes[name].append(0)
+                undecided[name] += k
             status = found.get(check, Status.FAIL) if unit.outcome.scored else Status.SKIPPED
             passes[name][-1] += status is Status.PASS
-            undecided[name] += not status.decided
+            undecided[name] -= status.decided
             if check in opinions:
                 judged.add(name)
 
@@ -169,8 +172,11 @@ def cost(result: Result) -> str:
     if result.origin == "import":
         return claimed_cost(result)
     parts = [usd(budget.spent_usd)] if budget.by_source or not budget.unpriced_calls else []
-    if budget.unsettled_usd:
-        parts.append(f"up to {usd(budget.unsettled_usd)} more for calls that gave no usage")
+    held = result.merged.held_usd if result.merged else 0
+    if budget.unsettled_usd > held:
+        parts.append(f"up to {usd(budget.unsettled_usd - held)} more for calls that gave no usage")
+    if held:
+        parts.append(f"up to {usd(held)} more for the shards that are missing")
     if budget.unpriced_calls:
         parts.append(f"unknown for {counted(budget.unpriced_calls, 'call')} with no price")
     return "; ".join(parts) + ", for the regrade alone" * (result.origin == "regrade")

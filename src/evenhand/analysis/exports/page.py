@@ -10,7 +10,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from evenhand.analysis import beside, step_blocks, wording
+from evenhand.analysis import beside, shards, step_blocks, wording
 from evenhand.analysis.blocks import blocks
 from evenhand.analysis.exports import overview
 from evenhand.records.comparison import Comparison
@@ -57,6 +57,7 @@ def environment() -> Environment:
     pages.globals |= {helper.__name__: helper for helper in helpers}
     beside_score = (beside.of_score, beside.of_conditions, beside.ballots, overview.labels_of, step_blocks.shown_plans)
     pages.globals |= {helper.__name__: helper for helper in beside_score} | {"step_blocks": step_blocks.of_run}
+    pages.globals["part_of_whole"] = shards.part_of_whole
     pages.globals |= {"SCRIPTED": wording.SCRIPTED, "OUTCOME_NAMES": OUTCOME_NAMES}
     return pages
 

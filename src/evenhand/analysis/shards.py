@@ -1,0 +1,33 @@
+"""What is said of a shard and of a merged run, in the same words wherever it is shown."""
+
+from collections.abc import Collection, Iterator
+
+from evenhand.analysis.wording import counted, usd
+from evenhand.records.result import Result
+
+LISTED = 8
+
+
+def part_of_whole(result: Result) -> str:
+    """For a shard, why it has no score."""
+    assert result.shard
+    shard, unscored = result.shard, sum(count for outcome, count in result.outcomes.items() if not outcome.scored)
+    share = (
+        f"shard {shard.number}/{shard.of}, with {result.planned:,} of the run's {counted(shard.run_planned, 'unit')}"
+    )
+    return f"{share} ({f'{unscored:,} of them unscored' if unscored else 'all of them scored'})"
+
+
+def of_shards(result: Result) -> Iterator[tuple[str, str]]:
+    if not (merged := result.merged):
+        return
+    yield "Shards", f"{merged.of - len(merged.missing):,} of {merged.of:,} merged"
+    if merged.missing:
+        held = f"{usd(merged.shares_usd)} of the cap is held as unsettled" if merged.shares_usd else "cost unknown"
+        yield "", f"missing: {listed(merged.missing, merged.of)}; {held}"
+    if short := merged.out_of_money:
+        yield "", f"{counted(len(short), 'shard')} ran out of money: {listed(short, merged.of)}"
+
+
+def listed(numbers: Collection[int], of: int) -> str:
+    return ", ".join(f"{number}/{of}" for number in sorted(numbers)[:LISTED]) + ", ..." * (len(numbers) > LISTED)
