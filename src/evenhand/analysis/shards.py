@@ -3,7 +3,9 @@
 from collections.abc import Collection, Iterator
 
 from evenhand.analysis.wording import counted, usd
+from evenhand.records.outcome import Outcome
 from evenhand.records.result import Result
+from evenhand.records.shard import size
 
 LISTED = 8
 
@@ -27,6 +29,14 @@ def of_shards(result: Result) -> Iterator[tuple[str, str]]:
         yield "", f"missing: {listed(merged.missing, merged.of)}; {held}"
     if short := merged.out_of_money:
         yield "", f"{counted(len(short), 'shard')} ran out of money: {listed(short, merged.of)}"
+
+
+def awaits_shards(result: Result) -> bool:
+    """Some are missing, and no resume is seen to have run their units instead."""
+    if not (merged := result.merged):
+        return False
+    theirs = sum(size(f"{number}/{merged.of}", result.planned) for number in merged.missing)
+    return 0 < theirs <= result.outcomes[Outcome.NOT_RUN]
 
 
 def listed(numbers: Collection[int], of: int) -> str:

@@ -90,7 +90,7 @@ def _rows(done: ExperimentRun) -> Iterator[Row]:
         yield "Spent", f"{usd(spent)} over all arms"
     if unpriced:
         yield "Cost", f"unknown for {counted(unpriced, 'call')} with no price"
-    if unsettled := sum((budget.by_source.get(Source.UNSETTLED, 0) for budget in budgets), Decimal()):
+    if unsettled := sum((budget.by_source.get(Source.UNSETTLED, Decimal()) for budget in budgets), Decimal()):
         yield "Unsettled", f"{usd(unsettled)}, held for calls that gave no usage and may have been billed"
     if first.budget.max_usd:
         yield "Cap", cap_reached(first, reached=any(budget.stopped for budget in budgets))

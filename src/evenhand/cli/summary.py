@@ -12,7 +12,7 @@ from pathlib import Path
 import typer
 
 from evenhand.analysis import beside
-from evenhand.analysis.shards import part_of_whole
+from evenhand.analysis.shards import awaits_shards, part_of_whole
 from evenhand.analysis.wording import SCRIPTED, claimed_cost, counted, duration, outcomes, percent, usd
 from evenhand.cli.terminal import printable
 from evenhand.records.base import ZERO, plain
@@ -191,11 +191,12 @@ def next_step(result: Result, folder: Path) -> Iterator[str]:
     if shard and shard.finished:
         yield f"For a score, merge all {counted(shard.of, 'shard')}: evenhand merge {whole} OTHERS... --out DIR"
     elif not result.finished and result.origin == "run" and result.stop_cause is not Cause.UNKNOWN_MODEL:
-        more = " --max-usd NEW_TOTAL" if result.budget.stopped or Cause.UNSETTLED is result.stop_cause else ""
+        held = Cause.UNSETTLED is result.stop_cause or (merged and merged.held_usd and Cause.UNSETTLED in result.causes)
+        more = " --max-usd NEW_TOTAL" if result.budget.stopped or held else ""
         step = f"To finish it: evenhand resume {whole}{more}"
         if shard:
             step += f"\nNEW_TOTAL is for all {counted(shard.of, 'shard')}, and this one gets its share." * bool(more)
             step += f"\nOr merge it as it is, and resume the merged run: evenhand merge {whole} OTHERS... --out DIR"
-        elif merged and merged.missing:
+        elif awaits_shards(result):
             step += f"\nOr, before that, add what is missing: evenhand merge {whole} MISSING... --out DIR"
         yield step

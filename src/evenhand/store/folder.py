@@ -51,6 +51,8 @@ def writing(folder: Path) -> Iterator[Evidence]:
 
 
 def is_being_written(folder: Path) -> bool:
+    if not (folder / LOCK).exists():
+        return False
     try:
         with FileLock(folder / LOCK, blocking=False):
             return False

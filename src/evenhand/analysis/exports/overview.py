@@ -9,6 +9,7 @@ from evenhand.analysis import report
 from evenhand.analysis.intervals import pass_rate_interval
 from evenhand.analysis.tally import common_checks
 from evenhand.analysis.wording import claimed_cost, counted, percent, usd
+from evenhand.records.base import ZERO
 from evenhand.records.check import CheckResult, Status
 from evenhand.records.dialogue import transcript_of
 from evenhand.records.outcome import Outcome
@@ -172,7 +173,7 @@ def cost(result: Result) -> str:
     if result.origin == "import":
         return claimed_cost(result)
     parts = [usd(budget.spent_usd)] if budget.by_source or not budget.unpriced_calls else []
-    held = result.merged.held_usd if result.merged else 0
+    held = result.merged.held_usd if result.merged else ZERO
     if budget.unsettled_usd > held:
         parts.append(f"up to {usd(budget.unsettled_usd - held)} more for calls that gave no usage")
     if held:
