@@ -1,11 +1,14 @@
 """A step's limit ends the step, and only the unit's totals end the unit."""
 
+import asyncio
 from decimal import Decimal
 
 import pytest
 
-from evenhand.providers.scripted import Reply
+import evenhand as api
+from evenhand.providers.scripted import Reply, ScriptedProvider
 from evenhand.records.agent import RESCUE_OPENING
+from tests.runs import recipe, until
 from tests.steps import tiny
 from tests.steps.walking import endless, isolated, walk  # noqa: F401
 
@@ -98,3 +101,19 @@ async def test_the_dollar_cap_holds_through_rescues(tmp_path):
     assert walked.ending == ("agent_error", "UnitSpendingCapError")
     assert all(rescues(walked, step) for step in "abc")
     assert Decimal("0.45") < walked.run.result.budget.spent_usd <= Decimal("0.5")
+
+
+async def test_a_cancelled_unit_keeps_its_steps_so_far_and_is_resumed_from_the_start(tmp_path):
+    hanging = tiny.doing(b="sleep 600")
+    async with ScriptedProvider(lambda request: (hanging if request.number < 3 else tiny.doing())(request)) as provider:
+        options = {"benchmark": tiny.NAME, "plan_source": "reference", "sandbox": "bubblewrap"}
+        running = asyncio.create_task(api.run(recipe(tmp_path, provider, **options)))
+        await until(lambda: len(provider.requests) == 3)
+        running.cancel()
+        await asyncio.gather(running, return_exceptions=True)
+        cut, whole = (await api.resume(tmp_path / "run")).tries("files#0")
+    assert (cut.cause, [step.status for step in cut.steps[:3]]) == (
+        "Interrupted",
+        ["done", "unverified", "not_reached"],
+    )
+    assert (whole.outcome, whole.steps[0].before) == ("passed", cut.steps[0].before)
