@@ -1,13 +1,13 @@
 """The scripted models in a conversation, where they play both the agent and the user."""
 
 import hashlib
-from collections import Counter
 from collections.abc import Awaitable
 
 import orjson
 
 from evenhand.oracle.conversation.benchmark import Conversations, solution_of
 from evenhand.oracle.conversation.user import GREETING
+from evenhand.providers.scripted.attempts import Attempts, Own
 from evenhand.providers.scripted.models import GIVING_UP, MODELS
 from evenhand.providers.scripted.script import Reply, Request, Script, ToolCall
 from evenhand.records.dialogue import STOP, Said
@@ -18,17 +18,18 @@ _PATIENCE = 6
 """So many messages of an agent that is not scripted, and the scripted user leaves."""
 
 
-def with_dialogues(plan: Plan, otherwise: Script) -> Script:
-    return Playing(plan.benchmark, otherwise) if isinstance(plan.benchmark, Conversations) else otherwise
+def with_dialogues(plan: Plan, otherwise: Script, own: Own) -> Script:
+    """`own` is by problem."""
+    return Playing(plan.benchmark, otherwise, own) if isinstance(plan.benchmark, Conversations) else otherwise
 
 
 class Playing:
     """As the user it reads its brief out. As the agent it knows a task by that, and plays its solution or gives up."""
 
-    def __init__(self, benchmark: Conversations, otherwise: Script) -> None:
+    def __init__(self, benchmark: Conversations, otherwise: Script, own: Own) -> None:
         self._solutions = {task.brief: solution_of(task).moves for task in benchmark.tasks.values()}
         self._otherwise = otherwise
-        self._begun: Counter[tuple[str, str]] = Counter()
+        self._attempts = Attempts({benchmark.tasks[problem].brief: some for problem, some in own.items()})
 
     def __call__(self, request: Request) -> Reply | Awaitable[Reply]:
         if request.model not in MODELS or not request.heard:
@@ -60,6 +61,6 @@ class Playing:
         )
 
     def _succeeds(self, model: str, brief: str) -> bool:
-        self._begun[model, brief] += 1
-        draw = hashlib.sha256(f"{model}\0{brief}\0{self._begun[model, brief]}".encode()).digest()
+        begun = self._attempts.next((model, brief), brief) + 1
+        draw = hashlib.sha256(f"{model}\0{brief}\0{begun}".encode()).digest()
         return int.from_bytes(draw[:4]) / 2**32 < MODELS[model]

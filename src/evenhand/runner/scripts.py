@@ -1,5 +1,7 @@
 """What the built-in scripted models know of a run's problems."""
 
+from collections.abc import Iterable
+
 from evenhand.providers.scripted.building import Building, Piece, own_plan
 from evenhand.providers.scripted.models import Answering, StepSolution
 from evenhand.providers.scripted.script import Script
@@ -14,16 +16,20 @@ from evenhand.runner.steps.plans import in_order
 
 
 def script_for(plan: Plan) -> Script:
-    script: Script = Answering(_solutions(plan))
+    owns, parted = plan.owns, plan.problems if plan.recipe.shard else ()
+    own = {p.id: [attempt for attempt in range(plan.recipe.k) if owns(p.id, attempt)] for p in parted}
+    by_prompt = {prompt: own[p.id] for p in parted for prompt in (plan.prompts.user(p), *_solutions(plan, [p]))}
+    script: Script = Answering(_solutions(plan, plan.problems), by_prompt)
     if plan.staged and plan.recipe.plan_source != "none":
         divide = own_plan if plan.recipe.plan_source == "agent" else list
-        script = Building({plan.prompts.user(p): divide(_pieces(plan.staged, p)) for p in plan.problems}, script)
-    return judging(with_dialogues(plan, script), plan)
+        plans = {plan.prompts.user(p): divide(_pieces(plan.staged, p)) for p in plan.problems}
+        script = Building(plans, script, by_prompt)
+    return judging(with_dialogues(plan, script, own), plan)
 
 
-def _solutions(plan: Plan) -> dict[str, str | StepSolution]:
+def _solutions(plan: Plan, problems: Iterable[Problem]) -> dict[str, str | StepSolution]:
     solutions: dict[str, str | StepSolution] = {}
-    for problem in plan.problems:
+    for problem in problems:
         if not plan.staged:
             solutions[plan.prompts.user(problem) + HOW_TO_ANSWER * plan.agent.needs_box] = problem.solution
             continue

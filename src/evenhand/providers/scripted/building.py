@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from collections import Counter
 from collections.abc import Awaitable, Mapping, Sequence
 from itertools import zip_longest
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import NamedTuple
 import orjson
 
 from evenhand.providers.scripted import shell
+from evenhand.providers.scripted.attempts import Attempts, Own
 from evenhand.providers.scripted.models import GIVING_UP, MODELS, SUBMIT
 from evenhand.providers.scripted.script import Reply, Request, Script
 from evenhand.records.steps import INTEGRATION, PLANNING, STEP_HEADING, PlanStep
@@ -39,11 +39,11 @@ def own_plan(reference: Sequence[Piece]) -> list[Piece]:
 
 
 class Building:
-    def __init__(self, plans: Mapping[str, Sequence[Piece]], otherwise: Script) -> None:
+    def __init__(self, plans: Mapping[str, Sequence[Piece]], otherwise: Script, own: Own | None = None) -> None:
         """`plans` holds the steps for each problem's prompt."""
         self._plans = sorted(plans.items(), key=lambda one: -len(one[0]))
         self._otherwise = otherwise
-        self._asked: Counter[bytes] = Counter()
+        self._attempts = Attempts(own)
 
     def __call__(self, request: Request) -> Reply | Awaitable[Reply]:
         said = next((text for source, text in request.heard if source == "user" and _STEP.search(text)), "")
@@ -65,7 +65,7 @@ class Building:
             return Reply(last_words if name == PLANNING else f"The step {name} is under way.")
         if source == "tool" and GIVING_UP in latest:
             command, last_words = None, GIVING_UP
-        elif not done and name != PLANNING and not self._succeeds(request, f"{prompt}\0{name}", len(plan)):
+        elif not done and name != PLANNING and not self._succeeds(request, prompt, name, len(plan)):
             command = f"echo {GIVING_UP}"
         elif done < len(commands):
             command = f"{commands[done]}\necho Part {done + 1} of {len(commands)} is done."
@@ -75,9 +75,9 @@ class Building:
             return Reply("", tool_calls=(shell.call(request, tool, command),))
         return Reply(last_words)
 
-    def _succeeds(self, request: Request, step: str, steps: int) -> bool:
+    def _succeeds(self, request: Request, prompt: str, step: str, steps: int) -> bool:
         """So that a model's share is one of attempts, and not of steps."""
-        question = hashlib.sha256(f"{request.model}\0{step}".encode()).digest()
-        draw = int.from_bytes(hashlib.sha256(b"%b%d" % (question, self._asked[question])).digest()[:4]) / 2**32
-        self._asked[question] += 1
+        question = hashlib.sha256(f"{request.model}\0{prompt}\0{step}".encode()).digest()
+        attempt = self._attempts.next(question, prompt)
+        draw = int.from_bytes(hashlib.sha256(b"%b%d" % (question, attempt)).digest()[:4]) / 2**32
         return bool(draw < MODELS[request.model] ** (1 / steps))

@@ -1,13 +1,13 @@
 """The built-in scripted models, which know a benchmark's solutions and give a set share of them."""
 
 import hashlib
-from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from evenhand.providers.scripted import opinions, shell
+from evenhand.providers.scripted.attempts import Attempts, Own
 from evenhand.providers.scripted.script import Reply, Request, tokens_in
 
 # The share of attempts that each gets right.
@@ -26,9 +26,9 @@ class StepSolution(NamedTuple):
 class Answering:
     """A script that knows the solution to each prompt. The same calls get the same replies, in any order."""
 
-    def __init__(self, solutions: Mapping[str, str | StepSolution]) -> None:
+    def __init__(self, solutions: Mapping[str, str | StepSolution], own: Own | None = None) -> None:
         self._solutions = solutions
-        self._asked: Counter[tuple[bytes, bool]] = Counter()
+        self._attempts = Attempts(own)
 
     def __call__(self, request: Request) -> Reply:
         if request.model not in MODELS:
@@ -63,9 +63,8 @@ class Answering:
     def _succeeds(self, request: Request, prompt: str) -> bool:
         question = hashlib.sha256(f"{request.model}\0{prompt}".encode()).digest()
         # An agent's side calls offer no tools, and are counted apart.
-        key = question, bool(request.tools)
-        draw = int.from_bytes(hashlib.sha256(b"%b%d" % (question, self._asked[key])).digest()[:4]) / 2**32
-        self._asked[key] += 1
+        attempt = self._attempts.next((question, bool(request.tools)), prompt)
+        draw = int.from_bytes(hashlib.sha256(b"%b%d" % (question, attempt)).digest()[:4]) / 2**32
         return draw < MODELS[request.model]
 
     def _recognise(self, request: Request) -> tuple[str, list[str]] | None:
