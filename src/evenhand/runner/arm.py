@@ -11,6 +11,7 @@ from evenhand.ledger.ledger import Ledger
 from evenhand.records.call import Call, Role
 from evenhand.records.outcome import Cause, Event, Outcome
 from evenhand.records.result import Manifest, Result
+from evenhand.records.shard import size
 from evenhand.records.unit import Unit
 from evenhand.relay.server import Relay
 from evenhand.runner.bulletin import Bulletin
@@ -32,7 +33,7 @@ class Arm:
 
     def __init__(self, plan: Plan, folder: Path, evidence: Evidence, manifest: Manifest) -> None:
         self.plan, self.folder, self.evidence, self.manifest = plan, folder, evidence, manifest
-        self.planned = len(plan.problems) * plan.recipe.k
+        self.planned = size(plan.recipe.shard, len(plan.problems) * plan.recipe.k)
         self.outcomes: Counter[Outcome] = Counter()
         """Of the units that have ended, with those scored in earlier sittings."""
         self.bulletin = Bulletin(folder, evidence)
@@ -42,6 +43,7 @@ class Arm:
     def begin(self, ledger: Ledger) -> None:
         plan = self.plan
         self.relay = Relay(ledger, self.evidence, rules_for(plan.recipe, plan.models, plan.offers))
+        ledger.run.unsettled += self.manifest.held_usd
         self.save(UNENDED)
         # Before its first result files, which would otherwise read as those of a run that has stopped.
         self.bulletin.post(self.outcomes)

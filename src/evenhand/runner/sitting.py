@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 from evenhand.ledger.ledger import Ledger
+from evenhand.ledger.shares import own_cap
 from evenhand.records.outcome import Cause, Event, Outcome
 from evenhand.records.progress import Progress
 from evenhand.records.result import Result
@@ -31,7 +32,7 @@ class Sitting:
         self._folder, self._arms, self._order, self._apart = folder, arms, iter(order), one_arm_at_a_time
         self._planned = sum(arm.planned for arm in arms)
         self._slots = min(self._planned, *(arm.plan.concurrency for arm in arms))
-        self._ledger = Ledger(arms[0].plan.recipe.max_usd, arms[0].plan.recipe.cap_mode, self._slots)
+        self._ledger = Ledger(own_cap(arms[0].plan.recipe), arms[0].plan.recipe.cap_mode, self._slots)
         self._running: Counter[Arm] = Counter()
         self._door, self._left = asyncio.Lock(), asyncio.Event()
         self._ended = 0
