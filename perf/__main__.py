@@ -1,16 +1,15 @@
-"""python -m perf [runs] [relay] [caps] [statistics]: measure each target, and exit 1 if one is missed."""
+"""python -m perf [PART]...: measure each target, and exit 1 if one is missed. A part is a module with `measure`."""
 
+import importlib
 import os
 import platform
 import sys
 import tempfile
 from pathlib import Path
 
-from perf import caps, relay, runs, statistics
+PARTS = ["runs", "relay", "caps", "statistics"]
 
-PARTS = {"runs": runs.measure, "relay": relay.measure, "caps": caps.measure, "statistics": statistics.measure}
-
-if unknown := set(sys.argv[1:]) - PARTS.keys():
+if unknown := set(sys.argv[1:]) - set(PARTS):
     sys.exit(f"Unknown part {unknown.pop()}. Give any of: {', '.join(PARTS)}.")
 print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}\n")
 print("| Measure | Evenhand | Beside | Ratio | Target | Met |\n|---|---|---|---|---|---|", flush=True)
@@ -18,7 +17,7 @@ missed = False
 for name in sys.argv[1:] or PARTS:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["EVENHAND_HOME"] = folder
-        for row in PARTS[name](Path(folder)):
+        for row in importlib.import_module(f"perf.{name}").measure(Path(folder)):
             print(f"| {' | '.join(row[:-1])} | {'yes' if row.met else 'NO'} |", flush=True)
             missed |= not row.met
 sys.exit(missed)
