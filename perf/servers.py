@@ -5,6 +5,7 @@ import os
 import random
 import sys
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 
 import aiohttp
@@ -17,16 +18,20 @@ UNITS = 16
 async def listen(handler, port):
     runner = web.ServerRunner(web.Server(handler, access_log=None))
     await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", port, backlog=1024).start()
+    await web.TCPSite(runner, "127.0.0.1", port, backlog=4096).start()
     await asyncio.Future()
 
 
-async def instant(answers_file, port):
-    """Chat Completions with no delay. The reply is the file's answer to the prompt, else forty words."""
+async def provider(answers_file, port, seconds=0):
+    """Chat Completions. The reply is the file's answer to the prompt, else forty words."""
     answers = orjson.loads(Path(answers_file).read_bytes())
 
     async def answer(request):
+        if request.method != "POST":
+            return web.Response(status=404)
         raw = await request.content.read()
+        if seconds:
+            await asyncio.sleep(seconds)
         body = orjson.loads(raw)
         text = answers.get(body["messages"][-1]["content"], "word " * 40)
         usage = {"prompt_tokens": len(raw) // 4, "completion_tokens": 40, "total_tokens": len(raw) // 4 + 40}
@@ -89,4 +94,5 @@ async def relay(upstream, port):
 
 if __name__ == "__main__":
     name, argument, port = sys.argv[1:]
-    asyncio.run({"instant": instant, "bare": bare, "relay": relay}[name](argument, int(port)))
+    servers = {"instant": provider, "one-second": partial(provider, seconds=1), "bare": bare, "relay": relay}
+    asyncio.run(servers[name](argument, int(port)))
