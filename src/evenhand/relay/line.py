@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from aiohttp import web
@@ -15,6 +16,7 @@ from evenhand.records.base import ZERO, plain
 from evenhand.records.call import Role
 from evenhand.records.key import Budgets
 from evenhand.records.outcome import Cause, Event
+from evenhand.relay import moves
 from evenhand.relay.bounds import Memory
 from evenhand.relay.target import Target
 
@@ -63,10 +65,10 @@ class OpenCall(Protocol):
 class Used(NamedTuple):
     """By the agent, in the terms of its budgets."""
 
-    calls: int
-    turns: int
-    tokens: int
-    usd: Decimal
+    calls: int = 0
+    turns: int = 0
+    tokens: int = 0
+    usd: Decimal = ZERO
 
 
 class LastReply(NamedTuple):
@@ -98,6 +100,23 @@ class Share:
         return self.spent
 
 
+class Seen(NamedTuple):
+    """A line at one moment."""
+
+    events: tuple[Event, ...]
+    setbacks: tuple[Event, ...]
+    refused: bool
+    rerun: bool
+    used: Used
+    seconds: float
+    """On the agent's clock."""
+    share: Share | None
+
+    @property
+    def faults(self) -> tuple[Event, ...]:
+        return *self.events, *self.setbacks
+
+
 class Line:
     def __init__(self, unit: str, try_number: int, budgets: Budgets | None) -> None:
         """With no budgets the callers are not one unit, and refusing one call leaves the others alone."""
@@ -118,7 +137,6 @@ class Line:
         self.rerun = False
         """A reply was cut by a limit that would be higher next time."""
         self.converse: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]] | None = None
-        """Serves /conversation to an agent in a box."""
         self._setbacks: dict[Role, tuple[float, Event]] = {}
 
     @property
@@ -134,8 +152,10 @@ class Line:
         if len(self.events) < KEPT_EVENTS and event not in self.events:
             self.events.append(event)
 
-    def refuse(self, event: Event) -> None:
-        self.note(event)
+    def refuse(self, event: Event | None) -> None:
+        """With None, the reason is on the line already."""
+        if event:
+            self.note(event)
         self.refused.set()
 
     def set_back(self, role: Role, event: Event) -> None:
@@ -147,6 +167,30 @@ class Line:
         if role in self._setbacks and self._setbacks[role][0] < began:
             del self._setbacks[role]
 
+    def allow(self, budgets: Budgets) -> None:
+        """Other budgets than it was opened with. Its cap stays."""
+        self.budgets = budgets
+
+    def pick_up(self, roles: Iterable[Role], share: Budgets | None = None) -> None:
+        """Take calls in these roles again, within `share` if there is one."""
+        self.ended.difference_update(roles)
+        self.share = Share(share, self.used) if share else None
+
+    def has_ended(self, role: Role) -> bool:
+        return role in self.ended
+
+    def spend_share(self, event: Event) -> None:
+        assert self.share
+        self.share.spent = event
+
+    def serve(self, converse: moves.Converse | None) -> None:
+        """Answer /conversation with this."""
+        self.converse = partial(moves.answer, converse) if converse else None
+
+    async def look(self) -> Seen:
+        refused = self.refused.is_set()
+        return Seen((*self.events,), (*self.setbacks,), refused, self.rerun, self.used, self.clock.used, self.share)
+
     def forget(self) -> None:
         """Start a new stage, whose events are its own."""
         self.events.clear()
@@ -154,7 +198,7 @@ class Line:
         self.refused.clear()
         self.share = None
 
-    async def hang_up(self, roles: Iterable[Role]) -> None:
+    async def hang_up(self, roles: Iterable[Role]) -> Seen:
         """Take no more calls in these roles, and let those that are with a provider settle."""
         self.ended.update(roles)
         calls = [call for call in self.open if call.role in self.ended]
@@ -162,6 +206,7 @@ class Line:
             call.stop_waiting()
         if calls:
             await asyncio.wait([call.done for call in calls])
+        return await self.look()
 
 
 @dataclass(frozen=True, slots=True)

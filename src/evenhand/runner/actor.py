@@ -12,9 +12,9 @@ from evenhand.records.key import Budgets
 from evenhand.records.outcome import Cause, Event
 from evenhand.records.stage import Step
 from evenhand.records.unit import Unit
-from evenhand.relay.line import LastReply, Line, Share
+from evenhand.relay.line import LastReply, Seen, Used
+from evenhand.runner.board import Board, UnitLine
 from evenhand.runner.plan import Plan
-from evenhand.runner.switchboard import Switchboard
 
 BOX_SECONDS = 3600
 """For a step in a box, where neither the recipe nor the task sets a time."""
@@ -36,13 +36,15 @@ class Ending:
 
 
 class Actor:
-    def __init__(self, plan: Plan, agent: Agent, unit: Unit, line: Line, board: Switchboard | None) -> None:
+    def __init__(self, plan: Plan, agent: Agent, unit: Unit, line: UnitLine, board: Board | None) -> None:
         """A control has no `board`."""
         self._plan, self._agent, self._unit, self._board, self.line = plan, agent, unit, board, line
         self.endpoint = board.endpoints(line, Role.AGENT).get(Role.AGENT) if board else None
         self.log = ""
         self.seconds = 0.0
         """On the agent's clock, over all of its conversations."""
+        self.used = Used()
+        """Likewise, of its other budgets."""
         self._has_acted = False
 
     def prompt(self, step: Step) -> str:
@@ -73,13 +75,12 @@ class Actor:
     async def converse(self, work: Work, share: Budgets | None = None, report: str | None = None) -> Ending:
         """With a `report`, the rescue of that work. With a `share`, that and the window limit it alone."""
         line = self.line
-        line.ended.clear()
-        line.share = Share(share, line.used) if share else None
+        line.pick_up(Role, share)
         acting = await self._start(work, report)
         words, ending, known = None, [], None
         try:
-            if cut := await self._wait(acting, work):
-                ending, known = [cut], len(line.events)
+            if cut := await self._wait(acting, work, share):
+                ending, known = [cut], len((await line.look()).events)
             elif acting.done():
                 words = acting.result().encode(errors="replace").decode()
         except Exception as error:
@@ -88,16 +89,16 @@ class Actor:
             acting.cancel()
             await asyncio.gather(acting, return_exceptions=True)
         # A call that outlives the agent may yet show that the provider, not the model, took the time.
-        await line.hang_up((Role.AGENT, Role.USER))
-        events = (*line.events[:known], *line.setbacks, *ending)
-        if line.share is None:
+        seen = await line.hang_up((Role.AGENT, Role.USER))
+        self.used, events = seen.used, (*seen.events[:known], *seen.setbacks, *ending)
+        if seen.share is None:
             return Ending(words, events)
-        limit, last_reply = None, line.share.last_reply
-        if events and self._ends_it_alone(events[0]):
-            later = (*line.events, *line.setbacks, *(event for event in ending if event.cause not in _AFTERMATH))
-            limit, events = events[0], tuple(event for event in later if not self._ends_it_alone(event))
+        limit = None
+        if events and _ends_it_alone(events[0], seen):
+            later = (*seen.faults, *(event for event in ending if event.cause not in _AFTERMATH))
+            limit, events = events[0], tuple(event for event in later if not _ends_it_alone(event, seen))
         line.forget()
-        return Ending(words, events, limit, last_reply)
+        return Ending(words, events, limit, seen.share.last_reply)
 
     async def _start(self, work: Work, report: str | None) -> asyncio.Task[str]:
         if report is not None:
@@ -109,32 +110,31 @@ class Actor:
         self._has_acted = True
         return asyncio.create_task(self._agent.act(work))
 
-    async def _wait(self, acting: asyncio.Task[str], work: Work) -> Event | None:
+    async def _wait(self, acting: asyncio.Task[str], work: Work, share: Budgets | None) -> Event | None:
         """Until the agent ends, is refused, or passes a limit, which is returned."""
         line, box, whole = self.line, work.box, self.line.budgets.seconds
         seconds = whole or work.step.seconds or (BOX_SECONDS if box else None)
         if not seconds:
             await asyncio.wait([acting])
             return None
-        began, before, used = line.clock.used, self.seconds, 0.0
+        began, before, used = (await line.look()).seconds, self.seconds, 0.0
         left = seconds - (before if whole else 0)
-        share = left if line.share is None or line.share.budgets.seconds is None else line.share.budgets.seconds
+        own = left if share is None or share.seconds is None else share.seconds
         while True:
-            await asyncio.wait([acting], timeout=min(max(min(left, share) - used, _LEAST_WAIT), _LOOK_EVERY))
-            used = line.clock.used - began
+            await asyncio.wait([acting], timeout=min(max(min(left, own) - used, _LEAST_WAIT), _LOOK_EVERY))
+            seen = await line.look()
+            used = seen.seconds - began
             self.seconds = before + used
             if box and (limit := passed_limit(box)):
                 return limit
-            if acting.done() or line.refused.is_set():
+            if acting.done() or seen.refused:
                 return None
             if used >= left:
                 return Event(Cause.AGENT_TIMEOUT, f"The agent used all of its {seconds:g} s.")
-            if line.share and used >= share:
-                line.share.spent = Event(Cause.AGENT_TIMEOUT, f"The step used its share of the time, {share:.3g} s.")
-                return line.share.spent
-
-    def _ends_it_alone(self, event: Event) -> bool:
-        return self.line.share is not None and (event.cause is Cause.CONTEXT_WINDOW or event == self.line.share.spent)
+            if share and used >= own:
+                spent = Event(Cause.AGENT_TIMEOUT, f"The step used its share of the time, {own:.3g} s.")
+                line.spend_share(spent)
+                return spent
 
     def _endpoint_of(self, model: str | None) -> Endpoint | None:
         return self._board.endpoint(self.line, Role.AGENT, model) if self._board and self.endpoint and model else None
@@ -146,6 +146,10 @@ class Actor:
 def passed_limit(box: Box) -> Event | None:
     limit = box.exceeded
     return Event(Cause.SANDBOX_LIMIT, f"The agent passed its sandbox's limit on {limit}.") if limit else None
+
+
+def _ends_it_alone(event: Event, seen: Seen) -> bool:
+    return seen.share is not None and (event.cause is Cause.CONTEXT_WINDOW or event == seen.share.spent)
 
 
 def _event_of(error: Exception) -> Event:

@@ -17,14 +17,13 @@ from evenhand.records.problem import Snapshot
 from evenhand.records.stage import Stage, Step
 from evenhand.records.steps import StepRecord
 from evenhand.records.unit import Unit
-from evenhand.relay.line import Line
 from evenhand.runner.actor import Actor, passed_limit
+from evenhand.runner.board import Board, UnitLine
 from evenhand.runner.desk import HOW_TO_ANSWER, desk
 from evenhand.runner.dialogues import conversing
 from evenhand.runner.plan import Plan
 from evenhand.runner.steps.context import with_pitfalls
 from evenhand.runner.steps.walk import Walk
-from evenhand.runner.switchboard import Switchboard
 from evenhand.store.snapshots import Snapshots
 
 MAX_ANSWER = 16 * 2**20
@@ -33,7 +32,7 @@ _LAST_SNAPSHOT = 10
 
 class Attempt:
     def __init__(
-        self, plan: Plan, agent: Agent, unit: Unit, line: Line, board: Switchboard | None, snapshots: Snapshots
+        self, plan: Plan, agent: Agent, unit: Unit, line: UnitLine, board: Board | None, snapshots: Snapshots
     ) -> None:
         """A control has no `board`."""
         self._plan, self._agent, self._unit, self._line = plan, agent, unit, line

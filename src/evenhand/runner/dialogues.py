@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Awaitable
 from contextlib import aclosing, asynccontextmanager
 
 import orjson
-from aiohttp import web
 
 from evenhand.client.client import Client, ModelError
 from evenhand.oracle.conversation.benchmark import Conversations, cut_off
@@ -15,17 +14,16 @@ from evenhand.records.call import Role
 from evenhand.records.dialogue import Dialogue, is_shallow
 from evenhand.records.outcome import Cause, Event
 from evenhand.records.unit import Unit
-from evenhand.relay.line import Line
+from evenhand.relay.moves import MAX_MOVE_BYTES
+from evenhand.runner.board import Board, UnitLine
 from evenhand.runner.plan import Plan
-from evenhand.runner.switchboard import Switchboard
 
-MAX_MOVE_BYTES = 2**20
 OVER = "The conversation is over."
 _HOW = 'POST {"say": TEXT}, or {"tool": NAME, "arguments": OBJECT}.'
 
 
 @asynccontextmanager
-async def conversing(plan: Plan, unit: Unit, line: Line, board: Switchboard | None) -> AsyncIterator[Dialogue | None]:
+async def conversing(plan: Plan, unit: Unit, line: UnitLine, board: Board | None) -> AsyncIterator[Dialogue | None]:
     benchmark = plan.benchmark
     if not (isinstance(benchmark, Conversations) and board and plan.agent.info.apis):
         yield None
@@ -34,17 +32,17 @@ async def conversing(plan: Plan, unit: Unit, line: Line, board: Switchboard | No
         task = benchmark.tasks[unit.problem.id]
         user = SimulatedUser(client, board.endpoints(line, Role.USER)[Role.USER], task.brief)
         held = Held(benchmark, benchmark.setting(task), user, line)
-        line.converse = held.serve
+        line.serve(held.serve)
         try:
             yield held
         finally:
-            line.converse = None
+            line.serve(None)
 
 
 class Held:
     """Whatever goes wrong on this side is put on the line, which ends the agent's part. The agent sees only `over`."""
 
-    def __init__(self, benchmark: Conversations, setting: str, user: SimulatedUser, line: Line) -> None:
+    def __init__(self, benchmark: Conversations, setting: str, user: SimulatedUser, line: UnitLine) -> None:
         self.tools, self._scene, self._user, self._line = benchmark.offered, benchmark.scene(), user, line
         self._setting = setting
         self._begun = self._broken = False
@@ -56,7 +54,7 @@ class Held:
 
     @property
     def over(self) -> bool:
-        return self._broken or self._scene.over or Role.AGENT in self._line.ended
+        return self._broken or self._scene.over or self._line.has_ended(Role.AGENT)
 
     @property
     def record(self) -> str:
@@ -93,15 +91,15 @@ class Held:
             self._check_length()
             return made.result or "", made.failed
 
-    async def serve(self, http: web.BaseRequest) -> web.StreamResponse:
+    async def serve(self, sent: bytes | None) -> tuple[int, bytes]:
         """The same moves over HTTP, for an agent in a box."""
-        if http.method == "GET":
+        if sent is None:
             return self._reply(user=await self.begin(), tools=[tool._asdict() for tool in self.tools])
-        try:
-            move = orjson.loads(await http.clone(client_max_size=MAX_MOVE_BYTES).read())
-        except web.HTTPRequestEntityTooLarge:
+        if len(sent) > MAX_MOVE_BYTES:
             return self._reply(413, error=f"A move may have at most {MAX_MOVE_BYTES >> 20} MiB.")
-        except (orjson.JSONDecodeError, ConnectionError, web.RequestPayloadError):
+        try:
+            move = orjson.loads(sent)
+        except orjson.JSONDecodeError:
             move = None
         match move:
             case {"say": str(text)} if len(move) == 1:
@@ -112,15 +110,14 @@ class Held:
                 return self._reply(result=result, failed=failed)
         return self._reply(400, error=_HOW)
 
-    def _reply(self, status: int = 200, **fields: object) -> web.Response:
-        body = orjson.dumps(fields | {"over": self.over})
-        return web.Response(status=status, body=body, content_type="application/json")
+    def _reply(self, status: int = 200, **fields: object) -> tuple[int, bytes]:
+        return status, orjson.dumps(fields | {"over": self.over})
 
     async def _hear(self, speaking: Awaitable[str]) -> str | None:
         try:
             return await speaking
         except Exception as error:
-            if isinstance(error, ModelError) and (self._line.events or self._line.setbacks):
+            if isinstance(error, ModelError) and (await self._line.look()).faults:
                 # The relay has put the reason on the line: a cap, or the provider.
                 self._break(None)
             else:
@@ -134,6 +131,4 @@ class Held:
 
     def _break(self, why: Event | None) -> None:
         self._broken = True
-        if why and Role.AGENT not in self._line.ended:
-            self._line.note(why)
-        self._line.refused.set()
+        self._line.refuse(None if self._line.has_ended(Role.AGENT) else why)

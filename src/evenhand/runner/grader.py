@@ -20,9 +20,9 @@ from evenhand.records.problem import Snapshot
 from evenhand.records.unit import Try, Unit
 from evenhand.relay.line import Line
 from evenhand.runner.attempt import Attempt
+from evenhand.runner.board import Board, UnitLine
 from evenhand.runner.plan import Plan
 from evenhand.runner.step_grading import scored_alone
-from evenhand.runner.switchboard import Switchboard
 from evenhand.store.snapshots import Snapshots
 
 Checks = tuple[CheckResult, ...]
@@ -31,7 +31,7 @@ _LIVE = "The task is graded in the agent's live sandbox, which a snapshot betwee
 
 
 class Grader:
-    def __init__(self, plan: Plan, board: Switchboard, snapshots: Snapshots, unit: Unit, line: Line) -> None:
+    def __init__(self, plan: Plan, board: Board, snapshots: Snapshots, unit: Unit, line: UnitLine) -> None:
         self._plan, self._board, self._snapshots, self._unit, self._line = plan, board, snapshots, unit, line
         self.step_seconds = 0.0
         """Spent on snapshots before the last. It is left out of the unit's time, which a plan would else lengthen."""
@@ -60,7 +60,7 @@ class Grader:
             known = tried.graded.get(archive, ())
             if known and all(check.status.decided for check in known):
                 continue
-            self._board.relay.evidence.put_try(self._unit.id, tried)
+            await self._board.keep(self._unit.id, tried)
             checks = self._all(Status.SKIPPED, _LIVE) if tried.reviewed else await self._between(archive)
             tried = tried.model_copy(update={"graded": tried.graded | {archive: _keeping_decided(known, checks)}})
         return tried
@@ -76,7 +76,7 @@ class Grader:
     async def _examine(self, snapshot: Snapshot, reviewed: Sequence[Finding]) -> tuple[Checks, tuple[Event, ...]]:
         plan, unit, line = self._plan, self._unit, self._line
         line.forget()
-        line.ended.difference_update(_GRADERS)
+        line.pick_up(_GRADERS)
         shared = Grading(plan.sandbox, self._board.endpoints(line, *_GRADERS), panel=self._board.panel(line))
 
         async def solved() -> tuple[Snapshot, Grading] | None:
@@ -94,8 +94,7 @@ class Grader:
         with ExitStack() as stack:
             grading = replace(shared, archives=self._snapshots.paths(snapshot), reviewed=reviewed)
             checks = await grade(plan.benchmark, unit.problem, snapshot, grading, solved if plan.staged else None)
-        await line.hang_up(Role)
-        return checks, (*line.events, *line.setbacks)
+        return checks, (await line.hang_up(Role)).faults
 
 
 def _keeping_decided(old: Iterable[CheckResult], new: Iterable[CheckResult]) -> Checks:

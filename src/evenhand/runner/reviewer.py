@@ -13,7 +13,7 @@ from evenhand.oracle.service.sources import is_left_out
 from evenhand.records.base import digest
 from evenhand.records.call import Endpoint
 from evenhand.records.review import Rating
-from evenhand.relay.line import Line
+from evenhand.runner.board import UnitLine
 from evenhand.runner.models import Model
 from evenhand.sandbox.archives import members
 
@@ -49,7 +49,7 @@ def room_for_work(window: int | None, task: dict[str, str]) -> int:
     return min(BYTES_A_TOKEN * (window - min(window // 4, _REPLY_TOKENS)) - taken, MOST_BYTES)
 
 
-async def rate(model: Model, endpoint: Endpoint, line: Line, task: dict[str, str], work: Path | str) -> Rating:
+async def rate(model: Model, endpoint: Endpoint, line: UnitLine, task: dict[str, str], work: Path | str) -> Rating:
     """`work` is an archive or an answer. Whatever goes wrong gives no rating, and never a default one."""
     room, rating = room_for_work(model.context_window, task), partial(Rating, model=model.route.name, prompt=PROMPT)
     detail = "The task leaves no room for the work in the reviewer's window."
@@ -63,7 +63,7 @@ async def rate(model: Model, endpoint: Endpoint, line: Line, task: dict[str, str
         try:
             value, reason = await asking.ask_about(endpoint, SYSTEM, data, request, partial(read_rating, seal))
         except (asking.UnansweredError, ModelError, UnreadableReplyError) as error:
-            detail = next((event.detail for event in (*line.events, *line.setbacks)), str(error))
+            detail = next((event.detail for event in (await line.look()).faults), str(error))
             if isinstance(error, PromptTooLongError):
                 continue
             break

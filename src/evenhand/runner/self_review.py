@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from evenhand.analysis.spending import Totals
 from evenhand.client.asking import quoted
 from evenhand.client.json_replies import LONGEST, last_value
 from evenhand.records.box import Access, Box, Host
@@ -17,12 +16,11 @@ from evenhand.records.problem import Snapshot
 from evenhand.records.review import Belief, Requirement, SelfReview
 from evenhand.records.stage import Step
 from evenhand.records.unit import Unit
-from evenhand.relay.line import Line
 from evenhand.runner.actor import Actor
+from evenhand.runner.board import Board, UnitLine
 from evenhand.runner.desk import desk
 from evenhand.runner.plan import Plan
 from evenhand.runner.requirements import listed, requirements_of
-from evenhand.runner.switchboard import Switchboard
 from evenhand.store.snapshots import Snapshots
 
 TURNS, SECONDS = 20, 600
@@ -47,8 +45,8 @@ WHERE = (
 )
 
 
-async def self_review(plan: Plan, board: Switchboard, folder: Path, unit: Unit, snapshot: Snapshot) -> SelfReview:
-    requirements, line = requirements_of(plan.benchmark, unit.problem), _open(plan, board, unit)
+async def self_review(plan: Plan, board: Board, folder: Path, unit: Unit, snapshot: Snapshot) -> SelfReview:
+    requirements, line = requirements_of(plan.benchmark, unit.problem), await _open(plan, board, unit)
     actor = Actor(plan, plan.agent, unit, line, board)
     assert actor.endpoint
     texts: list[str] = []
@@ -63,7 +61,7 @@ async def self_review(plan: Plan, board: Switchboard, folder: Path, unit: Unit, 
     except Exception as error:
         events += (Event(Cause.INTERNAL, f"{type(error).__name__}: {error}"),)
     finally:
-        board.relay.close(line)
+        board.close(line)
     return read_review(requirements, texts, events[0] if events else None)
 
 
@@ -90,19 +88,11 @@ def _probability(value: object) -> float | None:
     return float(value) if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value <= 1 else None
 
 
-def _open(plan: Plan, board: Switchboard, unit: Unit) -> Line:
+async def _open(plan: Plan, board: Board, unit: Unit) -> UnitLine:
     """With turns and time of its own, and what the try has left of the unit's cap."""
-    calls = [call for call in board.relay.evidence.calls(unit.id) if call.sent.role.under_unit_cap]
-    # Under a later try's number, these calls would read as a second draw.
-    number, whole = max((call.sent.try_number for call in calls), default=0), plan.key.budgets
+    whole = plan.key.budgets
     own = {"turns": min(whole.turns or TURNS, TURNS), "seconds": min(whole.seconds or SECONDS, SECONDS)}
-    line = board.relay.open(unit.id, number, whole.model_copy(update=own))
-    assert line.account
-    used = Totals()
-    for call in calls:
-        if call.sent.try_number == number:
-            used.add(call)
-    line.account.settled, line.account.unsettled = used.spent, used.unsettled
+    line: UnitLine = await board.reopen(unit.id, whole.model_copy(update=own))
     return line
 
 

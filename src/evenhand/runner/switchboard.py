@@ -1,21 +1,29 @@
-"""Giving each role of a unit its way to the relay, and to the models that it may call there."""
+"""The board in the relay's own process: each role's way to the models that it may call, and the evidence."""
 
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from pathlib import Path
 
-from evenhand.records.benchmark import Seat
+from evenhand.analysis.spending import Totals
+from evenhand.records.agent import AgentInfo
 from evenhand.records.call import Call, Endpoint, Role
+from evenhand.records.key import Budgets
+from evenhand.records.measures import Measures
 from evenhand.records.outcome import Event
+from evenhand.records.unit import Try
 from evenhand.relay.line import Line
 from evenhand.relay.pace import Pace
 from evenhand.relay.server import Relay
 from evenhand.relay.target import Target
+from evenhand.runner.board import BoardOf
 from evenhand.runner.models import Model
+from evenhand.runner.tracing import trace
 
 
-class Switchboard:
+class Switchboard(BoardOf[Line]):
     def __init__(self, relay: Relay, models: Sequence[Model], aliases: Sequence[str], earlier: Iterable[Call]) -> None:
-        self.relay, self._aliases, self._models = relay, aliases, models
+        super().__init__(models, relay.rules)
+        self.relay, self._aliases = relay, aliases
         served: dict[str, set[str]] = {model.route.name: set() for model in models}
         answered = set()
         for call in earlier:
@@ -32,31 +40,27 @@ class Switchboard:
 
     @property
     def rejecting(self) -> Event | None:
-        own = (model for model in self._models if model.role is Role.AGENT and model.duty in ("main", "step"))
+        own = (model for model in self.models if model.role is Role.AGENT and model.duty in ("main", "step"))
         return next(filter(None, (self._target(model).rejecting for model in own)), None)
 
-    def endpoints(self, line: Line, *roles: Role) -> dict[Role, Endpoint]:
-        """For each of these roles that has a main model. The reviewer is never the judge's."""
-        return {role: self._issue(line, models[0]) for role in roles if (models := self._with(role, "main"))}
+    def open(self, unit: str, try_number: int, budgets: Budgets) -> Line:
+        return self.relay.open(unit, try_number, budgets)
 
-    def endpoint(self, line: Line, role: Role, given: str) -> Endpoint:
-        """To the model that the recipe spells so."""
-        return self._issue(line, self.model(role, given))
+    async def reopen(self, unit: str, budgets: Budgets) -> Line:
+        calls = [call for call in self.relay.evidence.calls(unit) if call.sent.role.under_unit_cap]
+        # Under a later try's number, further calls would read as a second draw.
+        line, used = self.open(unit, max((call.sent.try_number for call in calls), default=0), budgets), Totals()
+        for call in calls:
+            if call.sent.try_number == line.try_number:
+                used.add(call)
+        assert line.account
+        line.account.settled, line.account.unsettled = used.spent, used.unsettled
+        return line
 
-    def model(self, role: Role, given: str) -> Model:
-        return next(model for model in self._models if model.role is role and model.given == given)
+    def close(self, line: Line) -> None:
+        self.relay.close(line)
 
-    def panel(self, line: Line) -> tuple[Seat, ...]:
-        judges = self._with(Role.JUDGE, "main")
-        return tuple(Seat(model.route.name, self._issue(line, model), model.context_window) for model in judges)
-
-    def _with(self, role: Role, duty: str) -> list[Model]:
-        return [model for model in self._models if model.role is role and model.duty == duty]
-
-    def _target(self, model: Model) -> Target:
-        return self._targets[model.role, model.route.name]
-
-    def _issue(self, line: Line, model: Model) -> Endpoint:
+    def issue(self, line: Line, model: Model, token: str | None = None) -> Endpoint:
         """A token opens its model and the role's side models, so no step can call the model of another."""
         own, opened = self._target(model), [*self._with(model.role, "side"), model]
         targets = {name: self._target(one) for one in opened for name in (one.route.name, one.route.model)}
@@ -67,6 +71,13 @@ class Switchboard:
                 return targets[name]
             return own if name is None or any(fnmatchcase(name, alias) for alias in aliases) else None
 
-        token, route = self.relay.issue(line, model.role, find), model.route
-        pinned = int(self.relay.rules.pins.get("max_tokens", 0)) if model.role is Role.AGENT else 0
-        return Endpoint(self.relay.url, token, route.model, model.api, route.provider.limit_field, pinned or None)
+        return self._endpoint(self.relay.url, self.relay.issue(line, model.role, find, token), model)
+
+    async def keep(self, unit: str, tried: Try) -> None:
+        self.relay.evidence.put_try(unit, tried)
+
+    async def trace(self, folder: Path, agent: AgentInfo, unit: str, try_number: int) -> Measures | None:
+        return await trace(folder, self.relay.evidence, agent, unit, try_number)
+
+    def _target(self, model: Model) -> Target:
+        return self._targets[model.role, model.route.name]

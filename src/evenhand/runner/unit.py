@@ -6,23 +6,21 @@ from pathlib import Path
 
 from evenhand.records.outcome import Cause, Event
 from evenhand.records.unit import Try, Unit
-from evenhand.relay.line import Line
 from evenhand.runner.attempt import Attempt
+from evenhand.runner.board import Board, UnitLine
 from evenhand.runner.classify import classify
 from evenhand.runner.grader import Grader
 from evenhand.runner.plan import Plan
 from evenhand.runner.reviews import review
-from evenhand.runner.switchboard import Switchboard
-from evenhand.runner.tracing import trace
 from evenhand.store.snapshots import Snapshots
 
 
-async def try_unit(plan: Plan, board: Switchboard, folder: Path, unit: Unit, earlier: Try | None) -> tuple[Try, bool]:
+async def try_unit(plan: Plan, board: Board, folder: Path, unit: Unit, earlier: Try | None) -> tuple[Try, bool]:
     """One try, on record. Also says whether another should follow at once, with a higher output limit."""
     if earlier and earlier.outcome.scored:
         return await review(plan, board, folder, unit, earlier), False
-    began, evidence = time.monotonic(), board.relay.evidence
-    line = board.relay.open(unit.id, earlier.number + 1 if earlier else 0, plan.key.budgets)
+    began = time.monotonic()
+    line = board.open(unit.id, earlier.number + 1 if earlier else 0, plan.key.budgets)
     grader = Grader(plan, board, Snapshots(folder), unit, line)
     later: tuple[Event, ...] = ()
     try:
@@ -32,16 +30,17 @@ async def try_unit(plan: Plan, board: Switchboard, folder: Path, unit: Unit, ear
             earlier, tried = None, await _act(plan, board, folder, unit, line)
         if tried.stands:
             # Kept first, so that a kill during grading does not pay for the agent twice.
-            evidence.put_try(unit.id, tried)
+            await board.keep(unit.id, tried)
             tried, later = await grader.grade(tried, earlier)
+        outcome, cause, detail = classify((*tried.events, *later), tried.checks)
+        again = cause is Cause.LOWERED_LIMIT and (await line.look()).rerun
     finally:
-        board.relay.close(line)
-    outcome, cause, detail = classify((*tried.events, *later), tried.checks)
+        board.close(line)
     seconds = time.monotonic() - began - grader.step_seconds + tried.seconds
     ended = {"outcome": outcome, "cause": cause, "detail": detail, "seconds": seconds}
     tried = tried.model_copy(update=ended | {"stands": tried.stands and (outcome.scored or not _lost(tried))})
-    evidence.put_try(unit.id, tried)
-    return await review(plan, board, folder, unit, tried), line.rerun and cause is Cause.LOWERED_LIMIT
+    await board.keep(unit.id, tried)
+    return await review(plan, board, folder, unit, tried), again
 
 
 def agents_part(tried: Try, number: int) -> Try:
@@ -50,8 +49,8 @@ def agents_part(tried: Try, number: int) -> Try:
     return Try(number=number, began_with=tried.began_with, **{name: getattr(tried, name) for name in kept})
 
 
-async def _act(plan: Plan, board: Switchboard, folder: Path, unit: Unit, line: Line) -> Try:
-    attempt, evidence = Attempt(plan, plan.agent, unit, line, board, Snapshots(folder)), board.relay.evidence
+async def _act(plan: Plan, board: Board, folder: Path, unit: Unit, line: UnitLine) -> Try:
+    attempt = Attempt(plan, plan.agent, unit, line, board, Snapshots(folder))
 
     async def so_far(*, stands: bool) -> Try:
         return Try(
@@ -63,13 +62,13 @@ async def _act(plan: Plan, board: Switchboard, folder: Path, unit: Unit, line: L
             reviewed=attempt.reviewed,
             steps=attempt.steps,
             log=attempt.log,
-            measures=await trace(folder, evidence, plan.agent.info, unit.id, line.try_number),
+            measures=await board.trace(folder, plan.agent.info, unit.id, line.try_number),
         )
 
     try:
         await attempt.make()
     except asyncio.CancelledError:
-        evidence.put_try(unit.id, await so_far(stands=False))
+        await board.keep(unit.id, await so_far(stands=False))
         raise
     return await so_far(stands=not attempt.events or attempt.events[0].cause.outcome.scored)
 

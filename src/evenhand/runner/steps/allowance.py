@@ -30,7 +30,7 @@ class Pool:
         self._left = {name: amount - (now[name] - before[name]) for name, amount in self._left.items()}
 
     def _used(self) -> dict[str, Any]:
-        return self._actor.line.used._asdict() | {"seconds": self._actor.seconds}
+        return self._actor.used._asdict() | {"seconds": self._actor.seconds}
 
 
 def deal(actor: Actor, budgets: Budgets, seconds: float, rescue_share: float) -> tuple[Pool, Pool]:
@@ -48,5 +48,5 @@ def deal(actor: Actor, budgets: Budgets, seconds: float, rescue_share: float) ->
             steps[name] = amount / (1 + rescue_share)
         else:
             total[name] = with_rescue(amount, rescue_share)
-    actor.line.budgets = Budgets(**total)
+    actor.line.allow(Budgets(**total))
     return Pool(actor, steps), Pool(actor, {name: total[name] - steps[name] for name in total})
