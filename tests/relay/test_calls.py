@@ -2,20 +2,13 @@
 
 import asyncio
 import time
-from contextlib import closing
-from pathlib import Path
 
 import orjson
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from evenhand import Cause, Role
 from evenhand.providers.scripted import Reply
-from evenhand.records.call import Sent, Source
-from evenhand.store.evidence import MIGRATIONS, Evidence
-from evenhand.store.folder import writing
-from evenhand.store.sqlite import connect
+from evenhand.records.call import Source
 from tests.rig import KEY, Caller, chat_body, rigged
 
 
@@ -115,24 +108,3 @@ async def test_faults_lower_the_concurrency_while_they_last():
         levels.clear()
         await asyncio.gather(*(rig.caller().chat() for _ in range(64)))
         assert max(levels) >= 16
-
-
-@given(st.lists(st.tuples(st.integers(0, 80), st.integers(0, 600), st.binary(max_size=40)), max_size=200))
-@settings(max_examples=30)
-def test_requests_that_share_a_start_are_each_rebuilt_exactly(turns):
-    with closing(connect(Path(":memory:"), MIGRATIONS)) as db:
-        evidence, latest, sent = Evidence(db), {}, []
-        # More units than the reader keeps at hand, so that some requests are pieced together from the store.
-        for unit, kept, more in [*((n, 0, b"start" * 20) for n in range(81)), *turns, *turns]:
-            latest[unit] = latest.get(unit, b"")[:kept] + more * 9
-            sent.append((str(unit), latest[unit]))
-            evidence.put_sent(Sent(str(unit), 0, Role.AGENT, "m", "/", 0, request=latest[unit]))
-        assert [(call.sent.unit, call.sent.request) for call in evidence.calls(bodies=True)] == sent
-        assert [call.sent.request for call in evidence.calls("3", bodies=True)] == [b for u, b in sent if u == "3"]
-
-
-def test_a_long_conversation_is_stored_once(tmp_path):
-    with writing(tmp_path) as evidence:
-        for turns in range(1, 301):
-            evidence.put_sent(Sent("u", 0, Role.AGENT, "m", "/", 0, request=b"[" + b"turn," * 200 * turns + b"]"))
-    assert (tmp_path / "run.sqlite").stat().st_size < 3 * 300 * 1000

@@ -1,8 +1,10 @@
 """`run.sqlite`: the plan, every try and every call. Results are derived from it."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 import orjson
@@ -15,9 +17,12 @@ from evenhand.records.errors import StoreError
 from evenhand.records.problem import Problem
 from evenhand.records.result import Manifest
 from evenhand.records.unit import Try
+from evenhand.store.packing import copies, pack, unpack
+from evenhand.store.threads import Threads
 
-# Bodies are each row's last column, so that a scan of the figures never reads them. A request is the first
-# `shared` bytes of the one that it `follows`, then its own, so that a conversation is not stored again at each turn.
+# Bodies are each row's last column, so that a scan of the figures never reads them. They are packed: a request
+# against the one that it `follows`, so that a conversation is not stored again at each turn, and a response against its
+# request.
 MIGRATIONS = [
     [
         "CREATE TABLE manifest (only INTEGER PRIMARY KEY CHECK (only = 1), json TEXT NOT NULL)",
@@ -26,7 +31,7 @@ MIGRATIONS = [
         "CREATE TABLE tries (unit TEXT, number INTEGER, json TEXT NOT NULL, PRIMARY KEY (unit, number))",
         """CREATE TABLE calls (id INTEGER PRIMARY KEY, unit TEXT, try INTEGER, role TEXT, model TEXT, path TEXT,
             started REAL, booked_usd TEXT, limit_asked INTEGER, limit_sent INTEGER, sampler TEXT,
-            follows INTEGER REFERENCES calls, shared INTEGER, request BLOB)""",
+            follows INTEGER REFERENCES calls, request BLOB)""",
         "CREATE INDEX calls_by_unit ON calls (unit)",
         """CREATE TABLE settlements (call INTEGER PRIMARY KEY REFERENCES calls, source TEXT, cost_usd TEXT,
             status INTEGER, fault TEXT, refused TEXT, replied INTEGER, truncated INTEGER, served TEXT, seconds REAL,
@@ -36,15 +41,20 @@ MIGRATIONS = [
 
 _CALLS = """SELECT unit, try, role, model, path, started, booked_usd, limit_asked, limit_sent, sampler, {request},
     source, cost_usd, status, fault, refused, replied, truncated, served, seconds, usage, {response},
-    id, follows, shared FROM calls LEFT JOIN settlements ON call = id {where} ORDER BY id"""
-_RECENT_REQUESTS, _NEAR_ENOUGH = 64, 64
+    id, follows FROM calls LEFT JOIN settlements ON call = id {where} ORDER BY id"""
+_LAST_FOLLOWERS = "SELECT follows, max(id) FROM calls {where} GROUP BY follows"
+# Its replies repeat the request's instructions and tools.
+_ECHOING = "/responses"
 _CHECKS = TypeAdapter(tuple[Check, ...])
 
 
 class Evidence:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
-        self._latest: dict[str, tuple[int, bytes]] = {}
+        self.on_failure: Callable[[str], None] = lambda why: None
+        """Told of a write that failed, which is then tried once more."""
+        self._threads: dict[str, defaultdict[Role, Threads]] = {}
+        self._echoed: dict[int, bytes] = {}
 
     def plan(self, manifest: Manifest, problems: Iterable[Problem]) -> None:
         """Fix the run's denominator, and each problem's checks."""
@@ -63,7 +73,10 @@ class Evidence:
         self._write("INSERT OR REPLACE INTO manifest VALUES (1, ?)", [manifest.model_dump_json()])
 
     def put_try(self, unit: str, tried: Try) -> None:
-        self._write("INSERT OR REPLACE INTO tries VALUES (?, ?, ?)", [unit, tried.number, tried.model_dump_json()])
+        self._write(
+            "INSERT INTO tries VALUES (?, ?, ?) ON CONFLICT (unit, number) DO UPDATE SET json = excluded.json",
+            [unit, tried.number, tried.model_dump_json()],
+        )
 
     def put_tries(self, tries: Iterable[tuple[str, Try]]) -> None:
         """Many at once, and all or none."""
@@ -73,29 +86,32 @@ class Evidence:
                 self.put_try(unit, tried)
 
     def put_sent(self, sent: Sent) -> int:
-        follows, earlier = self._latest.get(sent.unit, (None, b""))
-        shared = _common_start(earlier, sent.request)
+        threads = self._threads.setdefault(sent.unit, defaultdict(Threads))[sent.role]
+        follows, repeated = threads.nearest(sent.request)
         call = self._write(
-            "INSERT INTO calls VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO calls VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             [
                 *(sent.unit, sent.try_number, sent.role.value, sent.model, sent.path, sent.started),
                 *(plain(sent.booked_usd), sent.limit_asked, sent.limit_sent, _json(sent.sampler)),
-                *(follows, shared, sent.request[shared:]),
+                *(follows, pack(sent.request, repeated)),
             ],
         )
-        self._latest[sent.unit] = call, sent.request
+        threads.add(call, sent.request, follows, repeated)
+        if sent.path == _ECHOING:
+            self._echoed[call] = sent.request
         return call
 
     def forget(self, unit: str) -> None:
         """The unit's try has ended, so its next request follows none."""
-        self._latest.pop(unit, None)
+        self._threads.pop(unit, None)
 
     def put_settled(self, call: int, end: Settled) -> None:
+        response = pack(end.response, copies(end.response, self._echoed.pop(call, b"")))
         self._write(
             "INSERT INTO settlements VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             [
                 *(call, end.source.value, plain(end.cost_usd), end.status, end.fault, end.refused, end.replied),
-                *(end.truncated, end.served, end.seconds, end.usage and _json(end.usage), end.response),
+                *(end.truncated, end.served, end.seconds, end.usage and _json(end.usage), response),
             ],
         )
 
@@ -106,7 +122,7 @@ class Evidence:
     def problems(self, only: str | None = None) -> Iterator[tuple[str, tuple[Check, ...]]]:
         query = "SELECT id, checks FROM problems WHERE :only IS NULL OR id = :only ORDER BY position"
         for problem, checks in self._db.execute(query, {"only": only}):
-            yield problem, _CHECKS.validate_json(checks)
+            yield problem, _checks(checks)
 
     def hashes(self) -> dict[str, tuple[str, str]]:
         """Each problem's hash, and that of its instruction alone."""
@@ -124,18 +140,21 @@ class Evidence:
 
     def calls(self, unit: str | None = None, *, bodies: bool = False) -> Iterator[Call]:
         """A unit's calls, or the whole run's, in the order in which they were booked."""
+        where, values = ("", []) if unit is None else ("WHERE unit = ?", [unit])
         query = _CALLS.format(
-            request="request" if bodies else "x''",
-            response="response" if bodies else "x''",
-            where="" if unit is None else "WHERE unit = ?",
+            request="request" if bodies else "x''", response="response" if bodies else "x''", where=where
         )
-        recent: dict[int, bytes] = {}
-        for *row, call, follows, shared in self._db.execute(query, [] if unit is None else [unit]):
+        # A request is held only until the last that follows it has been rebuilt.
+        wanted_until = dict(self._db.execute(_LAST_FOLLOWERS.format(where=where), values)) if bodies else {}
+        held: dict[int, bytes] = {}
+        for *row, call, follows in self._db.execute(query, values):
             if bodies:
-                row[10] = (recent.pop(follows, b"")[:shared] or self._start_of(follows, shared)) + row[10]
-                recent[call] = row[10]
-                if len(recent) > _RECENT_REQUESTS:
-                    del recent[next(iter(recent))]
+                row[10] = _unpacked(row[10], held.get(follows, b""))
+                row[-1] = row[11] and _unpacked(row[-1], row[10])
+                if call in wanted_until:
+                    held[call] = row[10]
+                if wanted_until.get(follows) == call:
+                    held.pop(follows, None)
             sent = _sent(*row[:11])
             yield Call(sent, _settled(*row[11:]) if row[11] else Settled(Source.UNSETTLED, sent.booked_usd))
 
@@ -146,29 +165,28 @@ class Evidence:
         for call, role, source, cost in self._db.execute(both, [after, _json(again)]):
             yield call, Role(role), source and Source(source), Decimal(cost or 0)
 
-    def _start_of(self, call: int, size: int) -> bytes:
-        pieces = []
-        while size:
-            query = "SELECT follows, shared, request FROM calls WHERE id = ?"
-            call, shared, own = self._db.execute(query, [call]).fetchone()
-            pieces.append(own[: max(size - shared, 0)])
-            size = min(size, shared)
-        return b"".join(reversed(pieces))
-
-    def _write(self, statement: str, values: Sequence[Any]) -> int:
+    def _write(self, statement: str, values: Sequence[Any], *, again: bool = True) -> int:
+        alone = not self._db.in_transaction
         try:
             return self._db.execute(statement, values).lastrowid or 0
         except sqlite3.Error as error:
+            self.on_failure(str(error))
+            if again and alone:
+                return self._write(statement, values, again=False)
             raise StoreError(f"The run's evidence could not be written: {error}") from error
 
 
-def _common_start(earlier: bytes, later: bytes) -> int:
-    """By halving, so that the bytes are compared in C."""
-    low, high, view = 0, min(len(earlier), len(later)), memoryview(earlier)
-    while high - low > _NEAR_ENOUGH:
-        middle = (low + high) // 2
-        low, high = (middle, high) if later.startswith(view[low:middle], low) else (low, middle)
-    return low
+def _unpacked(packed: bytes, earlier: bytes) -> bytes:
+    try:
+        return unpack(packed, earlier)
+    except ValueError as error:
+        raise sqlite3.DatabaseError(str(error)) from error
+
+
+@lru_cache(maxsize=16)
+def _checks(stored: str) -> tuple[Check, ...]:
+    """Most problems of a benchmark have the same."""
+    return _CHECKS.validate_json(stored)
 
 
 def _json(value: Any) -> str:

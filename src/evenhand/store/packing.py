@@ -1,0 +1,86 @@
+"""A body in few bytes: what it repeats of an earlier body is only pointed at, and the rest is deflated.
+
+A common start is not enough. SDKs put the tools after the turns, or an output limit before them, and agents move cache
+marks and mask old results. So past that start, each JSON string that the earlier body has too begins another copy.
+"""
+
+import re
+import struct
+import zlib
+from bisect import bisect_left
+from collections import defaultdict
+from itertools import islice
+from typing import NamedTuple
+
+_TEXT = re.compile(rb'"[^"]{16,}+')
+# Bounds the time that one body can take. What lies beyond is stored again.
+_MOST_TEXTS = 100_000
+_NEAR_ENOUGH, _WORTH_DEFLATING = 16, 768
+# Whether the own bytes are deflated, and how many copies are listed before them.
+_HEAD = struct.Struct("<?I")
+_COPY = struct.Struct("<III")
+
+
+class Copy(NamedTuple):
+    at: int
+    source: int
+    size: int
+
+
+def copies(body: bytes, earlier: bytes) -> list[Copy]:
+    """Stretches of `body` that `earlier` has too, in order."""
+    at = source = _alike(body, 0, earlier, 0)
+    found = [Copy(0, 0, at)] if at else []
+    places = defaultdict(list)
+    for text in islice(_TEXT.finditer(earlier, source), _MOST_TEXTS):
+        places[text[0]].append(text.start())
+    for _ in range(_MOST_TEXTS if places else 0):
+        if not (match := _TEXT.search(body, at)):
+            break
+        start, at = match.span()
+        if known := places.get(match[0]):
+            # Of a text that comes several times, the next in order is likeliest to go on alike.
+            source = known[bisect_left(known, source) % len(known)]
+            size = len(match[0]) + _alike(body, at, earlier, source + len(match[0]))
+            found.append(Copy(start, source, size))
+            at, source = start + size, source + size
+    return found
+
+
+def pack(body: bytes, repeated: list[Copy]) -> bytes:
+    pieces, end = [], 0
+    for at, _, size in repeated:
+        pieces.append(body[end:at])
+        end = at + size
+    own = b"".join((*pieces, body[end:]))
+    deflated = len(own) >= _WORTH_DEFLATING
+    listed = (_COPY.pack(*copy) for copy in repeated)
+    return b"".join((_HEAD.pack(deflated, len(repeated)), *listed, zlib.compress(own, 1) if deflated else own))
+
+
+def unpack(packed: bytes, earlier: bytes) -> bytes:
+    """Raises ValueError if the two do not make a body."""
+    try:
+        deflated, count = _HEAD.unpack_from(packed)
+        listed = [_COPY.unpack_from(packed, _HEAD.size + n * _COPY.size) for n in range(count)]
+        own = packed[_HEAD.size + count * _COPY.size :]
+        own = zlib.decompress(own) if deflated else own
+    except (struct.error, zlib.error, TypeError) as error:
+        raise ValueError(f"a call's body is damaged ({error})") from error
+    pieces: list[bytes] = []
+    end = taken = 0
+    for at, source, size in listed:
+        if at < end or taken + at - end > len(own) or source + size > len(earlier):
+            raise ValueError("a call's body repeats what is not on record")
+        pieces += own[taken : taken + at - end], earlier[source : source + size]
+        taken, end = taken + at - end, at + size
+    return b"".join((*pieces, own[taken:]))
+
+
+def _alike(body: bytes, at: int, earlier: bytes, source: int) -> int:
+    """About how far the two agree from there, and never more. By halving, so that the bytes are compared in C."""
+    low, high, view = 0, min(len(body) - at, len(earlier) - source), memoryview(earlier)[source:]
+    while high - low > _NEAR_ENOUGH:
+        middle = (low + high) // 2
+        low, high = (middle, high) if body.startswith(view[low:middle], at + low) else (low, middle)
+    return low
