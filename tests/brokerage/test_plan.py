@@ -36,7 +36,7 @@ def distinct_steps():
             folders = frozenset(f for one in plan[: at + 1] for f in one.adds if f.name != "containers")
             if (folders, step.checks) not in seen:
                 seen.add((folders, step.checks))
-                # The whole reference is graded on every check elsewhere, and its last step adds only tests.
+                # The whole reference is graded on every check elsewhere, and its last step mends only a header.
                 if at < len(plan) - 2:
                     yield pytest.param(level, at, id=f"{level}-{step.id}")
 
@@ -44,7 +44,8 @@ def distinct_steps():
 @pytest.mark.parametrize("level", PLANS)
 def test_the_last_step_but_one_has_the_whole_service_and_only_scenarios_to_pass(level):
     step, whole = PLANS[level][-2], reference(level)
-    assert {name for name, _ in whole.items() - reference(level, step=step.id).items()} == {"tests/test_over_http.py"}
+    later = {name for name, _ in whole.items() - reference(level, step=step.id).items()}
+    assert later == {"service/server.py", "tests/test_over_http.py"}
     assert set(step.checks) <= set(scenarios_of(level))
 
 

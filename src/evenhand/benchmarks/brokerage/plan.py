@@ -14,6 +14,7 @@ def _step(name: str, goal: str, needs: str, checks: str, folders: str = "") -> S
 
 
 def _integrated(*steps: Step) -> tuple[Step, ...]:
+    """Until then the reference's replies lack their Content-Type, or doing nothing would pass this step alone."""
     goal = "Use the running service over HTTP, and mend whatever breaks the specification or the contract."
     needs = " ".join(step.id for step in steps)
     return (*steps, _step("integration", goal, needs, "error-order trading-day contract"))

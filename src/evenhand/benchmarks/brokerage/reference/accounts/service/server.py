@@ -20,7 +20,6 @@ def server(store, port):
             status, reply = answer(store, Request(self.command, self.path, self.headers, body))
             content = json.dumps(reply).encode()
             self.send_response(status)
-            self.send_header("Content-Type", "application/json")
             self.send_header("Content-Length", str(len(content)))
             self.end_headers()
             self.wfile.write(content)
