@@ -52,7 +52,7 @@ def _declared(
     cap_mode: options.CapMode = None,
     max_calls_per_unit: Annotated[Text, option("N", "The calls that an agent may make in a unit.")] = None,
     max_tokens_per_unit: Annotated[Text, option("N", "The tokens, in and out, that it may use in a unit.")] = None,
-    max_turns: Annotated[Text, option("N", "The replies that it may have in a unit (200).")] = None,
+    max_turns: Annotated[Text, option("N", "The replies in a unit (200; for a service, 1,000).")] = None,
     timeout: Annotated[Text, option("SECONDS", "The time that it may take in a unit.")] = None,
     max_tokens: options.MaxTokens = None,
     temperature: options.Temperature = None,

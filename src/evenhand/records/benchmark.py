@@ -32,6 +32,8 @@ class BenchmarkInfo(Record):
     """The problems that `--levels` chooses among."""
     by_default: tuple[str, ...] = ()
     """The problems of a run that has neither `--levels` nor `--include`, if not all."""
+    turns: int = Field(default=200, ge=1)
+    """What a unit gets without `--max-turns`."""
     notes: tuple[str, ...] = ()
     """What the user should know of how the data was read."""
 

@@ -30,7 +30,7 @@ _AFFECTS_RESULTS = (
         "runner/steps/*.py",
         "store/builds.py",
         *(f"runner/{name}.py" for name in ("actor", "attempt", "classify", "desk", "grader", "step_grading", "unit")),
-        *(f"runner/{name}.py" for name in ("dialogues", "simulated_user", "reviews", "self_review", "reviewer")),
+        *(f"runner/{name}.py" for name in ("board", "switchboard", "dialogues", "reviews", "self_review", "reviewer")),
     ),
 )
 
@@ -59,7 +59,7 @@ async def make_key(
             usd=recipe.max_usd_per_unit,
             calls=recipe.max_calls_per_unit,
             tokens=recipe.max_tokens_per_unit,
-            turns=recipe.max_turns,
+            turns=recipe.max_turns or benchmark.info.turns,
             seconds=recipe.timeout,
         ),
         cap_mode=recipe.cap_mode,

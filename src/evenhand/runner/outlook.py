@@ -142,7 +142,8 @@ def _bounds(outline: Outline, agents: list[Model]) -> Iterable[tuple[Decimal, st
     share = recipe.rescue_share * recipe.rescue
     extras = " and ".join(["rescues"] * recipe.rescue + ["the self-review"] * recipe.self_review)
     extras = extras and f" with {extras}"
-    own = min(recipe.max_turns, recipe.max_calls_per_unit or recipe.max_turns)
+    own = recipe.max_turns or outline.benchmark.info.turns
+    own = min(own, recipe.max_calls_per_unit or own)
     turns = with_rescue(own, share) + min(own, REVIEW_TURNS) * recipe.self_review
     yield (
         units * turns * call,

@@ -34,6 +34,8 @@ from evenhand.records.steps import PlanStep, Verification
 from evenhand.store.builds import built
 
 ORACLE = "service 1"
+TURNS = 1000
+"""Enough for hours of work, and for a plan's steps to share. With no plan it is the same, so that the two compare."""
 _SOLVE = f'#!/bin/sh\ncp -R "$(dirname "$0")/sources/." "$EVENHAND_ROOT{WORKDIR}"\n'
 
 
@@ -61,7 +63,7 @@ class Service:
             raise InputError("Scenarios fail by `assert`, which Python's -O and PYTHONOPTIMIZE take out. Run without.")
         if not toolchains:
             raise InputError(f"{name} needs a toolchain, such as Python().")
-        self.info = BenchmarkInfo(name=name, oracle=ORACLE)
+        self.info = BenchmarkInfo(name=name, oracle=ORACLE, turns=TURNS)
         self.levels = {level.id: level for level in levels}
         self.plans = dict(plans or {})
         for level_id, steps in self.plans.items():
@@ -94,8 +96,8 @@ class Service:
         files = self._additions.get(problem.id, {}).get(step)
         return _solving(files) if files else None
 
-    async def verify(self, problem: Problem, archive: Path, host: Host) -> Verification:
-        return await build_and_test(self.levels[problem.id], self._workshops[host], archive)
+    async def verify(self, problem: Problem, archive: Path, host: Host, hidden: Sequence[Path]) -> Verification:
+        return await build_and_test(self.levels[problem.id], self._workshops[host], archive, hidden)
 
     async def prepare(self, problems: Sequence[Problem], host: Host) -> Conditions:
         levels = [self.levels[problem.id] for problem in problems]

@@ -78,12 +78,12 @@ def set_course(
     longest = max(size_of(context.prefix(prompts.user(p), recipe, pitfalls, LESSONS_FILE)) for p in problems)
     if recipe.plan_source == "agent":
         require_known(recipe, (PLANNING, INTEGRATION), "a plan that is yet to be made")
-        require_enough(recipe, _SHORTEST_PLAN)
+        require_enough(recipe, benchmark, _SHORTEST_PLAN)
         return Course(recipe, pitfalls, longest_prefix=longest)
     assert isinstance(benchmark, Planned)
     plans = {problem.id: _reference_plan(benchmark, problem) for problem in problems}
     require_known(recipe, dict.fromkeys(step.id for plan in plans.values() for step in plan), "the plan")
-    require_enough(recipe, 1 if recipe.step else max(map(len, plans.values())))
+    require_enough(recipe, benchmark, 1 if recipe.step else max(map(len, plans.values())))
     return Course(recipe, pitfalls, plans, _starts(recipe, problems, plans), longest)
 
 

@@ -33,10 +33,11 @@ def require_known(recipe: Recipe, ids: Collection[str], whose: str) -> None:
             raise InputError(f"{option}: {whose} has no step '{name}'.{suggest(name, ids)} Give {', '.join(ids)}.")
 
 
-def require_enough(recipe: Recipe, conversations: int) -> None:
+def require_enough(recipe: Recipe, benchmark: Benchmark, conversations: int) -> None:
     """Each must get a call, or its step would fail by the recipe alone."""
-    for name in ("max_turns", "max_calls_per_unit"):
-        if (budget := getattr(recipe, name)) is None:
+    budgets = {"max_turns": recipe.max_turns or benchmark.info.turns, "max_calls_per_unit": recipe.max_calls_per_unit}
+    for name, budget in budgets.items():
+        if budget is None:
             continue
         if budget < conversations:
             raise InputError(f"{_flag(name)} {budget} is for the whole unit, which has {conversations} conversations.")
