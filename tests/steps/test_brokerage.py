@@ -25,9 +25,9 @@ class Thrifty(Brokerage):
         super().__init__([Python()])
         self._verified, self._graded = {}, {}
 
-    async def verify(self, problem, archive, host):
+    async def verify(self, problem, archive, host, hidden):
         if archive.name not in self._verified:
-            self._verified[archive.name] = await super().verify(problem, archive, host)
+            self._verified[archive.name] = await super().verify(problem, archive, host, hidden)
         return self._verified[archive.name]
 
     async def grade(self, problem, snapshot, grading):
@@ -71,6 +71,9 @@ async def build(folder, source):
 async def test_either_plan_reaches_100_percent_and_the_two_compare_step_by_step(tmp_path):
     given, own = await build(tmp_path, "reference"), await build(tmp_path, "agent")
     assert (len(given.steps), list(own.steps)) == (7, ["part-1", "part-2", "part-3", "integration"])
+
+    (unit,) = given.run.units()
+    assert (unit.steps[-1].gained, any(step.met_before for step in unit.steps)) == (("contract",), False)
 
     sides = [given.run.folder, own.run.folder]
     await api.match(sides, model="scripted/perfect")

@@ -8,6 +8,7 @@ import pytest
 import evenhand as api
 from evenhand.providers.scripted import Reply, ScriptedProvider
 from evenhand.records.agent import RESCUE_OPENING
+from evenhand.runner.exporting import export_text
 from tests.runs import recipe, until
 from tests.steps import tiny
 from tests.steps.walking import endless, isolated, walk  # noqa: F401
@@ -44,10 +45,15 @@ async def test_a_step_that_hangs_ends_alone(tmp_path):
     assert (walked.ending, walked.steps["a"].ended) == (("passed", None), "AgentTimeoutError")
 
 
-async def test_an_overflow_ends_the_step_alone(tmp_path):
-    walked = await walk(tmp_path, tiny.doing(b=lambda request: TOO_LONG))
+async def test_an_overflow_or_the_checkpoint_judge_ends_the_step_alone(tmp_path):
+    circling = Reply("Once more.", tool_calls=tiny.bash("touch c.txt").tool_calls)
+    steps, stop = tiny.doing(b=lambda request: TOO_LONG, c=lambda request: circling), Reply('{"verdict": "stop"}')
+    walked = await walk(tmp_path, lambda request: steps(request) if request.tools else stop, checkpoint_every=2)
     assert (walked.ending, walked.statuses) == (("failed", None), ["done", "unfinished", "done", "done"])
-    assert walked.steps["b"].ended == "ContextWindowExceeded"
+    assert (walked.steps["b"].ended, walked.steps["c"].note) == ("ContextWindowExceeded", "")
+    assert "- c (done, went round in circles)" in walked.prompt("integration")
+    assert [step.stopped for step in walked.run.result.plans[0].steps] == [0, 0, 1, 0]
+    assert "stopped by the checkpoint judge" in "".join(export_text(walked.run.folder, "md"))
 
 
 async def test_the_units_total_makes_it_an_agent_error(tmp_path):

@@ -1,5 +1,7 @@
 """A service benchmark's own part: its plan, and what it tells an agent of the build and the tests."""
 
+from pathlib import Path
+
 import pytest
 
 from evenhand.oracle.service import sources
@@ -11,11 +13,12 @@ from tests.services import grader, service, shared_builds, variant  # noqa: F401
 async def test_verification_reports_the_build_and_the_agents_own_tests_alone(tmp_path):
     async def verified(name, changes, benchmark):
         sources.write_archive(sources.of_folder(variant(tmp_path / name, changes)), "/app", tar := tmp_path / "tar")
-        return await benchmark.verify(benchmark.problems[0], tar, grade.host)
+        return await benchmark.verify(benchmark.problems[0], tar, grade.host, [Path("/usr/share")])
 
     async with grader(benchmark := service()) as grade:
         # The service cannot start, which only the oracle finds.
-        assert (await verified("dead", {"main.py": "raise SystemExit(1)"}, benchmark)).passed
+        blind = "import os\ndef test_what_is_hidden(): assert not os.listdir('/usr/share')"
+        assert (await verified("dead", {"main.py": "raise SystemExit(1)", "test_more.py": blind}, benchmark)).passed
         for name, changes, said in (
             ("bare", {"main.py": None}, "There is no main.py"),
             ("syntax", {"sums.py": "def ("}, "SyntaxError"),

@@ -74,7 +74,8 @@ class Tiny:
             stage._steps = iter(self.steps(problem))
             yield stage
 
-    async def verify(self, problem, archive, host):
+    async def verify(self, problem, archive, host, hidden):
+        assert any(archive.is_relative_to(folder / "snapshots") for folder in hidden)
         files = files_in(archive)
         if "no-tools" in files:
             raise SandboxError("The compiler is gone.")

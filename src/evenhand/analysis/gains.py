@@ -60,6 +60,7 @@ def account(steps: Sequence[StepRecord], verdicts: Verdicts) -> Iterator[StepSco
         reached = bool(step.after)
         yield StepScore(
             **step.model_dump(include={"id", "goal", "status", "ended", "model", "rescued"}),
+            stopped=bool(step.stopped),
             gained=tuple(gained),
             repaired=tuple(repaired),
             broke=tuple(broke),

@@ -119,6 +119,8 @@ def _remarks(step: StepSummary, *, whole: bool, models: bool) -> Iterator[str]:
         yield listed({_said(status): n for status, n in step.statuses.items() if status is not StepStatus.DONE})
     if step.ended:
         yield f"ended by {listed({cause.value: n for cause, n in step.ended.items()})}"
+    if step.stopped:
+        yield listed({"stopped by the checkpoint judge": step.stopped})
     if step.rescued:
         yield listed({"rescued": step.rescued})
     if step.models and models:

@@ -83,6 +83,7 @@ def summary(tries: Sequence[StepScore]) -> StepSummary:
         statuses=Counter(step.status for step in tries),
         ended=Counter(step.ended for step in tries if step.ended),
         rescued=sum(step.rescued for step in tries),
+        stopped=sum(step.stopped for step in tries),
         models=tuple(dict.fromkeys(step.model for step in tries if step.model)),
         gained=_counts(step.gained for step in tries),
         repaired=_counts(step.repaired for step in tries),

@@ -28,6 +28,8 @@ class StepScore(Record):
     ended: Cause | None = None
     model: str | None = None
     rescued: bool = False
+    stopped: bool = False
+    """By the checkpoint judge."""
     gained: tuple[str, ...] = ()
     """Better than they had ever been."""
     repaired: tuple[str, ...] = ()
@@ -79,6 +81,7 @@ class StepSummary(StepMeans):
     statuses: dict[StepStatus, int]
     ended: dict[Cause, int] = Field(default_factory=dict)
     rescued: int = 0
+    stopped: int = 0
     models: tuple[str, ...] = ()
     gained: dict[str, int] = Field(default_factory=dict)
     """In how many attempts, by check. So too the next four."""

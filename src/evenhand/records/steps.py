@@ -66,8 +66,8 @@ class Verification(NamedTuple):
 class Verifiable(Protocol):
     """A staged benchmark whose problems are one instruction, and that can build and test any snapshot of the work."""
 
-    async def verify(self, problem: Problem, archive: Path, host: Host) -> Verification:
-        """Run the build and the agent's own tests. Raises SandboxError if that cannot be done here."""
+    async def verify(self, problem: Problem, archive: Path, host: Host, hidden: Sequence[Path]) -> Verification:
+        """Run the build and the agent's own tests, out of sight of `hidden`. Raises SandboxError if it cannot."""
 
 
 @runtime_checkable

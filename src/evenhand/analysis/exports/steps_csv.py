@@ -10,7 +10,7 @@ _POINTS = ("gained_pct", "repaired_pct", "broke_pct")
 _CHECKS = ("gained", "repaired", "broke", "missed", "inherited", "undecided")
 _USED = ("cost_usd", "unsettled_usd", "calls", "input_tokens", "output_tokens", "seconds")
 COLUMNS = (
-    *("task_id", "trial", "outcome", "plan", "step", "status", "ended", "rescued", *_POINTS, "after_pct"),
+    *("task_id", "trial", "outcome", "plan", "step", "status", "ended", "stopped", "rescued", *_POINTS, "after_pct"),
     *(*_CHECKS, *_USED, "model", "scripted", "goal"),
 )
 
@@ -24,7 +24,7 @@ def write(result: Result, units: Iterable[UnitResult], arm: str | None = None) -
             points = [*(None if step.fault else getattr(step, name) for name in _POINTS), step.after_pct]
             yield line(
                 *(*arms, unit.problem, unit.attempt, unit.outcome, unit.plan),
-                *(step.id, step.status, step.ended, int(step.rescued)),
+                *(step.id, step.status, step.ended, int(step.stopped), int(step.rescued)),
                 *(None if value is None else round(value, 9) for value in points),
                 *("; ".join(getattr(step, name)) for name in _CHECKS),
                 *(getattr(step.usage, name) for name in _USED),

@@ -1,6 +1,7 @@
 """Building a snapshot and running its own tests, for the agent to hear of. No hidden check has a part in it."""
 
 import asyncio
+from collections.abc import Sequence
 from pathlib import Path
 
 from evenhand.oracle.service import sources
@@ -11,7 +12,7 @@ from evenhand.oracle.service.workshop import Workshop
 from evenhand.records.steps import Verification
 
 
-async def build_and_test(level: Level, workshop: Workshop, archive: Path) -> Verification:
+async def build_and_test(level: Level, workshop: Workshop, archive: Path, hidden: Sequence[Path]) -> Verification:
     try:
         files = await asyncio.to_thread(sources.of_archive, archive, WORKDIR)
     except sources.TooLargeError as error:
@@ -23,7 +24,7 @@ async def build_and_test(level: Level, workshop: Workshop, archive: Path) -> Ver
         raise MachineError(why)
     if level.stack and not workshop.docker:
         raise MachineError("The tests need PostgreSQL, and that needs Docker.")
-    async with workshop.bench(files, toolchain, sidecar=level.stack) as bench:
+    async with workshop.bench(files, toolchain, sidecar=level.stack, hidden=hidden) as bench:
         printed = ""
         try:
             await bench.build(next(iter(of_kind(level, Build)), Build()).seconds)

@@ -130,9 +130,15 @@ class Workshop:
 
     @asynccontextmanager
     async def bench(
-        self, sources: Sources, toolchain: Toolchain, *, sidecar: bool = False, doorway: str | None = None
+        self,
+        sources: Sources,
+        toolchain: Toolchain,
+        *,
+        sidecar: bool = False,
+        doorway: str | None = None,
+        hidden: Sequence[Path] = (),
     ) -> AsyncIterator[Bench]:
-        async with self._opened(Access(doorway, hidden=self._hidden), sidecar=sidecar) as (box, env):
+        async with self._opened(Access(doorway, hidden=(*self._hidden, *hidden)), sidecar=sidecar) as (box, env):
             with tempfile.TemporaryDirectory(prefix="evenhand-sources-") as scratch:
                 await asyncio.to_thread(write_archive, sources, WORKDIR, archive := Path(scratch, "sources"))
                 await box.restore(archive)

@@ -61,7 +61,7 @@ class Pack:
     def _trail(self) -> Iterator[str]:
         for at, step in enumerate(self.steps):
             if at < self.at:
-                how = f", {_limit(step.ended)}" if step.ended and not step.rescued else ""
+                how = f", {cut}" if (cut := _cut_short(step)) and not step.rescued else ""
                 yield f"- {step.id} ({step.status}{how}): {step.goal}"
             else:
                 yield f"- {step.id} (yours)" if at == self.at else f"- {step.id} (later): {step.goal}"
@@ -93,10 +93,12 @@ def planning(room: Room, file: str, most: int, turns: int | None, rejected: str)
 
 
 def rescue_report(room: Room, step: StepRecord, turns: int | None) -> str:
-    why = f"You {_limit(step.ended)}" if step.ended else "The step is unfinished"
+    why = f"You {cut}" if (cut := _cut_short(step)) else "The step is unfinished"
     found = f"\n\nThe harness found:\n{ends_of(step.verification, room.report)}" if step.verification else ""
     return f"{why}.{f' You have at most {turns} more turns.' if turns else ''}{found}"
 
 
-def _limit(cause: Cause) -> str:
-    return _LIMITS.get(cause, "ran out of budget")
+def _cut_short(step: StepRecord) -> str:
+    if step.ended:
+        return _LIMITS.get(step.ended, "ran out of budget")
+    return "went round in circles" if step.stopped else ""

@@ -16,9 +16,9 @@ _KEPT = 16_384
 
 
 class Verifier:
-    def __init__(self, benchmark: Verifiable | None, problem: Problem, host: Host) -> None:
+    def __init__(self, benchmark: Verifiable | None, problem: Problem, host: Host, from_run: Path | None) -> None:
         """With no benchmark, nothing is built or tested."""
-        self._benchmark, self._problem, self._host = benchmark, problem, host
+        self._benchmark, self._problem, self._host, self._from_run = benchmark, problem, host, from_run
         self._found: dict[Path, tuple[StepStatus, str]] = {}
 
     async def status(self, step: str, before: Path, after: Path, ending: Ending) -> tuple[StepStatus, str]:
@@ -35,8 +35,10 @@ class Verifier:
         if self._benchmark is None:
             return StepStatus.UNVERIFIED, ""
         if archive not in self._found:
+            # A run's folder holds the oracle's findings, and the agent reads what its tests print.
+            runs = [archive.parents[1], *filter(None, [self._from_run])]
             try:
-                passed, output = await self._benchmark.verify(self._problem, archive, self._host)
+                passed, output = await self._benchmark.verify(self._problem, archive, self._host, runs)
             except Exception as error:
                 return StepStatus.INCONCLUSIVE, _kept(f"The build and tests could not be run: {error}")
             self._found[archive] = StepStatus.DONE if passed else StepStatus.UNFINISHED, _kept(output)

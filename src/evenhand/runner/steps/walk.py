@@ -39,7 +39,7 @@ class Walk:
         self._plan, self._recipe, self._problem = plan, recipe, problem
         self._actor, self._box, self._whole, self._keep = actor, box, whole, keep
         self._prefix = context.prefix(actor.prompt(whole), recipe, course.pitfalls, box.path(LESSONS_FILE))
-        self._verifier = Verifier(plan.benchmark if recipe.verify else None, problem, plan.sandbox)
+        self._verifier = Verifier(plan.benchmark if recipe.verify else None, problem, plan.sandbox, recipe.from_run)
         self._start = course.starts.get(problem.id, Start(()))
         self._lessons = Lessons(course.pitfalls, (line for step in self._start.earlier for line in step.lessons))
         self._pool, self._rescues = deal(
@@ -103,7 +103,7 @@ class Walk:
 
     async def _close(self, at: int, before: Path, work: Work, room: Room, ending: Ending) -> None:
         step, self.events = self._steps[at], ending.events
-        self._note(at, finished=time.time(), stopped=work.remains.stopped)
+        self._note(at, finished=time.time(), stopped=work.remains.stopped or step.stopped)
         if ending.limit:
             self._note(at, ended=ending.limit.cause)
         elif self.events and self.events[0].cause.outcome.scored:
@@ -115,7 +115,8 @@ class Walk:
             self.events = (limit,)
         if self.events and not self.events[0].cause.outcome.scored:
             return
-        if ending.words and self._recipe.handoff:
+        # What it said beside a tool call, when the checkpoint judge stopped it, was never meant as a note.
+        if ending.words and self._recipe.handoff and not work.remains.stopped:
             self._note(at, note=start_of(ending.words.strip(), room.note))
         if self._recipe.lessons:
             self._note(at, lessons=step.lessons + await self._lessons.gather(self._box))
