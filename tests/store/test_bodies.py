@@ -106,7 +106,10 @@ def test_a_long_conversation_is_stored_once(shape, indent):
     requests = [json.dumps(body, indent=indent).encode() for n in range(1, TURNS + 1) for body in shape(n)]
     with closing(connect(Path(":memory:"), MIGRATIONS)) as db:
         evidence = Evidence(db)
-        sent = [put(evidence, "u", request, json.dumps({"tools": TOOLS}).encode() * 3) for request in requests[:1]]
+        sent = [
+            put(evidence, "u", request, json.dumps({"id": "r", "tools": TOOLS}).encode() * 3)
+            for request in requests[:1]
+        ]
         sent += [put(evidence, "u", request) for request in requests[1:]]
         assert bodies(evidence) == sent
         stored = "SELECT sum(length(request)), sum(length(response)) FROM calls JOIN settlements ON call = id"
