@@ -105,7 +105,7 @@ async def review(order: Order) -> Reviewed:
             found = found.model_copy(update={"forecast": forecast, "forecast_rows": tuple(forecast_rows(forecast))})
             plans = await _plans(design)
     except EvenhandError as error:
-        return found.model_copy(update={"refusal": refusal(error)})
+        return found.model_copy(update={"refusal": refusal(error, on_mismatch="vary")})
     rows = dict.fromkeys(row for alike in zip_longest(*map(_working, plans)) for row in alike if row)
     notes = dict.fromkeys(note for plan in plans for note in plan.notes)
     return found.model_copy(update={"preflight": tuple(rows), "notes": tuple(notes)})
@@ -126,9 +126,8 @@ async def _plans(design: Experiment) -> list[Plan]:
     async with AsyncExitStack() as stack:
         plans = [await stack.enter_async_context(planned(recipe)) for recipe in design.arms.values()]
     if len(plans) > 1:
-        with about("vary"):
-            keys = [plan.key for plan in plans]
-            require_comparable(keys, vary=design.vary, allow_budget_mismatch=design.allow_budget_mismatch)
+        keys = [plan.key for plan in plans]
+        require_comparable(keys, vary=design.vary, allow_budget_mismatch=design.allow_budget_mismatch)
     return plans
 
 

@@ -13,6 +13,8 @@ from evenhand.records.errors import EvenhandError
 from evenhand.records.job import Job, State
 from evenhand.store.jobs import Jobs
 from evenhand.web import worker
+from evenhand.web.library import arms_of
+from evenhand.web.published import catch_up
 
 
 class Dispatcher:
@@ -46,7 +48,12 @@ class Dispatcher:
 
     def _bury_if_dead(self, job: Job) -> None:
         with suppress(Timeout), worker.lock_of(self._jobs, job.id).acquire(blocking=False):
-            state = State.PARTIAL if worker.has_begun(Path(job.folder)) else State.FAILED
+            begun = worker.has_begun(Path(job.folder))
+            with suppress(EvenhandError):
+                # Its live.json is still fresh, and would say that it is running.
+                for run in arms_of(Path(job.folder)).values() if begun else ():
+                    catch_up(run)
+            state = State.PARTIAL if begun else State.FAILED
             self._jobs.move(job.id, State.RUNNING, state, "Its process was killed. What it finished is kept.")
 
     def _start(self, job: Job) -> None:

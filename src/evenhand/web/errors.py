@@ -35,12 +35,11 @@ def status_of(error: EvenhandError) -> int:
     return next((status for kind, status in statuses.items() if isinstance(error, kind)), 409)
 
 
-def refusal(error: EvenhandError) -> Refusal:
-    detail = printable(str(error))
-    if isinstance(error, KeyMismatchError):
-        return Refusal(detail=detail, differences=tuple(error.fields))
-    option = error.option if isinstance(error, InputError) else None
-    return Refusal(detail=detail, field=option, step=FIELDS[option].step if option in FIELDS else None)
+def refusal(error: EvenhandError, on_mismatch: str | None = None) -> Refusal:
+    differences = tuple(error.fields) if isinstance(error, KeyMismatchError) else ()
+    option = error.option if isinstance(error, InputError) else on_mismatch if differences else None
+    step = FIELDS[option].step if option in FIELDS else None
+    return Refusal(detail=printable(str(error)), field=option, step=step, differences=differences)
 
 
 def narrowed(error: InputError) -> InputError:

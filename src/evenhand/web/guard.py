@@ -125,7 +125,7 @@ async def _body(request: Request) -> bytes | Response:
         if len(body) > MAX_BODY:
             return _no(413, f"A request may have at most {MAX_BODY >> 20} MiB.")
     kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if not body or kind == "application/toml":
+    if not body or kind == "application/octet-stream":
         return bytes(body)
     # No page of another site can send these types without asking first, and asking is never answered.
     if kind != "application/json":

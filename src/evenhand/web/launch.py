@@ -76,7 +76,11 @@ class Order:
         """Arms, and some kinds of price, have no flags. They need the TOML as a file."""
         options = as_typed(self.options)
         rates = [options.get("price"), *options.get("prices", {}).values()]
-        if options.keys() & {"arms", "allow_budget_mismatch"} or any(isinstance(one, dict) for one in rates):
+        if (
+            options.pop("allow_budget_mismatch", False)
+            or "arms" in options
+            or any(isinstance(one, dict) for one in rates)
+        ):
             return "evenhand run recipe.toml"
         words = ["evenhand", "run", options.pop("benchmark")]
         return shlex.join([*words, *(word for name, value in options.items() for word in _flags(name, value))])

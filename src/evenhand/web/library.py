@@ -72,13 +72,14 @@ class Library:
     def page(self, offset: int, limit: int, search: str = "") -> Entries:
         """The newest first. Only the runs on the page are read again."""
         found = self.newest(search)
-        entries = []
+        entries, total = [], len(found)
         for run in found[offset : offset + limit]:
             try:
                 entries.append(self.entry(run))
             except EvenhandError:
                 self._forget(run)
-        return Entries(runs=tuple(entries), total=len(found), unreadable=tuple(self._unreadable.values())[:20])
+                total -= 1
+        return Entries(runs=tuple(entries), total=total, unreadable=tuple(self._unreadable.values())[:20])
 
     def newest(self, search: str = "") -> list[str]:
         with self._lock:

@@ -36,9 +36,13 @@ def is_live(folder: Path) -> bool:
         return False
     if age < SILENCE:
         return True
+    catch_up(folder)
+    return False
+
+
+def catch_up(folder: Path) -> None:
     with suppress(EvenhandError, OSError):
         _republish(folder)
-    return False
 
 
 def live_of(folder: Path) -> Live | None:

@@ -25,7 +25,8 @@ from evenhand.web.site import Here
 router = APIRouter(tags=["builder"])
 Values = dict[str, JsonValue]
 _NAME = re.compile(r"\w[\w .+-]{0,59}")
-_TOML = {"requestBody": {"required": True, "content": {"application/toml": {"schema": {"type": "string"}}}}}
+_FILE = {"type": "string", "format": "binary", "description": "A TOML file, as it was saved."}
+_TOML = {"requestBody": {"required": True, "content": {"application/octet-stream": {"schema": _FILE}}}}
 
 
 class Review(Record):

@@ -1,0 +1,173 @@
+"""What the builder is told, and what a launch makes."""
+
+import shlex
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+import typer
+from hypothesis import given
+from hypothesis import strategies as st
+
+from evenhand import Recipe
+from evenhand.cli import runs as commands
+from evenhand.cli.main import app
+from evenhand.inputs.experiments import make_experiment
+from evenhand.ledger.shares import shares
+from evenhand.store.home import home
+from evenhand.web.form import FIELDS
+from evenhand.web.launch import Launch, orders
+from tests.runs import table
+
+WARMUP = {"benchmark": "warmup", "model": "scripted/good"}
+ELSEWHERE = {"base_url": "http://127.0.0.1:1/v1", "model": "m"}
+KEY = "sk-abcdefghijklmnopqrstuvwxyz0123456789"
+
+
+def test_every_option_of_a_recipe_has_a_field():
+    assert Recipe.model_fields.keys() - FIELDS.keys() == {"out"}
+
+
+async def test_an_error_names_its_step_and_field_and_queues_nothing(client):
+    for values, step, field in [
+        ({"benchmark": ""}, "Benchmark", "benchmark"),
+        ({"benchmark": "warmupp"}, "Benchmark", "benchmark"),
+        ({"sample": "-1"}, "Benchmark", "sample"),
+        ({"agent": "refrence"}, "Agent", "agent"),
+        ({"system_prompt": "missing.md"}, "Agent", "system_prompt"),
+        ({"model": ""}, "Models", "model"),
+        ({"model": "openai/gpt-4o-mini"}, "Models", "model"),
+        ({"temperature": "warm"}, "Models", "temperature"),
+        (ELSEWHERE | {"max_usd": "1"}, "Models", "price"),
+        (ELSEWHERE | {"api_key_env": KEY}, "Models", "api_key_env"),
+        ({"max_usd": "1,50"}, "Limits", "max_usd"),
+        ({"max_usd_per_unit": "0"}, "Limits", "max_usd_per_unit"),
+        ({"priority": "high"}, "Limits", "priority"),
+        ({"arms": "[[arms]]\nmodle = 'a'"}, "Limits", "arms"),
+    ]:
+        answer = await client.send("POST", "/api/v1/jobs", WARMUP | values)
+        assert (answer.status, answer.json["step"], answer.json["field"]) == (422, step, field), answer.text
+        assert KEY not in answer.text
+    assert (await client.get("/jobs"))["jobs"] == []
+
+
+async def test_prices_are_checked_for_exactly_the_models_that_will_be_called(client, tmp_path, monkeypatch):
+    async def check(**values):
+        found = await client.api("POST", "/prices", {"benchmark": str(table(tmp_path, 2)), "max_usd": "1"} | values)
+        return [(one["role"], one["model"], one["input_usd"]) for one in found["models"]], found["refusal"]
+
+    agent = ("agent", "openai/gpt-4o-mini", "0.15")
+    both = {"model": "openai/gpt-4o-mini", "judge_model": "openai/unlisted"}
+    assert await check(model="openai/gpt-4o-mini", user_model="openai/unlisted") == ([agent], None)
+    assert await check(model="openai/gpt-4o-mini", agent="solution") == ([], None)
+
+    # From here on, reading the list again would fail.
+    monkeypatch.delattr("genai_prices.data.providers")
+    models, refusal = await check(**both, grader="judge")
+    assert models == [agent, ("judge", "openai/unlisted", None)] and "openai/unlisted" in refusal["detail"]
+    assert (await check(**both, grader="judge", max_usd=""))[1] is None
+    assert (await check(**both, grader="judge", prices={"openai/unlisted": "1,2"}))[1] is None
+
+
+async def test_the_jobs_of_one_launch_share_the_cap_and_each_has_the_cap_per_problem_whole(client, tmp_path):
+    models, caps = ["scripted/good", "scripted/weak"], {"max_usd": "1", "max_usd_per_unit": "0.05"}
+    (whole,) = await client.launch(benchmark="warmup", model=models, **caps)
+    assert whole["options"].items() >= caps.items()
+
+    benchmarks = ["warmup", "starter", str(table(tmp_path, 2))]
+    jobs = await client.launch(benchmark=benchmarks, model=models, separately=True, **caps)
+    assert len({(job["options"]["benchmark"], job["options"]["model"], job["folder"]) for job in jobs}) == 6
+    assert sum(Decimal(job["options"]["max_usd"]) for job in jobs) == 1
+    assert {job["options"]["max_usd_per_unit"] for job in jobs} == {"0.05"}
+
+
+@given(st.decimals("0.0001", "1000000", places=9), st.integers(1, 100))
+def test_shares_are_even_and_add_up_exactly(cap, count):
+    parts = shares(cap, count)
+    assert len(parts) == count and sum(parts) == cap and max(parts) - min(parts) <= Decimal("0.000001")
+
+
+EVERYTHING = {
+    **dict.fromkeys(("data", "prompt_template", "pitfalls", "from_run", "rubric"), "my files/a.txt"),
+    **{name: field.default == "off" for name, field in FIELDS.items() if field.kind == "switch"},
+    **{name: field.choices[-1] for name, field in FIELDS.items() if field.kind == "choice"},
+    "separately": False,
+    "allow_budget_mismatch": False,
+    "model": ["a/b", "c/d"],
+    "agent": ["reference", "command:echo 'it; is' $HOME"],
+    "judge_model": ["j/1", "j/2"],
+    "price": "$2, 10",
+    "prices": {"j/1": "1,2,0.1"},
+    "step_models": {"one": "s/m"},
+    "columns": {"question": "Q, 1"},
+    "include": ["-a*", "b"],
+    "levels": ["core"],
+    "k": "3",
+    "max_usd": "$5",
+    "temperature": 0,
+    "seed": -4,
+}
+
+
+@pytest.mark.parametrize(
+    "values", [{"model": "scripted/good"}, EVERYTHING, {"arms": "[[arms]]\n[[arms]]\nrescue=true"}]
+)
+def test_the_command_and_the_toml_are_the_same_thing_as_the_launch(tmp_path, monkeypatch, values):
+    (order,) = orders(Launch(benchmark="warmup", **values))
+    monkeypatch.chdir(tmp_path)
+    Path("recipe.toml").write_text(order.toml)
+    assert make_experiment(Path("recipe.toml"), {}) == order.design()
+
+    read, design = [], commands._design
+
+    def stop_here(*given):
+        read.append(design(*given))
+        raise typer.Exit
+
+    monkeypatch.setattr(commands, "_design", stop_here)
+    app(shlex.split(order.command)[1:], standalone_mode=False)
+    assert read == [order.design()]
+    assert ("recipe.toml" in order.command) == ("arms" in values)
+
+
+async def test_a_review_has_both_caps_the_forecast_and_the_preflight(client, tmp_path):
+    caps = {"max_usd": "2", "max_usd_per_unit": "0.05"}
+    benchmarks = [str(table(tmp_path, 3)), "warmup"]
+    found = await client.api("POST", "/review", WARMUP | caps | {"benchmark": benchmarks, "sandbox": "bublewrap"})
+    for job, units in zip(found["jobs"], (3, 12), strict=True):
+        assert (job["max_usd"], job["max_usd_per_unit"], job["forecast"]["units"]) == ("1", "0.05", units)
+    assert (found["refusal"]["step"], found["refusal"]["field"]) == ("Agent", "sandbox")
+    assert not (tmp_path / "runs").exists()
+
+
+async def test_a_recipe_is_saved_for_the_command_line_too_and_loaded_again(client):
+    values = {"benchmark": "warmup", "model": ["a/b", "c/d"], "price": "2,10", "k": 2, "rescue": True}
+    saved = await client.api("PUT", "/recipes/night 1", values)
+    assert await client.get("/recipes") == [saved] and await client.get("/recipes/night 1") == values
+    assert len(make_experiment(Path(saved["path"]), {}).arms) == 2
+    assert (await client.send("PUT", "/api/v1/recipes/..up", values)).status == 422
+    await client.api("DELETE", "/recipes/night 1")
+    assert await client.get("/recipes") == []
+
+
+async def test_an_uploaded_recipe_is_read_as_people_save_it(client):
+    async def read(data):
+        return await client.send(
+            "POST", "/api/v1/recipes/read", data=data, headers={"content-type": "application/octet-stream"}
+        )
+
+    text = 'Benchmark = "warmup"\r\nmodels = ["a/b", "c/d"]\r\nmax-usd = 1.50\r\n'
+    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+        assert (await read(text.encode(encoding))).json == {
+            "benchmark": "warmup",
+            "model": ["a/b", "c/d"],
+            "max_usd": "1.50",
+        }
+    assert "line 2" in (await read(b'benchmark = "warmup"\nmodle = "m"')).json["detail"]
+
+
+async def test_a_draft_is_kept_unfinished_but_without_what_may_be_a_key(client):
+    draft = {"benchmark": ["warm"], "max_usd": "1,"}
+    await client.api("PUT", "/draft", draft | {"api_key_env": KEY, "base_url": f"http://me:{KEY}@127.0.0.1/v1"})
+    assert await client.get("/draft") == draft
+    assert not any(KEY.encode() in path.read_bytes() for path in home().rglob("*") if path.is_file())

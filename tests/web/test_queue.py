@@ -1,0 +1,96 @@
+"""Jobs, in real processes."""
+
+import asyncio
+import json
+import sqlite3
+from contextlib import closing
+from decimal import Decimal
+from pathlib import Path
+
+import aiohttp
+
+from evenhand.providers.scripted import ScriptedProvider
+from evenhand.store.home import home
+from evenhand.web.launch import Order
+from tests.runs import asked, result_in, right, until
+from tests.web.serving import command, held, launched, workers
+
+
+def gated(gate, free=1):
+    """The first questions are answered at once, and the rest when the gate opens."""
+
+    async def script(request):
+        if asked(request) >= free:
+            await gate.wait()
+        return right(request)
+
+    return script
+
+
+async def test_a_job_outlives_the_server_and_the_rest_start_by_priority(tmp_path):
+    gate, token = asyncio.Event(), "a-token-that-is-long-enough"
+    async with ScriptedProvider(gated(gate)) as provider:
+        async with command(tmp_path) as client:
+            (first,) = await client.launch(**launched(tmp_path, provider, 3, max_usd="5"))
+            first = await client.job_when(first, lambda job: job["run"])
+            low, dropped, raised = [(await client.launch(**launched(tmp_path, provider, 3, model=m)))[0] for m in "abc"]
+            await client.api("PATCH", f"/jobs/{raised['id']}", {"priority": 5})
+            assert (await client.api("POST", f"/jobs/{dropped['id']}/cancel"))["state"] == "cancelled"
+            async with aiohttp.ClientSession() as session:
+                events = await session.get(f"{client.url}/api/v1/runs/{first['run']}/events")
+                async for line in events.content:
+                    if line.startswith(b"data:") and (board := json.loads(line[5:]))["outcomes"]:
+                        break
+                events.close()
+            assert (board["status"], board["stages"], board["max_usd"]) == ("running", {"agent": 2}, "5")
+            assert [cell["outcome"] or cell["stage"] for cell in board["lanes"][0]["cells"]] == [
+                "passed",
+                *["agent"] * 2,
+            ]
+            assert Decimal(board["by_role"]["agent"]) == provider.bill > 0 and board["seconds_left"]
+            assert (await client.get("/runs"))["runs"][0]["status"] == "running"
+            assert (await client.send("POST", f"/api/v1/runs/{first['run']}/resume")).status == 409
+            client.process.kill()
+
+        async with command(tmp_path, env={"EVENHAND_TOKEN": token}) as client:
+            client.headers = {"authorization": f"Bearer {token}"}
+            assert [job["state"] for job in (await client.get("/jobs"))["jobs"]][:3] == ["running", "queued", "queued"]
+            gate.set()
+            await client.job_when(raised, lambda job: job["state"] in ("running", "done"))
+            assert all("EVENHAND_TOKEN" not in worker.environ() for worker in workers())
+            assert [(await client.job_when(job))["state"] for job in (first, raised, low)] == ["done"] * 3
+    assert [request.model for request in provider.requests] == [*"mmmcccaaa"]
+    assert result_in(Path(first["folder"]))["score"]["pass_rate"] == 1
+
+
+async def test_a_job_that_is_cancelled_or_killed_is_resumed_and_pays_for_no_finished_unit_twice(tmp_path):
+    gate = asyncio.Event()
+    async with ScriptedProvider(gated(gate)) as provider, command(tmp_path) as client:
+        (job,) = await client.launch(**launched(tmp_path, provider, 40, concurrency=1))
+        await until(lambda: len(provider.requests) == 2)
+        (worker,) = workers()
+        worker.kill()
+        assert "killed" in (await client.job_when(job))["detail"]
+
+        await client.api("POST", f"/jobs/{job['id']}/resume")
+        assert (await client.send("POST", f"/api/v1/jobs/{job['id']}/resume")).status == 409
+        await until(lambda: len(provider.requests) == 3)
+        job = await client.api("POST", f"/jobs/{job['id']}/cancel")
+        await until(lambda: json.loads((Path(job["folder"]) / "live.json").read_text())["stopping"])
+        gate.set()
+        assert (await client.job_when(job))["state"] == "cancelled"
+        assert (await client.get(f"/runs/{job['run']}"))["status"] == "partial"
+
+        again = await client.api("POST", f"/runs/{job['run']}/resume", {"concurrency": 8})
+        assert again["id"] == job["id"] and (await client.job_when(job))["state"] == "done"
+    assert sorted(map(asked, provider.requests)) == sorted([1, *range(40)])
+
+
+async def test_a_queue_stored_in_format_1_opens_whole(tmp_path):
+    with closing(sqlite3.connect(home() / "server.sqlite")) as db:
+        db.executescript((Path(__file__).parents[1] / "fixtures" / "server-format-1.sql").read_text())
+    async with held(tmp_path) as client:
+        (job,) = (await client.get("/jobs"))["jobs"]
+        assert (job["state"], job["priority"], job["changes"]) == ("queued", 3, {"max_usd": "2"})
+        assert len(Order(job["options"]).design().arms) == 2
+        assert await client.get("/draft") == {"benchmark": ["gsm8k"], "max_usd": "5"}

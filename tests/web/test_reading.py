@@ -1,0 +1,173 @@
+"""Runs that were made elsewhere, read through the API and the pages."""
+
+import json
+import os
+import re
+import shutil
+import tarfile
+from decimal import Decimal
+from io import BytesIO
+from pathlib import Path
+
+import evenhand
+from evenhand.analysis.changes import MAX_FILE_BYTES, changes
+from evenhand.providers.scripted import Reply, ScriptedProvider
+from tests.runs import asked, recipe, result_in, right, table, units_in
+from tests.steps import tiny
+from tests.steps.walking import isolated, walk  # noqa: F401
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+def by_model(request):
+    return right(request) if request.model == "good" or asked(request) < 2 else Reply(text="no idea")
+
+
+async def made(tmp_path, provider, name, **more):
+    return await evenhand.run(recipe(tmp_path, provider, 12, out=tmp_path / name, **{"model": "good"} | more))
+
+
+async def test_runs_are_listed_wherever_they_were_made_and_a_partial_one_has_no_score(client, tmp_path):
+    async with ScriptedProvider(by_model) as provider:
+        whole = await made(tmp_path, provider, "far/away")
+        cut = await made(tmp_path, provider, "cut", max_usd="0.0005", max_tokens=10)
+    shutil.copytree(FIXTURES / "experiment-format-1", tmp_path / "runs" / "copied")
+    (tmp_path / "runs" / "notes.txt").write_text("not a run")
+
+    found = {run["folder"]: run for run in (await client.get("/runs"))["runs"]}
+    assert len(found) == 4 and found[str(whole.folder)]["pass_rate"] == 1
+    partial = found[str(cut.folder)]
+    assert (partial["status"], partial["pass_rate"], partial["stopped_by_cap"]) == ("partial", None, True)
+    assert (await client.get(f"/runs/{partial['id']}"))["result"] == result_in(cut.folder)
+    page = await client.page(f"/runs/{partial['id']}")
+    assert "No score" in page and "What to do next" in page and "95% interval" not in page
+    assert "Ended by the run&#39;s spending cap" in await client.page(f"/runs/{partial['id']}/live")
+    assert (await client.send("POST", f"/api/v1/runs/{partial['id']}/resume", {"max_usd": "0.000001"})).status == 422
+
+    (experiment,) = {run["experiment"] for run in found.values()} - {None}
+    stored = json.loads((FIXTURES / "experiment-format-1" / "comparison.json").read_text())
+    assert (await client.get(f"/experiments/{experiment}"))["comparison"]["verdict"] == stored["verdict"]
+    assert "Score against cost" in await client.page(f"/experiments/{experiment}")
+
+    assert (await client.get("/runs", search="AWAY good"))["total"] == 1
+    shutil.rmtree(whole.folder)
+    assert (await client.get("/runs"))["total"] == 3
+    assert (await client.send("GET", f"/runs/{found[str(whole.folder)]['id']}")).status == 404
+
+
+async def test_units_are_paged_and_filtered_and_their_calls_add_up_to_the_bill(client, tmp_path):
+    odd = 'a/b #?&"é'
+    (tmp_path / "odd.jsonl").write_text(
+        "".join(json.dumps({"id": f"{odd}{n}", "question": f"Say {n}", "answer": n}) + "\n" for n in range(5))
+    )
+    async with ScriptedProvider(by_model) as provider:
+        run = await made(tmp_path, provider, "run", benchmark=str(tmp_path / "odd.jsonl"), model="poor", k=2)
+    here, units, start = f"/runs/{await client.id_of(run.folder)}", [], 0
+    while start is not None:
+        page = await client.get(f"{here}/units", start=start, limit=4, outcome="failed")
+        units, start = units + page["units"], page["next"]
+    assert units == [unit for unit in units_in(run.folder) if unit["outcome"] == "failed"] and len(units) == 6
+    assert len((await client.get(f"{here}/units", search='"É3'))["units"]) == 2
+
+    calls = [await client.get(f"{here}/unit/calls/1", id=unit.id) for unit in run.units()]
+    assert sum(Decimal(call["cost_usd"]) for call in calls) == provider.bill
+    assert all(json.loads(call["request"]) in [request.body for request in provider.requests] for call in calls)
+    assert (await client.get(f"{here}/unit", id=units[0]["id"]))["unit"] == units[0]
+    link = re.search(r'href="([^"]*/unit\?[^"]*)"', await client.page(f"{here}/units", outcome="failed"))[1]
+    assert "no idea" in await client.page(link)
+    assert (await client.send("GET", f"/api/v1{here}/export/csv")).text == "".join(
+        evenhand.export_text(run.folder, "csv")
+    )
+
+
+async def test_after_a_kill_the_figures_come_from_the_evidence(client, tmp_path):
+    async with ScriptedProvider(right) as provider:
+        run = await made(tmp_path, provider, "run")
+    true = result_in(run.folder)
+    (run.folder / "result.json").write_text(json.dumps(true | {"budget": true["budget"] | {"spent_usd": "0"}}))
+    (run.folder / "live.json").touch()
+    os.utime(run.folder / "live.json", (0, 0))
+    assert Decimal((await client.get("/runs"))["runs"][0]["spent_usd"]) == provider.bill
+
+
+async def test_a_leaderboard_ranks_only_runs_whose_keys_can_be_compared(client, tmp_path):
+    async with ScriptedProvider(by_model) as provider:
+        runs = [
+            await made(tmp_path, provider, "good"),
+            await made(tmp_path, provider, "again"),
+            await made(tmp_path, provider, "poor", model="poor"),
+            await made(tmp_path, provider, "richer", model="poor", max_usd_per_unit="1"),
+            await made(tmp_path, provider, "cut", max_usd="0.0005", max_tokens=10),
+        ]
+    good, again, poor, richer, cut = [await client.id_of(run.folder) for run in runs]
+    leagues = [{frozenset(side) for side in league["sides"]} for league in await client.get("/leaderboards")]
+    assert sorted(leagues, key=len) == [{frozenset([richer])}, {frozenset([good, again]), frozenset([poor])}]
+    ranked = (await client.get(f"/leaderboards/{poor}"))["comparison"]
+    names = {side["letter"]: side["name"] for side in ranked["sides"]}
+    assert [(names[place["side"]], place["rank"]) for place in ranked["ranking"]] == [
+        ("custom/good", 1),
+        ("custom/poor", 2),
+    ]
+    assert "custom/good" in await client.page(f"/leaderboard/{poor}")
+
+    refused = await client.send("GET", f"/api/v1/compare?side={good},{again}&side={richer}")
+    assert refused.status == 409
+    assert refused.json["differences"] == [{"field": "budgets.usd", "factor": "budgets", "values": [None, "1"]}]
+    allowed = await client.get("/compare", side=[good, richer], allow_budget_mismatch="true")
+    assert allowed["budget_mismatch"] and allowed["verdict"] == "a_better"
+    assert "partial" in (await client.send("GET", f"/api/v1/compare?side={good}&side={cut}")).json["detail"]
+
+
+async def test_a_planned_run_shows_its_steps_and_its_files(client, tmp_path):
+    walked = await walk(tmp_path, tiny.doing())
+    other = shutil.copytree(walked.run.folder, tmp_path / "runs" / "other")
+    run, copy = await client.id_of(walked.run.folder), await client.id_of(other)
+    for page in (
+        await client.page(f"/runs/{run}"),
+        await client.page(f"/runs/{run}/unit", id=walked.unit),
+        await client.page("/compare", side=[run, copy]),
+    ):
+        assert all(re.search(rf"<td[^>]*>{step}\b", page) for step in walked.steps)
+    found = await client.get(f"/runs/{run}/unit/changes", id=walked.unit)
+    assert found["from_start"] and {file["kind"] for file in found["files"]} == {"added"}
+
+
+def test_the_diff_has_what_changed_and_nothing_else(tmp_path):
+    def archive(name, files):
+        with tarfile.open(tmp_path / name, "w:gz") as tar:
+            for path, content in files.items():
+                member = tarfile.TarInfo(path)
+                member.size = len(content)
+                tar.addfile(member, BytesIO(content))
+        return tmp_path / name
+
+    before = archive("before", {"same": b"1\n", "edited": b"a\nb\n", "gone": b"x\n"})
+    after = archive(
+        "after", {"same": b"1\n", "edited": b"a\nc\n", "binary": b"\0", "huge": b"x" * (MAX_FILE_BYTES + 1)}
+    )
+    assert [(file.path, file.kind, file.diff) for file in changes(before, after).files] == [
+        ("/binary", "added", None),
+        ("/edited", "changed", ("@@ -1,2 +1,2 @@", " a", "-b", "+c")),
+        ("/gone", "removed", ("@@ -1 +0,0 @@", "-x")),
+        ("/huge", "added", None),
+    ]
+
+
+async def test_a_key_goes_in_and_never_comes_out(client, tmp_path):
+    old, new = "sk-old-0123456789abcdefghijklmnop", "sk-new-0123456789abcdefghijklmnop"
+    async with ScriptedProvider(right, key=new, models=["m"]) as provider:
+        said = [
+            await client.send("POST", "/api/v1/providers", {"name": "Mine", "url": provider.url, "key": old}),
+            await client.send("POST", "/api/v1/providers/mine/test"),
+            await client.send("PATCH", "/api/v1/providers/mine", {"key": [new]}),
+            await client.send("PATCH", "/api/v1/providers/mine", {"key_env": new}),
+            await client.send("PATCH", "/api/v1/providers/mine", {"key": new, "default": True}),
+            await client.send("POST", "/api/v1/providers/mine/test"),
+            await client.send("GET", "/api/v1/providers"),
+            await client.send("GET", "/providers"),
+        ]
+        run = await evenhand.run(evenhand.Recipe(benchmark=str(table(tmp_path, 1)), model="m", out=tmp_path / "run"))
+    assert [answer.status for answer in said] == [201, 200, 422, 422, 200, 200, 200, 200]
+    assert (said[0].json["key"], said[1].json["ok"], said[5].json["models"]) == ("stored", False, ["m"])
+    assert not any(old in answer.text or new in answer.text for answer in said)
+    assert run.result.score.pass_rate == 1
