@@ -2,14 +2,17 @@
 
 import asyncio
 import json
+import threading
+from contextlib import aclosing
 from dataclasses import replace
 
 import pytest
 
 import evenhand
 from evenhand import Cause, InputError, Recipe, Role
+from evenhand.client.client import Client
 from evenhand.conversation import Conversations, Task
-from evenhand.oracle.conversation.user import GREETING, PROMPT_HASH
+from evenhand.oracle.conversation.user import GREETING, PROMPT_HASH, SimulatedUser
 from evenhand.providers.registry import Registry
 from evenhand.providers.scripted import Reply, ScriptedProvider
 from evenhand.providers.scripted.script import ToolCall
@@ -101,6 +104,7 @@ async def test_bad_calls_are_answered_with_errors_and_the_agent_may_go_on(tmp_pa
         (Reply(status=500), Cause.PROVIDER, 1),
         (Reply(status=400, error="This model's maximum context length is 8 tokens."), Cause.PROVIDER, 1),
         (Reply(" "), Cause.SIMULATED_USER, 3),
+        (Reply(f"<think>I might write {STOP}"), Cause.SIMULATED_USER, 3),
     ],
 )
 async def test_a_fault_of_the_user_is_infrastructure_and_the_unit_is_held_again(tmp_path, reply, cause, calls):
@@ -124,6 +128,13 @@ async def test_a_user_who_leaves_at_once_does_not_hand_the_agent_an_idle_pass(tm
         run = await evenhand.run(shop(tmp_path, provider))
     assert {(unit.outcome, unit.cause) for unit in run.units()} == {("infrastructure", Cause.SIMULATED_USER)}
     assert sent_to(provider, "m") == []
+
+
+async def test_the_users_thinking_is_not_said_and_half_a_message_is_not_either():
+    replies = iter([Reply("Refund" * 5000, output_tokens=10**5), Reply(f"<think>No {STOP} yet.</think>\nRefund A1.")])
+    async with ScriptedProvider(lambda request: next(replies)) as provider, aclosing(Client()) as client:
+        endpoint = evenhand.Endpoint(provider.url.removesuffix("/v1"), "token", "user", Api.MESSAGES)
+        assert await SimulatedUser(client, endpoint, "You want A1 refunded.").open() == "Refund A1."
 
 
 async def test_a_conversation_that_never_ends_is_a_miss_also_where_doing_nothing_is_right(tmp_path):
@@ -154,14 +165,28 @@ def brittle(state):
     raise OSError("the disk is gone")
 
 
-BRITTLE = Conversations("brittle", policy="Help.", tools=[brittle], tasks=[Task("one", "Ask about A1.", facts=["1"])])
+def stuck(state):
+    """Waits for ever."""
+    threading.Event().wait()
 
 
-async def test_a_tool_that_crashes_is_not_the_agents_fault(tmp_path):
-    script = playing(m=lambda request: Reply("", tool_calls=(ToolCall("brittle", {}),)))
+_ASK = [Task("one", "Ask about A1.", facts=["1"])]
+BRITTLE = Conversations("brittle", policy="Help.", tools=[brittle], tasks=_ASK)
+STUCK = Conversations("stuck", policy="Help.", tools=[stuck], tasks=_ASK, tool_seconds=0.05)
+
+
+@pytest.mark.parametrize(
+    ("tool", "why"),
+    [
+        ("brittle", "crashed: OSError: the disk is gone"),
+        ("stuck", "did not return within 0.05 s, the benchmark's tool_seconds."),
+    ],
+)
+async def test_a_tool_that_crashes_or_hangs_is_not_the_agents_fault(tmp_path, tool, why):
+    script = playing(m=lambda request: Reply("", tool_calls=(ToolCall(tool, {}),)))
     async with ScriptedProvider(script) as provider:
-        (unit,) = (await evenhand.run(shop(tmp_path, provider, benchmark=f"{__name__}:BRITTLE"))).units()
-    assert (unit.outcome, unit.detail) == ("infrastructure", "The tool brittle crashed: OSError: the disk is gone")
+        (unit,) = (await evenhand.run(shop(tmp_path, provider, benchmark=f"{__name__}:{tool.upper()}"))).units()
+    assert (unit.outcome, unit.detail) == ("infrastructure", f"The tool {tool} {why}")
 
 
 async def test_the_audit_calls_no_user_and_needs_no_price_for_one(tmp_path):

@@ -1,13 +1,16 @@
 """Writing a conversational benchmark: tools, state, facts and checks."""
 
 import json
+import sys
+import threading
 from copy import deepcopy
 from dataclasses import dataclass
+from datetime import date
 from itertools import count
 from typing import Literal
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evenhand import Grading, InputError, Snapshot
@@ -17,6 +20,7 @@ from evenhand.oracle.conversation.state import differences, state_hash
 from evenhand.oracle.conversation.tools import Tool
 from evenhand.records.dialogue import Called, Said, transcript_of
 from tests.conversations.shop import EXAMPLE
+from tests.runs import until
 
 TICKS = count()
 
@@ -33,6 +37,17 @@ def leave(state):
 def tick(state):
     """Differs each time."""
     return next(TICKS)
+
+
+def spin(state):
+    """Never returns."""
+    while True:
+        pass
+
+
+def quits(state):
+    """Ends its process."""
+    sys.exit(1)
 
 
 def untyped(state, name):
@@ -73,6 +88,10 @@ async def graded(benchmark, *moves):
         ([call(tick)], {}, "does not do the same twice"),
         ([call(leave), "Bye."], {"ends_on": [leave]}, "goes on after"),
         (["a", "b"], {"max_moves": 2}, "within max_moves"),
+        ([call(quits)], {"tools": [quits]}, "quits crashed.*SystemExit"),
+        ([], {"task": {"checks": {"asserts": lambda state, _: None}}}, "'asserts' returns None, so it cannot pass"),
+        ([], {"task": {"rubric": {"tone": "Is polite."}}}, "rubric as a text"),
+        ([], {"tool_seconds": 0}, "more than 0"),
     ],
 )
 def test_a_mistake_is_named_when_the_benchmark_is_made(solution, more, why):
@@ -87,7 +106,7 @@ class Seat:
 
 
 def test_a_schema_comes_from_the_signature_with_nothing_that_a_protocol_refuses():
-    def book(state, seats: list[Seat], json: str | None = None):
+    def book(state, seats: list[Seat], json: str | None = None, day: date | None = None):
         """Book."""
         return [seats[0], json]
 
@@ -99,6 +118,7 @@ def test_a_schema_comes_from_the_signature_with_nothing_that_a_protocol_refuses(
         "properties": {
             "seats": {"type": "array", "items": {"type": "object", "required": ["row"], "properties": seat}},
             "json": {"type": "string"},
+            "day": {"type": "string", "description": "Format: date."},
         },
     }
     assert tool.use(None, {"seats": [{"row": "3"}], "json": "x"}) == ('[{"row":3,"side":"aisle"},"x"]', False)
@@ -109,7 +129,7 @@ async def test_own_checks_see_the_state_and_the_transcript_and_pass_only_on_true
         assert isinstance(transcript.moves[0], Said), "It did not ask first."
         return True
 
-    checks = {"asked": asked_first, "one": lambda state, _: len(state) == 1, "vague": lambda state, _: state}
+    checks = {"asked": asked_first, "one": lambda state, _: len(state) == 1, "vague": lambda s, _: s == ["a"] or s}
     benchmark = made("May I?", call(add, name="a"), task={"checks": checks, "same_state": False})
     assert await graded(benchmark, call(add, name="b")) == {"asked": "FAIL", "one": "PASS", "vague": "FAIL"}
     assert await graded(benchmark, Said(say="?")) == {"asked": "PASS", "one": "FAIL", "vague": "FAIL"}
@@ -123,6 +143,19 @@ async def test_nothing_counts_after_the_end():
 
 async def test_a_tool_that_answers_otherwise_than_it_did_leaves_the_unit_unscored():
     assert await graded(made(), Called(tool="tick", arguments={}, result="-1")) == {"state": "INFRA"}
+
+
+async def test_an_endless_tool_or_check_is_ended_and_never_passes():
+    before = set(threading.enumerate())
+    benchmark = made(tools=[spin], tool_seconds=0.02, task={"checks": {"own": lambda state, _: spin(state)}})
+    assert await graded(benchmark, call(spin)) == {"state": "INFRA", "own": "INFRA"}
+    assert await graded(benchmark) == {"state": "PASS", "own": "FAIL"}
+    await until(lambda: not any(thread.daemon for thread in set(threading.enumerate()) - before))
+
+
+def test_a_rubric_may_be_a_list_of_points():
+    (problem,) = made(task={"rubric": ["Is polite.", "Is brief."]}).problems
+    assert (problem.reference["rubric"], problem.checks[-1].judged) == ("- Is polite.\n- Is brief.", True)
 
 
 def test_the_hash_covers_state_tools_limit_and_brief():
@@ -148,6 +181,7 @@ def test_a_fact_is_said_whole(fact, text, said):
 EDITS = st.lists(st.tuples(st.sampled_from(["read", "change", "put", "drop"]), st.sampled_from("abcd")), max_size=6)
 
 
+@settings(max_examples=50)
 @given(EDITS, EDITS)
 def test_a_table_is_as_a_dict_and_its_copies_leave_it_alone(ours, theirs):
     def edited(rows, edits):

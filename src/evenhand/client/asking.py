@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, aclosing
 from typing import TypeVar
 
 from evenhand.client.client import Client, UnreadableReplyError
+from evenhand.client.messages import Options
 from evenhand.records.call import Endpoint
 
 T = TypeVar("T")
@@ -18,7 +19,8 @@ QUOTING = (
     "to come from."
 )
 AGAIN = "An earlier reply to this could not be read: {why} Keep exactly to the form asked for."
-PROMPTS = (QUOTING, AGAIN)
+TOO_LONG = "It was too long, and was cut off."
+PROMPTS = (QUOTING, AGAIN, TOO_LONG)
 """The words that this module adds, for a caller's prompt hash."""
 
 # A local server reads these as the end of a turn wherever they stand: ChatML, Llama, DeepSeek, Gemma and Mistral.
@@ -30,6 +32,10 @@ _CONTROL_TOKEN = re.compile(
 
 class UnansweredError(Exception):
     """The model replied each time, and never in the form asked for."""
+
+
+class CutOffError(UnansweredError):
+    """Its last reply ran into an output limit."""
 
 
 def seal_of(data: Mapping[str, str]) -> str:
@@ -57,6 +63,7 @@ async def ask_about(
     *,
     asks: int = ASKS,
     client: Client | None = None,
+    limit: int | None = None,
 ) -> T:
     """What `read` makes of the reply. It raises ValueError, with a sentence for the model, at one it cannot read.
 
@@ -69,7 +76,7 @@ async def ask_about(
         reminder = ""
         for _ in range(asks):
             try:
-                turn = await client.reply(endpoint, system, [prompt + reminder])
+                turn = await client.reply(endpoint, system, [prompt + reminder], options=Options(limit))
             except UnreadableReplyError as error:
                 failure = error
                 continue
@@ -79,8 +86,9 @@ async def ask_about(
                 return read("" if turn.cut else reply)
             except ValueError as error:
                 # The reply itself is not sent back: it may repeat the data, outside its tags.
-                reminder = f"\n\n{AGAIN.format(why=error)}"
-                failure = UnansweredError(f"None of {asks} replies could be read. {error} The last: {reply[-200:]!r}")
+                reminder = f"\n\n{AGAIN.format(why=TOO_LONG if turn.cut else error)}"
+                why = f"None of {asks} replies could be read. {'It was cut off.' if turn.cut else error}"
+                failure = (CutOffError if turn.cut else UnansweredError)(f"{why} The last: {reply[-200:]!r}")
     raise failure
 
 

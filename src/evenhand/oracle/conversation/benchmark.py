@@ -1,16 +1,19 @@
 """A conversational benchmark. Its oracle plays a conversation's calls again, on a state of its own."""
 
+import asyncio
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any
 
 from evenhand.oracle.conversation.facts import was_said
+from evenhand.oracle.conversation.patience import HangError, within
 from evenhand.oracle.conversation.scene import Scene
 from evenhand.oracle.conversation.state import differences, state_hash
 from evenhand.oracle.conversation.task import Task
-from evenhand.oracle.conversation.tools import Tool, ToolCrashError
+from evenhand.oracle.conversation.tools import SECONDS, Tool, ToolCrashError
 from evenhand.oracle.conversation.user import PROMPT_HASH
 from evenhand.oracle.judging import ask_judges
 from evenhand.records.base import digest
@@ -23,7 +26,7 @@ from evenhand.records.problem import Problem, Snapshot
 
 ORACLE = "conversation/1"
 STATE, FACTS, RUBRIC = "state", "facts", "rubric"
-MOST_MOVES = 1000
+MOST_MOVES, MOST_SECONDS = 1000, 3600
 _SHOWN = 3
 _QUESTION = (
     "The answer is the transcript of an agent's conversation with a user. Judge the agent's part alone. "
@@ -42,6 +45,7 @@ class Conversations:
         tools: Sequence[Callable[..., Any]] = (),
         ends_on: Sequence[Callable[..., Any]] = (),
         max_moves: int = 30,
+        tool_seconds: float = SECONDS,
         notes: Sequence[str] = (),
     ) -> None:
         """`policy` is the agent's instruction. A call of a tool in `ends_on` ends the conversation."""
@@ -49,7 +53,10 @@ class Conversations:
             raise InputError(f"The policy of {name} is empty. It is all that the agent is told.")
         if not 1 <= max_moves <= MOST_MOVES:
             raise InputError(f"max_moves must be from 1 to {MOST_MOVES:,}.")
-        made = [Tool(function) for function in dict.fromkeys([*tools, *ends_on])]
+        if not 0 < tool_seconds <= MOST_SECONDS:
+            raise InputError(f"tool_seconds must be more than 0, and at most {MOST_SECONDS:,}.")
+        self._seconds = tool_seconds
+        made = [Tool(function, tool_seconds) for function in dict.fromkeys([*tools, *ends_on])]
         self.tools = {tool.name: tool for tool in made}
         if len(self.tools) < len(made):
             raise InputError(f"Two of the tools of {name} have the same name.")
@@ -80,15 +87,19 @@ class Conversations:
         task = self.tasks[problem.id]
         # Only a control leaves plain words.
         given = transcript_of(snapshot.answer) or Transcript(moves=(Said(say=snapshot.answer),) * bool(snapshot.answer))
-        scene = self.scene(given)
+        try:
+            # In a thread, so that a slow tool holds up no other unit.
+            scene, wanted = await asyncio.to_thread(lambda: (self.scene(given), self.scene(solution_of(task))))
+        except ToolCrashError as error:
+            return _undecided(problem, str(error))
         if stale := self._stale(task, given, scene):
-            return [Finding(check=check.id, status=Status.INFRA, detail=stale) for check in problem.checks]
+            return _undecided(problem, stale)
         if scene.cut_off:
             return [_finding(check.id, cut_off(scene)) for check in problem.checks]
-        findings = list(self._findings(task, scene))
-        if task.rubric:
+        findings = await asyncio.to_thread(lambda: list(self._findings(task, scene, wanted.state)))
+        if rubric := task.rubric_text:
             question, answer = _QUESTION.format(policy=problem.instruction), scene.transcript.script
-            findings.append(await ask_judges(grading, RUBRIC, question=question, answer=answer, rubric=task.rubric))
+            findings.append(await ask_judges(grading, RUBRIC, question=question, answer=answer, rubric=rubric))
         return findings
 
     def _stale(self, task: Task, given: Transcript, scene: Scene) -> str | None:
@@ -101,26 +112,27 @@ class Conversations:
             )
         return None
 
-    def _findings(self, task: Task, scene: Scene) -> Iterator[Finding]:
+    def _findings(self, task: Task, scene: Scene, wanted: Any) -> Iterator[Finding]:
         transcript = scene.transcript
         if task.same_state:
-            wanted = self.scene(solution_of(task)).state
             yield _finding(STATE, " ".join(islice(differences(scene.state, wanted), _SHOWN)))
         if task.facts:
             unsaid = [repr(fact) for fact in task.facts if not was_said(fact, transcript.said)]
             yield _finding(FACTS, f"The agent did not say {', '.join(unsaid)}." if unsaid else "")
         for name, check in task.checks.items():
             try:
-                held = check(scene.state, transcript)
+                held = within(self._seconds, partial(check, scene.state, transcript))
                 yield _finding(name, "" if held is True else f"The check returned {held!r:.200}, not True.")
             except AssertionError as error:
                 yield _finding(name, str(error) or "An assertion failed.")
+            except HangError as error:
+                yield Finding(check=name, status=Status.FAIL, detail=f"The check {error}.", doubtful=True)
 
     def _problem(self, task: Task, policy: str) -> Problem:
         try:
             _require_sound(task)
             solution = solution_of(task)
-            self._rehearse(solution)
+            self._try_checks(task, self._rehearse(solution))
             names = [*[STATE] * task.same_state, *[FACTS] * bool(task.facts), *task.checks]
             checks = [*(Check(id=name) for name in names), *[Check(id=RUBRIC, judged=True)] * bool(task.rubric)]
             if not checks:
@@ -134,10 +146,10 @@ class Conversations:
             instruction=policy,
             solution=solution.model_dump_json(exclude_defaults=True),
             checks=tuple(checks),
-            reference={"brief": task.brief, "facts": list(task.facts), "rubric": task.rubric},
+            reference={"brief": task.brief, "facts": list(task.facts), "rubric": task.rubric_text or None},
         )
 
-    def _rehearse(self, solution: Transcript) -> None:
+    def _rehearse(self, solution: Transcript) -> Scene:
         """A solution that cannot be played would make a wrong state the right one."""
         if unknown := next((made.tool for made in solution.calls if made.tool not in self.tools), None):
             raise InputError(f"its solution calls '{unknown}', which is not in `tools`.{suggest(unknown, self.tools)}")
@@ -152,6 +164,16 @@ class Conversations:
                 f"its solution does not do the same twice ({differs}). "
                 "Keep chance and the clock out of the tools, and all that they change in the state."
             )
+        return scene
+
+    def _try_checks(self, task: Task, solved: Scene) -> None:
+        """Only for their form. A solution has none of the user's words, so whether it passes is left to the audit."""
+        for name, check in task.checks.items():
+            held: object = False
+            with suppress(Exception):
+                held = within(self._seconds, partial(check, solved.state, solved.transcript))
+            if not isinstance(held, bool):
+                raise InputError(f"its check '{name}' returns {held!r:.80}, so it cannot pass. Return True or False.")
 
     def _hash(self) -> str:
         """Of all that decides a verdict and is in no problem. A function counts with its whole module."""
@@ -185,6 +207,9 @@ def _require_sound(task: Task) -> None:
         raise InputError("its brief must be text that says who the user is and what they want.")
     if isinstance(task.facts, str) or not all(isinstance(fact, str) and fact.strip() for fact in task.facts):
         raise InputError('give its facts as a list of texts, as in facts=["25"].')
+    points = task.rubric if isinstance(task.rubric, list | tuple) else [task.rubric]
+    if task.rubric and not all(isinstance(point, str) and point.strip() for point in points):
+        raise InputError("give its rubric as a text, or as a list of points.")
     if not isinstance(task.solution, list | tuple) or not all(isinstance(m, Called | str) for m in task.solution):
         raise InputError('give its solution as a list, as in [call(refund, order="A1"), "It is refunded."].')
     if not isinstance(task.checks, dict) or not all(map(callable, task.checks.values())):
@@ -194,6 +219,10 @@ def _require_sound(task: Task) -> None:
 def _changed_tool(given: Transcript, scene: Scene) -> str | None:
     pairs = zip(given.calls, scene.transcript.calls, strict=False)
     return next((then.tool for then, now in pairs if then.result not in (None, now.result)), None)
+
+
+def _undecided(problem: Problem, why: str) -> list[Finding]:
+    return [Finding(check=check.id, status=Status.INFRA, detail=why) for check in problem.checks]
 
 
 def _finding(check: str, fault: str) -> Finding:

@@ -26,9 +26,13 @@ class Task:
     """What the agent must tell the user."""
     checks: Mapping[str, Callable[[Any, Transcript], bool]] = field(default_factory=dict)
     """Further checks by name, on the final state and the transcript."""
-    rubric: str | None = None
-    """What the judge is to look for in the transcript."""
+    rubric: str | Sequence[str] | None = None
+    """What the judge is to look for in the transcript: a text, or points that must all be met."""
     same_state: bool = True
     """The state must end as the solution leaves it."""
     idle_passes: bool = False
     """Doing nothing is right."""
+
+    @property
+    def rubric_text(self) -> str:
+        return self.rubric if isinstance(self.rubric, str) else "\n".join(f"- {point}" for point in self.rubric or ())

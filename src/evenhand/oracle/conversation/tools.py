@@ -4,10 +4,12 @@ import inspect
 import re
 from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
 from typing import Any, get_type_hints
 
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
+from evenhand.oracle.conversation.patience import HangError, within
 from evenhand.oracle.conversation.state import as_json
 from evenhand.records.dialogue import Offered
 from evenhand.records.errors import InputError
@@ -16,6 +18,7 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 # What all four protocols take. Gemini refuses a schema with any other keyword; calls are checked in full all the same.
 _KEYWORDS = {"type", "description", "enum", "required", "minimum", "maximum", "minItems", "maxItems", "pattern"}
 _DEEPEST = 16
+SECONDS = 10.0
 
 
 class ToolError(Exception):
@@ -27,7 +30,8 @@ class ToolCrashError(Exception):
 
 
 class Tool:
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], seconds: float = SECONDS) -> None:
+        self._seconds = seconds
         self.function, self.name = function, getattr(function, "__name__", repr(function))
         if not _NAME.fullmatch(self.name) or not callable(function):
             raise InputError(f"A tool is a function with a name of up to 64 letters, digits and _. {self.name} is not.")
@@ -55,7 +59,9 @@ class Tool:
             return f"Error: {'; '.join(faults)}.", True
         given = {str(field.alias): getattr(checked, name) for name, field in self._arguments.model_fields.items()}
         try:
-            result = self.function(state, **given)
+            result = within(self._seconds, partial(self.function, state, **given))
+        except HangError as error:
+            raise ToolCrashError(f"The tool {self.name} {error}.") from None
         except KeyError as error:
             return f"Error: {error} was not found.", True
         except (ToolError, IndexError, ValueError, ArithmeticError) as error:
@@ -91,6 +97,8 @@ def _inlined(schema: dict[str, Any], named: dict[str, Any], depth: int) -> dict[
     options = [_inlined(one, named, depth + 1) for one in schema.get("anyOf", ()) if one.get("type") != "null"]
     kept: dict[str, Any] = options[0] if len(options) == 1 else {"anyOf": options} if options else {}
     kept |= {key: value for key, value in schema.items() if key in _KEYWORDS}
+    if "format" in schema:
+        kept["description"] = f"{kept.get('description', '')} Format: {schema['format']}.".lstrip()
     if "const" in schema:
         kept["enum"] = [schema["const"]]
     if "items" in schema:

@@ -2,6 +2,7 @@
 
 from evenhand.client.client import Client
 from evenhand.client.conversation import Conversation
+from evenhand.oracle.replies import without_reasoning
 from evenhand.records.base import digest
 from evenhand.records.call import Endpoint
 from evenhand.records.dialogue import STOP
@@ -40,12 +41,16 @@ class SimulatedUser:
         before = len(self._talk.messages)
         for _ in range(ASKINGS):
             turn = await self._talk.turn(text if text.strip() else SILENCE)
-            if not turn.text.strip() or turn.calls or turn.declined:
+            # Its thinking speaks of the brief, which the agent must not see, and of when to leave.
+            message = without_reasoning(turn.text).strip()
+            if not message or turn.calls or turn.declined:
                 fault = "gave no message"
-            elif STOP in turn.text and not before:
+            elif turn.cut:
+                fault = "was cut off in mid-message"
+            elif STOP in message and not before:
                 # That would pass the agent wherever doing nothing is right, and fail it everywhere else.
                 fault = "left before the agent had spoken"
             else:
-                return turn.text
+                return message
             del self._talk.messages[before:]
         raise SimulatedUserError(f"The simulated user {fault}, though asked {ASKINGS} times.")
