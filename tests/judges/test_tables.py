@@ -91,11 +91,17 @@ async def test_resuming_asks_only_the_judge(tmp_path):
     assert [request.model for request in provider.requests] == ["m", *"jjjjj"]
 
 
-async def test_a_verdict_in_a_reply_that_was_cut_off_does_not_count():
-    async with ScriptedProvider(lambda request: Reply("VERDICT: PASS" + " " * 10**4, output_tokens=10**5)) as provider:
-        seat = Seat("j", Endpoint(provider.url.removesuffix("/v1"), "token", "j", Api.MESSAGES))
+async def test_a_rambling_judge_is_cut_off_with_no_verdict_and_a_regrade_may_give_it_more(tmp_path):
+    async with ScriptedProvider(lambda request: Reply("VERDICT: PASS" + " " * 10**4, output_tokens=5000)) as provider:
+        run = await replayed(tmp_path, {"capital": "Lima"}, **judged_by(provider, "j"))
+        again = await evenhand.regrade(run.folder, judge_max_tokens=6000, out=tmp_path / "again")
+        seat = Seat("j", Endpoint(provider.url.removesuffix("/v1"), "token", "j", Api.CHAT), window=2048)
         found = await evenhand.ask_judges(evenhand.Grading(panel=[seat]), "a", question="q", answer="a", rubric="r")
-    assert (found.status, found.ballots[0].unreadable) == (Status.INFRA, 3)
+    (unit,), limits = run.units(), [request.body["max_tokens"] for request in provider.requests]
+    assert (unit.outcome, unit.checks[0].ballots[0].unreadable) == (Outcome.INFRASTRUCTURE, 3)
+    assert "a higher --judge-max-tokens" in unit.detail and outcomes(again.result) == {"passed": 1}
+    assert limits[:4] == [4096, 4096, 4096, 6000] and 1024 < limits[4] < 1800 and "larger window" in found.detail
+    assert run.result.key.models[Role.JUDGE] != again.result.key.models[Role.JUDGE]
 
 
 async def test_an_answer_that_the_judge_cannot_read_whole_never_passes(tmp_path):

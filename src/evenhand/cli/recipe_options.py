@@ -24,6 +24,7 @@ def _declared(
     prompt_template: Annotated[Text, option("FILE", "The prompt, with {question} and a table's other columns.")] = None,
     user_model: Annotated[Text, option("PROVIDER/ID", "For a benchmark with a simulated user.")] = None,
     judge_model: Annotated[Texts, option("PROVIDER/ID", "The model that grades. Repeat for a panel.")] = None,
+    judge_max_tokens: Annotated[Text, option("N", "The output limit of a judge's reply (4096).")] = None,
     base_url: Annotated[Texts, option("URL", f"A server that is not in the registry, ending in /v1. {_EACH}")] = None,
     api_key_env: Annotated[Texts, option("NAME", f"The environment variable that holds the key. {_EACH}")] = None,
     serving_provider: options.ServingProvider = None,

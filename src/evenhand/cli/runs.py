@@ -76,7 +76,7 @@ def resume(
 @with_recipe_options(
     *("data", "grader", "columns", "sheet", "judge_model", "sandbox", "verifier", "network", "allow_env"),
     *("rubric", "embedding_model", "min_similarity", "prices", "reviewer_model", "reviewer_weight"),
-    *("max_usd", "retries", "concurrency", "fail_under", "out"),
+    *("judge_max_tokens", "max_usd", "retries", "concurrency", "fail_under", "out"),
 )
 def regrade(
     folder: options.Folder,

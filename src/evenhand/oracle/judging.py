@@ -13,6 +13,8 @@ from evenhand.records.check import Ballot, Finding, Status
 MAX_ANSWER = 400_000
 """Characters. The grader's stated limit: a longer answer fails unread."""
 MAX_REASON = 400
+REPLY_LIMIT = 4096
+"""Tokens, unless the recipe says otherwise. It leaves room to reason, and older models take no higher one."""
 # Prose has about four bytes a token, and code about three.
 _BYTES_A_TOKEN, _REPLY_TOKENS = 3, 256
 
@@ -31,7 +33,7 @@ REQUEST = (
     "Give your reasons in a few sentences. Then end with a line of its own that is exactly\n"
     "{label}: PASS\nif the answer is acceptable, or exactly\n{label}: FAIL\nif it is not."
 )
-PROMPT = digest([SYSTEM, BY_REFERENCE, BY_RUBRIC, REQUEST, *asking.PROMPTS])
+PROMPT = digest([SYSTEM, BY_REFERENCE, BY_RUBRIC, REQUEST, *asking.PROMPTS, REPLY_LIMIT])
 """For the key. Rubrics and references are part of the benchmark's own hash."""
 
 
@@ -69,11 +71,14 @@ async def _ballot(seat: Seat, data: dict[str, str]) -> Ballot:
     standard = [BY_REFERENCE] * ("reference" in data) + [BY_RUBRIC] * ("rubric" in data)
     request = "\n\n".join([*standard, REQUEST.format(label=label)])
     size = sum(len(text.encode(errors="replace")) for text in (SYSTEM, asking.QUOTING, request, *data.values()))
+    read_in = size // _BYTES_A_TOKEN
     # Some servers cut a prompt to fit without a word, and the judge would pass what it had not seen.
-    if seat.window and (tokens := size // _BYTES_A_TOKEN + _REPLY_TOKENS) > seat.window:
+    if seat.window and (tokens := read_in + _REPLY_TOKENS) > seat.window:
         why = f"The answer may not fit: about {tokens:,} tokens, in a window of {seat.window:,}."
         return Ballot(judge=seat.name, reason=f"{why} Regrade with a judge that has a larger one.")
-    unreadable = 0
+    asked = seat.endpoint.asked_limit or REPLY_LIMIT
+    # vLLM refuses a call whose limit does not fit beside its prompt.
+    limit, unreadable = min(asked, seat.window - read_in) if seat.window else asked, 0
 
     def read(reply: str) -> Vote:
         nonlocal unreadable
@@ -84,7 +89,11 @@ async def _ballot(seat: Seat, data: dict[str, str]) -> Ballot:
             raise
 
     try:
-        vote = await asking.ask_about(seat.endpoint, SYSTEM, data, request, read)
+        vote = await asking.ask_about(seat.endpoint, SYSTEM, data, request, read, limit=limit)
+    except asking.CutOffError:
+        way = "a higher --judge-max-tokens" if limit == asked else "a judge that has a larger window"
+        why = f"Its reply was cut off, with a limit of {limit:,} tokens. If it needs more, regrade with {way}."
+        return Ballot(judge=seat.name, reason=why, unreadable=unreadable)
     except (asking.UnansweredError, ModelError, UnreadableReplyError) as error:
         return Ballot(judge=seat.name, reason=str(error)[:MAX_REASON], unreadable=unreadable)
     return Ballot(judge=seat.name, passed=vote.passed, reason=vote.reason[:MAX_REASON], unreadable=unreadable)

@@ -59,6 +59,8 @@ class Endpoint:
     """What its provider calls the output limit on Chat Completions."""
     pinned_limit: int | None = None
     """The output limit that the relay puts in place of the caller's."""
+    asked_limit: int | None = None
+    """The output limit that the recipe gives its caller to send."""
 
 
 @dataclass(frozen=True, slots=True)

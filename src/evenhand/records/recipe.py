@@ -57,6 +57,7 @@ class Recipe(Harness):
     user_model: str | None = None
     judge_model: tuple[str, ...] = Field(default=(), max_length=MAX_JUDGES)
     """Several are a panel."""
+    judge_max_tokens: Count | None = None
     base_url: str | None = None
     api_key_env: str | None = None
     serving_provider: str | None = None
@@ -75,7 +76,7 @@ class Recipe(Harness):
     cap_mode: CapMode = "strict"
     max_calls_per_unit: Count | None = None
     max_tokens_per_unit: Count | None = None
-    max_turns: Count = 200
+    max_turns: Count | None = None
     timeout: Seconds | None = None
 
     network: Literal["task", "none"] = "task"

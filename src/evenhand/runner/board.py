@@ -95,7 +95,8 @@ class BoardOf(ABC, Generic[L]):
 
     def _endpoint(self, url: str, token: str, model: Model) -> Endpoint:
         pinned = int(self._rules.pins.get("max_tokens", 0)) if model.role is Role.AGENT else 0
-        return Endpoint(url, token, model.route.model, model.api, model.route.provider.limit_field, pinned or None)
+        route = model.route
+        return Endpoint(url, token, route.model, model.api, route.provider.limit_field, pinned or None, model.limit)
 
 
 Board = BoardOf[Any]

@@ -84,7 +84,8 @@ class Held:
             if self.over:
                 return OVER, True
             try:
-                made = self._scene.call(tool, arguments if is_shallow(arguments) else None)
+                # In a thread, so that a slow tool holds up no other unit.
+                made = await asyncio.to_thread(self._scene.call, tool, arguments if is_shallow(arguments) else None)
             except ToolCrashError as error:
                 self._break(Event(Cause.CHECK, str(error)))
                 return OVER, True

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal, NamedTuple
 
-from evenhand.oracle.judging import PROMPT
+from evenhand.oracle.judging import PROMPT, REPLY_LIMIT
 from evenhand.providers.prices import Price, find_price
 from evenhand.providers.registry import Registry
 from evenhand.providers.routing import SCRIPTED, route
@@ -13,7 +13,7 @@ from evenhand.records.agent import AgentInfo
 from evenhand.records.base import digest
 from evenhand.records.benchmark import BenchmarkInfo
 from evenhand.records.call import Role
-from evenhand.records.errors import InputError
+from evenhand.records.errors import InputError, about
 from evenhand.records.price import PriceOverride
 from evenhand.records.problem import Problem
 from evenhand.records.provider import Api, Route
@@ -40,6 +40,8 @@ class Model:
     duty: Duty = "main"
     prompt: str | None = None
     """The hash of what a judge or a simulated user is told."""
+    limit: int | None = None
+    """Of a judge's reply, if the recipe sets one."""
 
     @property
     def context_window(self) -> int | None:
@@ -66,7 +68,8 @@ def models_called(
         # One that is not called needs no key and no price, but a misspelt provider is still worth a word.
         for one in _named(recipe):
             if one.role is not Role.AGENT:
-                find_route(recipe, registry, one.name, one.role, keys=False)
+                with about(one.option.removeprefix("--").replace("-", "_")):
+                    find_route(recipe, registry, one.name, one.role, keys=False)
         models = [
             _model(recipe, agent, benchmark, one, find_route(recipe, registry, one.name, one.role, keys=keys))
             for one in _called(recipe, agent, benchmark, problems)
@@ -196,7 +199,9 @@ def _model(recipe: Recipe, agent: AgentInfo, benchmark: BenchmarkInfo, named: _N
             f"Add one: evenhand providers edit {found.provider.name} --url PROTOCOL=URL"
         )
     prompt = benchmark.prompts.get(role) if duty == "main" else None
+    limit = None
     if role is Role.JUDGE and duty == "main":
-        prompt = digest([PROMPT, prompt]) if prompt else PROMPT
+        limit = recipe.judge_max_tokens if recipe.judge_max_tokens != REPLY_LIMIT else None
+        prompt = digest([PROMPT, prompt, limit]) if prompt or limit else PROMPT
     price = price_of(recipe, found, role, main=name == recipe.model)
-    return Model(role, found, price, api, name, duty=duty, prompt=prompt)
+    return Model(role, found, price, api, name, duty=duty, prompt=prompt, limit=limit)

@@ -34,6 +34,7 @@ GRADING_OPTIONS = (
     *("benchmark", "data", "grader", "columns", "sheet", "judge_model", "sandbox", "verifier", "network"),
     *("allow_env", "max_usd", "concurrency", "fail_under", "out", "reviewer_model", "reviewer_weight"),
     *("rubric", "embedding_model", "min_similarity", "prices", "base_url", "api_key_env", "retries"),
+    "judge_max_tokens",
 )
 _LIVE = "graded-live"
 _UNGRADED: dict[str, object] = {"reviewed": (), "checks": (), "graded": {}, "rating": None}

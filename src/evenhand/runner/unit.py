@@ -32,7 +32,7 @@ async def try_unit(plan: Plan, board: Board, folder: Path, unit: Unit, earlier: 
             # Kept first, so that a kill during grading does not pay for the agent twice.
             await board.keep(unit.id, tried)
             tried, later = await grader.grade(tried, earlier)
-        outcome, cause, detail = classify((*tried.events, *later), tried.checks)
+        outcome, cause, detail = classify(tried.events, tried.checks, later)
         again = cause is Cause.LOWERED_LIMIT and (await line.look()).rerun
     finally:
         board.close(line)
