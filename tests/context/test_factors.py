@@ -96,12 +96,14 @@ async def test_each_steps_model_is_probed_and_its_window_sizes_its_calls(tmp_pat
     assert limits["small/m"] < min(8000, limits["large/m"])
 
 
-async def test_the_forecast_counts_rescues_and_the_self_review():
+async def test_the_forecast_counts_the_benchmarks_turns_rescues_and_the_self_review(monkeypatch):
+    monkeypatch.setattr(tiny.Tiny, "info", tiny.Tiny.info.model_copy(update={"turns": 40}))
+
     async def worst(**options):
-        sized = {"context_window": 8000, "max_turns": 40}
-        return (await api.forecast(api.Recipe(**PLANNED | sized | options))).worst_usd
+        return (await api.forecast(api.Recipe(**PLANNED, context_window=8000, **options))).worst_usd
 
     plain = await worst()
+    assert ((await key_of()).budgets.turns, await worst(max_turns=80)) == (40, 2 * plain)
     assert (await worst(rescue=True) / plain, await worst(self_review=True) / plain) == (
         Decimal("1.25"),
         Decimal("1.5"),
