@@ -5,7 +5,6 @@ import shutil
 
 import pytest
 
-import evenhand as api
 from evenhand.providers.scripted import Reply
 from tests.real_parts import require
 from tests.services import shared_builds  # noqa: F401
@@ -49,14 +48,32 @@ async def test_a_command_that_crashes_on_its_spent_share_goes_on_but_any_other_c
     assert walked.statuses == ["unfinished", "done", "unfinished", "not_reached"]
 
 
+async def test_a_command_that_spoils_its_sandbox_gets_no_second_try(tmp_path):
+    walked = await walk(tmp_path, agent="command:touch a.txt; chmod 0 ~/.evenhand")
+    assert (walked.ending, walked.statuses) == (("agent_error", "AgentCrashError"), ["done", *["not_reached"] * 3])
+    assert walked.run.result.score.weighted_score_pct == 25
+
+
 @pytest.mark.timeout(900)
-async def test_pi_makes_a_plan_and_follows_it(tmp_path):
+async def test_pi_makes_a_plan_and_follows_it_in_a_small_window(tmp_path):
     require(
         "pi" in os.environ.get("EVENHAND_TEST_AGENTS", ""), "pi is downloaded only if EVENHAND_TEST_AGENTS names it"
     )
     require(shutil.which("npm"), "npm is missing")
-    options = {"agent": "pi", "model": "scripted/perfect", "plan_source": "agent", "out": tmp_path / "run"}
-    run = await api.run(api.Recipe(benchmark=tiny.NAME, sandbox="bubblewrap", **options))
-    (tried,) = run.tries("files#0")
-    assert (tried.outcome, [step.status for step in tried.steps]) == ("passed", ["done"] * 3)
-    assert b"From part-2: The step part-2 is done" in [*run.calls()][-1].sent.request
+
+    def script(request):
+        asked = request.heard[0].text
+        if "# Your step: planning" in asked:
+            return Reply('[{"id": "x", "goal": "Make three files."}]')
+        if not request.tools or "# Your step" not in asked:
+            return Reply("Summed up." if not request.tools else "Made them.")
+        if "# Your step: x" in asked:
+            return tiny.bash("touch a.txt b.txt c.txt; seq 1500")
+        return Reply("Done.") if request.tool_results else tiny.bash("touch all.txt broken")
+
+    walked = await walk(tmp_path, script, agent="pi", plan_source="agent", window=8192)
+    (unit,), sent = walked.run.units(), [call.sent for call in walked.run.calls()]
+    assert [(step.status, step.gained) for step in unit.steps] == [("done", (*"abc",)), ("unfinished", ("all",))]
+    assert b"From x: Made them." in sent[-1].request
+    # Some servers refuse an output limit that passes the window.
+    assert max(one.limit_sent for one in sent) == 2048

@@ -10,6 +10,7 @@ from evenhand.records.base import Record
 from evenhand.records.box import Box, Mount
 from evenhand.records.call import Endpoint
 from evenhand.records.dialogue import Dialogue
+from evenhand.records.errors import SandboxError
 from evenhand.records.provider import Api
 from evenhand.records.stage import Step
 from evenhand.records.unit import Unit
@@ -38,6 +39,10 @@ class AgentInfo(Record):
 
 class StopPolicyError(Exception):
     """A rule of Evenhand's own ended a conversation that the model had not ended. That is infrastructure."""
+
+
+class UnfitBoxError(SandboxError):
+    """The box works, but not for the agent's set-up. After a step of a plan, that is the agent's own doing."""
 
 
 @dataclass(slots=True)
@@ -80,7 +85,7 @@ class Agent(Protocol):
     mounts: Sequence[Mount] = ()
 
     async def set_up(self, work: Work) -> None:
-        """Get ready for a step, off the clock. Any error is infrastructure."""
+        """Get ready for a step, off the clock. Any error is infrastructure, but see UnfitBoxError."""
         return
 
     async def act(self, work: Work) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from evenhand.agents.installed.placeholders import fill, fill_file, names_in
-from evenhand.records.agent import Agent, AgentInfo, Work
+from evenhand.records.agent import Agent, AgentInfo, UnfitBoxError, Work
 from evenhand.records.box import Box, Mount
 from evenhand.records.errors import AgentCrashError, InputError, SandboxError
 from evenhand.records.provider import Api
@@ -14,6 +14,7 @@ from evenhand.records.sandbox import Ran
 
 INSIDE = "/opt/evenhand-agent"
 SMOKE_SECONDS = 300
+LONGEST_REPLY = 16_384
 LONGEST_ARGUMENT = 128 * 1024 - 1
 """Linux's limit, in bytes."""
 _OWN = ".evenhand"
@@ -141,6 +142,7 @@ class Program(Agent):
             "instruction_file": f"{home}/{_OWN}/instruction.md",
             "system_prompt": self._system,
             "system_prompt_file": f"{home}/{_OWN}/system-prompt.md",
+            "reply_tokens": str(min(work.window // 4, LONGEST_REPLY) if work.window else LONGEST_REPLY),
             "home": home,
             "workdir": box.path(box.workdir),
             "folder": box.path(f"{INSIDE}/folder"),
@@ -203,5 +205,6 @@ def _ending(ran: Ran) -> str:
 
 def _succeeded(ran: Ran, what: str, hint: str = "") -> str:
     if ran.exit_status or ran.exceeded:
-        raise SandboxError(f"The agent could not {what}. The command {_ending(ran)} {hint}".strip())
+        error = SandboxError if ran.exceeded else UnfitBoxError
+        raise error(f"The agent could not {what}. The command {_ending(ran)} {hint}".strip())
     return ran.stdout.decode(errors="replace")

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from evenhand.agents.fixed import solve
-from evenhand.records.agent import Work
+from evenhand.records.agent import UnfitBoxError, Work
 from evenhand.records.box import Box, Host
 from evenhand.records.errors import SandboxError
-from evenhand.records.outcome import Event
+from evenhand.records.outcome import Cause, Event
 from evenhand.records.problem import Problem
 from evenhand.records.stage import Step
 from evenhand.records.steps import Planned, StepRecord, StepStatus, Verifiable
@@ -58,6 +58,16 @@ class Walk:
     async def go(self) -> None:
         await self._set_out()
         self._latest = await self._keep()
+        try:
+            await self._follow()
+        except UnfitBoxError as error:
+            if not self._actor.seconds:
+                raise
+            self.events = (Event(Cause.AGENT_CRASH, f"Its earlier work spoilt its sandbox. {error}"),)
+            for at in (at for at, step in enumerate(self._steps) if not step.after):
+                self._note(at, status=StepStatus.NOT_REACHED, model=None, before=None, started=0)
+
+    async def _follow(self) -> None:
         if self._recipe.plan_source == "agent":
             made, self.events = await make_plan(
                 self._actor, self._recipe, self._pool, self._box, self._whole, self._prefix
