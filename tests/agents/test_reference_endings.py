@@ -90,6 +90,7 @@ async def test_the_judge_gets_the_turns_as_quoted_data_that_fits_its_window():
     [
         ('```json\n{"verdict": " Stop", "reason": "a {b}"}\n```', "stop"),
         ('<think>{"verdict": "stop"}?</think>So: {"verdict": "continue", "reason": 1}', "continue"),
+        ('<think>Perhaps {"verdict": "stop"}, unless', "no verdict"),
         ('It printed {"verdict": "stop"}. {"verdict": "continue"}', "no verdict"),
         *((text, "no verdict") for text in ("", "stop", "}{", '{"verdict": ["stop"]}', '{"verdict": "stop", "rea')),
     ],

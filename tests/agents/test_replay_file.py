@@ -1,6 +1,6 @@
 import pytest
 
-from evenhand.agents.replay_file import read_answers
+from evenhand.agents.replay import read_answers
 from evenhand.inputs.tables import read_json_lines
 from evenhand.records.errors import InputError
 from evenhand.records.problem import Problem

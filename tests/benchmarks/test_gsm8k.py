@@ -1,6 +1,6 @@
 import pytest
 
-from evenhand.agents.replay_file import read_answers
+from evenhand.agents.replay import read_answers
 from evenhand.benchmarks import gsm8k
 from evenhand.inputs.tables import read_json_lines
 from evenhand.records.benchmark import Grading

@@ -1,7 +1,8 @@
 """`direct`: one call, whose reply is the answer."""
 
 from evenhand.agents.prompts import Prompts
-from evenhand.client.client import DIALECTS, Client
+from evenhand.client.client import Client
+from evenhand.client.dialects import DIALECTS
 from evenhand.records.agent import Agent, AgentInfo, Work
 
 

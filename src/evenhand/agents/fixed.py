@@ -1,14 +1,9 @@
-"""Agents that call no model: the two controls, and `replay`."""
+"""Agents that call no model: one that is given its answers, and the two controls."""
 
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable
 
-from evenhand.agents.replay_file import read_answers
 from evenhand.records.agent import Agent, AgentInfo, Work
-from evenhand.records.base import digest
 from evenhand.records.box import Box
-from evenhand.records.errors import InputError
-from evenhand.records.problem import Problem
 from evenhand.records.sandbox import Ran
 from evenhand.records.stage import Step
 from evenhand.records.unit import Unit
@@ -46,15 +41,3 @@ async def solve(box: Box, step: Step, if_cancelled: Callable[[bytes], None] | No
 
 def nothing() -> Fixed:
     return Fixed(AgentInfo(name="nothing", version="1", control=True), lambda unit: "")
-
-
-def replay(path: Path, everything: Sequence[Problem], chosen: Sequence[Problem], k: int) -> Fixed:
-    answers = read_answers(path, everything)
-    # Reusing one answer for several attempts would make them look like independent evidence.
-    if short := [problem.id for problem in chosen if len(answers.get(problem.id, ())) < k]:
-        raise InputError(
-            f"{path} has fewer than {k} answer{'s' * (k > 1)} for {len(short)} of the problems, such as '{short[0]}'. "
-            "Add them (an empty answer counts as a miss), or choose the problems with --include or --limit."
-        )
-    info = AgentInfo(name="replay", version="1", prompts={"answers": digest(answers)})
-    return Fixed(info, lambda unit: answers[unit.problem.id][unit.attempt])

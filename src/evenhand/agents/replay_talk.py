@@ -1,6 +1,5 @@
 """Conversations that were held elsewhere, read from a table, for `replay:FILE`."""
 
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -9,12 +8,10 @@ import orjson
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from evenhand.agents.fixed import Fixed
-from evenhand.inputs.rows import Column, Wanted
+from evenhand.agents.replay import by_problem, replaying
+from evenhand.inputs.rows import Column, Row, Wanted
 from evenhand.inputs.tables import read_table
-from evenhand.records.agent import AgentInfo
-from evenhand.records.base import digest
 from evenhand.records.dialogue import Called, Move, Said, Transcript, is_shallow, transcript_of
-from evenhand.records.errors import InputError
 from evenhand.records.problem import Problem
 
 _IDS = ("task_id", "problem_id", "id", "problem", "task")
@@ -51,32 +48,19 @@ class _Message(BaseModel):
 
 
 def replay(path: Path, everything: Sequence[Problem], chosen: Sequence[Problem], k: int) -> Fixed:
-    table, known, messages = read_table(path, _WANTED), {p.id for p in everything}, TypeAdapter(list[_Message])
-    held: dict[str, list[str]] = {}
-    for row in table.rows:
-        name = str(table.filled(row, "id"))
-        # A data frame writes the id 7 as 7.0.
-        if name not in known and (name := re.sub(r"(?<=\d)\.0$", "", name)) not in known:
-            raise table.error(row, f"the benchmark has no task '{name[:80]}'.")
+    table, messages = read_table(path, _WANTED), TypeAdapter(list[_Message])
+
+    def read(row: Row) -> str:
         cell = str(row.cells.get(table.roles["conversation"], ""))
         try:
-            transcript = transcript_of(cell) or _transcript(messages.validate_json(cell))
+            return (transcript_of(cell) or _transcript(messages.validate_json(cell))).model_dump_json()
         except ValidationError as error:
             first = error.errors(include_input=False)[0]
-            place = (
-                f"message {int(first['loc'][0]) + 1}, {'.'.join(map(str, first['loc'][1:2]))}: " if first["loc"] else ""
-            )
-            raise table.error(
-                row, f"this is no list of messages in OpenAI's chat form ({place}{first['msg']})."
-            ) from None
-        held.setdefault(name, []).append(transcript.model_dump_json())
-    if short := [problem.id for problem in chosen if len(held.get(problem.id, ())) < k]:
-        raise InputError(
-            f"{path} has fewer than {k} conversation{'s' * (k > 1)} for {len(short)} of the tasks, such as "
-            f"'{short[0]}'. Add them, or choose the tasks with --include or --limit."
-        )
-    info = AgentInfo(name="replay", version="1", prompts={"answers": digest(held)})
-    return Fixed(info, lambda unit: held[unit.problem.id][unit.attempt])
+            at, why = first["loc"], first["msg"]
+            place = f"message {int(at[0]) + 1}, {'.'.join(map(str, at[1:2]))}: " if at else ""
+            raise table.error(row, f"this is no list of messages in OpenAI's chat form ({place}{why}).") from None
+
+    return replaying(path, by_problem(table, everything, read), chosen, k, "conversation")
 
 
 def _transcript(messages: Sequence[_Message]) -> Transcript:

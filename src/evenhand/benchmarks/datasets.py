@@ -1,14 +1,12 @@
 """A built-in benchmark's data: downloaded once and checked by hash, or the user's own copy."""
 
 import hashlib
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
-
 from evenhand.inputs.text import MAX_BYTES
 from evenhand.records.errors import InputError
+from evenhand.store.home import cache
 
 
 @dataclass(frozen=True)
@@ -57,10 +55,8 @@ def _local(dataset: Dataset, data: Path) -> Path:
 def _download(dataset: Dataset) -> Path:
     import pooch
 
-    home = os.environ.get("EVENHAND_HOME")
-    cache = Path(home).expanduser() / "cache" if home else platformdirs.user_cache_path("evenhand")
     try:
-        return Path(pooch.retrieve(dataset.url, f"sha256:{dataset.sha256}", dataset.filename, cache / dataset.name))
+        return Path(pooch.retrieve(dataset.url, f"sha256:{dataset.sha256}", dataset.filename, cache() / dataset.name))
     except (OSError, ValueError) as error:
         what = "it" if dataset.alone else f"a folder of all its files (docs/{dataset.name}.md lists them)"
         raise InputError(

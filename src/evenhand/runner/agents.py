@@ -37,7 +37,9 @@ async def load_agent(recipe: Recipe, prompts: Prompts, benchmark: Benchmark, cho
         case ("nothing", "", ""):
             return fixed.nothing()
         case ("replay", ":", path) if path:
-            return fixed.replay(Path(path).expanduser(), benchmark.problems, chosen, recipe.k)
+            from evenhand.agents.replay import replay
+
+            return replay(Path(path).expanduser(), benchmark.problems, chosen, recipe.k)
         case ("reference", "", ""):
             from evenhand.agents.reference import Reference
 

@@ -15,12 +15,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import platformdirs
 import psutil
 from filelock import FileLock
 
 from evenhand.records.base import digest
 from evenhand.records.errors import InputError
+from evenhand.store.home import cache
 
 FORMAT = 1
 COMMAND_SECONDS = 3600
@@ -44,9 +44,7 @@ class Build(NamedTuple):
 
 def built(inputs: Any, make: Callable[[Path], str], notice: str = "") -> Build:
     """`make` fills an empty folder and returns its hash. It is called once for these inputs, by whoever comes first."""
-    home = os.environ.get("EVENHAND_HOME")
-    cache = Path(home).expanduser() / "cache" if home else platformdirs.user_cache_path("evenhand")
-    folder = cache.resolve() / "agents" / digest([FORMAT, platform.machine(), platform.libc_ver(), inputs])[:24]
+    folder = cache().resolve() / "agents" / digest([FORMAT, platform.machine(), platform.libc_ver(), inputs])[:24]
     try:
         if not (folder / _DONE).exists():
             if notice:

@@ -1,4 +1,4 @@
-"""The folder for what Evenhand keeps between runs."""
+"""The folders for what Evenhand keeps between runs. EVENHAND_HOME holds them all, if it is set."""
 
 import os
 from pathlib import Path
@@ -7,5 +7,19 @@ import platformdirs
 
 
 def home() -> Path:
+    return _given() or platformdirs.user_data_path("evenhand")
+
+
+def cache() -> Path:
+    """For what can be downloaded or built again."""
+    return given / "cache" if (given := _given()) else platformdirs.user_cache_path("evenhand")
+
+
+def state() -> Path:
+    """For what means something on this machine alone."""
+    return _given() or platformdirs.user_state_path("evenhand")
+
+
+def _given() -> Path | None:
     given = os.environ.get("EVENHAND_HOME")
-    return Path(given).expanduser() if given else platformdirs.user_data_path("evenhand")
+    return Path(given).expanduser().absolute() if given else None

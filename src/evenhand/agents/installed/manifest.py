@@ -14,6 +14,7 @@ from evenhand.inputs.toml import TomlFile
 from evenhand.records.base import Record
 from evenhand.records.errors import InputError, suggest
 from evenhand.records.provider import Api
+from evenhand.records.words import reason_of
 
 PROTOCOLS = (Api.CHAT, Api.RESPONSES, Api.MESSAGES, Api.GEMINI)
 _VERSION = r"\d+\.\d+\.\d+[\w.+-]*"
@@ -131,8 +132,7 @@ def read_manifest(path: Path) -> Manifest:
         place = [part for part in error["loc"] if isinstance(part, str) and part != "[key]"]
         if error["type"] == "missing":
             raise InputError(f"{path}: {place[0]} is missing. An agent needs name, protocols and command.") from None
-        reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-        reason = reason.replace("tuple", "list").replace("dictionary", "table")
+        reason = reason_of(error).replace("tuple", "list").replace("dictionary", "table")
         if place[0] == "files" and isinstance(error["input"], dict):
             reason = "put the file's name in quotes, and give its text"
         given = f" cannot be {error['input'][:200]!r}" if isinstance(error["input"], str) else ""

@@ -10,6 +10,7 @@ from evenhand.agents.reference.shortening import Round, clipped, largest, outlin
 from evenhand.client.asking import QUOTING, quoted
 from evenhand.client.client import PromptTooLongError
 from evenhand.client.conversation import Conversation
+from evenhand.oracle.replies import without_reasoning
 from evenhand.records.agent import Work
 
 JUDGE = (
@@ -83,7 +84,7 @@ class Checkpoint:
 
 def read_verdict(reply: str) -> Verdict:
     """The reply's one JSON object. With two, one may be a quotation of the agent, so neither counts."""
-    answer = reply.rpartition("</think>")[2]
+    answer = without_reasoning(reply)
     try:
         given = orjson.loads(answer[answer.find("{") : answer.rfind("}") + 1])
     except orjson.JSONDecodeError:

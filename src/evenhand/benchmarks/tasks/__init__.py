@@ -8,8 +8,9 @@ from evenhand.benchmarks.tasks.benchmark import Tasks
 from evenhand.benchmarks.tasks.task import Task
 from evenhand.records.errors import InputError
 from evenhand.records.recipe import Recipe
+from evenhand.records.words import some
 
-MAX_TASKS, _NAMED = 100_000, 5
+MAX_TASKS = 100_000
 _SIGNS = ("task.toml", "task.yaml", "instruction.md", "tests/test.sh", "solution/solve.sh", "environment/Dockerfile")
 
 
@@ -37,8 +38,7 @@ def load_folder(
         else:
             tasks = [Task(folder, folder.name) for folder in found]
             if others := sorted(folder.name for folder in {*folders} - {*found}):
-                some = ", ".join(others[:_NAMED]) + (f" and {len(others) - _NAMED} more" * (len(others) > _NAMED))
-                notes = [*notes, f"These folders are not tasks, and were not searched for any: {some}."]
+                notes = [*notes, f"These folders are not tasks, and were not searched for any: {some(others)}."]
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from error
     seen: dict[str, Task] = {}

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from evenhand.inputs.toml import TomlFile
 from evenhand.records.check import Check
 from evenhand.records.errors import suggest
+from evenhand.records.words import reason_of
 
 MAX_STEPS = 1000
 _MB = {"G": 1024, "M": 1, "K": 1 / 1024}
@@ -328,7 +329,7 @@ def read_config(path: Path) -> Config:
     except ValidationError as invalid:
         error = invalid.errors()[0]
         key = ".".join(part for part in error["loc"] if isinstance(part, str))
-        reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        reason = reason_of(error)
         if error["type"] == "missing":
             reason = "it is missing"
         elif error["loc"] == ("task", "name"):

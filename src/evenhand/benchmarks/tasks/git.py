@@ -8,9 +8,8 @@ import tempfile
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-import platformdirs
-
 from evenhand.records.errors import InputError
+from evenhand.store import home
 
 SECONDS = 1800
 _FORM = "Write git+URL@REV#folder, such as git+https://example.org/tasks.git@v1#coding. @REV and #folder are optional."
@@ -58,8 +57,7 @@ def anchored(given: str) -> str:
 
 
 def cache() -> Path:
-    home = os.environ.get("EVENHAND_HOME")
-    return (Path(home).expanduser().absolute() / "cache" if home else platformdirs.user_cache_path("evenhand")) / "git"
+    return home.cache() / "git"
 
 
 def fetch(source: Source) -> tuple[Path, str]:

@@ -11,6 +11,7 @@ from evenhand.benchmarks.tasks.terms import Terms
 from evenhand.records.box import Host
 from evenhand.records.errors import InputError
 from evenhand.records.recipe import Recipe
+from evenhand.records.words import some
 
 _NAMED, _REASONS = 3, 20
 _MISSPELT = re.compile(r"environment/(dockerfile(\.txt)?|(docker-)?compose\.ya?ml)", re.IGNORECASE)
@@ -23,7 +24,7 @@ def require_supported(chosen: Sequence[Terms], recipe: Recipe, host: Host | None
         for reason in _in_this_sandbox(terms, host) if host else _anywhere(terms, recipe):
             tasks[reason][terms.task.name] = None
     if tasks:
-        lines = [f"  {_some([*names])}: {reason}" for reason, names in tasks.items()]
+        lines = [f"  {some(names, _NAMED)}: {reason}" for reason, names in tasks.items()]
         more = [f"  and {len(lines) - _REASONS} more."] * (len(lines) > _REASONS)
         where = f" in the {host.name} sandbox" if host else ""
         ending = "Leave such tasks out with --exclude. Nothing was spent."
@@ -89,7 +90,8 @@ def _in_this_sandbox(terms: Terms, host: Host) -> Iterator[str]:
 def notes(chosen: Sequence[Terms], host: Host) -> Iterator[str]:
     def told(about: Callable[[Terms], object], what: str) -> Iterator[str]:
         if names := [terms.task.name for terms in chosen if about(terms)]:
-            yield what.replace("TASKS", f"all {len(names)} tasks" if len(names) == len(chosen) > 1 else _some(names))
+            every = len(names) == len(chosen) > 1
+            yield what.replace("TASKS", f"all {len(names)} tasks" if every else some(names, _NAMED))
 
     closer = "--network none" if host.images else f"the {host.name} sandbox"
     yield from told(
@@ -123,7 +125,3 @@ def notes(chosen: Sequence[Terms], host: Host) -> Iterator[str]:
         yield from told(lambda terms: name in terms.read, f"This machine's variable {name} is given to TASKS.")  # noqa: B023
     if withheld := sorted({name for terms in chosen for name in terms.unfilled if name in os.environ}):
         yield f"The tasks use their own fallback for {', '.join(withheld)}, which --allow-env does not name."
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")
