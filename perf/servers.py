@@ -51,6 +51,26 @@ async def provider(answers_file, port, seconds=0):
     await listen(answer, port)
 
 
+async def talker(turns, port):
+    """Goes on for so many turns, each of a few random words and a command that prints a kilobyte of noise."""
+
+    async def answer(request):
+        if request.method != "POST":
+            return web.Response(status=404)
+        raw = await request.content.read()
+        turn = sum(message["role"] == "assistant" for message in orjson.loads(raw)["messages"]) + 1
+        message = {"role": "assistant", "content": "done"}
+        if turn < int(turns):
+            command = orjson.dumps({"command": f"head -c 750 /dev/urandom | base64 # {turn}"}).decode()
+            call = {"id": f"call_{turn}", "type": "function", "function": {"name": "bash", "arguments": command}}
+            message |= {"content": " ".join(random.randbytes(3).hex() for _ in range(40)), "tool_calls": [call]}
+        usage = {"prompt_tokens": len(raw) // 4, "completion_tokens": 100}
+        choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if turn < int(turns) else "stop"}
+        return web.json_response({"id": f"c{turn}", "model": "m", "choices": [choice], "usage": usage})
+
+    await listen(answer, port)
+
+
 async def bare(upstream, port):
     """A proxy that reads and records nothing."""
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
@@ -70,6 +90,7 @@ async def bare(upstream, port):
 
 async def relay(upstream, port):
     """Evenhand's relay as a run has it: recording to disk, at listed prices, under both caps."""
+    from evenhand.cli.main import spare_the_collector
     from evenhand.ledger.ledger import Ledger
     from evenhand.providers.prices import find_price
     from evenhand.records.call import Role
@@ -80,6 +101,7 @@ async def relay(upstream, port):
     from evenhand.relay.target import Target
     from evenhand.store.folder import writing
 
+    spare_the_collector()
     route = Route(
         Provider(name="p", urls={Api.CHAT: upstream}, price_list="openai", local=True), "gpt-4o-mini", "k" * 32
     )
@@ -94,5 +116,6 @@ async def relay(upstream, port):
 
 if __name__ == "__main__":
     name, argument, port = sys.argv[1:]
-    servers = {"instant": provider, "one-second": partial(provider, seconds=1), "bare": bare, "relay": relay}
+    servers = {"instant": provider, "one-second": partial(provider, seconds=1), "talker": talker}
+    servers |= {"bare": bare, "relay": relay}
     asyncio.run(servers[name](argument, int(port)))

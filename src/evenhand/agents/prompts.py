@@ -38,7 +38,7 @@ class Prompts:
         if template is None:
             return cls(system, hashes)
         text = _read(template)
-        parts = _parse(text, template, {"question", "instruction"}.union(*(problem.fields for problem in problems)))
+        parts = _parse(text, template, {"question", "instruction"} | {name for p in problems for name in p.fields})
         places_options = any(isinstance(part, _Slot) and is_option_column(part.name) for part in parts)
         return cls(system, hashes | {"template": digest(text)}, parts, places_options)
 

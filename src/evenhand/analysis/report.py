@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 
 from evenhand.analysis.judged import Judgments
 from evenhand.analysis.reviews import Opinions
@@ -31,8 +32,8 @@ def units(evidence: Evidence, k: int, key: Key, only: str | None = None) -> Iter
     for problem, checks in evidence.problems(only):
         for attempt in (attempt for attempt in range(k) if owns(problem, attempt)):
             unit = unit_id(problem, attempt)
-            calls = list(evidence.calls(unit))
             tries = evidence.tries(unit)
+            calls = list(evidence.calls(unit)) if tries else []
             found = _unit(problem, attempt, checks, key.labels.get(problem, ()), tries, calls)
             if tries and (last := tries[-1]).steps:
                 steps = step_scores(last, None if regraded else calls)
@@ -106,9 +107,9 @@ def result(evidence: Evidence, manifest: Manifest, each: Callable[[UnitResult], 
 
 
 def _unit(
-    problem: str, attempt: int, checks: Sequence[Check], labels: tuple[str, ...], tries: list[Try], calls: list[Call]
+    problem: str, attempt: int, checks: tuple[Check, ...], labels: tuple[str, ...], tries: list[Try], calls: list[Call]
 ) -> UnitResult:
-    last = _whole(tries[-1] if tries else Try(number=0, outcome=Outcome.NOT_RUN, cause=None, detail=""), checks)
+    last = _whole(tries[-1], checks) if tries else _not_run(checks)
     totals = Totals()
     for call in calls:
         totals.add(call)
@@ -135,6 +136,11 @@ def _unit(
         self_review=last.self_review,
         rating=last.rating,
     )
+
+
+@lru_cache(maxsize=16)
+def _not_run(planned: tuple[Check, ...]) -> Try:
+    return _whole(Try(number=0, outcome=Outcome.NOT_RUN, cause=None, detail=""), planned)
 
 
 def _whole(tried: Try, planned: Sequence[Check]) -> Try:

@@ -16,6 +16,7 @@ from evenhand.oracle.options import LIST_COLUMNS, listed
 from evenhand.records.base import digest
 from evenhand.records.benchmark import Benchmark, BenchmarkInfo
 from evenhand.records.check import Check, Status
+from evenhand.records.compact import CompactList
 from evenhand.records.errors import InputError, suggest
 from evenhand.records.problem import Problem
 from evenhand.records.recipe import Recipe
@@ -44,27 +45,29 @@ def load(recipe: Recipe) -> Benchmark:
     table = read_table(path, _wanted(recipe.columns, grader), sheet=recipe.sheet)
     notes = [*table.notes, *_unused(recipe, grader)]
     ids = ids_of(table)
-    questions = [text_of(table, row, "question") for row in table.rows]
+    questions = CompactList(text_of(table, row, "question") for row in table.rows)
     if grader == "judge":
         shared = read_rubric(recipe.rubric)
         problems = _judged(table, ids, questions, shared, notes)
         return Judged(
             BenchmarkInfo(name=name, oracle=f"judge/1/{digest(shared)}", notes=tuple(notes)), problems, shared
         )
-    answers = [text_of(table, row, "answer") for row in table.rows]
+    answers = CompactList(text_of(table, row, "answer") for row in table.rows)
     if recipe.grader is None and grader == "default" and _is_multiple_choice(table, answers):
         grader = "choice"
         notes.append(
             f"{table.source} has options, so it is graded as multiple choice. --grader default overrides that."
         )
 
+    expected: Sequence[Expected]
     if grader == "choice":
         expected = _choices(table, answers, notes)
     elif grader in ("default", "numeric"):
         expected = _numbers(table, answers, notes, all_numbers=grader == "numeric")
     else:
-        expected = [Expected(str(answer)) for answer in answers]
-    problems = [_problem(table, grader, *parts) for parts in zip(table.rows, ids, questions, expected, strict=True)]
+        expected = CompactList(Expected(str(answer)) for answer in answers)
+    rows = zip(table.rows, ids, questions, expected, strict=True)
+    problems = CompactList(_problem(table, grader, *parts) for parts in rows)
     if grader == "similarity":
         return _similar(recipe, table, BenchmarkInfo(name=name, oracle="similarity/1", notes=tuple(notes)), problems)
     return Questions(BenchmarkInfo(name=name, oracle=f"{grader}/{VERSION}", notes=tuple(notes)), problems, grader)
@@ -92,12 +95,14 @@ def _unused(recipe: Recipe, grader: str) -> list[str]:
     ]
 
 
-def _judged(table: Table, ids: Sequence[str], questions: Sequence[str], shared: str, notes: list[str]) -> list[Problem]:
+def _judged(
+    table: Table, ids: Sequence[str], questions: Sequence[str], shared: str, notes: list[str]
+) -> Sequence[Problem]:
     answers = [optional_text(table, row, "answer") for row in table.rows]
     expected = [Expected(answer) for answer in answers]
     if all(answers) and _is_multiple_choice(table, answers):
         expected = _choices(table, answers, notes)
-    problems = []
+    problems = CompactList[Problem]()
     for row, name, question, own in zip(table.rows, ids, questions, expected, strict=True):
         reference = f"{own.answer}. {own.options[ord(own.answer) - ord('A')]}" if own.options else own.answer
         parts = {
@@ -182,7 +187,7 @@ def _choices(table: Table, answers: Sequence[str], notes: list[str]) -> list[Exp
     return [Expected(letter, options=own) for letter, own in zip(letters, options, strict=True)]
 
 
-def _numbers(table: Table, answers: Sequence[str], notes: list[str], *, all_numbers: bool) -> list[Expected]:
+def _numbers(table: Table, answers: Sequence[str], notes: list[str], *, all_numbers: bool) -> Sequence[Expected]:
     """`1.234` and `1,234` are read the English way, unless the file shows signs of the other."""
     marks = {decimal_mark(answer) for answer in answers if not isinstance(answer, Number)} - {None}
     semicolons = table.separator == ";"
@@ -191,7 +196,7 @@ def _numbers(table: Table, answers: Sequence[str], notes: list[str], *, all_numb
     if "," in marks:
         example = next(answer for answer in answers if decimal_mark(answer) == ",")
         notes.append(f"{table.source}: answers such as {example} were read as numbers with a decimal comma.")
-    expected = []
+    expected = CompactList[Expected]()
     for row, answer in zip(table.rows, answers, strict=True):
         if all_numbers and parse_number(answer) is None:
             raise table.error(row, f"the answer '{answer[:80]}' is not a number. Mend it, or choose another --grader.")

@@ -1,5 +1,7 @@
 """The `evenhand` command. Every command imports what it needs when it runs, so that `--help` is quick."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Annotated
@@ -67,7 +69,14 @@ def _evenhand(
     """Benchmark LLM agents: a number you can defend, at a cost you set."""
 
 
+def spare_the_collector() -> None:
+    """At Python's own pace, looking for cycles takes a tenth of a run's CPU, and finds few. At exit it is no use."""
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
+
+
 def main() -> None:
+    spare_the_collector()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from evenhand.inputs.rows import Row, Table, Wanted, check_size, plain_name
+from evenhand.records.compact import CompactList
 from evenhand.records.errors import InputError
 
 HEADER_WITHIN = 100
@@ -38,7 +39,7 @@ def table_of(header: Line, body: Iterable[Line], wanted: Wanted, source: str, se
     last = max(named)
     # An unquoted separator pushes cells to the right. With an optional last column, all that shows is an empty cell.
     can_hide_a_shift = last not in (positions[roles[column.role]] for column in wanted.columns if column.required)
-    rows: list[Row] = []
+    rows = CompactList[Row]()
     notes: dict[str, str] = {}
     first_width = 0
     for number, cells in body:

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from evenhand.inputs.rows import Nested, Number, Row, Table, Wanted, check_size, plain_name
+from evenhand.records.compact import CompactList
 from evenhand.records.errors import InputError
 
 MAX_DEPTH = 100
@@ -67,7 +68,7 @@ _AS_WRITTEN = json.JSONDecoder(
 
 
 def read_objects(text: str, source: str, wanted: Wanted) -> Table:
-    rows: list[Row] = []
+    rows = CompactList[Row]()
     columns: dict[str, None] = {}
     name_of = lru_cache(maxsize=None)(plain_name)
     for line, _, value in _records(text, source, wanted):

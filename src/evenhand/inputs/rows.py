@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from evenhand.records.errors import InputError, suggest
 
@@ -71,8 +71,7 @@ class Wanted:
         )
 
 
-@dataclass(frozen=True, slots=True)
-class Row:
+class Row(NamedTuple):
     line: int
     """Where it starts, counted from 1. In a workbook, its row."""
     cells: dict[str, str]
@@ -116,11 +115,12 @@ class Table:
 
     def unique(self, role: str) -> list[str]:
         """Each row's value for the role, refused if two are the same."""
-        seen: dict[str, Row] = {}
+        seen: dict[str, int] = {}
         for row in self.rows:
             value = str(self.filled(row, role))
-            if (first := seen.setdefault(value, row)) is not row:
-                raise self.error(row, f"duplicate {role} '{value}', first used on {self.counts} {first.line}.")
+            if value in seen:
+                raise self.error(row, f"duplicate {role} '{value}', first used on {self.counts} {seen[value]}.")
+            seen[value] = row.line
         return list(seen)
 
 

@@ -29,7 +29,7 @@ def read_table(path: Path, wanted: Wanted, *, sheet: str | None = None, keep_spa
         table = read_workbook(raw, path, wanted, sheet)
     elif sheet is not None:
         raise InputError(f"--sheet is for an xlsx workbook, which {path} is not.")
-    elif not (text := decode(raw, path)).strip():
+    elif not (text := decode(raw, path)) or text.isspace():
         raise InputError(f"{path} is empty.")
     elif Path(path.name.lower().removesuffix(".gz")).suffix in _JSON_SUFFIXES or _JSON_START.match(text):
         table = read_objects(text, str(path), wanted)

@@ -1,8 +1,10 @@
 """The relay's server: tokens, lines, and the way from a request to a call."""
 
 import logging
+import resource
 import secrets
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from types import TracebackType
 from typing import Self
 
@@ -26,6 +28,7 @@ from evenhand.relay.wire import Destination, destination
 from evenhand.store.evidence import Evidence
 
 MAX_REQUEST_BYTES = 64 * 2**20
+OPEN_FILES = 65_536
 _log = logging.getLogger(__name__)
 
 
@@ -41,6 +44,7 @@ class Relay:
         self._lines: dict[Line, list[str]] = {}
 
     async def __aenter__(self) -> Self:
+        _allow_many_sockets()
         self._runner = web.ServerRunner(web.Server(self._handle, access_log=None), shutdown_timeout=0.1)
         await self._runner.setup()
         try:
@@ -64,7 +68,7 @@ class Relay:
         self, line: Line, role: Role, find: Callable[[str | None], Target | None], token: str | None = None
     ) -> str:
         """A token that names the line and the role, and opens only the models that `find` gives."""
-        token = token or f"eh-{secrets.token_urlsafe(24)}"
+        token = token or new_token()
         self._callers[token] = Caller(line, role, find)
         self._lines[line].append(token)
         return token
@@ -121,6 +125,17 @@ class Relay:
         exchange = Exchange(request.to.wire, request.raw)
         await self.upstream.send(exchange, request.target.route, request.to.api, request.path, http)
         return replies.passed_on(request.to.api, exchange)
+
+
+def new_token() -> str:
+    return f"eh-{secrets.token_urlsafe(24)}"
+
+
+def _allow_many_sockets() -> None:
+    """A call holds up to three, and many systems start a process with room for 1,024 or fewer."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
 
 
 def _tokens(http: web.BaseRequest) -> Iterable[str]:

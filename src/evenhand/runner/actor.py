@@ -86,8 +86,8 @@ class Actor:
         except Exception as error:
             ending = [_event_of(error)]
         finally:
-            acting.cancel()
-            await asyncio.gather(acting, return_exceptions=True)
+            if acting.cancel() or words is None:
+                await asyncio.gather(acting, return_exceptions=True)
         # A call that outlives the agent may yet show that the provider, not the model, took the time.
         seen = await line.hang_up((Role.AGENT, Role.USER))
         self.used, events = seen.used, (*seen.events[:known], *seen.setbacks, *ending)

@@ -40,8 +40,9 @@ class Grader:
         """The try with its checks, and what befell the grading of its last snapshot."""
         assert tried.snapshot
         # To the benchmark, a plan's steps are one piece of work, and leave one archive.
-        final = tried.snapshot.archives[-1:] if tried.steps else tried.snapshot.archives
-        checks, later = await self._examine(tried.snapshot.model_copy(update={"archives": final}), tried.reviewed)
+        final = tried.snapshot.archives[-1:]
+        left = tried.snapshot.model_copy(update={"archives": final}) if tried.steps else tried.snapshot
+        checks, later = await self._examine(left, tried.reviewed)
         # Where grading alone failed, only the checks that could not be carried out get a new status.
         decided = earlier.checks if earlier and earlier.cause is Cause.CHECK else ()
         checks = _keeping_decided(decided, checks)

@@ -43,9 +43,11 @@ def load_benchmark(recipe: Recipe) -> tuple[Benchmark, str]:
     if not isinstance(getattr(found, "info", None), BenchmarkInfo) or not hasattr(found, "grade"):
         raise InputError(f"{where} is not a benchmark: it needs `info` (a BenchmarkInfo), `problems` and `grade`.")
     problems = getattr(found, "problems", None)
-    if not isinstance(problems, list | tuple) or not problems or not all(isinstance(p, Problem) for p in problems):
+    listed = problems if isinstance(problems, Sequence) else ()
+    ids = Counter(problem.id if isinstance(problem, Problem) else None for problem in listed)
+    if not ids or None in ids:
         raise InputError(f"{recipe.benchmark} has no problems: `problems` must be a list of Problem.")
-    repeated, count = Counter(problem.id for problem in problems).most_common(1)[0]
+    repeated, count = ids.most_common(1)[0]
     if count > 1:
         raise InputError(f"{recipe.benchmark} has {count} problems with the id '{repeated}'.")
     own = where.startswith("evenhand.")

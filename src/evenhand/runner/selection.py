@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from itertools import islice
 
 from evenhand.ledger.shares import own_cap
 from evenhand.records.base import digest
 from evenhand.records.benchmark import BenchmarkInfo
+from evenhand.records.compact import CompactList
 from evenhand.records.errors import InputError, suggest
 from evenhand.records.problem import Problem
 from evenhand.records.recipe import Recipe
@@ -26,18 +28,21 @@ def on_offer(info: BenchmarkInfo, recipe: Recipe) -> Sequence[str]:
     return [levels[name.lower()] for name in recipe.levels] or (() if recipe.include else info.by_default)
 
 
-def select(problems: Sequence[Problem], recipe: Recipe, among: Sequence[str] = ()) -> list[Problem]:
+def select(problems: Sequence[Problem], recipe: Recipe, among: Sequence[str] = ()) -> Sequence[Problem]:
     included = _matching(problems, recipe.include, "--include")
     excluded = _matching(problems, recipe.exclude, "--exclude")
-    chosen = [p for p in problems if (p.id in included or not recipe.include) and p.id not in excluded]
-    chosen = [p for p in chosen if p.id in among or not among]
+    chosen = problems
+    if included or excluded or among:
+        wanted = (p for p in problems if (p.id in included or not included) and p.id not in excluded)
+        chosen = CompactList(p for p in wanted if p.id in among or not among)
     if not chosen:
         raise InputError(f"{'--levels, ' * bool(among)}--include and --exclude leave no problem to run.")
     if recipe.sample:
         # By hash, so a seed picks the same problems on any Python, and a larger sample holds the smaller.
         drawn = set(sorted((p.id for p in chosen), key=lambda name: digest([str(recipe.seed), name]))[: recipe.sample])
-        chosen = [p for p in chosen if p.id in drawn]
-    chosen = chosen[: recipe.limit]
+        chosen = CompactList(p for p in chosen if p.id in drawn)
+    if recipe.limit:
+        chosen = CompactList(islice(chosen, recipe.limit))
     if len(chosen) * recipe.k > MAX_UNITS:
         raise InputError(f"That is {len(chosen) * recipe.k:,} units, and a run may have {MAX_UNITS:,}.")
     if recipe.shard and Shard.named(recipe.shard).of > (units := len(chosen) * recipe.k):
@@ -49,7 +54,7 @@ def select(problems: Sequence[Problem], recipe: Recipe, among: Sequence[str] = (
 
 def _matching(problems: Sequence[Problem], patterns: Sequence[str], option: str) -> set[str]:
     found: set[str] = set()
-    ids = {problem.id for problem in problems}
+    ids = {problem.id for problem in problems} if patterns else set()
     for pattern in patterns:
         matches = {pattern} & ids or {name for name in ids if fnmatchcase(name, pattern)}
         if not matches:

@@ -53,7 +53,7 @@ class Evidence:
         self._db = db
         self.on_failure: Callable[[str], None] = lambda why: None
         """Told of a write that failed, which is then tried once more."""
-        self._threads: dict[str, defaultdict[Role, Threads]] = {}
+        self._threads: defaultdict[str, defaultdict[Role, Threads]] = defaultdict(lambda: defaultdict(Threads))
         self._echoed: dict[int, bytes] = {}
 
     def plan(self, manifest: Manifest, problems: Iterable[Problem]) -> None:
@@ -86,7 +86,7 @@ class Evidence:
                 self.put_try(unit, tried)
 
     def put_sent(self, sent: Sent) -> int:
-        threads = self._threads.setdefault(sent.unit, defaultdict(Threads))[sent.role]
+        threads = self._threads[sent.unit][sent.role]
         follows, repeated = threads.nearest(sent.request)
         call = self._write(
             "INSERT INTO calls VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -106,7 +106,8 @@ class Evidence:
         self._threads.pop(unit, None)
 
     def put_settled(self, call: int, end: Settled) -> None:
-        response = pack(end.response, copies(end.response, self._echoed.pop(call, b"")))
+        echoed = self._echoed.pop(call, None)
+        response = pack(end.response, copies(end.response, echoed) if echoed else [])
         self._write(
             "INSERT INTO settlements VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             [

@@ -48,14 +48,14 @@ def copies(body: bytes, earlier: bytes) -> list[Copy]:
 
 
 def pack(body: bytes, repeated: list[Copy]) -> bytes:
-    pieces, end = [], 0
-    for at, _, size in repeated:
+    listed, pieces, end = [], [], 0
+    for at, source, size in repeated:
+        listed.append(_COPY.pack(at, source, size))
         pieces.append(body[end:at])
         end = at + size
-    own = b"".join((*pieces, body[end:]))
+    own = b"".join([*pieces, body[end:]])
     deflated = len(own) >= _WORTH_DEFLATING
-    listed = (_COPY.pack(*copy) for copy in repeated)
-    return b"".join((_HEAD.pack(deflated, len(repeated)), *listed, zlib.compress(own, 1) if deflated else own))
+    return b"".join([_HEAD.pack(deflated, len(listed)), *listed, zlib.compress(own, 1) if deflated else own])
 
 
 def unpack(packed: bytes, earlier: bytes) -> bytes:

@@ -35,6 +35,9 @@ def rebuild(calls: Iterable[Call], agent: AgentInfo, unit: str, try_number: int)
             history.add(call)
     if not history.calls:
         return None
+    # They would make cycles, and keep the whole text in memory until the collector came by.
+    for conversation in history.conversations:
+        conversation.last = None
     groups: defaultdict[int, list[Entry]] = defaultdict(list)
     for entry in history.entries:
         groups[entry.conversation.number if history.aside(entry.conversation) else 0].append(entry)

@@ -1,0 +1,69 @@
+"""How `evenhand run` grows: with a conversation's turns, with its units, and with the units at a time."""
+
+import json
+import sys
+
+import evenhand
+from perf.harness import EVENHAND, Row, cost, own_server, within
+
+TURNS = 200
+FEW, MANY, AT_A_TIME = 10_000, 100_000, 64
+SLOTS, WAVES, IDEAL_SHARE = 512, 60, 0.85
+CROWD, CROWD_WAVES = 2048, 15
+# A process's peak is at least that of the one that started it, so a small one stands between.
+_WITH_PEAK = (
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)"
+)
+
+
+def measure(folder):
+    yield conversation(folder)
+    (folder / "answers.json").write_text(json.dumps(dict(sums(MANY))))
+    yield from growth(folder)
+    yield from rates(folder)
+
+
+def conversation(folder):
+    with own_server("talker", TURNS) as provider:
+        options = ["--agent", "reference", "--max-turns", TURNS, "--out", "talk"]
+        run(folder, provider, [("Go on until you are done.", "done")], *options)
+    calls = [call for call in evenhand.show(folder / "talk").calls() if call.sent.role is evenhand.Role.AGENT]
+    assert len(calls) == TURNS
+    stored = sum(path.stat().st_size for path in (folder / "talk").rglob("*") if path.is_file())
+    name = f"A run's folder, one conversation of {TURNS} turns"
+    return within(name, "kB", stored / 1000, "last request", len(calls[-1].sent.request) / 1000, factor=3)
+
+
+def growth(folder):
+    with own_server("instant", folder / "answers.json") as provider:
+        few, many = (run(folder, provider, sums(units), "--concurrency", AT_A_TIME) for units in (FEW, MANY))
+    yield within(f"Time for {MANY:,} questions", "s", many[0], f"{FEW:,} questions", few[0], factor=12)
+    yield within(f"Peak memory for {MANY:,} questions", "MiB", many[1], f"{FEW:,} questions", few[1], factor=1.5)
+
+
+def rates(folder):
+    """The crowd has no target. It shows where one coordinator saturates."""
+    with own_server("one-second", folder / "answers.json") as provider:
+        for slots, waves, target in ((SLOTS, WAVES, IDEAL_SHARE), (CROWD, CROWD_WAVES, 0)):
+            seconds, _ = run(folder, provider, sums(slots * waves), "--concurrency", slots)
+            name, share = f"Units a second, {slots:,} at a time, one-second provider", waves / seconds
+            wanted = f"{target:.0%}" if target else "none"
+            yield Row(name, f"{share * slots:.0f}", f"ideal {slots}", f"{share:.0%}", wanted, share >= target)
+
+
+def sums(count):
+    return [(f"What is {n} + {n}?", str(2 * n)) for n in range(count)]
+
+
+def run(folder, provider, questions, *options):
+    """The whole command's seconds, and its peak in MiB."""
+    rows = (json.dumps({"question": question, "answer": answer}) + "\n" for question, answer in questions)
+    (folder / "table.jsonl").write_text("".join(rows))
+    model = ["--model", "m", "--base-url", provider.url, "--price", "2,10", "--max-usd", 100_000]
+    ended = cost(
+        sys.executable, "-c", _WITH_PEAK, EVENHAND, "run", "table.jsonl", *model, *options, "--json", cwd=folder
+    )
+    result, peak = ended.out.rsplit(maxsplit=1)
+    assert json.loads(result)["outcomes"]["passed"] == len(questions), result
+    return ended.seconds, float(peak)
