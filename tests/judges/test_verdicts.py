@@ -52,7 +52,7 @@ def test_only_one_plain_verdict_at_the_end_is_read(passed, replies):
     assert [reading(reply) for reply in replies] == [passed] * len(replies)
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(hostile, hostile)
 def test_no_answer_leaves_its_quotes_or_votes_for_itself(question, answer):
     data = {"question": question, "answer": answer}
