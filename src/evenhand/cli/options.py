@@ -26,6 +26,7 @@ Retries = Annotated[Text, option("N", "Of a call that the provider failed (4).")
 CallTimeout = Annotated[Text, option("SECONDS", "How long a provider may stay silent (600).")]
 Concurrency = Annotated[Text, option("N", "Units at a time (16, or 1 for a local provider).")]
 Sandbox = Annotated[Text, option("auto|bubblewrap|docker|local", "Where code runs. local does not isolate it.")]
+Cluster = Annotated[Text, option("ADDRESS", "Run the units on this Dask scheduler's workers, or with none, here.")]
 AllowEnv = Annotated[Texts, option("NAME", "A variable of yours that a task or an agent may read. May be repeated.")]
 FailUnder = Annotated[Text, option("RATE", "Exit with 5 if the pass rate is below this, from 0 to 1.")]
 Out = Annotated[Text, option("DIR", "The folder to write. By default a new one under runs/.")]
@@ -35,7 +36,7 @@ Benchmark = Annotated[
     str,
     typer.Argument(
         metavar="BENCHMARK|RECIPE.toml",
-        help="humaneval, gsm8k, starter, brokerage, warmup, a table of questions, a folder of tasks, "
+        help="humaneval, gsm8k, starter, brokerage, tau-airline, warmup, a table of questions, a folder of tasks, "
         "git+URL@REV#folder, module:object, or a recipe. Options override a recipe.",
         show_default=False,
     ),

@@ -69,6 +69,7 @@ def _declared(
     allow_env: options.AllowEnv = None,
     fail_under: options.FailUnder = None,
     shard: Annotated[Text, option("I/N", "Run part I of N, on its share of --max-usd. `merge` joins them.")] = None,
+    cluster: options.Cluster = None,
     vary: Annotated[Texts, option("FACTOR", "In an experiment: one more thing that may differ between arms.")] = None,
     out: options.Out = None,
 ) -> None:

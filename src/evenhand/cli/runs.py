@@ -55,12 +55,13 @@ def resume(
     max_usd: Annotated[Text, option("USD", "The new cap: a total that includes what the run has spent.")] = None,
     concurrency: options.Concurrency = None,
     retries: options.Retries = None,
+    cluster: options.Cluster = None,
     json: options.Json = False,
 ) -> None:
     """Run the units that a run or an experiment left unscored."""
     from evenhand.store.experiments import is_experiment
 
-    changes = given({"max_usd": max_usd, "concurrency": concurrency, "retries": retries})
+    changes = given({"max_usd": max_usd, "concurrency": concurrency, "retries": retries, "cluster": cluster})
     if is_experiment(Path(folder)):
         from evenhand.cli.experiment_summary import attend_experiment
         from evenhand.runner.experiments import resume_experiment

@@ -8,7 +8,7 @@ from evenhand.records.recipe import Recipe
 MAX_ARMS, ATTEMPTS = 32, 5
 SHARED = (
     *("benchmark", "data", "levels", "include", "exclude", "sample", "seed", "limit"),
-    *("k", "max_usd", "cap_mode", "shard", "out"),
+    *("k", "max_usd", "cap_mode", "shard", "cluster", "out"),
 )
 """The options that are the same in all arms."""
 

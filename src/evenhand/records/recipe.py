@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
+from evenhand.records.address import ClusterAddress
 from evenhand.records.base import Money
 from evenhand.records.errors import suggest
 from evenhand.records.harness import Harness
@@ -92,6 +93,8 @@ class Recipe(Harness):
     sandbox: str = "auto"
     shard: ShardName | None = None
     """I/N: only this part of the units is run, on its share of `max_usd`."""
+    cluster: ClusterAddress = None
+    """The Dask scheduler whose workers run the units."""
     out: Path | None = None
 
     @field_validator("*", mode="before")

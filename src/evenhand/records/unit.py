@@ -74,6 +74,8 @@ class Try(Record):
     self_review: SelfReview | None = None
     rating: Rating | None = None
     seconds: float = 0
+    worker: str | None = None
+    """On a cluster, its address."""
     claim: Claim | None = None
 
 

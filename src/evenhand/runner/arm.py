@@ -69,11 +69,15 @@ class Arm:
         latest = next(reversed(self.evidence.tries(unit.id)), None)
         counted = latest is not None and latest.outcome.scored
         self.bulletin.working.add(unit.id)
+        attempt = self.plan.crew.try_unit if self.plan.crew else try_unit
         for _ in range(MAX_RERUNS + 1):
-            latest, again = await try_unit(self.plan, self._board, self.folder, unit, latest)
+            latest, again = await attempt(self.plan, self._board, self.folder, unit, latest)
             if not again or self.relay.stopped or self.relay.ledger.run.closed:
                 break
-        assert latest
+        if latest is None:
+            # The run stopped while it waited for a worker.
+            self.bulletin.working.discard(unit.id)
+            return
         self.bulletin.end(unit.id, latest)
         self.outcomes[latest.outcome] += not counted
         if latest.cause is Cause.RUN_CAP:

@@ -27,7 +27,7 @@ from evenhand.store.folder import replacing
 REPEATS, REPORT = 3, "audit.json"
 _LEAST_CAP = Decimal("0.000001")
 _NOT_FOR_CONTROLS = dict(Harness()) | dict.fromkeys(
-    ("model", "user_model", "system_prompt", "prompt_template", "fail_under", "timeout", "shard")
+    ("model", "user_model", "system_prompt", "prompt_template", "fail_under", "timeout", "shard", "cluster")
 )
 _FLAWS: dict[str, tuple[FlawKind, str, str]] = {
     "bare": ("unsolved", "It has no solution, so nothing shows that it can be passed.", "Add solution/solve.sh."),

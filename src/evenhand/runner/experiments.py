@@ -25,6 +25,7 @@ from evenhand.runner.outlook import outlook
 from evenhand.runner.plan import Plan, confirmed, planned
 from evenhand.runner.reading import Run, show
 from evenhand.runner.sitting import Sitting, Watcher
+from evenhand.runner.venue import Venue
 from evenhand.runner.windows import Trials
 from evenhand.store import folder as folders
 from evenhand.store.experiments import COMPARISON, read_layout, write_layout
@@ -62,7 +63,8 @@ async def experiment(
             folders.require_unused(path)
         if announce:
             announce(outlook(plans))
-        trials = Trials()
+        venue, trials = await stack.enter_async_context(Venue()), Trials()
+        plans = {name: await venue.admit(plan) for name, plan in plans.items()}
         plans = {name: await confirmed(plan, trials) for name, plan in plans.items()}
         layout = _layout(design, plans)
         arms = [stack.enter_context(opened(plan, folder / name)) for name, plan in _as_arms(plans)]
@@ -80,16 +82,18 @@ async def resume_experiment(
     max_usd: Decimal | str | None = None,
     concurrency: int | None = None,
     retries: int | None = None,
+    cluster: str | None = None,
     watch: Watcher | None = None,
     stop: asyncio.Event | None = None,
 ) -> ExperimentRun:
     """Run the unscored units in the same order, on the same ledger. `max_usd` is the new total over all arms."""
-    path, changes = Path(folder), {"max_usd": max_usd, "concurrency": concurrency, "retries": retries}
+    path = Path(folder)
+    changes = {"max_usd": max_usd, "concurrency": concurrency, "retries": retries, "cluster": cluster}
     layout = read_layout(path)
     before = [show(path / name) for name in layout.arms]
     trials = Trials(used=require_more(max_usd, before))
-    async with AsyncExitStack() as stack:
-        arms = [await stack.enter_async_context(reopened(run.folder, changes, trials)) for run in before]
+    async with Venue() as venue, AsyncExitStack() as stack:
+        arms = [await stack.enter_async_context(reopened(run.folder, changes, trials, venue)) for run in before]
         if len({arm.plan.recipe.max_usd for arm in arms}) > 1:
             raise InputError(f"The arms' recipes in {path} name different caps. Give the one over all as --max-usd.")
         runs = await _sit(path, layout, arms, watch, stop)

@@ -23,6 +23,7 @@ from evenhand.runner.plan import Plan, confirmed, planned
 from evenhand.runner.publish import manifest_of
 from evenhand.runner.reading import Run
 from evenhand.runner.step_grading import as_scored
+from evenhand.runner.venue import Venue
 from evenhand.runner.windows import Trials
 from evenhand.store import audits
 from evenhand.store import folder as folders
@@ -65,7 +66,7 @@ def opened(plan: Plan, folder: Path, origin: Origin = "run") -> Iterator[Arm]:
 
 
 @asynccontextmanager
-async def reopened(folder: Path, changes: Mapping[str, object], trials: Trials) -> AsyncIterator[Arm]:
+async def reopened(folder: Path, changes: Mapping[str, object], trials: Trials, venue: Venue) -> AsyncIterator[Arm]:
     with folders.writing(folder) as evidence:
         manifest = manifest_of(evidence, folder)
         if manifest.origin in _NO_RESUME:
@@ -75,7 +76,7 @@ async def reopened(folder: Path, changes: Mapping[str, object], trials: Trials) 
             fixed = (("k", manifest.recipe.k, recipe.k), ("shard", manifest.recipe.shard, recipe.shard))
             units = [(name, was, now) for name, was, now in fixed if was != now]
             require_same([*without_windows(manifest.key).differences(without_windows(reported.key)), *units])
-            plan = await confirmed(reported, trials)
+            plan = await confirmed(await venue.admit(reported), trials)
             _record_trials(plan, evidence)
             if windows := manifest.key.differences(plan.key):
                 # While no result rests on a window, a server may yet be started, or given a larger one.
@@ -84,7 +85,8 @@ async def reopened(folder: Path, changes: Mapping[str, object], trials: Trials) 
                 manifest = manifest.model_copy(update={"key": plan.key, "notes": plan.notes})
             write_recipe(plan.recipe, folder)
             update = {"recipe": plan.recipe, "audit": audits.verdict(plan.key, [p.id for p in plan.problems])}
-            yield Arm(plan, folder, evidence, manifest.model_copy(update=update))
+            notes = tuple(dict.fromkeys((*manifest.notes, *venue.notes)))
+            yield Arm(plan, folder, evidence, manifest.model_copy(update=update | {"notes": notes}))
 
 
 def stored_recipe(folder: Path, manifest: Manifest) -> dict[str, object]:

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import orjson
 
@@ -34,11 +34,14 @@ from evenhand.runner.agents import load_agent
 from evenhand.runner.keys import make_key, models_part
 from evenhand.runner.models import Model, models_called, unused_models
 from evenhand.runner.plugins import is_file, load_benchmark
-from evenhand.runner.premises import premises
+from evenhand.runner.premises import Furnish, premises
 from evenhand.runner.requirements import vet_reviews
 from evenhand.runner.selection import on_offer, select
 from evenhand.runner.steps.course import Course, set_course
 from evenhand.runner.windows import Offers, Trials, ask_servers, window_notes, with_windows
+
+if TYPE_CHECKING:
+    from evenhand.runner.cluster.crew import Crew
 
 DEFAULT_CONCURRENCY, BOXES_A_CORE = 16, 2
 SHORT_REPLY = 256
@@ -63,9 +66,12 @@ class Outline:
     def concurrency(self) -> int:
         # A local server queues what it cannot run at once, and the wait would be on the agent's clock.
         local = any(model.route.provider.local and not model.scripted for model in self.models)
-        boxes = min(DEFAULT_CONCURRENCY, BOXES_A_CORE * (os.cpu_count() or 1))
-        usual = 1 if local else boxes if self.staged or self.agent.needs_box else DEFAULT_CONCURRENCY
+        usual = 1 if local else self.boxes if self.staged or self.agent.needs_box else DEFAULT_CONCURRENCY
         return self.recipe.concurrency or usual
+
+    @property
+    def boxes(self) -> int:
+        return min(DEFAULT_CONCURRENCY, BOXES_A_CORE * (os.cpu_count() or 1))
 
     def units(self) -> Iterator[Unit]:
         """All first attempts before any second, so that a run cut short has touched as many problems as it could."""
@@ -87,10 +93,26 @@ class Plan(Outline):
     notes: tuple[str, ...]
     offers: Offers
     trial_calls: tuple[Call, ...] = ()
+    crew: "Crew | None" = None
+    """The workers that try its units, if this machine does not."""
+
+    @property
+    def boxes(self) -> int:
+        return BOXES_A_CORE * self.crew.threads if self.crew else super().boxes
+
+
+class Known(NamedTuple):
+    """What a cluster's worker is told, since it has no provider's key and must use the coordinator's images."""
+
+    models: Sequence[Model]
+    offers: Offers
+    furnish: Furnish
 
 
 @asynccontextmanager
-async def outlined(recipe: Recipe, agent: Agent | None = None, *, keys: bool = True) -> AsyncIterator[Outline]:
+async def outlined(
+    recipe: Recipe, agent: Agent | None = None, *, keys: bool = True, known: Known | None = None
+) -> AsyncIterator[Outline]:
     """`agent` stands in for the recipe's. Without `keys`, a provider's may be missing."""
     async with AsyncExitStack() as stack:
         with about("benchmark"):
@@ -106,23 +128,24 @@ async def outlined(recipe: Recipe, agent: Agent | None = None, *, keys: bool = T
             stack.push_async_callback(agent.aclose)
             course = set_course(recipe, benchmark, problems, agent, prompts)
         with about("model"):
-            models = models_called(recipe, agent.info, benchmark.info, problems, keys=keys)
+            models = known.models if known else models_called(recipe, agent.info, benchmark.info, problems, keys=keys)
         yield Outline(recipe, benchmark, staged, problems, agent, prompts, models, oracle_source, course)
 
 
 @asynccontextmanager
-async def planned(recipe: Recipe, agent: Agent | None = None) -> AsyncIterator[Plan]:
+async def planned(recipe: Recipe, agent: Agent | None = None, known: Known | None = None) -> AsyncIterator[Plan]:
     """Its windows are as the servers report them. No model has been called."""
     async with AsyncExitStack() as stack:
-        outline = await stack.enter_async_context(outlined(recipe, agent))
+        outline = await stack.enter_async_context(outlined(recipe, agent, known=known))
         benchmark, problems, agent = outline.benchmark, outline.problems, outline.agent
         with about("model"):
-            offers = await ask_servers(recipe, outline.models)
+            offers = known.offers if known else await ask_servers(recipe, outline.models)
             models, on_windows = _sized(outline, offers)
         agents = [model for model in models if model.role is Role.AGENT]
         trusted = agent.info.control or (bool(agents) and all(model.scripted for model in agents))
         with about("sandbox"):
-            sandbox, conditions = await stack.enter_async_context(premises(recipe, benchmark, problems, agent, trusted))
+            opening = premises(recipe, benchmark, problems, agent, trusted, known.furnish if known else None)
+            sandbox, conditions = await stack.enter_async_context(opening)
         key = await make_key(
             recipe,
             benchmark,

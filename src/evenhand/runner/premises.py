@@ -1,6 +1,6 @@
 """Where a run's code will run: the sandbox, its images, and what the user must be told of them."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -16,10 +16,18 @@ from evenhand.records.stage import Conditions, Staged
 from evenhand.runner.desk import EMPTY
 from evenhand.runner.plugins import load_sandbox
 
+Furnish = Callable[[Sandbox], Awaitable[None]]
+"""Gives a sandbox what it is not to build for itself."""
+
 
 @asynccontextmanager
 async def premises(
-    recipe: Recipe, benchmark: Benchmark, problems: Sequence[Problem], agent: Agent, trusted: bool
+    recipe: Recipe,
+    benchmark: Benchmark,
+    problems: Sequence[Problem],
+    agent: Agent,
+    trusted: bool,
+    furnish: Furnish | None,
 ) -> AsyncIterator[tuple[Sandbox | None, Conditions]]:
     staged = benchmark if isinstance(benchmark, Staged) else None
     environments = [e for p in problems for e in staged.environments(p)] if staged else [EMPTY] * agent.needs_box
@@ -36,6 +44,8 @@ async def premises(
         if recipe.agent_docker and sandbox.name != "docker":
             raise InputError("--agent-docker needs --sandbox docker.")
         try:
+            if furnish:
+                await furnish(sandbox)
             if staged and host:
                 conditions = await staged.prepare(problems, host)
             else:

@@ -38,7 +38,7 @@ GRADING_OPTIONS = (
 )
 _LIVE = "graded-live"
 _UNGRADED: dict[str, object] = {"reviewed": (), "checks": (), "graded": {}, "rating": None}
-_UNNEEDED = dict.fromkeys(("model", "user_model", "system_prompt", "prompt_template", "sample", "limit")) | {
+_UNNEEDED = dict.fromkeys(("model", "user_model", "system_prompt", "prompt_template", "sample", "limit", "cluster")) | {
     name: value for name, value in Harness() if name not in GRADING_OPTIONS
 }
 

@@ -12,6 +12,7 @@ from evenhand.runner.opening import new_folder, opened, rejected_at_once, reopen
 from evenhand.runner.plan import confirmed, planned
 from evenhand.runner.reading import Run, show
 from evenhand.runner.sitting import Sitting, Watcher
+from evenhand.runner.venue import Venue
 from evenhand.runner.windows import Trials
 from evenhand.store.experiments import experiment_of
 from evenhand.store.folder import require_unused
@@ -23,10 +24,10 @@ async def run(recipe: Recipe, *, watch: Watcher | None = None, stop: asyncio.Eve
     `watch` is called a few times a second. Setting `stop` ends the run as Ctrl-C does: calls in flight settle, and a
     partial run is returned. Cancelling ends it at once. Either way it can be resumed.
     """
-    async with planned(recipe) as plan:
+    async with planned(recipe) as plan, Venue() as venue:
         folder = recipe.out or new_folder(plan.benchmark.info.name)
         require_unused(folder)
-        with opened(await confirmed(plan), folder) as arm:
+        with opened(await confirmed(await venue.admit(plan)), folder) as arm:
             done = await _sit(arm, watch, stop)
     if error := rejected_at_once([done]):
         raise error
@@ -39,18 +40,20 @@ async def resume(
     max_usd: Decimal | str | None = None,
     concurrency: int | None = None,
     retries: int | None = None,
+    cluster: str | None = None,
     watch: Watcher | None = None,
     stop: asyncio.Event | None = None,
 ) -> Run:
     """Run the units that are unscored, on the same ledger. `max_usd` is the new total for the whole run.
 
-    That holds for a shard too, which takes its share of it.
+    That holds for a shard too, which takes its share of it. `cluster` is another scheduler, or "none".
     """
     path = Path(folder)
     trials = Trials(used=require_more(max_usd, [show(path)]))
     if whole := experiment_of(path):
         raise InputError(f"{path} is an arm of an experiment, whose cap covers them all. Resume {whole}.")
-    async with reopened(path, {"max_usd": max_usd, "concurrency": concurrency, "retries": retries}, trials) as arm:
+    changes = {"max_usd": max_usd, "concurrency": concurrency, "retries": retries, "cluster": cluster}
+    async with Venue() as venue, reopened(path, changes, trials, venue) as arm:
         return await _sit(arm, watch, stop)
 
 

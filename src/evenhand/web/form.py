@@ -99,6 +99,7 @@ _GROUPS = {
         _Row("api_key_env", "Variable that holds its key", "The name, never the key."),
     ],
     ("Models", "More models"): [
+        _Row("judge_max_tokens", "Judge's output limit (tokens)", "4,096 by default."),
         _Row("reviewer_model", "Reviewer's model"),
         _Row("reviewer_weight", "Reviewer's weight"),
         _Row("checkpoint_model", "Checkpoint judge's model"),
@@ -125,6 +126,7 @@ _GROUPS = {
         _Row("retries", "Retries", "Of a call that the provider failed."),
         _Row("call_timeout", "Wait for a provider (seconds)"),
         _Row("shard", "Shard", "I/N: one part of the units, on its share of the cap. evenhand merge joins the parts."),
+        _Row("cluster", "Cluster", "tls://HOST:PORT of a Dask scheduler, whose workers then run the units."),
         _Row("fail_under", "Gate", "The least pass rate, from 0 to 1."),
     ],
     ("Limits", "Experiments and the queue"): [

@@ -21,7 +21,7 @@ async def load_installed(name: str, recipe: Recipe, prompts: Prompts) -> Agent |
     """A shipped agent, an agent.toml, `command:` or `module:object`, built and ready. None for any other name."""
     if name.startswith("command:"):
         return load_command(name.removeprefix("command:"), recipe, prompts)
-    if path := SHIPPED.get(name) or _agent_file(name):
+    if path := SHIPPED.get(name) or agent_file(name):
         return await asyncio.to_thread(load_packaged, path, recipe, prompts)
     if where := _callable(name):
         return await asyncio.to_thread(load_function, name, where, recipe, prompts)
@@ -30,7 +30,7 @@ async def load_installed(name: str, recipe: Recipe, prompts: Prompts) -> Agent |
     return None
 
 
-def _agent_file(name: str) -> Path | None:
+def agent_file(name: str) -> Path | None:
     if name.endswith(".py") or (".py:" in name):
         raise InputError("Name a Python agent as module:object, such as my_agent:solve for solve() in my_agent.py.")
     if not is_agent_file(name):

@@ -29,7 +29,7 @@ _HINT = "Only its own module or package, and what is installed beside Evenhand, 
 def load_function(name: str, where: str, recipe: Recipe, prompts: Prompts) -> Program:
     if not (parts := re.fullmatch(r"(\w+(?:\.\w+)*):(\w+)(?:\.\w+)*", where)):
         raise InputError(f"'{where}' is not module:object, as in my_agent:solve.")
-    sources, file = _find(parts[1])
+    sources, file = find_module(parts[1])
     sources.refuse_holding(recipe.data, recipe.benchmark)
     _check(file, parts[2])
     code = (file.read_bytes() for file in sources.files if file.suffix == ".py")
@@ -70,7 +70,7 @@ def _package_folders() -> list[Path]:
     return [*dict.fromkeys(Path(entry).resolve() for entry in sys.path if entry in known and Path(entry).is_dir())]
 
 
-def _find(module: str) -> tuple[Sources, Path]:
+def find_module(module: str) -> tuple[Sources, Path]:
     """The module alone, or its outermost package that has an __init__.py; and the module's own file."""
     top, *rest = module.split(".")
     # Neither lookup runs any code of a top-level name's.

@@ -41,7 +41,7 @@ def load_packaged(path: Path, recipe: Recipe, prompts: Prompts) -> Program:
         raise InputError(f"The agent {manifest.name} needs a model: give --model PROVIDER/ID, or scripted/perfect.")
     if launch.native:
         refuse_foreign(manifest.name, recipe)
-    build = _build(manifest, _sources(path, manifest, recipe), variables() | allowed)
+    build = _build(manifest, sources_of(path, manifest, recipe), variables() | allowed)
     info = AgentInfo(
         name=manifest.name,
         version=manifest.version,
@@ -65,7 +65,7 @@ def _host_values(path: Path, manifest: Manifest, allowed: Mapping[str, str]) -> 
     return values
 
 
-def _sources(path: Path, manifest: Manifest, recipe: Recipe) -> Sources | None:
+def sources_of(path: Path, manifest: Manifest, recipe: Recipe) -> Sources | None:
     if manifest.folder is None:
         return None
     folder = Path(os.path.realpath(path.parent / os.path.expanduser(manifest.folder)))  # noqa: PTH111 (never raises)

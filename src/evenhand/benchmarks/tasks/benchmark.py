@@ -30,7 +30,7 @@ class Tasks:
     ) -> None:
         idle = tuple(task.name for task in tasks if task.ours.idle_passes)
         self.info = BenchmarkInfo(name=name, oracle=ORACLE, idle_passes=idle, notes=tuple(notes))
-        self.problems = [task.problem for task in tasks]
+        self.tasks, self.problems = tasks, [task.problem for task in tasks]
         self._tasks, self._recipe = {task.name: task for task in tasks}, recipe
         self._hidden = (*hidden, *(task.files.root for task in tasks))
         self._allowed = allowed_variables(recipe)

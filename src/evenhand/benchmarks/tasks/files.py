@@ -14,6 +14,8 @@ from evenhand.records.errors import InputError
 MAX_FILES, MAX_DEPTH = 500_000, 100
 IGNORE = ".harborignore"
 _HASHED = ("task.toml", "instruction.md", "README.md", "trajectory.json", "environment", "tests", "solution", "steps")
+READ = (*_HASHED, ".gitignore")
+"""All of a task's folder that bears on a run."""
 _LITTER = ("__pycache__/", "*.pyc", ".DS_Store", "*.swp", "*.swo", "*~")
 _SECRET = re.compile(r"(steps/[^/]+/)?(tests|solution)(/|$)")
 _BOM, _LFS, _RULES = b"\xef\xbb\xbf", b"version https://git-lfs.", 2**20

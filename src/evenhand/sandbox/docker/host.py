@@ -1,8 +1,9 @@
 """Isolation by containers, on an environment's own image."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from evenhand.records.box import DEFAULT_IMAGE, Access, Box, Environment
@@ -12,8 +13,8 @@ from evenhand.sandbox.boxes import finished
 from evenhand.sandbox.docker import compose
 from evenhand.sandbox.docker.access import Giver
 from evenhand.sandbox.docker.box import DockerBox
-from evenhand.sandbox.docker.engine import Engine
-from evenhand.sandbox.docker.images import Images
+from evenhand.sandbox.docker.engine import COPY_SECONDS, Engine
+from evenhand.sandbox.docker.images import Built, Images
 from evenhand.sandbox.docker.launch import Launch
 from evenhand.sandbox.docker.leftovers import Owner, clear, new_name
 from evenhand.sandbox.docker.relay import Tunnel
@@ -58,6 +59,19 @@ class Docker:
 
     async def prepare(self, environment: Environment) -> str:
         return str(await (await self._for(environment)).images.prepare(environment))
+
+    @property
+    def built(self) -> Built:
+        return dict(self._working.images.built) if self._working else {}
+
+    async def save(self, images: Built, into: Path) -> None:
+        await self._engine.call("save", f"--output={into}", *{*images.values()}, seconds=COPY_SECONDS)
+
+    async def borrow(self, images: Built, saved: Callable[[], Awaitable[Path]]) -> None:
+        """Use another machine's builds, since one of our own would have another digest."""
+        (await self._start()).images.borrowed = images
+        if (await self._engine.attempt("image", "inspect", "--format={{.Id}}", *{*images.values()})).exit_status:
+            await self._engine.call("load", "--quiet", f"--input={await saved()}", seconds=COPY_SECONDS)
 
     @asynccontextmanager
     async def open(self, environment: Environment, access: Access) -> AsyncIterator[Box]:

@@ -4,7 +4,8 @@ import asyncio
 import hashlib
 import re
 import tempfile
-from collections.abc import Callable, Coroutine, Hashable
+from collections import Counter
+from collections.abc import Callable, Coroutine, Hashable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,9 @@ from evenhand.sandbox.docker.compose import MAIN, Config
 from evenhand.sandbox.docker.engine import COPY_SECONDS, Engine, complaint
 
 _LOG_LINES, _LOG_BYTES = 20, 4000
+
+Built = Mapping[tuple[str, int, str], str]
+"""Digests, by what is the same on every machine: whose environment it is, which of theirs, and the service."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,10 @@ class Images:
     def __init__(self, engine: Engine, folder: Path, buildkit: bool) -> None:
         self._engine, self._folder = engine, folder
         self.without_python: set[str] = set()
+        self.built: dict[tuple[str, int, str], str] = {}
+        self.borrowed: Built = {}
+        """Another machine's, which are used in place of a build."""
+        self._environments: Counter[str] = Counter()
         self._once: dict[Hashable, asyncio.Task[Any]] = {}
         # Side by side, the classic builder gives equal steps different digests, and a later run finds only one of them.
         self._building = asyncio.Semaphore(4 if buildkit else 1)
@@ -63,6 +71,8 @@ class Images:
 
     async def _prepare(self, environment: Environment) -> Prepared:
         config, workdir = None, environment.workdir
+        self._environments[environment.name] += 1
+        whose = environment.name, self._environments[environment.name]
         if compose.has(environment, compose.FILE):
             with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
                 config = await compose.resolve(self._engine, environment, Path(scratch))
@@ -73,7 +83,11 @@ class Images:
             services = {MAIN: {"build": {"context": str(environment.context.resolve())}}}
         else:
             services, workdir = {MAIN: {"image": DEFAULT_IMAGE}}, workdir or DEFAULT_WORKDIR
-        digests = {name: await self._image(one, environment.build_seconds) for name, one in services.items()}
+        digests = {
+            name: self.borrowed.get((*whose, name)) or await self._image(one, environment.build_seconds)
+            for name, one in services.items()
+        }
+        self.built |= {(*whose, name): digests[name] for name, one in services.items() if one.get("build")}
         return Prepared(digests, workdir, config)
 
     async def _image(self, service: Config, seconds: float) -> str:

@@ -1,0 +1,58 @@
+"""Mutual TLS by one file: a key and a certificate that signs itself. Whoever holds it is a member."""
+
+import os
+import secrets
+import ssl
+import tempfile
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from evenhand.records.errors import InputError
+from evenhand.store.home import home
+
+VARIABLE = "EVENHAND_CLUSTER_CERTIFICATE"
+DAYS = 365
+
+
+def usual_path() -> Path:
+    return Path(os.environ.get(VARIABLE) or home() / "cluster.pem").expanduser()
+
+
+def make() -> str:
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes, serialization
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, f"evenhand-{secrets.token_hex(8)}")])
+    # From yesterday, since the machines' clocks may differ.
+    times = now - timedelta(days=1), now + timedelta(days=DAYS)
+    unsigned = x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), *times)
+    pem = serialization.Encoding.PEM
+    secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    return (unsigned.sign(key, hashes.SHA256()).public_bytes(pem) + secret).decode()
+
+
+def write(path: Path) -> None:
+    pem = make()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+            file.write(pem)
+    except FileExistsError as error:
+        raise InputError(f"{error.filename} exists, and a cluster may use it. Remove it, or name another.") from None
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def context(pem: str, *, server: bool) -> ssl.SSLContext:
+    """Trusts nobody but another holder of `pem`."""
+    made = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
+    made.check_hostname, made.verify_mode, made.minimum_version = False, ssl.CERT_REQUIRED, ssl.TLSVersion.TLSv1_3
+    # ssl takes a key from nothing but a file.
+    with tempfile.NamedTemporaryFile("w", prefix="evenhand-") as file:
+        file.write(pem)
+        file.flush()
+        made.load_cert_chain(file.name)
+        made.load_verify_locations(file.name)
+    return made

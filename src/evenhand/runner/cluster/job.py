@@ -1,0 +1,100 @@
+"""One try on a worker, as the coordinator keeps it: its lines, and what it puts on record."""
+
+from collections.abc import Awaitable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from evenhand.records.call import Role
+from evenhand.records.errors import StoreError
+from evenhand.records.key import Budgets
+from evenhand.records.measures import Measures
+from evenhand.records.outcome import Cause, Outcome
+from evenhand.records.unit import Try, Unit
+from evenhand.relay.line import Line
+from evenhand.runner.cluster import files
+from evenhand.runner.cluster.link import Link, LinkLostError
+from evenhand.runner.plan import Plan
+from evenhand.runner.switchboard import Switchboard
+
+_OVER = (410, b'{"error": "The unit has ended.", "over": true}')
+
+
+@dataclass
+class Job:
+    """Its public methods are what the worker calls."""
+
+    number: int
+    link: Link
+    worker: str
+    plan: Plan
+    board: Switchboard
+    folder: Path
+    unit: Unit
+    earlier: Try | None
+    lines: dict[int, Line] = field(default_factory=dict)
+    failure: StoreError | None = None
+    """Of the coordinator's own folder."""
+
+    def open(self, line: int, try_number: int, budgets: Budgets) -> None:
+        self.lines[line] = self.board.open(self.unit.id, try_number, budgets)
+
+    async def reopen(self, line: int, budgets: Budgets) -> int:
+        self.lines[line] = await self.board.reopen(self.unit.id, budgets)
+        return self.lines[line].try_number
+
+    def close(self, line: int) -> None:
+        self.board.close(self.lines.pop(line))
+
+    def issue(self, line: int, model: int, token: str) -> None:
+        self.board.issue(self.lines[line], self.board.models[model], token)
+
+    def line(self, line: int, method: str, *args: object) -> object:
+        # A move of a conversation may outlast its unit.
+        return getattr(self.lines[line], method)(*args) if line in self.lines else None
+
+    def serve(self, line: int, wanted: bool) -> None:
+        async def converse(move: bytes | None) -> tuple[int, bytes]:
+            try:
+                return await self.link.ask("converse", self.number, line, move) or _OVER
+            except LinkLostError:
+                return _OVER
+
+        self.lines[line].serve(converse if wanted else None)
+
+    async def keep(self, tried: Try) -> None:
+        try:
+            await files.pull_snapshots(self.link, self.folder, self.number, tried)
+            await self.board.keep(self.unit.id, tried.model_copy(update={"worker": self.worker}))
+        except StoreError as error:
+            self.failure = error
+            raise
+
+    def trace(self, try_number: int) -> Awaitable[Measures | None]:
+        return self.board.trace(self.folder, self.plan.agent.info, self.unit.id, try_number)
+
+    def snapshot(self, name: str, start: int) -> bytes | None:
+        return files.piece(files.archive(self.folder, name), start)
+
+
+def latest(job: Job) -> Try | None:
+    return next(reversed(job.board.relay.evidence.tries(job.unit.id)), None)
+
+
+async def write_off(job: Job, why: str) -> None:
+    """The worker is lost. Its tokens die at once, and its calls that are with a provider settle."""
+    for line in job.lines.values():
+        line.ended.update(Role)
+    for line in job.lines.values():
+        await line.hang_up(Role)
+    tried, earlier = latest(job), job.earlier
+    if tried and tried.outcome.scored:
+        return
+    if tried is None or (earlier and tried.number == earlier.number):
+        if earlier and earlier.stands:
+            return
+        tried = Try(number=earlier.number + 1 if earlier else 0)
+    elif tried.cause is not Cause.INTERRUPTED:
+        return
+    # If the agent's part is on record it still stands, and only the grading is done again.
+    lost = {"outcome": Outcome.INFRASTRUCTURE, "cause": Cause.WORKER_LOST, "detail": why}
+    await job.keep(tried.model_copy(update=lost | {"measures": tried.measures or await job.trace(tried.number)}))

@@ -1,0 +1,193 @@
+"""Packing the files that a recipe names, and no others, for the workers."""
+
+import mmap
+import os
+import pkgutil
+import re
+import site
+import sys
+import tarfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO
+
+from evenhand.agents.installed import agent_file
+from evenhand.agents.installed.function import find_module
+from evenhand.agents.installed.manifest import read_manifest
+from evenhand.agents.installed.packaged import sources_of
+from evenhand.agents.installed.sources import Sources
+from evenhand.benchmarks.datasets import Dataset, fetch
+from evenhand.benchmarks.tasks.benchmark import Tasks
+from evenhand.benchmarks.tasks.files import READ
+from evenhand.benchmarks.tasks.task import Task
+from evenhand.records.errors import InputError
+from evenhand.runner.cluster.brief import MODULES
+from evenhand.runner.plan import Plan
+from evenhand.runner.plugins import BENCHMARKS, is_file
+from evenhand.store.folder import DATABASE
+
+MAX_BYTES = 16 * 2**30
+# Anything shorter stands in for a key on a local server, and is an ordinary word.
+_SHORTEST_KEY = 16
+_DATASETS = {"humaneval": "DATASET", "gsm8k": "DATASET", "tau-airline": "FILES"}
+
+
+class Packer:
+    """What one arm's parcel holds, the next one's leaves out."""
+
+    def __init__(self) -> None:
+        self._packed: set[Path] = set()
+        self._size = 0
+
+    def pack(self, plan: Plan, parcel: IO[bytes]) -> dict[str, tuple[str, Path]]:
+        """Returns where each option's file will be."""
+        try:
+            with tarfile.open(fileobj=parcel, mode="w") as self._tar:
+                moved = self._benchmark(plan) | self._agent(plan)
+                for name, value in plan.recipe:
+                    if isinstance(value, Path) and name not in moved:
+                        moved[name] = "", self._copy(value, _needed(plan, name, value))
+                self._modules(plan)
+            parcel.flush()
+        except OSError as error:
+            raise InputError(f"Cannot pack {error.filename or 'files'} for the workers: {error.strerror}.") from error
+        _refuse_keys(parcel, {model.route.key for model in plan.models})
+        return moved
+
+    def _benchmark(self, plan: Plan) -> dict[str, tuple[str, Path]]:
+        name, data = plan.recipe.benchmark, plan.recipe.data
+        if name.lower() in _DATASETS and not (data and data.is_file()):
+            found = pkgutil.resolve_name(BENCHMARKS[name.lower()].replace(":load", f":{_DATASETS[name.lower()]}"))
+            paths = [fetch(one, data)[0] for one in ([found] if isinstance(found, Dataset) else found.values())]
+            for path in paths:
+                self._file(path, Path("data", path.name))
+            return {"data": ("", Path("data"))}
+        if not (is_file(name) or name.startswith("git+")):
+            return {}
+        if not isinstance(plan.benchmark, Tasks):
+            return {"benchmark": ("", self._copy(Path(name), [Path(name)]))}
+        tasks = plan.benchmark.tasks
+        # A task is called after its folder, unless its task.toml has a name.
+        places = [Path("tasks", task.folder.name if task.config.task else task.name) for task in tasks]
+        if len(tasks) == 1 and tasks[0].config.task:
+            places = [Path("tasks", "task")]
+        for task, place in zip(tasks, places, strict=True):
+            self._task(task, place)
+        return {"benchmark": ("", places[0] if len(tasks) == 1 else Path("tasks"))}
+
+    def _task(self, task: Task, place: Path) -> None:
+        root = task.files.root
+        waiting = [root / name for name in READ]
+        while waiting:
+            path = waiting.pop()
+            own = place / path.relative_to(root)
+            if own in self._packed or not os.path.lexists(path):
+                continue
+            member = self._tar.gettarinfo(path, str(own))
+            if path.is_symlink():
+                if path.exists() and path.resolve().is_relative_to(root):
+                    waiting.append(path.resolve())
+                    member.linkname = os.path.relpath(path.resolve(), path.parent)
+                self._add(member)
+            elif path.is_dir():
+                self._add(member)
+                waiting.extend(path.iterdir())
+            elif path.is_file():
+                self._file(path, own)
+
+    def _agent(self, plan: Plan) -> dict[str, tuple[str, Path]]:
+        name = plan.recipe.agent or ""
+        if name.startswith("replay:"):
+            path = Path(name.removeprefix("replay:"))
+            return {"agent": ("replay:", self._copy(path, [path]))}
+        if name.startswith("command:") or not (toml := agent_file(name)):
+            return {}
+        manifest, place = read_manifest(toml), self._copy(toml, [toml])
+        if sources := sources_of(toml, manifest, plan.recipe):
+            folder = Path(os.path.normpath(place.parent / str(manifest.folder)))
+            if str(manifest.folder).startswith("~") or not folder.is_relative_to("files"):
+                raise InputError(f'On a cluster, `folder` in {toml} must be a path from that file, such as ".".')
+            self._add(_folder(folder))
+            for file in sources.files:
+                self._file(file, folder / file.relative_to(sources.root))
+        return {"agent": ("", place)}
+
+    def _modules(self, plan: Plan) -> None:
+        """Each `module:object` that is not installed. One that is must be installed on the workers too."""
+        recipe, here = plan.recipe, Path.cwd().resolve()
+        named = [name for name in (recipe.benchmark, recipe.sandbox) if _is_object(name)]
+        for name in (*named, *filter(_is_object, [recipe.agent or ""])):
+            sources, own = find_module(name.partition(":")[0])
+            # A benchmark may read the files beside it. The current folder may hold anything, so that never goes whole.
+            if name in named and sources.files == (own,) and own.parent != sources.root and _is_users(own):
+                sources = Sources.of(sources.root, own.parent)
+            for file in filter(_is_users, sources.files):
+                self._file(file, MODULES / file.relative_to(sources.root))
+        # A benchmark or a sandbox has been imported, and with it the modules beside it that it uses.
+        for name, module in list(sys.modules.items()) if named else ():
+            file = Path(getattr(module, "__file__", None) or os.devnull)
+            beside = file == here / f"{name}.py" or file.is_relative_to(here / name.partition(".")[0])
+            if beside and _is_users(file):
+                self._file(file, MODULES / file.relative_to(here))
+
+    def _copy(self, path: Path, files: Iterable[Path]) -> Path:
+        """Under its whole path, so that names and the ways between files stay as they are."""
+        for file in files:
+            self._file(file, _mirrored(file))
+        return _mirrored(path)
+
+    def _file(self, path: Path, place: Path) -> None:
+        with path.open("rb") as file:
+            member, found = tarfile.TarInfo(str(place)), os.fstat(file.fileno())
+            member.size, member.mode, member.mtime = found.st_size, found.st_mode & 0o777, found.st_mtime
+            self._add(member, file)
+
+    def _add(self, member: tarfile.TarInfo, content: IO[bytes] | None = None) -> None:
+        if Path(member.name) in self._packed:
+            return
+        self._packed.add(Path(member.name))
+        self._size += member.size
+        if self._size > MAX_BYTES:
+            raise InputError(f"A cluster takes at most {MAX_BYTES >> 30} GiB of files, and {member.name} passes that.")
+        member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
+        self._tar.addfile(member, content)
+
+
+def _needed(plan: Plan, option: str, path: Path) -> Iterator[Path]:
+    if option == "from_run":
+        yield from path.glob(f"{DATABASE}*")
+        yield from (start.archive for start in plan.course.starts.values() if start.archive)
+    else:
+        yield from filter(Path.is_file, [path, *path.rglob("*")])
+
+
+def _mirrored(path: Path) -> Path:
+    return Path("files", *Path(os.path.normpath(path.absolute())).parts[1:])
+
+
+def _folder(place: Path) -> tarfile.TarInfo:
+    member = tarfile.TarInfo(str(place))
+    member.type, member.mode = tarfile.DIRTYPE, 0o755
+    return member
+
+
+def _is_object(name: str) -> bool:
+    return bool(re.fullmatch(r"(?!(command|replay|cheat):)[\w.]+:[\w.]+", name))
+
+
+def _is_users(file: Path) -> bool:
+    installed = [*site.getsitepackages(), site.getusersitepackages(), str(Path(__file__).parents[2])]
+    return not any(file.is_relative_to(Path(folder).resolve()) for folder in installed)
+
+
+def _refuse_keys(parcel: IO[bytes], keys: Iterable[str | None]) -> None:
+    with mmap.mmap(parcel.fileno(), 0, access=mmap.ACCESS_READ) as packed:
+        for key in keys:
+            if key and len(key) >= _SHORTEST_KEY and (at := packed.find(key.encode())) >= 0:
+                parcel.seek(0)
+                with tarfile.open(fileobj=parcel) as tar:
+                    name = next(member.name for member in tar if member.offset_data + member.size > at)
+                raise InputError(
+                    f"The file {name.removeprefix('files')} holds a provider's key, and would go to the workers. "
+                    "Take the key out of it."
+                )

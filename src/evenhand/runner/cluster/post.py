@@ -1,0 +1,99 @@
+"""One worker, as the coordinator sees it: its preflight, and the tries that it has in hand."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from evenhand.records.errors import EvenhandError
+from evenhand.records.outcome import Cause, Event
+from evenhand.records.unit import Try, Unit
+from evenhand.runner.cluster.brief import versions, without_keys
+from evenhand.runner.cluster.job import Job, latest, write_off
+from evenhand.runner.cluster.link import Link, LinkLostError
+from evenhand.runner.cluster.order import Order
+from evenhand.runner.cluster.tunnel import Tunnel
+from evenhand.runner.plan import Plan
+from evenhand.runner.switchboard import Switchboard
+
+_LAST_WORDS = 15
+"""The seconds that a cancelled unit has to put its snapshot on record."""
+_SHOWN = 3
+_OF_A_JOB = ("open", "reopen", "close", "issue", "line", "serve", "keep", "trace", "snapshot")
+
+
+class Post:
+    def __init__(self, address: str, threads: int, link: Link, orders: Sequence[Order]) -> None:
+        self.address, self.threads, self.link, self._orders = address, threads, link, orders
+        self.prepared = 0
+        """The number of orders for which it has passed its preflight."""
+        self._jobs: dict[int, Job] = {}
+        self._numbers = itertools.count()
+        self._ports: dict[int, int] = {}
+
+    @property
+    def load(self) -> int:
+        return len(self._jobs)
+
+    async def serve(self) -> None:
+        tunnel = Tunnel(self.link)
+        handlers: dict[str, Callable[..., object]] = {
+            **tunnel.handlers,
+            **{name: partial(self._for_job, name) for name in _OF_A_JOB},
+            "dial": lambda arm, number: tunnel.dial(self._ports[arm], number),
+            "parcel": lambda arm, start: self._orders[arm].parcel(start),
+            "images": lambda arm, start: self._orders[arm].images(start),
+        }
+        try:
+            await self.link.serve(handlers)
+        finally:
+            await tunnel.aclose()
+
+    async def preflight(self) -> None:
+        """Raises EvenhandError with why it is unfit."""
+        theirs = await self.link.ask("versions")
+        _require_same([(name, ours, theirs.get(name)) for name, ours in versions().items() if ours != theirs.get(name)])
+        while self.prepared < len(self._orders):
+            order = self._orders[self.prepared]
+            _require_same(order.key.differences(await self.link.ask("prepare", self.prepared, order.brief)))
+            self.prepared += 1
+
+    async def try_unit(
+        self, arm: int, plan: Plan, board: Switchboard, folder: Path, unit: Unit, earlier: Try | None
+    ) -> tuple[Try, bool]:
+        """As on one machine. A try that is lost with the worker asks for another."""
+        if arm not in self._ports:
+            self._ports[arm] = urlsplit(board.relay.url).port or 0
+            self.link.tell("confirm", arm, without_keys(plan.models), plan.key)
+        job = Job(next(self._numbers), self.link, self.address, plan, board, folder, unit, earlier)
+        self._jobs[job.number] = job
+        try:
+            what = (job.number, arm, unit.problem.id, unit.attempt, earlier)
+            again = await self.link.ask("attempt", *what, patience=_LAST_WORDS)
+        except LinkLostError as error:
+            await write_off(job, f"The worker {self.address} was lost: {error}.")
+            again = True
+        except EvenhandError as error:
+            if job.failure:
+                raise job.failure from None
+            # As when one machine fails: going on would pay for more units that cannot be kept.
+            board.relay.stop(why := Event(Cause.CLUSTER, f"The worker {self.address} failed on {unit.id}: {error}"))
+            await write_off(job, why.detail)
+            again = False
+        finally:
+            del self._jobs[job.number]
+            for line in job.lines.values():
+                board.close(line)
+        tried = latest(job)
+        assert tried
+        return tried, again
+
+    def _for_job(self, name: str, job: int, *args: object) -> object:
+        return getattr(self._jobs[job], name)(*args) if job in self._jobs else None
+
+
+def _require_same(differences: Sequence[tuple[str, object, object]]) -> None:
+    if differences:
+        named = [f"{name} is {theirs} there, and {ours} here" for name, ours, theirs in differences[:_SHOWN]]
+        raise EvenhandError("; ".join(named) + f"; and {len(differences) - _SHOWN} more" * (len(differences) > _SHOWN))

@@ -1,0 +1,98 @@
+"""A unit's board on a worker: each thing asked of it is done on the coordinator."""
+
+import itertools
+from collections.abc import Iterable
+from pathlib import Path
+
+from evenhand.records.agent import AgentInfo
+from evenhand.records.call import Endpoint, Role
+from evenhand.records.key import Budgets
+from evenhand.records.measures import Measures
+from evenhand.records.outcome import Event
+from evenhand.records.unit import Try
+from evenhand.relay.line import Seen
+from evenhand.relay.moves import Converse
+from evenhand.relay.rules import Rules
+from evenhand.relay.server import new_token
+from evenhand.runner.board import BoardOf
+from evenhand.runner.cluster.link import Link
+from evenhand.runner.models import Model
+from evenhand.runner.plan import Plan
+
+
+class RemoteLine:
+    def __init__(self, link: Link, job: int, number: int, try_number: int, budgets: Budgets) -> None:
+        self._link, self.address, self.try_number, self.budgets = link, (job, number), try_number, budgets
+        self.converse: Converse | None = None
+        self._ended: set[Role] = set()
+
+    def allow(self, budgets: Budgets) -> None:
+        self.budgets = budgets
+        self._link.tell("line", *self.address, "allow", budgets)
+
+    def pick_up(self, roles: Iterable[Role], share: Budgets | None = None) -> None:
+        self._ended -= (roles := set(roles))
+        self._link.tell("line", *self.address, "pick_up", roles, share)
+
+    def has_ended(self, role: Role) -> bool:
+        return role in self._ended
+
+    def refuse(self, event: Event | None) -> None:
+        self._link.tell("line", *self.address, "refuse", event)
+
+    def spend_share(self, event: Event) -> None:
+        self._link.tell("line", *self.address, "spend_share", event)
+
+    def forget(self) -> None:
+        self._link.tell("line", *self.address, "forget")
+
+    def serve(self, converse: Converse | None) -> None:
+        self.converse = converse
+        self._link.tell("serve", *self.address, converse is not None)
+
+    async def look(self) -> Seen:
+        seen: Seen = await self._link.ask("line", *self.address, "look")
+        return seen
+
+    async def hang_up(self, roles: Iterable[Role]) -> Seen:
+        self._ended |= (roles := set(roles))
+        seen: Seen = await self._link.ask("line", *self.address, "hang_up", roles)
+        return seen
+
+
+class RemoteBoard(BoardOf[RemoteLine]):
+    def __init__(self, link: Link, job: int, plan: Plan, url: str, folder: Path) -> None:
+        """For one try, whose unit the coordinator knows by `job`. `url` leads to the relay."""
+        super().__init__(plan.models, Rules.of(plan.recipe))
+        self._link, self._job, self._url, self.folder = link, job, url, folder
+        self._numbers = itertools.count()
+        self.lines: dict[int, RemoteLine] = {}
+
+    def open(self, unit: str, try_number: int, budgets: Budgets) -> RemoteLine:
+        number = next(self._numbers)
+        self._link.tell("open", self._job, number, try_number, budgets)
+        return self._line(number, try_number, budgets)
+
+    async def reopen(self, unit: str, budgets: Budgets) -> RemoteLine:
+        number = next(self._numbers)
+        return self._line(number, await self._link.ask("reopen", self._job, number, budgets), budgets)
+
+    def close(self, line: RemoteLine) -> None:
+        self._link.tell("close", *line.address)
+
+    def issue(self, line: RemoteLine, model: Model) -> Endpoint:
+        # The call that bears it takes the same link, so it cannot come first.
+        token = new_token()
+        self._link.tell("issue", *line.address, self.models.index(model), token)
+        return self._endpoint(self._url, token, model)
+
+    async def keep(self, unit: str, tried: Try) -> None:
+        await self._link.ask("keep", self._job, tried)
+
+    async def trace(self, folder: Path, agent: AgentInfo, unit: str, try_number: int) -> Measures | None:
+        measures: Measures | None = await self._link.ask("trace", self._job, try_number)
+        return measures
+
+    def _line(self, number: int, try_number: int, budgets: Budgets) -> RemoteLine:
+        self.lines[number] = RemoteLine(self._link, self._job, number, try_number, budgets)
+        return self.lines[number]

@@ -1,0 +1,184 @@
+"""The coordinator's side, against workers in the test's own process that fail at a chosen moment."""
+
+import asyncio
+import ssl
+import tempfile
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+import aiohttp
+import pytest
+
+import evenhand
+from evenhand.providers.scripted import ScriptedProvider
+from evenhand.runner.cluster import certificates, crew, files, link, worker
+from evenhand.runner.cluster.link import Link
+from evenhand.runner.cluster.remote import RemoteBoard
+from evenhand.runner.grader import Grader
+from evenhand.runner.switchboard import Switchboard
+from tests.real_parts import public_data
+from tests.runs import outcomes, recipe, right, table, until
+
+ADDRESS = "tls://scheduler.invalid:8786"
+
+
+class Workers:
+    """In the place of Dask. The links, the TLS and the workers' code are the real ones."""
+
+    own_host = "127.0.0.1"
+
+    def __init__(self):
+        self.present, self.links, self.tickets = {"tls://one": 1}, [], []
+
+    async def workers(self):
+        return dict(self.present)
+
+    async def require_evenhand(self, address):
+        pass
+
+    async def launch(self, address, ticket):
+        self.tickets.append(ticket)
+        self.links.append(own := Link(*await self.dial(ticket, certificates.context(ticket.certificate, server=False))))
+        async with AsyncExitStack() as stack:
+            root = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            await own.serve(worker.Worker(own, root, stack).handlers)
+
+    async def dial(self, ticket, tls):
+        reader, writer = await asyncio.open_connection(ticket.host, ticket.port, ssl=tls)
+        writer.write(f"{ticket.secret}\n".encode())
+        return reader, writer
+
+    def die(self):
+        self.links[-1].cut("killed")
+
+
+@pytest.fixture
+def workers(monkeypatch):
+    made = Workers()
+
+    @asynccontextmanager
+    async def connected(address):
+        yield made
+
+    monkeypatch.setattr(crew, "connected", connected)
+    monkeypatch.setattr("evenhand.runner.cluster.roster._ROLL_CALL", 0.01)
+    return made
+
+
+async def run(folder, script=right, rows=1, stop=None, **more):
+    async with ScriptedProvider(script) as provider:
+        done = await evenhand.run(recipe(folder, provider, rows=rows, cluster=ADDRESS, **more), stop=stop)
+    return done, provider
+
+
+def endings(done):
+    return [(tried.outcome, tried.cause) for tried in done.tries("0#0")]
+
+
+async def test_a_lost_workers_token_is_dead_while_its_last_call_still_settles(tmp_path, workers, monkeypatch):
+    issued, statuses, issue = [], [], Switchboard.issue
+    monkeypatch.setattr(Switchboard, "issue", lambda *args: issued.append((args[1], issue(*args))))
+
+    async def dying(request):
+        if request.number == 0:
+            (line, endpoint), body = issued[0], {"model": "m", "messages": []}
+            workers.die()
+            await until(lambda: line.ended)
+            async with aiohttp.ClientSession(headers={"x-api-key": endpoint.token}) as session:
+                statuses.append((await session.post(f"{endpoint.url}/v1/chat/completions", json=body)).status)
+        return right(request)
+
+    done, provider = await run(tmp_path, dying, max_usd="1")
+    assert (statuses, endings(done)) == ([401], [("infrastructure", "WorkerLostError"), ("passed", None)])
+    assert (done.result.budget.spent_usd, done.result.budget.unsettled_usd) == (provider.bill, 0)
+
+
+async def test_a_loss_during_grading_does_not_pay_for_the_agent_again(tmp_path, workers, monkeypatch):
+    grade = Grader.grade
+
+    async def dying(self, tried, earlier):
+        if tried.number == 0:
+            workers.die()
+        return await grade(self, tried, earlier)
+
+    monkeypatch.setattr(Grader, "grade", dying)
+    done, provider = await run(tmp_path, agent="command:echo 0 >answer.txt", sandbox="local")
+    assert endings(done) == [("infrastructure", "WorkerLostError"), ("passed", None)]
+    assert len({tried.snapshot for tried in done.tries("0#0")}) == 1
+    done, provider = await run(tmp_path, out=tmp_path / "direct")
+    assert (len(provider.requests), [unit.redrawn for unit in done.units()]) == (1, [False])
+
+
+async def test_a_unit_that_kills_its_workers_is_given_up(tmp_path, workers):
+    def deadly(request):
+        if "Say 0" in request.prompt:
+            workers.die()
+        return right(request)
+
+    done, _ = await run(tmp_path, deadly, rows=2, concurrency=1)
+    assert endings(done) == [("infrastructure", "WorkerLostError")] * crew.MOST_LOSSES
+    assert outcomes(done.result) == {"infrastructure": 1, "passed": 1}
+
+
+async def test_a_silent_worker_is_lost_and_with_none_left_the_run_stops(tmp_path, workers, monkeypatch):
+    monkeypatch.setattr(crew, "NO_WORKER", 0)
+
+    async def freezing(self, *args):
+        workers.present.clear()
+        monkeypatch.setattr(link, "SILENCE", 0.1)
+        workers.links[-1].tell("line", 0, 0, "forget")
+        monkeypatch.setattr(workers.links[-1], "_send", lambda *message: None)
+        await asyncio.Future()
+
+    monkeypatch.setattr(RemoteBoard, "keep", freezing)
+    done, _ = await run(tmp_path, rows=2, concurrency=1)
+    assert "silent for 0.1 s" in done.tries("0#0")[0].detail
+    assert outcomes(done.result) == {"infrastructure": 1, "not_run": 1}
+    assert done.result.stop_reason == f"The cluster at {ADDRESS} has no worker that can take units."
+
+
+async def test_nobody_gets_in_without_the_certificate_or_with_a_used_ticket(tmp_path, workers):
+    heard = []
+
+    async def knocking(request):
+        (ticket,), bare = workers.tickets, ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        bare.check_hostname, bare.verify_mode = False, ssl.CERT_NONE
+        for tls in (None, bare, certificates.context(ticket.certificate, server=False)):
+            reader, writer = await workers.dial(ticket, tls)
+            (got,) = await asyncio.gather(reader.read(), return_exceptions=True)
+            heard.append(isinstance(got, bytes) and b"versions" in got)
+            writer.transport.abort()
+        return right(request)
+
+    done, _ = await run(tmp_path, knocking)
+    assert (heard, endings(done)) == ([False] * 3, [("passed", None)])
+
+
+async def test_a_cancelled_run_keeps_its_snapshot_and_is_resumed_on_the_cluster(tmp_path, workers, monkeypatch):
+    monkeypatch.setattr(files, "CHUNK", 64)
+    agent = f"command:echo 0 >answer.txt; test -e {tmp_path}/begun && exit; touch {tmp_path}/begun; sleep 60"
+    options = {"benchmark": str(table(tmp_path, 1)), "out": tmp_path / "run"}
+    running = asyncio.create_task(
+        evenhand.run(evenhand.Recipe(**options, agent=agent, sandbox="local", cluster=ADDRESS))
+    )
+    await until(lambda: (tmp_path / "begun").exists() or running.done())
+    running.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await running
+    done = await evenhand.resume(tmp_path / "run")
+    assert endings(done) == [("infrastructure", "Interrupted"), ("passed", None)]
+    assert [(len(tried.snapshot.archives), tried.worker) for tried in done.tries("0#0")] == [(1, "tls://one")] * 2
+
+
+async def test_a_built_in_benchmarks_data_travels(tmp_path, workers):
+    options = {"data": public_data("gsm8k").parent, "limit": 2, "model": "scripted/perfect", "out": tmp_path / "run"}
+    done = await evenhand.run(evenhand.Recipe(benchmark="gsm8k", cluster=ADDRESS, **options))
+    assert outcomes(done.result) == {"passed": 2}
+
+
+async def test_a_file_that_holds_a_providers_key_never_leaves(tmp_path, workers, monkeypatch):
+    monkeypatch.setenv("LAB_KEY", key := "sk-" + "0123456789" * 2)
+    (prompt := tmp_path / "system.txt").write_text(f"Use {key}.")
+    with pytest.raises(evenhand.InputError, match=f"{prompt} holds a provider's key") as refusal:
+        await run(tmp_path, api_key_env="LAB_KEY", system_prompt=prompt)
+    assert (key in str(refusal.value), (tmp_path / "run").exists()) == (False, False)
