@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from evenhand.records.call import Call, Endpoint, Role
     from evenhand.records.check import Check, Finding, Status
     from evenhand.records.comparison import Comparison
-    from evenhand.records.errors import EvenhandError, InputError, KeyMismatchError, SandboxError
+    from evenhand.records.errors import DamageError, EvenhandError, InputError, KeyMismatchError, SandboxError
     from evenhand.records.experiment import Experiment
     from evenhand.records.forecast import Forecast
     from evenhand.records.matching import Matching
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from evenhand.runner.merging import merge, merge_experiment
     from evenhand.runner.reading import Run, show
     from evenhand.runner.regrade import regrade
+    from evenhand.runner.repairing import repair
     from evenhand.runner.runs import resume, run
 
 __all__ = [
@@ -46,6 +47,7 @@ __all__ = [
     "Cause",
     "Check",
     "Comparison",
+    "DamageError",
     "Endpoint",
     "EvenhandError",
     "Experiment",
@@ -84,6 +86,7 @@ __all__ = [
     "merge",
     "merge_experiment",
     "regrade",
+    "repair",
     "resume",
     "resume_experiment",
     "run",
@@ -96,7 +99,8 @@ _HOMES = {
     "records": "errors audit benchmark call check comparison experiment forecast outcome problem progress recipe "
     "result sandbox unit agreement review matching",
     "oracle": "judging similarity",
-    "runner": "reading runs regrade audit agreement compare importing exporting experiments forecast matching merging",
+    "runner": "reading runs regrade audit agreement compare importing exporting experiments forecast matching merging "
+    "repairing",
 }
 
 

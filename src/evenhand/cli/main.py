@@ -19,12 +19,13 @@ from evenhand.cli import (
     merge,
     providers,
     relay,
+    repair,
     runs,
     serve,
     show,
 )
 from evenhand.cli.terminal import printable
-from evenhand.records.errors import EvenhandError
+from evenhand.records.errors import EvenhandError, outage_in
 
 # Rich's help costs more than all the rest of start-up, and its tracebacks can show a key.
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -38,6 +39,7 @@ for command in (
     match.match,
     runs.regrade,
     merge.merge,
+    repair.repair,
     audit.audit,
     agreement.agreement,
     init.init,
@@ -84,3 +86,7 @@ def main() -> None:
     except EvenhandError as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(error.exit_status)
+    except OSError as error:
+        if not (outage := outage_in(error)):
+            raise
+        sys.exit(f"Error: {printable(outage)}")

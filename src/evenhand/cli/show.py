@@ -7,7 +7,7 @@ import typer
 
 from evenhand.cli import options
 from evenhand.cli.terminal import printable
-from evenhand.records.errors import InputError
+from evenhand.records.errors import DamageError, InputError
 
 if TYPE_CHECKING:
     from evenhand.records.call import Call
@@ -26,13 +26,20 @@ def show(
     from evenhand.cli.summary import report
     from evenhand.runner import reading
     from evenhand.store.experiments import is_experiment
+    from evenhand.store.folder import RESULT, witnesses_in
 
     if unit is None and not units and is_experiment(Path(folder)):
         from evenhand.cli.experiment_summary import report_experiment
         from evenhand.runner.experiments import show_experiment
 
         raise typer.Exit(report_experiment(show_experiment(folder), as_json=json))
-    run = reading.show(folder)
+    try:
+        run = reading.show(folder)
+    except DamageError:
+        if unit is None and not (units or json) and (last := witnesses_in(Path(folder)).result):
+            print(f"This is what {RESULT} last said. The evidence behind it is damaged.")
+            report(reading.Run(Path(folder), last))
+        raise
     if unit is None and not units:
         raise typer.Exit(report(run, as_json=json))
     found = False

@@ -5,7 +5,7 @@ from typing import Any
 
 from evenhand.records.benchmark import Benchmark, Grading
 from evenhand.records.check import Check, CheckResult, Finding, Status
-from evenhand.records.errors import SandboxError
+from evenhand.records.errors import SandboxError, outage_in
 from evenhand.records.problem import Problem, Snapshot
 
 MAX_DETAIL = 2000
@@ -34,7 +34,7 @@ async def grade(
 def result_of(check: Check, finding: Finding) -> CheckResult:
     # Through bytes, since an answer's own error message may hold what JSON cannot.
     text = finding.detail[:MAX_DETAIL].encode(errors="backslashreplace").decode()
-    planned: dict[str, Any] = dict(check) | {"judged": check.judged or finding.judged}
+    planned: dict[str, Any] = vars(check) | {"judged": check.judged or finding.judged}
     return CheckResult(**planned, status=finding.status, detail=text, credit=finding.credit, ballots=finding.ballots)
 
 
@@ -61,6 +61,8 @@ async def _findings(
     except SandboxError as error:
         return _each(problem, Status.INFRA, str(error)), False
     except Exception as error:
+        if outage := outage_in(error):
+            return _each(problem, Status.INFRA, outage), False
         return _each(problem, Status.FAIL, f"The grader crashed: {type(error).__name__}: {error}.", doubtful=True), True
 
 

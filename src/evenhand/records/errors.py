@@ -1,6 +1,7 @@
 """Errors named by what failed. Each message is written for the user and is shown without a traceback."""
 
 import difflib
+import errno
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -36,12 +37,35 @@ class SandboxError(EvenhandError):
     """The sandbox itself failed, as opposed to the code inside it."""
 
 
+class OutageError(SandboxError):
+    """The machine under the sandbox failed: its disk is full, or its engine is gone. No agent is suspected of that."""
+
+
 class AgentCrashError(EvenhandError):
     """The agent's own code failed, as opposed to Evenhand's."""
 
 
 class StoreError(EvenhandError):
     """Evidence could not be written."""
+
+
+class LostSnapshotError(StoreError):
+    """A snapshot is missing or damaged."""
+
+
+class DamageError(InputError):
+    """A run's database is missing, garbled, or older than the run."""
+
+
+def outage_in(error: BaseException | None) -> str | None:
+    """The fault of the machine's that this error is, or was raised from."""
+    while error:
+        if isinstance(error, OutageError):
+            return str(error)
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return f"{error.strerror}: {error.filename}." if error.filename else f"{error.strerror}."
+        error = error.__cause__
+    return None
 
 
 @contextmanager

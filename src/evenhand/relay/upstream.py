@@ -55,7 +55,7 @@ class Exchange:
 
 class Upstream:
     def __init__(self, silence: float) -> None:
-        self._deadline = silence * DEADLINE_FACTOR
+        self._silence = silence
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -74,7 +74,7 @@ class Upstream:
         reply_headers: Mapping[str, str] = {}
         try:
             async with (
-                asyncio.timeout(self._deadline),
+                asyncio.timeout(self._silence * DEADLINE_FACTOR),
                 self._session.request(
                     caller.method,
                     route.provider.urls[api] + path,
@@ -92,7 +92,7 @@ class Upstream:
                 await _receive(exchange, reply, caller, _secret(route.key, reply.status))
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             broken = error
-        _judge(exchange, reply_headers, broken)
+        _judge(exchange, reply_headers, broken, self._silence)
 
 
 def _secret(key: str | None, status: int) -> bytes:
@@ -144,7 +144,15 @@ def _described(error: Exception) -> str:
     return f"{type(error).__name__}: {detail}"
 
 
-def _judge(exchange: Exchange, headers: Mapping[str, str], broken: Exception | None) -> None:
+def _stalled(exchange: Exchange, error: Exception, silence: float) -> str:
+    if exchange.status is None:
+        return "no reply within the call's deadline"
+    if isinstance(error, aiohttp.SocketTimeoutError):
+        return f"the reply stalled after {len(exchange.body):,} bytes: nothing came for {silence:g} s (--call-timeout)"
+    return f"the reply had not ended after {silence * DEADLINE_FACTOR:g} s, {DEADLINE_FACTOR} times --call-timeout"
+
+
+def _judge(exchange: Exchange, headers: Mapping[str, str], broken: Exception | None, silence: float) -> None:
     status, body = exchange.status, bytes(exchange.body)
     if status is not None and status >= 300:
         exchange.unbilled = plainly_refused(status)
@@ -162,8 +170,8 @@ def _judge(exchange: Exchange, headers: Mapping[str, str], broken: Exception | N
         exchange.fault = diagnose(status, reading.error, headers, exchange.request)
     elif broken and not (reading.complete and reading.usage):
         exchange.unbilled = isinstance(broken, _NEVER_SENT)
-        silent = status is None and isinstance(broken, TimeoutError)
-        why = "no reply within the call's deadline" if silent else _described(broken)
+        silent = isinstance(broken, TimeoutError)
+        why = _stalled(exchange, broken, silence) if silent else _described(broken)
         exchange.fault = Fault(Cause.PROVIDER, why, transient=True, unreachable=exchange.unbilled or silent)
     elif not reading.complete and not (is_events and DONE in body[-32:] and b'"delta"' in body):
         start = body[:200].decode(errors="replace")

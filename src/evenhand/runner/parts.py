@@ -15,7 +15,7 @@ from evenhand.records.outcome import Cause
 from evenhand.records.result import Manifest, Result
 from evenhand.records.shard import Merged
 from evenhand.runner.publish import manifest_of
-from evenhand.store.folder import is_being_written, reading
+from evenhand.store.folder import is_being_written, reading, require_sound
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class Source:
 
 
 def source(folder: Path) -> Source:
+    require_sound(folder)
     with reading(folder) as evidence:
         manifest = manifest_of(evidence, folder)
         if manifest.stop and manifest.stop.cause is Cause.INTERRUPTED and is_being_written(folder):

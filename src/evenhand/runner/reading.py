@@ -12,7 +12,7 @@ from evenhand.records.call import Call, Role
 from evenhand.records.result import Result
 from evenhand.records.unit import Try, UnitResult
 from evenhand.runner.publish import manifest_of
-from evenhand.store.folder import reading
+from evenhand.store.folder import reading, require_sound
 
 
 @dataclass(frozen=True)
@@ -47,5 +47,6 @@ class Run:
 def show(folder: str | PathLike[str]) -> Run:
     """Open a run. The result is derived from the evidence, so it is current also after a kill."""
     path = Path(folder)
+    require_sound(path)
     with reading(path) as evidence:
         return Run(path, report.result(evidence, manifest_of(evidence, path)))

@@ -14,7 +14,7 @@ from evenhand.records.result import Manifest
 from evenhand.runner.publish import manifest_of
 from evenhand.runner.reading import Run
 from evenhand.store.experiments import is_experiment, read_layout
-from evenhand.store.folder import DATABASE, reading
+from evenhand.store.folder import DATABASE, reading, require_sound
 
 MAX_SIDES = 100
 
@@ -96,6 +96,7 @@ def _arms(folder: Path) -> Sequence[str]:
 
 
 def _source(folder: Path) -> Source:
+    require_sound(folder)
     with reading(folder) as evidence:
         manifest, first = manifest_of(evidence, folder), next(evidence.calls(), None)
         hashes = {problem: whole for problem, (whole, _) in evidence.hashes().items()}

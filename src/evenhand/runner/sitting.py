@@ -3,18 +3,22 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
 
+from evenhand.analysis import report
 from evenhand.ledger.ledger import Ledger
 from evenhand.ledger.shares import own_cap
+from evenhand.records.errors import LostSnapshotError, StoreError
 from evenhand.records.outcome import Cause, Event, Outcome
 from evenhand.records.progress import Progress
 from evenhand.records.result import Result
 from evenhand.records.unit import Unit
 from evenhand.runner.arm import UNENDED, Arm
+from evenhand.runner.mishaps import Reserve, disk_failed, outage, written_off
 from evenhand.runner.publish import publish
+from evenhand.store.folder import RESULT, UNITS, checkpoint
 
 Watcher = Callable[[Progress], None]
 
@@ -45,6 +49,10 @@ class Sitting:
         watch = watch or (lambda progress: None)
         for arm in self._arms:
             arm.begin(self._ledger)
+            checkpoint(arm.folder)
+        self._reserve = Reserve(self._folder)
+        for arm in self._arms:
+            arm.evidence.on_failure = lambda why: self._disk_failed(f"Cannot write to {self._folder}: {why}")
         try:
             async with AsyncExitStack() as stack:
                 for arm in self._arms:
@@ -57,24 +65,67 @@ class Sitting:
                         worker.cancel()
                     await asyncio.gather(*workers, return_exceptions=True)
         except asyncio.CancelledError:
-            self._interrupt()
+            self._halt(_INTERRUPTED)
             raise
         finally:
-            results = [arm.finish(self._stop) for arm in self._arms]
+            self._reserve.release()
+            results = [self._finish(arm) for arm in self._arms]
         watch(self._progress())
         return results
+
+    def _finish(self, arm: Arm) -> Result:
+        try:
+            return arm.finish(self._stop)
+        except StoreError as error:
+            stale = f"{RESULT} and {UNITS} in {arm.folder} are out of date. A resume writes them again."
+            update = {"stop": disk_failed(str(error)), "notes": (*arm.manifest.notes, stale)}
+            result = report.result(arm.evidence, arm.manifest.model_copy(update=update))
+            if result.finished:
+                raise StoreError(f"{error} Every unit is on record, but {stale}") from error
+            return result
 
     async def _work(self) -> None:
         while taken := await self._take():
             arm, unit = taken
             try:
-                await arm.settle(unit)
+                with self._minding_the_disk():
+                    await self._settle(arm, unit)
             finally:
                 self._running[arm] -= 1
                 self._left.set()
             self._ended += 1
             # A unit that never waits, such as a control's, must still let a Ctrl-C in.
             await asyncio.sleep(0)
+
+    async def _settle(self, arm: Arm, unit: Unit) -> None:
+        try:
+            await arm.settle(unit)
+        except LostSnapshotError as lost:
+            await self._go_without(arm, unit, str(lost))
+        suspect = arm.outcomes[Outcome.INFRASTRUCTURE] and not self._stop
+        if suspect and (why := await outage(arm.evidence.tries(unit.id)[-1], arm.plan.sandbox)):
+            self._halt(why)
+
+    async def _go_without(self, arm: Arm, unit: Unit, why: str) -> None:
+        """A unit whose snapshot is lost runs again. One that is scored only goes without its reviews."""
+        if not (tried := arm.evidence.tries(unit.id)[-1]).outcome.scored:
+            arm.evidence.put_try(unit.id, tried := written_off(tried, why))
+            if not tried.outcome.scored and arm.manifest.origin == "run":
+                await arm.settle(unit)
+                return
+            arm.outcomes[tried.outcome] += 1
+        arm.bulletin.end(unit.id, tried)
+
+    @contextmanager
+    def _minding_the_disk(self) -> Iterator[None]:
+        try:
+            yield
+        except StoreError as error:
+            self._disk_failed(str(error))
+
+    def _disk_failed(self, why: str) -> None:
+        self._halt(disk_failed(why))
+        self._reserve.release()
 
     async def _take(self) -> tuple[Arm, Unit] | None:
         async with self._door:
@@ -89,11 +140,11 @@ class Sitting:
             return taken
 
     async def _oversee(self, workers: list[asyncio.Task[None]], watch: Watcher, stop: asyncio.Event) -> None:
-        give_up, due = float("inf"), time.monotonic() + _PUBLISH_EVERY
+        give_up, due = float("inf"), _next_publishing(self._began)
         working, next_post = set(workers), 0.0
         while working and time.monotonic() < give_up:
             if stop.is_set():
-                self._interrupt()
+                self._halt(_INTERRUPTED)
                 give_up = min(give_up, time.monotonic() + GRACE)
             watch(progress := self._progress())
             if time.monotonic() >= next_post:
@@ -105,13 +156,14 @@ class Sitting:
                 worker.result()
             if working and (now := time.monotonic()) > due:
                 for arm in self._arms:
-                    arm.save(UNENDED)
-                    await asyncio.to_thread(publish, arm.folder)
-                due = time.monotonic() + max(_PUBLISH_EVERY, _PUBLISH_SHARE * (time.monotonic() - now))
+                    with self._minding_the_disk():
+                        arm.save(UNENDED)
+                        await asyncio.to_thread(publish, arm.folder)
+                due = _next_publishing(now)
 
-    def _interrupt(self) -> None:
+    def _halt(self, why: Event) -> None:
         for arm in self._arms:
-            arm.relay.stop(_INTERRUPTED)
+            arm.relay.stop(why)
 
     @property
     def _stop(self) -> Event | None:
@@ -134,3 +186,7 @@ class Sitting:
             seconds_left=pace and pace * (self._planned - outcomes.total()),
             stopping=stop and stop.detail,
         )
+
+
+def _next_publishing(last_began: float) -> float:
+    return time.monotonic() + max(_PUBLISH_EVERY, _PUBLISH_SHARE * (time.monotonic() - last_began))

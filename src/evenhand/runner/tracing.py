@@ -5,6 +5,7 @@ import hashlib
 import logging
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import orjson
@@ -12,6 +13,7 @@ import orjson
 from evenhand.analysis.trajectory import rebuild
 from evenhand.records.agent import AgentInfo
 from evenhand.records.call import Call
+from evenhand.records.errors import outage_in
 from evenhand.records.measures import Measures
 from evenhand.store.evidence import Evidence
 from evenhand.store.folder import reading
@@ -59,7 +61,10 @@ async def trace(folder: Path, evidence: Evidence, agent: AgentInfo, unit: str, t
                 task.cancel()
     except Exception as error:
         # A trajectory decides nothing, and the record from which to rebuild it is kept.
-        logging.getLogger("evenhand").warning("The trajectory of %r was not saved: %r", unit, error)
+        if not outage_in(error):
+            logging.getLogger("evenhand").warning("The trajectory of %r was not saved: %r", unit, error)
+        with suppress(OSError):
+            trajectory_path(folder, unit, try_number).unlink()
         return None
 
 

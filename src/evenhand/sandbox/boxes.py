@@ -20,6 +20,7 @@ from evenhand.records.errors import SandboxError
 from evenhand.records.sandbox import Limit, Ran
 from evenhand.sandbox import archives
 from evenhand.sandbox.layout import FOLDERS, HOME, LackError, Layout, Piece, is_root, lay_out, pieces_of
+from evenhand.sandbox.room import require_room
 from evenhand.sandbox.supervisor import MB, last_line
 from evenhand.sandbox.trees import PATIENCE
 
@@ -189,6 +190,8 @@ class StewardedBox:
         except (ConnectionError, json.JSONDecodeError) as error:
             said = "" if self._errors.closed else last_line(os.pread(self._errors.fileno(), MB, 0))
             raise SandboxError(f"The box has ended: {said}" if said else "The box has ended.") from error
+        if self._root:
+            require_room()
         self._exceeded = self._exceeded or next(iter(reply["exceeded"]), None)
         if "error" in reply:
             raise SandboxError(f"The box could not do as asked: {reply['error']}")

@@ -42,6 +42,7 @@ class Local:
     def __init__(self) -> None:
         self._supervisor = Supervisor()
         self._toolchain: dict[str, str] = {}
+        self._scratch = self._supervisor.folder.parent
 
     async def preflight(self) -> dict[str, str]:
         self._toolchain = self._toolchain or {"python": await python_version(self)}
@@ -67,7 +68,7 @@ class Local:
             finally:
                 remove(folder)
         except OSError as error:
-            raise SandboxError(f"The local sandbox could not start a command: {error}") from error
+            raise SandboxError(f"The local sandbox could not start a command in {self._scratch}: {error}") from error
 
     def lacks(self, environment: Environment) -> str | None:
         return lacking(environment, {"PATH": _PATH}) or (None if environment.portable else _ROOT)
@@ -82,7 +83,7 @@ class Local:
         try:
             folder = self._new_folder().resolve()
         except OSError as error:
-            raise SandboxError(f"The local sandbox could not make a box: {error}") from error
+            raise SandboxError(f"The local sandbox could not make a box in {self._scratch}: {error}") from error
         root, mark = folder / "root", f"{self._supervisor.mark}-{secrets.token_hex(8)}"
         env = {"PATH": f"{folder}/bin:{_PATH}", "EVENHAND_ROOT": str(root), "TMPDIR": f"{root}/tmp", **library_path()}
         try:

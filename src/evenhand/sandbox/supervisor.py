@@ -16,6 +16,7 @@ import psutil
 
 from evenhand.records.errors import InputError, SandboxError
 from evenhand.records.sandbox import Limit, Limits, Ran, Sandbox
+from evenhand.sandbox.room import require_room
 from evenhand.sandbox.trees import MARK, Tree, remove
 
 MB = 2**20
@@ -100,6 +101,7 @@ class Supervisor:
                 self._sessions.discard(process.pid)
                 self._tell(f"-{process.pid}")
                 status = await asyncio.shield(ended)
+            require_room()
             if any(os.fstat(file.fileno()).st_size >= limits.disk_mb * MB for file in (stdout, stderr)):
                 exceeded = "disk"
             return Ran(status if status >= 0 else 128 - status, _start_of(stdout), _start_of(stderr), exceeded)

@@ -1,5 +1,6 @@
 """A run's folder: one writer at a time, any number of readers, and result files that are never half written."""
 
+import shlex
 import shutil
 import sqlite3
 from collections.abc import Iterator
@@ -9,25 +10,39 @@ from typing import BinaryIO
 
 from filelock import FileLock, Timeout
 
-from evenhand.records.errors import InputError, StoreError
+from evenhand.records.errors import DamageError, InputError, StoreError
+from evenhand.records.live import Live
+from evenhand.records.result import Result
+from evenhand.store import seal, soundness
 from evenhand.store.evidence import MIGRATIONS, Evidence
 from evenhand.store.sqlite import connect, format_of
 
 DATABASE, RESULT, UNITS, RECIPE, LOCK = "run.sqlite", "result.json", "units.jsonl", "recipe.toml", ".lock"
 LAYOUT, LIVE = "experiment.json", "live.json"
+LOG, INDEX_OF_LOG, JOURNAL = (f"{DATABASE}-{suffix}" for suffix in ("wal", "shm", "journal"))
 FOLDERS = ("snapshots", "trajectories")
+LEAST_ROOM = 2**19
 
 
 def require_unused(folder: Path) -> None:
-    if (folder / DATABASE).exists() or (folder / LAYOUT).exists():
+    if ((folder / DATABASE).exists() and not _is_blank(folder)) or (folder / LAYOUT).exists():
         raise InputError(f"{folder} holds a run already. Go on with `evenhand resume {folder}`, or give another --out.")
     for name in (RESULT, UNITS, RECIPE, *FOLDERS):
         if (folder / name).exists():
             raise InputError(f"A run would overwrite {folder / name}. Give another --out.")
 
 
+def _is_blank(folder: Path) -> bool:
+    """As a run leaves it that was killed before its plan was written."""
+    with suppress(InputError), read_only(folder) as db:
+        tables = db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+        used = any(db.execute(f'SELECT 1 FROM "{table}"').fetchone() for (table,) in tables)
+        return not used and not (folder / RESULT).exists()
+    return False
+
+
 @contextmanager
-def writing(folder: Path) -> Iterator[Evidence]:
+def locked(folder: Path) -> Iterator[None]:
     """Hold the folder's lock, which the system frees however this process ends."""
     lock = FileLock(folder / LOCK, blocking=False)
     try:
@@ -38,16 +53,70 @@ def writing(folder: Path) -> Iterator[Evidence]:
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}.") from error
     try:
-        with closing(connect(folder / DATABASE, MIGRATIONS)) as db:
+        if (usage := shutil.disk_usage(folder)).total and usage.free < LEAST_ROOM:
+            raise InputError(f"Cannot write to {folder}: its disk is full. Make room, or move the folder to another.")
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[Evidence]:
+    path = folder / DATABASE
+    with locked(folder):
+        if path.exists() and not _is_blank(folder):
+            require_sound(folder)
+        with suppress(OSError):
+            seal.path_of(path).unlink()
+        with closing(connect(path, MIGRATIONS)) as db:
             try:
                 yield Evidence(db)
             finally:
                 # One plain file opens from a read-only copy too. A reader may be in the way, which does no harm.
                 with suppress(sqlite3.Error):
                     db.execute("PRAGMA busy_timeout = 0")
-                    db.execute("PRAGMA journal_mode = DELETE")
-    finally:
-        lock.release()
+                    if db.execute("PRAGMA journal_mode = DELETE").fetchone() == ("delete",):
+                        db.close()
+                        seal.seal(path)
+
+
+def checkpoint(folder: Path) -> None:
+    """Move what is written so far out of the log, so that a run's plan outlives a power cut or the loss of that."""
+    with suppress(sqlite3.Error), closing(sqlite3.connect(folder / DATABASE)) as db:
+        db.execute("PRAGMA wal_checkpoint")
+
+
+def require_sound(folder: Path) -> None:
+    """Before a result is derived from the evidence, or anything is added to it. It reads the whole database."""
+    if _is_blank(folder):
+        raise InputError(f"{folder} holds no planned run: it was stopped before it began. Start it again.")
+    if sealed := seal.holds(folder / DATABASE):
+        return
+    witnesses = witnesses_in(folder)
+    with read_only(folder) as db:
+        if sealed is False:
+            raise damage(folder, "is damaged (its checksum has changed since it was last written)")
+        if flaw := soundness.broken_pages(db):
+            raise damage(folder, flaw)
+        logged = db.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+        unlogged = logged and not ((folder / LOG).exists() and (folder / LOG).stat().st_size)
+        flaw = soundness.shortfall(db, witnesses)
+        if not flaw and unlogged and not (folder / RESULT).exists() and Evidence(db).manifest():
+            flaw = "may have lost records"
+    if flaw:
+        hint = f". Its log, {LOG}, is missing, and holds the latest while a run goes on or after a kill" * unlogged
+        raise damage(folder, flaw + hint)
+
+
+def witnesses_in(folder: Path) -> soundness.Witnesses:
+    return soundness.Witnesses(soundness.parsed(Result, folder / RESULT), soundness.parsed(Live, folder / LIVE))
+
+
+def damage(folder: Path, flaw: str) -> DamageError:
+    return DamageError(
+        f"{folder / DATABASE} {flaw}. Nothing was changed.\nIf there is a whole copy of the folder, use that. "
+        f"Otherwise, to keep what can be kept: evenhand repair {shlex.quote(str(folder))}"
+    )
 
 
 def is_being_written(folder: Path) -> bool:
@@ -74,13 +143,24 @@ def read_only(folder: Path) -> Iterator[sqlite3.Connection]:
     if (folder / LAYOUT).is_file():
         raise InputError(f"{folder} is an experiment. Give one of its arms, which are the folders inside it.")
     if not path.is_file():
+        if soundness.parsed(Result, folder / RESULT):
+            raise DamageError(f"{path}, which holds the run's evidence, is missing. Only a copy can bring it back.")
         raise InputError(f"{folder} is not a run's folder: it has no {DATABASE}.")
+    # A kill while the database was being opened or closed leaves a journal, which only a writer may roll back.
+    mode = "rw" if (folder / JOURNAL).exists() else "ro"
     try:
-        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, isolation_level=None)) as db:
+        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode={mode}", uri=True, isolation_level=None)) as db:
             db.execute("BEGIN")
             format_of(db, path, len(MIGRATIONS))
-            yield db
+            try:
+                yield db
+            except soundness.GARBLED as error:
+                if not isinstance(error, sqlite3.Error) and (flaw := soundness.garbled_rows(db)):
+                    raise damage(folder, flaw) from error
+                raise
     except sqlite3.DatabaseError as error:
+        if soundness.is_broken(error):
+            raise damage(folder, f"is damaged ({error!s:.80})") from error
         raise InputError(f"Cannot read {path}: {error}.") from error
 
 
@@ -99,7 +179,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 def discard(folder: Path) -> None:
     """Remove the files of a run that never began, and nothing else."""
-    for name in (DATABASE, RESULT, UNITS, RECIPE, LOCK, LAYOUT, LIVE):
+    for name in (DATABASE, seal.path_of(folder / DATABASE).name, RESULT, UNITS, RECIPE, LOCK, LAYOUT, LIVE):
         (folder / name).unlink(missing_ok=True)
     for name in FOLDERS:
         shutil.rmtree(folder / name, ignore_errors=True)

@@ -4,23 +4,38 @@ import gzip
 import hashlib
 import secrets
 import shutil
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
+from io import BufferedIOBase
 from pathlib import Path
 
-from evenhand.records.errors import StoreError
+from evenhand.records.errors import LostSnapshotError, StoreError
 from evenhand.records.problem import Snapshot
+
+_REMEMBERED = 4096
+_known: set[tuple[Path, int, int]] = set()
+"""Those that this process has written or read through, so that a run does not unpack each once more."""
 
 
 class Snapshots:
     def __init__(self, run: Path) -> None:
-        self.folder = run.absolute() / "snapshots"
+        self._run = run
+
+    @cached_property
+    def folder(self) -> Path:
+        return self._run.absolute() / "snapshots"
 
     def paths(self, snapshot: Snapshot) -> list[Path]:
-        """Raises StoreError for one that is gone, which would otherwise read as the agent's failure."""
+        """Raises LostSnapshotError for one that is gone or damaged, which would read as the agent's failure."""
         paths = [self.folder / Path(name).name for name in snapshot.archives]
-        if missing := [path for path in paths if not path.is_file()]:
-            raise StoreError(f"The snapshot {missing[0]} is missing.")
+        for path in paths:
+            if not path.is_file():
+                raise LostSnapshotError(f"The snapshot {path} is missing.")
+            if _stamp(path) not in _known and _name_by_content(path) != path.name:
+                raise LostSnapshotError(f"The snapshot {path} is damaged.")
+            _know(path)
         return paths
 
     @contextmanager
@@ -36,9 +51,35 @@ class Snapshots:
 
     def keep(self, tar: Path) -> str:
         with tar.open("rb") as plain, self.draft() as packed:
-            name = f"{hashlib.file_digest(plain, 'sha256').hexdigest()[:32]}.tar.gz"
+            name = _name(plain)
             plain.seek(0)
             with packed.open("wb") as file, gzip.GzipFile("", "wb", 1, file, mtime=0) as writer:
                 shutil.copyfileobj(plain, writer)
             packed.replace(self.folder / name)
+        _know(self.folder / name)
         return name
+
+
+def _name(tar: BufferedIOBase) -> str:
+    return f"{hashlib.file_digest(tar, 'sha256').hexdigest()[:32]}.tar.gz"
+
+
+def _stamp(path: Path) -> tuple[Path, int, int]:
+    found = path.stat()
+    return path, found.st_ctime_ns, found.st_size
+
+
+def _know(path: Path) -> None:
+    if len(_known) >= _REMEMBERED:
+        _known.clear()
+    _known.add(_stamp(path))
+
+
+def _name_by_content(path: Path) -> str | None:
+    try:
+        with gzip.open(path) as tar:
+            return _name(tar)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        return None
+    except OSError as error:
+        raise StoreError(f"Cannot read {path}: {error.strerror}.") from error

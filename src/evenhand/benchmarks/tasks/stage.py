@@ -13,7 +13,7 @@ from evenhand.benchmarks.tasks.terms import Room, Round, Terms
 from evenhand.oracle.verifier import CHORE_SECONDS, LOGS, SCRIPT, Verdict, last_words, verify
 from evenhand.records.box import Access, Box, Host
 from evenhand.records.check import Finding, Status
-from evenhand.records.errors import SandboxError
+from evenhand.records.errors import SandboxError, outage_in
 from evenhand.records.sandbox import Ran
 from evenhand.records.stage import Step
 
@@ -126,6 +126,8 @@ class TaskStage:
         try:
             await self._set_up(number + 1)
         except SandboxError as error:
+            if outage_in(error):
+                raise
             self._barred = True
             found += production.unreached(number + 1, f"its set-up failed. {_text(error)}", doubtful=True)
         return found
@@ -198,7 +200,9 @@ def _top_level(listed: Ran) -> set[str]:
 
 
 def _unclear(error: SandboxError) -> Verdict:
-    """What the agent left may be what broke the box."""
+    """What the agent left may be what broke the box, unless the machine itself failed."""
+    if outage_in(error):
+        raise error
     return Verdict(said=f"The verifier could not be run on the agent's work: {_text(error)}", doubtful=True)
 
 

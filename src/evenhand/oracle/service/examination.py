@@ -34,7 +34,7 @@ from evenhand.oracle.service.running import Doorway, InBox, Running
 from evenhand.oracle.service.toolchains import Toolchain
 from evenhand.oracle.service.workshop import Bench, Workshop
 from evenhand.records.check import Finding, Status
-from evenhand.records.errors import SandboxError
+from evenhand.records.errors import SandboxError, outage_in
 
 if TYPE_CHECKING:
     from evenhand.oracle.service.deployment import Deployment
@@ -103,10 +103,13 @@ class Examination:
             status, detail, doubtful = error.status, str(error), error.doubtful
         except MachineError as error:
             status, detail = Status.INFRA, str(error)
-        except SandboxError as error:
-            status, detail, doubtful = Status.FAIL, f"The box failed with the agent's work in it: {error}", True
         except Exception as error:
-            status, detail, doubtful = Status.FAIL, f"The check crashed: {type(error).__name__}: {error}.", True
+            if outage := outage_in(error):
+                status, detail = Status.INFRA, outage
+            elif isinstance(error, SandboxError):
+                status, detail, doubtful = Status.FAIL, f"The box failed with the agent's work in it: {error}", True
+            else:
+                status, detail, doubtful = Status.FAIL, f"The check crashed: {type(error).__name__}: {error}.", True
         return Finding(check=check.id, status=status, detail=detail, doubtful=doubtful)
 
     async def _passed(self, check: Kind) -> str:

@@ -21,6 +21,7 @@ from evenhand.sandbox.docker.engine import complaint
 from evenhand.sandbox.docker.files import ROOT, Files, Ids
 from evenhand.sandbox.docker.launch import Launch
 from evenhand.sandbox.docker.relay import Tunnel
+from evenhand.sandbox.room import require_room
 from evenhand.sandbox.supervisor import MB
 
 _LOGS = ("logs/agent", "logs/verifier", "logs/artifacts")
@@ -120,6 +121,7 @@ class DockerBox:
             if ran and if_cancelled:
                 if_cancelled(ran.stdout + ran.stderr)
             raise
+        require_room((await self._engine.facts()).storage)
         ran = ran or Ran(CANNOT_RUN, b"", b"The container has stopped.\n")
         return replace(ran, exceeded=ran.exceeded or (None if before else self.exceeded))
 

@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple
 
 import orjson
 
-from evenhand.records.errors import SandboxError
+from evenhand.records.errors import OutageError, SandboxError
 from evenhand.records.sandbox import Ran
 from evenhand.sandbox.supervisor import MB, last_line
 from evenhand.sandbox.trees import MARK
@@ -36,6 +36,8 @@ class Facts(NamedTuple):
     versions: dict[str, str]
     plugins: dict[str, str]
     """Each one's program, by name."""
+    storage: str
+    """Where containers' files are kept, on the engine's machine."""
 
 
 class Engine:
@@ -49,9 +51,10 @@ class Engine:
         self.env["BUILDX_NO_DEFAULT_ATTESTATIONS"] = "1"
         self._found: Facts | SandboxError | None = None
         self._probing = asyncio.Lock()
+        self._doubted = False
 
     async def facts(self) -> Facts:
-        """Asked once, whatever the answer."""
+        """Asked once, whatever the answer. Raises OutageError if the engine has gone since."""
         async with self._probing:
             if self._found is None:
                 try:
@@ -60,11 +63,13 @@ class Engine:
                     self._found = error
         if isinstance(self._found, SandboxError):
             raise self._found
+        await self._require_alive()
         return self._found
 
     async def call(self, *args: str, stdin: bytes | IO[bytes] = b"", seconds: float | None = None) -> str:
         ran = await self.attempt(*args, stdin=stdin, seconds=seconds)
         if ran.exit_status:
+            await self._require_alive()
             raise SandboxError(f"docker {args[0]} failed: {complaint(ran)}")
         return ran.stdout.decode(errors="replace").strip()
 
@@ -80,13 +85,35 @@ class Engine:
         self, *args: str, stdin: bytes | IO[bytes] = b"", seconds: float | None = None, alone: str | None = None
     ) -> Ran:
         """Raises only if there was no answer. `alone` is a plugin's program, to run with no variable at all."""
-        async with (
-            deadline(seconds or CALL_SECONDS, f"docker {args[0]}"),
-            self.started(*args, stdin=stdin, alone=alone) as process,
-        ):
+        try:
+            ran = await self._answer(*args, stdin=stdin, seconds=seconds or CALL_SECONDS, alone=alone)
+        except SandboxError:
+            self._doubted = True
+            await self._require_alive()
+            raise
+        self._doubted |= bool(ran.exit_status)
+        return ran
+
+    async def _answer(
+        self, *args: str, seconds: float, stdin: bytes | IO[bytes] = b"", alone: str | None = None
+    ) -> Ran:
+        async with deadline(seconds, f"docker {args[0]}"), self.started(*args, stdin=stdin, alone=alone) as process:
             assert process.stdout and process.stderr
             stdout, stderr = await asyncio.gather(_end_of(process.stdout), _end_of(process.stderr))
             return Ran(await process.wait(), stdout, stderr)
+
+    async def _require_alive(self) -> None:
+        """After a call has failed. The client's own words for a lost engine differ from release to release."""
+        if not (self._doubted and isinstance(self._found, Facts)):
+            return
+        try:
+            ran = await self._answer("version", seconds=PROBE_SECONDS)
+            why = complaint(ran) if ran.exit_status else None
+        except SandboxError as error:
+            why = str(error)
+        if why:
+            raise OutageError(f"The Docker engine has stopped answering: {why}")
+        self._doubted = False
 
     @asynccontextmanager
     async def started(
@@ -148,7 +175,8 @@ class Engine:
         versions = {"docker": info["ServerVersion"]}
         if "compose" in plugins:
             versions["compose"] = plugins["compose"].get("Version", "").removeprefix("v")
-        return Facts(info["ID"], info["NCPU"], versions, {name: plugin["Path"] for name, plugin in plugins.items()})
+        programs = {name: plugin["Path"] for name, plugin in plugins.items()}
+        return Facts(info["ID"], info["NCPU"], versions, programs, info.get("DockerRootDir", ""))
 
 
 @asynccontextmanager

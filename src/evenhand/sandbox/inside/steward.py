@@ -171,7 +171,8 @@ class Steward:
                 with line.makefile("rb") as lines, data.makefile("rwb") as stream:
                     reply = {"result": self._carry_out(json.loads(lines.readline()), line, data, stream)}
             except Exception as error:
-                full = isinstance(error, OSError) and error.errno == errno.ENOSPC
+                # A box under a root folder has no disk of its own, so there it is the machine's that is full.
+                full = isinstance(error, OSError) and error.errno == errno.ENOSPC and not self._settings["root"]
                 if full:
                     self._exceed("disk")
                 reply = {"result": None} if full else {"error": str(error) or type(error).__name__}
