@@ -1,1 +1,1 @@
-"""Scores and their intervals."""
+"""What evidence comes to: scores, intervals, comparisons, forecasts and trajectories; import and export."""

@@ -1,7 +1,9 @@
 """What stands beside a run's score, in the same words wherever it is shown."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from evenhand.analysis.layout import Fact
 from evenhand.analysis.reviews import review_rows
 from evenhand.analysis.shards import of_shards
 from evenhand.analysis.wording import counted, percent
@@ -9,9 +11,6 @@ from evenhand.records.call import Role
 from evenhand.records.check import CheckResult
 from evenhand.records.key import ModelKey
 from evenhand.records.result import Judged, Result
-
-Fact = tuple[str, str]
-"""A label and its text. An empty label goes on from the one before."""
 
 
 def of_score(result: Result, *, baseline: bool = True) -> Iterator[Fact]:
@@ -33,6 +32,11 @@ def of_conditions(result: Result) -> Iterator[Fact]:
         yield "User", f"simulated by {_with_prompts([user.name], [user])}"
     if window := result.key.context_window:
         yield "Window", f"{window:,} tokens"
+
+
+def labels_of(result: Result) -> Counter[str]:
+    """How many problems have each."""
+    return Counter(label for labels in result.key.labels.values() for label in labels)
 
 
 def check_name(check: CheckResult) -> str:

@@ -7,9 +7,10 @@ from evenhand.analysis import step_blocks
 from evenhand.analysis.alike import written
 from evenhand.analysis.layout import Block, Row, short_time, short_usd
 from evenhand.analysis.verdicts import interval
-from evenhand.analysis.wording import counted, p_value, percent, points
+from evenhand.analysis.wording import UNDETECTABLE, counted, p_value, percent, points, span
 from evenhand.records.comparison import CheckRates, Comparison, Difference, Side
 from evenhand.records.review import Reviews
+from evenhand.records.words import some
 
 LISTED, CHECKS, TABLE_ROWS, SIDES_ABREAST = 8, 10, 40, 6
 
@@ -55,7 +56,7 @@ def _ranking(comparison: Comparison) -> list[Row]:
     rows: list[Row] = [["Rank", "Side", "Pass rate", "95% interval", "Tied with"]]
     for place in comparison.ranking:
         side = sides[place.side]
-        rate, ends = percent(side.pass_rate), " to ".join(map(percent, side.interval))
+        rate, ends = percent(side.pass_rate), span(side.interval)
         rows.append([str(place.rank), f"{side.letter}  {side.name}", rate, ends, _some(place.tied_with) or "-"])
     return rows
 
@@ -81,7 +82,7 @@ def _sample(comparison: Comparison) -> Iterator[Row]:
     if comparison.idle_pass_rate:
         yield "Baseline", f"doing nothing passes {percent(comparison.idle_pass_rate)}"
     if (least := comparison.detectable_difference) is None:
-        yield "Detectable", "nothing: this sample is too small to show even the widest difference"
+        yield "Detectable", UNDETECTABLE
     else:
         yield "Detectable", f"about {points(least, '')} points: a smaller true difference is missed over 1 time in 5"
 
@@ -181,7 +182,7 @@ def _problems(comparison: Comparison, most: int) -> Iterator[Row]:
 
 
 def _some(names: Sequence[str], most: int = LISTED) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most:,} more in --json" * (len(names) > most)
+    return some(names, most) + " in --json" * (len(names) > most)
 
 
 def _more(rows: int, most: int) -> str:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from evenhand.analysis.wording import duration, usd
 
 Row = Sequence[str]
+Fact = tuple[str, str]
+"""A label and its text. An empty label goes on from the one before."""
 
 
 class Block(NamedTuple):

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from decimal import Decimal
 
-from evenhand.analysis.wording import counted, duration, usd
+from evenhand.analysis.layout import Fact
+from evenhand.analysis.wording import UNDETECTABLE, counted, duration, usd
 from evenhand.records.base import plain
 from evenhand.records.forecast import Forecast, Pilot
 
-Row = tuple[str, str]
 _CAP = {
     "yes": "buys the plan, even in the worst case",
     "likely": "is likely to buy the plan",
@@ -17,7 +17,7 @@ _CAP = {
 }
 
 
-def forecast_rows(forecast: Forecast) -> Iterator[Row]:
+def forecast_rows(forecast: Forecast) -> Iterator[Fact]:
     several = len(forecast.arms) > 1
     plan = f"{counted(forecast.problems, 'problem')}, {counted(forecast.attempts, 'attempt')} each"
     yield "Plan", f"{counted(forecast.units, 'unit')} ({plan}{f', in {len(forecast.arms)} arms' * several})"
@@ -34,7 +34,7 @@ def forecast_rows(forecast: Forecast) -> Iterator[Row]:
     if forecast.max_usd and forecast.cap_buys_plan:
         yield "Cap", f"${plain(forecast.max_usd)} {_CAP[forecast.cap_buys_plan]}"
     if (least := forecast.detectable_difference) is None:
-        yield "Detects", "nothing: this sample is too small to show even the widest difference"
+        yield "Detects", UNDETECTABLE
     else:
         yield "Detects", f"{_detects(least)} between two pass rates near 50%, four times in five"
     if least and forecast.problems > 1:
@@ -44,7 +44,7 @@ def forecast_rows(forecast: Forecast) -> Iterator[Row]:
         yield "It buys" * (number == 0), f"{size}, which detect {_detects(bought.detectable_difference)}"
 
 
-def _pilot(pilot: Pilot) -> Iterator[Row]:
+def _pilot(pilot: Pilot) -> Iterator[Fact]:
     cap = f" of its cap of ${plain(pilot.max_usd)}" if pilot.max_usd else ""
     spent = f", {usd(pilot.spent_usd)} spent{cap}" if cap or pilot.spent_usd else ""
     yield "Pilot", f"{pilot.scored:,} of {counted(pilot.planned, 'unit')} scored{spent}, in {pilot.folder}"

@@ -70,6 +70,12 @@ def detectable(columns: Sequence[Column]) -> float | None:
     )
 
 
+def corrected(difference: float, p_value: float, tests: int) -> tuple[float, Verdict]:
+    """Bonferroni's correction, since unlike Holm's it has intervals that agree with its verdicts."""
+    p_value = min(1.0, p_value * tests)
+    return p_value, "cannot_tell" if p_value >= ALPHA else "a_better" if difference > 0 else "b_better"
+
+
 def _alike(column: Column) -> float:
     counts = [attempts.count for attempts in column]
     found = significance.estimate_alike([attempts.passes for attempts in column], counts)
@@ -94,12 +100,11 @@ def _weighted(a: Column, b: Column, count: int) -> Difference:
 
 
 def _judged(test: Test, count: int) -> Difference:
-    """Bonferroni's correction, since unlike Holm's it has intervals that agree with its verdicts."""
-    p_value, difference = min(1.0, float(test.p_value) * count), round(float(test.difference), 12) + 0.0
-    better: Verdict = "a_better" if difference > 0 else "b_better"
+    difference = round(float(test.difference), 12) + 0.0
+    p_value, verdict = corrected(difference, float(test.p_value), count)
     return Difference(
         difference=difference,
         interval=(float(test.low), float(test.high)),
         p_value=p_value,
-        verdict=better if p_value < ALPHA else "cannot_tell",
+        verdict=verdict,
     )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from statistics import fmean
 
+from evenhand.analysis.layout import Fact
 from evenhand.analysis.wording import counted, percent
 from evenhand.records.check import Status
 from evenhand.records.result import Manifest, Result, Score
@@ -146,14 +147,14 @@ class _Ratings:
         )
 
 
-def review_rows(result: Result) -> Iterator[tuple[str, str]]:
+def review_rows(result: Result) -> Iterator[Fact]:
     if result.reviews and result.reviews.self_review:
         yield from _calibration_rows(result.reviews.self_review, _AGAIN.get(result.origin, ""))
     if result.reviews and result.reviews.reviewer:
         yield from _rating_rows(result.reviews.reviewer, _AGAIN.get(result.origin, ""))
 
 
-def unit_review_rows(unit: UnitResult) -> Iterator[tuple[str, str]]:
+def unit_review_rows(unit: UnitResult) -> Iterator[Fact]:
     if review := unit.self_review:
         statuses = _statuses(unit)
         best, worst = brier_bounds(review, statuses)
@@ -170,7 +171,7 @@ def unit_review_rows(unit: UnitResult) -> Iterator[tuple[str, str]]:
             yield "", f"{rating.left_out:,} of {counted(rating.files, 'file')} not shown whole"
 
 
-def _calibration_rows(found: Calibration, again: str) -> Iterator[tuple[str, str]]:
+def _calibration_rows(found: Calibration, again: str) -> Iterator[Fact]:
     if found.brier is None:
         best, worst = found.brier_bounds
         why = f"{counted(found.open, 'unit')} open ({found.example}){again}"
@@ -186,7 +187,7 @@ def _calibration_rows(found: Calibration, again: str) -> Iterator[tuple[str, str
         yield "", f"{found.unanswered:,} of {asked} unanswered, each counted as 1, the worst{why}"
 
 
-def _rating_rows(found: Ratings, again: str) -> Iterator[tuple[str, str]]:
+def _rating_rows(found: Ratings, again: str) -> Iterator[Fact]:
     if found.rating_pct is None:
         why = f" ({found.example}){again}" if found.example else ""
         yield "Reviewer", f"{found.model}: rating withheld, with {counted(found.unrated, 'unit')} unrated{why}"

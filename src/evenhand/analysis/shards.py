@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Iterator
 
-from evenhand.analysis.wording import counted, usd
+from evenhand.analysis.layout import Fact
+from evenhand.analysis.wording import counted, unscored, usd
 from evenhand.records.outcome import Outcome
 from evenhand.records.result import Result
 from evenhand.records.shard import size
@@ -13,14 +14,14 @@ LISTED = 8
 def part_of_whole(result: Result) -> str:
     """For a shard, why it has no score."""
     assert result.shard
-    shard, unscored = result.shard, sum(count for outcome, count in result.outcomes.items() if not outcome.scored)
+    shard, left = result.shard, unscored(result)
     share = (
         f"shard {shard.number}/{shard.of}, with {result.planned:,} of the run's {counted(shard.run_planned, 'unit')}"
     )
-    return f"{share} ({f'{unscored:,} of them unscored' if unscored else 'all of them scored'})"
+    return f"{share} ({f'{left:,} of them unscored' if left else 'all of them scored'})"
 
 
-def of_shards(result: Result) -> Iterator[tuple[str, str]]:
+def of_shards(result: Result) -> Iterator[Fact]:
     if not (merged := result.merged):
         return
     yield "Shards", f"{merged.of - len(merged.missing):,} of {merged.of:,} merged"

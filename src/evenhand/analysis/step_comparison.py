@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from statistics import fmean
 
-from evenhand.analysis.significance import ALPHA, permutation_p
+from evenhand.analysis.ranking import corrected
+from evenhand.analysis.significance import permutation_p
 from evenhand.analysis.step_means import Attempt, Followed, Plans, means, summary
-from evenhand.records.comparison import ProblemSteps, StepComparison, StepGap, StepRow, Verdict
+from evenhand.records.comparison import ProblemSteps, StepComparison, StepGap, StepRow
 from evenhand.records.matching import Matching
 from evenhand.records.step_scores import StepScore, StepSummary
 
@@ -92,7 +93,6 @@ def _row(sides: Sequence[Sequence[Attempt]]) -> StepRow:
 def _judged(row: StepRow, tests: int) -> StepRow:
     if row.gap is None:
         return row
-    p_value = min(1.0, row.gap.p_value * tests)
-    ahead: Verdict = "a_better" if row.gap.difference > 0 else "b_better"
-    gap = StepGap(difference=row.gap.difference, p_value=p_value, verdict=ahead if p_value < ALPHA else "cannot_tell")
+    p_value, verdict = corrected(row.gap.difference, row.gap.p_value, tests)
+    gap = StepGap(difference=row.gap.difference, p_value=p_value, verdict=verdict)
     return row.model_copy(update={"gap": gap})

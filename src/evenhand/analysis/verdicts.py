@@ -5,7 +5,7 @@ from pathlib import Path
 
 from evenhand.analysis.alike import written
 from evenhand.analysis.report import ENOUGH_ATTEMPTS
-from evenhand.analysis.wording import percent, points
+from evenhand.analysis.wording import FAILED_AUDIT, percent, points
 from evenhand.records.comparison import Difference, Gate, Pair, Place, Side, Varied
 from evenhand.records.result import Result
 
@@ -135,7 +135,7 @@ def notes(
     if len(planned) == 1:
         yield f"Only {planned[0]} followed a plan, so steps are not compared. `evenhand show` has its steps."
     if any(result.audit == "failed" for result in every):
-        yield "This benchmark failed its audit, so its oracle may pass wrong work or fail right work."
+        yield FAILED_AUDIT
 
 
 def _redrawn(pair: Pair, strict: Difference, max_drop: float | None, *, alone: bool) -> Iterator[str]:

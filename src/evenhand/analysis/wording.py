@@ -8,6 +8,8 @@ from evenhand.records.outcome import Outcome
 from evenhand.records.result import Result
 
 SCRIPTED = "The model is scripted: its results say nothing about any real model, and nobody is billed."
+FAILED_AUDIT = "This benchmark failed its audit, so its oracle may pass wrong work or fail right work."
+UNDETECTABLE = "nothing: this sample is too small to show even the widest difference"
 
 
 def usd(amount: Decimal) -> str:
@@ -19,6 +21,10 @@ def usd(amount: Decimal) -> str:
 def percent(rate: float) -> str:
     """Only all is 100%, and only none is 0%."""
     return f"{min(max(rate, 0.001), 0.999) if 0 < rate < 1 else rate:.1%}"
+
+
+def span(ends: tuple[float, float], whole: float = 1) -> str:
+    return f"{percent(ends[0] / whole)} to {percent(ends[1] / whole)}"
 
 
 def points(difference: float, sign: str = "+") -> str:
@@ -52,3 +58,7 @@ def claimed_cost(imported: Result) -> str:
 
 def outcomes(counts: Mapping[Outcome, int]) -> str:
     return ", ".join(f"{counts[outcome]:,} {outcome}" for outcome in Outcome if counts.get(outcome))
+
+
+def unscored(result: Result) -> int:
+    return sum(count for outcome, count in result.outcomes.items() if not outcome.scored)

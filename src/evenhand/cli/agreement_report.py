@@ -4,15 +4,16 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from evenhand.analysis.wording import counted, percent, usd
+from evenhand.analysis.wording import counted, percent, span, usd
 from evenhand.cli.attend import attended
-from evenhand.cli.summary import PARTIAL
+from evenhand.cli.summary import GATE_FAILED, PARTIAL
 from evenhand.cli.terminal import printable
 from evenhand.records.agreement import Accord, Agreement
+from evenhand.records.words import some
 from evenhand.runner.agreement import agreement, agreement_of
 from evenhand.runner.reading import show
 
-GATE, _NAMED = 5, 20
+_NAMED = 20
 _HEADER = ("Judge", "Agreement", "95% interval", "Kappa", "False passes", "False fails", "Unreadable", "Cost")
 
 
@@ -21,7 +22,7 @@ def attend(labels: str, given: dict[str, Any], *, as_json: bool) -> int:
     print(found.model_dump_json(indent=2) if as_json else "\n".join(map(printable, _lines(found))))
     if found.panel.rate is None:
         return PARTIAL
-    return GATE if found.panel.rate < float(given.get("fail_under", 0)) else 0
+    return GATE_FAILED if found.panel.rate < float(given.get("fail_under", 0)) else 0
 
 
 def _lines(found: Agreement) -> Iterator[str]:
@@ -51,8 +52,8 @@ def _lines(found: Agreement) -> Iterator[str]:
 def _row(name: str, one: Accord) -> tuple[str, ...]:
     return (
         name,
-        " to ".join(map(percent, one.bounds)) if one.rate is None else percent(one.rate),
-        " to ".join(map(percent, one.interval)) if one.interval else "-",
+        span(one.bounds) if one.rate is None else percent(one.rate),
+        span(one.interval) if one.interval else "-",
         "-" if one.kappa is None else f"{one.kappa:.2f}",
         f"{len(one.false_passes):,} of {len(one.false_passes) + one.true_fails:,}",
         f"{len(one.false_fails):,} of {len(one.false_fails) + one.true_passes:,}",
@@ -63,5 +64,4 @@ def _row(name: str, one: Accord) -> tuple[str, ...]:
 
 def _named(what: str, answers: Sequence[str]) -> Iterator[str]:
     if answers:
-        more = f" and {len(answers) - _NAMED:,} more, which --json lists" * (len(answers) > _NAMED)
-        yield f"{what}: {', '.join(answers[:_NAMED])}{more}"
+        yield f"{what}: {some(answers, _NAMED)}" + ", which --json lists" * (len(answers) > _NAMED)

@@ -8,8 +8,6 @@ import typer
 from evenhand.cli import options
 from evenhand.cli.options import Text, Texts, option
 
-GATE_FAILED = 5
-
 
 def compare(
     sides: Annotated[
@@ -43,6 +41,7 @@ def compare(
 ) -> None:
     """Say whether A is better than B, or rank more sides."""
     from evenhand.cli.comparison import print_comparison
+    from evenhand.cli.summary import GATE_FAILED
     from evenhand.runner import compare as comparing
 
     found = comparing.compare(

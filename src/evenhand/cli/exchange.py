@@ -43,7 +43,7 @@ def export(
         option("PATH", "Where to write; - is standard output, the default. In a terminal, html and atif go into DIR."),
     ] = None,
 ) -> None:
-    """Write a run or an experiment as a table, a report or trajectories."""
+    """Write results as a table, a report or trajectories."""
     from evenhand.runner import exporting
 
     kind = exporting.format_of(format, out)

@@ -1,19 +1,29 @@
 """An experiment's result, for a reader: its arms, its one cap, and the comparison."""
 
 from collections.abc import Collection, Iterator
-from decimal import Decimal
 
 import orjson
 import typer
 
 from evenhand.analysis.beside import of_conditions
+from evenhand.analysis.layout import Fact
 from evenhand.analysis.verdicts import TOO_FEW
 from evenhand.analysis.wording import SCRIPTED, counted, duration, outcomes, usd
 from evenhand.cli.attend import Start, attended
 from evenhand.cli.comparison import print_comparison
 from evenhand.cli.forecast_summary import forecast_lines
-from evenhand.cli.summary import PARTIAL, Row, cap_reached, exit_status, next_step, print_notes, print_rows, standing
+from evenhand.cli.summary import (
+    PARTIAL,
+    cap_reached,
+    exit_status,
+    next_step,
+    print_notes,
+    print_rows,
+    standing,
+    unsettled,
+)
 from evenhand.cli.terminal import printable
+from evenhand.records.base import ZERO
 from evenhand.records.call import Source
 from evenhand.records.errors import KeyMismatchError
 from evenhand.records.forecast import Forecast
@@ -70,7 +80,7 @@ def _notes(done: ExperimentRun, told: Collection[str]) -> Iterator[str]:
             yield note if everywhere or note.startswith(f"In {name}: ") else f"In {name}: {note}"
 
 
-def _rows(done: ExperimentRun) -> Iterator[Row]:
+def _rows(done: ExperimentRun) -> Iterator[Fact]:
     results = [run.result for run in done.arms.values()]
     first, budgets = results[0], [result.budget for result in results]
     plan = f"{counted(first.problems, 'problem')}, {counted(first.k, 'attempt')} each"
@@ -85,13 +95,12 @@ def _rows(done: ExperimentRun) -> Iterator[Row]:
     for reason in dict.fromkeys(result.stop_reason for result in results if result.stop_reason):
         yield "Stopped", reason
     unpriced = sum(budget.unpriced_calls for budget in budgets)
-    spent = sum((budget.spent_usd for budget in budgets), Decimal())
+    spent = sum((budget.spent_usd for budget in budgets), ZERO)
     if spent or not unpriced:
         yield "Spent", f"{usd(spent)} over all arms"
     if unpriced:
         yield "Cost", f"unknown for {counted(unpriced, 'call')} with no price"
-    if unsettled := sum((budget.by_source.get(Source.UNSETTLED, Decimal()) for budget in budgets), Decimal()):
-        yield "Unsettled", f"{usd(unsettled)}, held for calls that gave no usage and may have been billed"
+    yield from unsettled(sum((budget.by_source.get(Source.UNSETTLED, ZERO) for budget in budgets), ZERO))
     if first.budget.max_usd:
         yield "Cap", cap_reached(first, reached=any(budget.stopped for budget in budgets))
     conditions = [list(of_conditions(result)) for result in results]

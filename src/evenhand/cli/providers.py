@@ -5,6 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from evenhand.cli.options import Json
+from evenhand.cli.terminal import printable
+from evenhand.records.errors import InputError, suggest
+
 if TYPE_CHECKING:
     from evenhand.records.provider import Api
 
@@ -13,7 +17,6 @@ SHOWN_MODELS = 10
 app = typer.Typer(help="List, add, edit, remove and test model providers.")
 
 Name = Annotated[str, typer.Argument(help="The provider's name, as in --model NAME/ID.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Urls = Annotated[
     list[str] | None,
     typer.Option(
@@ -38,13 +41,13 @@ PriceList = Annotated[str | None, typer.Option(metavar="ID", help="Its id in gen
 
 
 @app.callback(invoke_without_command=True)
-def providers(context: typer.Context, as_json: AsJson = False) -> None:
+def providers(context: typer.Context, as_json: Json = False) -> None:
     if context.invoked_subcommand is None:
         list_(as_json)
 
 
 @app.command("list")
-def list_(as_json: AsJson = False) -> None:
+def list_(as_json: Json = False) -> None:
     """Show every provider, and whether its key is at hand."""
     import json
 
@@ -100,7 +103,6 @@ def edit(
 ) -> None:
     """Change what is given, and keep the rest."""
     from evenhand.providers.registry import Registry
-    from evenhand.records.errors import InputError
 
     if no_key and (ask_key or key_env is not None):
         raise InputError("Give only one of --key-env, --ask-key and --no-key.")
@@ -139,7 +141,6 @@ def default(
 ) -> None:
     """Mark the provider that serves an agent's model which names none."""
     from evenhand.providers.registry import Registry
-    from evenhand.records.errors import InputError
 
     if clear and name is not None:
         raise InputError("Give a name or --clear, not both.")
@@ -172,7 +173,6 @@ def _changes(
 ) -> dict[str, Any]:
     from evenhand.providers.keys import checked_variable
     from evenhand.providers.prices import checked_price_list
-    from evenhand.records.errors import InputError
 
     given = {"local": local, "limit_field": limit_field}
     changes: dict[str, Any] = {field: value for field, value in given.items() if value is not None}
@@ -187,7 +187,6 @@ def _changes(
 
 def _with_urls(before: "dict[Api, str]", given: list[str]) -> "dict[Api, str]":
     from evenhand.providers.urls import checked_url
-    from evenhand.records.errors import InputError, suggest
     from evenhand.records.provider import Api
 
     urls = dict(before)
@@ -208,7 +207,6 @@ def _with_urls(before: "dict[Api, str]", given: list[str]) -> "dict[Api, str]":
 
 def _read_key() -> str:
     from evenhand.providers.keys import LONGEST_KEY, checked_key
-    from evenhand.records.errors import InputError
 
     if sys.stdin.isatty():
         given = typer.prompt("API key", hide_input=True, err=True)
@@ -233,6 +231,4 @@ def _table(rows: list[dict[str, Any]]) -> str:
 
 
 def _say(text: str) -> None:
-    from evenhand.cli.terminal import console, printable
-
-    console().print(printable(text))
+    print(printable(text))

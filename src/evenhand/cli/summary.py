@@ -4,7 +4,6 @@ import shlex
 import shutil
 import sys
 import textwrap
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from decimal import Decimal
 from pathlib import Path
@@ -12,8 +11,9 @@ from pathlib import Path
 import typer
 
 from evenhand.analysis import beside
+from evenhand.analysis.layout import Fact
 from evenhand.analysis.shards import awaits_shards, part_of_whole
-from evenhand.analysis.wording import SCRIPTED, claimed_cost, counted, duration, outcomes, percent, usd
+from evenhand.analysis.wording import SCRIPTED, claimed_cost, counted, duration, outcomes, percent, span, unscored, usd
 from evenhand.cli.terminal import printable
 from evenhand.records.base import ZERO, plain
 from evenhand.records.call import Source
@@ -26,7 +26,6 @@ from evenhand.store.experiments import experiment_of
 PARTIAL, GATE_FAILED = 3, 5
 LISTED = 5
 _INDENT = " " * 14
-Row = tuple[str, str]
 _AUDITS = {
     "passed": "this benchmark's hash has passed an audit",
     "failed": "this benchmark's hash has FAILED an audit: `evenhand audit` names the holes",
@@ -77,15 +76,15 @@ def print_notes(notes: Iterable[str], told: Collection[str]) -> None:
         print(printable("\n".join(["", *lines])))
 
 
-def standing(result: Result) -> Iterator[Row]:
+def standing(result: Result) -> Iterator[Fact]:
     """How far the benchmark's word can be taken, and under what conditions it was given."""
     if result.origin != "import":
         yield "Audit", _AUDITS[result.audit]
-    if labels := Counter(label for some in result.key.labels.values() for label in some):
+    if labels := beside.labels_of(result):
         yield "Conditions", ", ".join(f"{label} ({counted(count, 'problem')})" for label, count in labels.items())
 
 
-def print_rows(rows: Iterable[Row]) -> None:
+def print_rows(rows: Iterable[Fact]) -> None:
     for label, text in rows:
         typer.echo(row(label, text))
 
@@ -98,16 +97,20 @@ def row(label: str, text: str) -> str:
     return f"  {typer.style(f'{label:<11}', bold=True)} {line}"
 
 
-def spent(settled: Decimal, by_source: Mapping[Source, Decimal]) -> Iterator[Row]:
+def spent(settled: Decimal, by_source: Mapping[Source, Decimal]) -> Iterator[Fact]:
     known = {source: by_source[source] for source in (Source.REPORTED, Source.COMPUTED) if source in by_source}
     says = {Source.REPORTED: "reported by the provider", Source.COMPUTED: "computed from usage and prices"}
     how = ", ".join(f"{usd(amount)} " * (len(known) > 1) + says[source] for source, amount in known.items())
     yield "Spent", f"{usd(settled)} ({how})" if how else usd(settled)
-    if unsettled := by_source.get(Source.UNSETTLED):
-        yield "Unsettled", f"{usd(unsettled)}, held for calls that gave no usage and may have been billed"
+    yield from unsettled(by_source.get(Source.UNSETTLED, ZERO))
 
 
-def _headline(result: Result) -> Iterator[Row]:
+def unsettled(amount: Decimal) -> Iterator[Fact]:
+    if amount:
+        yield "Unsettled", f"{usd(amount)}, held for calls that gave no usage and may have been billed"
+
+
+def _headline(result: Result) -> Iterator[Fact]:
     if result.score:
         yield from _score(result.score, result.k)
         if result.fail_under is not None:
@@ -115,8 +118,7 @@ def _headline(result: Result) -> Iterator[Row]:
             yield "Gate", f"{verdict} {percent(result.fail_under)}"
     if result.provisional:
         low, high = result.provisional.bounds
-        unscored = sum(count for outcome, count in result.outcomes.items() if not outcome.scored)
-        partial = f"the run is partial: {unscored:,} of {counted(result.planned, 'unit')} unscored"
+        partial = f"the run is partial: {unscored(result):,} of {counted(result.planned, 'unit')} unscored"
         yield "No score", f"this is {part_of_whole(result)}" if result.shard else partial
         whose = "the whole run's" if result.shard else "the"
         yield "Bounds", f"{whose} pass rate will lie between {percent(low)} and {percent(high)}"
@@ -125,9 +127,8 @@ def _headline(result: Result) -> Iterator[Row]:
         yield "Stopped", result.stop_reason
 
 
-def _score(score: Score, k: int) -> Iterator[Row]:
-    low, high = map(percent, score.interval)
-    yield "Pass rate", f"{percent(score.pass_rate)} (95% interval {low} to {high}; {score.interval_method})"
+def _score(score: Score, k: int) -> Iterator[Fact]:
+    yield "Pass rate", f"{percent(score.pass_rate)} (95% interval {span(score.interval)}; {score.interval_method})"
     low, high = (percent(bound / 100) for bound in score.weighted_bounds_pct)
     withheld = f"withheld, as some checks could not be carried out: between {low} and {high}"
     yield "Weighted", withheld if score.weighted_score_pct is None else low
@@ -142,7 +143,7 @@ def _score(score: Score, k: int) -> Iterator[Row]:
         yield "Redrawn", f"{counted(score.redrawn, 'unit')} ran again after a reply; with those as misses, {strict}"
 
 
-def _units(result: Result) -> Iterator[Row]:
+def _units(result: Result) -> Iterator[Fact]:
     plan = f"{counted(result.problems, 'problem')}, {counted(result.k, 'attempt')} each"
     plan = f"its part of {plan}" if result.shard else plan
     took = "" if "seconds" in result.unknown else f", in {duration(result.seconds)}"
@@ -152,7 +153,7 @@ def _units(result: Result) -> Iterator[Row]:
         yield "", f"{count.units:,} {cause}{example}"
 
 
-def _money(result: Result) -> Iterator[Row]:
+def _money(result: Result) -> Iterator[Fact]:
     budget = result.budget
     if result.origin == "import":
         yield "Cost", claimed_cost(result)

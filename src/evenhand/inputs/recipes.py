@@ -15,6 +15,7 @@ from evenhand.inputs.toml import BACKSLASH_HINT, TomlFile
 from evenhand.records.errors import InputError, suggest
 from evenhand.records.price import PriceOverride
 from evenhand.records.recipe import Recipe
+from evenhand.records.words import reason_of
 
 _PATHS = [name for name, field in Recipe.model_fields.items() if field.annotation == Path | None]
 _TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".gz", ".xlsx"}
@@ -97,7 +98,7 @@ def _explain(error: ErrorDetails, option: str) -> str:
             return f"unknown key '{name}'. Move '{last}' above the first [heading]."
         return f"unknown key '{name}'.{suggest(last, (PriceOverride if outer else Recipe).model_fields)}"
     given = error["input"]
-    reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    reason = reason_of(error)
     if last == "[key]":
         return f"{option}: {reason}."
     if isinstance(given, dict | list):

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 from xml.sax.saxutils import escape, quoteattr
 
-from evenhand.analysis.exports.overview import LONG, clipped, unscored
+from evenhand.analysis.exports.overview import LONG, clipped
 from evenhand.analysis.reviews import unit_review_rows
 from evenhand.analysis.step_blocks import of_unit
+from evenhand.analysis.wording import unscored
 from evenhand.records.check import Status
 from evenhand.records.outcome import Outcome
 from evenhand.records.result import Result

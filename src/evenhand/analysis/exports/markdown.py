@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 
 from evenhand.analysis import beside, step_blocks
 from evenhand.analysis.blocks import blocks
-from evenhand.analysis.exports.overview import LONG, Overview, cautions, clipped, cost, some_js, span, unscored
+from evenhand.analysis.exports.overview import LONG, Overview, cautions, clipped, cost, some_js
 from evenhand.analysis.layout import Block, Row
 from evenhand.analysis.shards import part_of_whole
-from evenhand.analysis.wording import SCRIPTED, counted, outcomes, percent
+from evenhand.analysis.wording import SCRIPTED, counted, outcomes, percent, span, unscored
 from evenhand.records.comparison import Comparison
 from evenhand.records.text import printable
 

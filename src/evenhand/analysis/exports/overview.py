@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from evenhand.analysis import report
+from evenhand.analysis.beside import labels_of
 from evenhand.analysis.intervals import pass_rate_interval
 from evenhand.analysis.tally import common_checks
-from evenhand.analysis.wording import claimed_cost, counted, percent, usd
+from evenhand.analysis.wording import FAILED_AUDIT, claimed_cost, counted, percent, usd
 from evenhand.records.base import ZERO
 from evenhand.records.check import CheckResult, Status
 from evenhand.records.dialogue import transcript_of
@@ -125,10 +126,6 @@ def overview(evidence: Evidence, manifest: Manifest) -> Overview:
     )
 
 
-def labels_of(result: Result) -> Counter[str]:
-    return Counter(label for labels in result.key.labels.values() for label in labels)
-
-
 def _rate(check: str, passes: list[int], undecided: int, k: int, judged: bool) -> CheckRate:
     interval = None if undecided else pass_rate_interval(passes, k)[0]
     return CheckRate(check, sum(passes), len(passes) * k, undecided, interval, judged)
@@ -160,14 +157,6 @@ def clipped(text: str, most: int = SHORT) -> str:
     return text if len(text) <= most else f"{text[: most // 2]} … {text[3 - most // 2 :]}"
 
 
-def unscored(result: Result) -> int:
-    return sum(count for outcome, count in result.outcomes.items() if not outcome.scored)
-
-
-def span(ends: tuple[float, float], whole: float = 1) -> str:
-    return f"{percent(ends[0] / whole)} to {percent(ends[1] / whole)}"
-
-
 def cost(result: Result) -> str:
     budget = result.budget
     if result.origin == "import":
@@ -194,7 +183,7 @@ def cautions(result: Result) -> Iterator[str]:
         again, strict = counted(result.score.redrawn, "unit"), percent(result.score.pass_rate_redrawn_as_misses)
         yield f"{again} ran again after the agent had a reply. With those as misses, the pass rate is {strict}."
     if result.audit == "failed":
-        yield "This benchmark failed its audit, so its oracle may pass wrong answers or fail right ones."
+        yield FAILED_AUDIT
     if result.origin == "regrade":
         yield "These are an earlier run's answers, graded again."
     yield from result.notes

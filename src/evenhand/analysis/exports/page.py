@@ -51,11 +51,11 @@ def environment() -> Environment:
         lstrip_blocks=True,
         finalize=_shown,
     )
-    words = (wording.usd, wording.percent, wording.duration, wording.counted, overview.span, overview.clipped)
+    words = (wording.usd, wording.percent, wording.duration, wording.counted, wording.span, overview.clipped)
     pages.filters |= {word.__name__: word for word in words} | {"number": "{:,}".format, "at": _at}
-    helpers = (overview.cautions, overview.cost, overview.unscored, overview.some_js, bars, points, key_rows)
+    helpers = (overview.cautions, overview.cost, wording.unscored, overview.some_js, bars, points, key_rows)
     pages.globals |= {helper.__name__: helper for helper in helpers}
-    beside_score = (beside.of_score, beside.of_conditions, beside.ballots, overview.labels_of, step_blocks.shown_plans)
+    beside_score = (beside.of_score, beside.of_conditions, beside.ballots, beside.labels_of, step_blocks.shown_plans)
     pages.globals |= {helper.__name__: helper for helper in beside_score} | {"step_blocks": step_blocks.of_run}
     pages.globals["part_of_whole"] = shards.part_of_whole
     pages.globals |= {"SCRIPTED": wording.SCRIPTED, "OUTCOME_NAMES": OUTCOME_NAMES}

@@ -1,5 +1,6 @@
 """Which attempt a scripted model is being asked for, since its luck depends on that."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 
@@ -16,3 +17,9 @@ class Attempts:
         asked, own = self._asked[question], self._own.get(prompt, ())
         self._asked[question] += 1
         return own[asked] if asked < len(own) else asked
+
+    def luck(self, model: str, prompt: str, *step: str, apart: bool = False) -> float:
+        """From 0 to 1, for the next attempt at a prompt or its step. Calls that differ in `apart` are counted apart."""
+        question = hashlib.sha256("\0".join((model, prompt, *step)).encode()).digest()
+        attempt = self.next((question, apart), prompt)
+        return int.from_bytes(hashlib.sha256(b"%b%d" % (question, attempt)).digest()[:4]) / 2**32

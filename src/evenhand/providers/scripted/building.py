@@ -1,6 +1,5 @@
 """The built-in scripted models on a long task: they make a plan, and write each step's files one by one."""
 
-import hashlib
 import re
 from collections.abc import Awaitable, Mapping, Sequence
 from itertools import zip_longest
@@ -77,7 +76,5 @@ class Building:
 
     def _succeeds(self, request: Request, prompt: str, step: str, steps: int) -> bool:
         """So that a model's share is one of attempts, and not of steps."""
-        question = hashlib.sha256(f"{request.model}\0{prompt}\0{step}".encode()).digest()
-        attempt = self._attempts.next(question, prompt)
-        draw = int.from_bytes(hashlib.sha256(b"%b%d" % (question, attempt)).digest()[:4]) / 2**32
+        draw = self._attempts.luck(request.model, prompt, step)
         return bool(draw < MODELS[request.model] ** (1 / steps))

@@ -1,6 +1,5 @@
 """The built-in scripted models, which know a benchmark's solutions and give a set share of them."""
 
-import hashlib
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -61,10 +60,8 @@ class Answering:
         return f"ls; echo {GIVING_UP}"
 
     def _succeeds(self, request: Request, prompt: str) -> bool:
-        question = hashlib.sha256(f"{request.model}\0{prompt}".encode()).digest()
         # An agent's side calls offer no tools, and are counted apart.
-        attempt = self._attempts.next((question, bool(request.tools)), prompt)
-        draw = int.from_bytes(hashlib.sha256(b"%b%d" % (question, attempt)).digest()[:4]) / 2**32
+        draw = self._attempts.luck(request.model, prompt, apart=bool(request.tools))
         return draw < MODELS[request.model]
 
     def _recognise(self, request: Request) -> tuple[str, list[str]] | None:
