@@ -134,6 +134,8 @@ def test_common_looks_only_at_the_problems_compared_and_still_at_the_oracle():
     assert "images.1" in refusal(ours, theirs, common={"0", "1"})
     assert "images.*" in refusal(KEY, changed(images={"*": "j"}), common={"0"})
     assert "oracle" in refusal(KEY, changed(benchmark="c", oracle="q"), common={"0"})
+    assert "--common" in refusal(KEY, changed(benchmark="c"))
+    assert "--common" not in refusal(KEY, changed(benchmark="c", oracle="q"))
 
 
 def test_an_import_meets_a_run_only_once_all_that_is_unknown_is_named():

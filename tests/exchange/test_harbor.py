@@ -181,7 +181,10 @@ def test_a_folder_that_is_not_one_job_is_refused(tmp_path):
     path, out = job(tmp_path, [one]), tmp_path / "out"
     run = evenhand.import_results(path / "result.json", tmp_path / "run")
     (path / one["trial_name"] / "trial.log").touch()
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "empty" / "config.json").write_text('{"datasets": [{}]}')
     for wrong, said in [
+        (tmp_path / "empty", "nothing to import"),
         (path.parent, "holds jobs"),
         (path / one["trial_name"], "not a Harbor job"),
         (run.folder, "own"),

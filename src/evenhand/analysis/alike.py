@@ -105,7 +105,8 @@ def require_comparable(
         lines += _lines([path for path, some in factors.items() if factor in some], facts, sides)
         if factor == "budgets" and any(key.harness.get("rescue") for key in keys):
             lines.append(f"    {_RESCUE}")
-        if advice := _advice(factor, unnamed):
+        # The benchmark's hash covers its oracle, and --common does not get past another oracle.
+        if (advice := _advice(factor, unnamed)) and not (factor == "common" and "oracle" in refused):
             lines.append(f"    {advice}")
     trusted = named | {"models" for name in named if name == "model"} | (allowed & {"budgets"})
     if not all(key.unknown for key in keys) and (unchecked := [name for name in unknown if name not in trusted]):

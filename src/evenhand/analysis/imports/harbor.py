@@ -76,6 +76,8 @@ def read(job: Path, asked: Side, reward_name: str | None, k: int | None) -> Resu
     # Without a lock, a data set's tasks are known by their number alone until they begin.
     entries += [_Entry(Task(), f"(task {at + 1}, never begun)") for at in range(len(entries), problems_planned)]
 
+    if not entries:
+        raise InputError(f"{job} has no trial, and names no task that was planned. There is nothing to import.")
     unread: list[str] = []
     problems = [_problem(job, entry, unread) for entry in entries]
     if unread:
