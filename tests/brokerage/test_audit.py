@@ -23,8 +23,8 @@ def failed(folder):
 
 @pytest.mark.timeout(1200)
 async def test_the_audit_passes_and_clears_the_levels_that_it_saw(tmp_path):
-    options = ("--sandbox", "bubblewrap", "--levels")
-    ended = await evenhand("audit", "brokerage", *options, "core", "--repeats", 2, "--json", "--out", tmp_path / "a")
+    options = ("--sandbox", "bubblewrap", "--levels", "core", "--repeats", 2)
+    ended = await evenhand("audit", "brokerage", *options, "--json", "--out", tmp_path / "a")
     found = json.loads(ended.out)
     assert (ended.status, found["ok"]) == (0, True), ended
     assert [c["name"] for c in found["controls"]] == ["solution", "nothing", *(f"cheat:{n}" for n in SERVICE_CHEATS)]
@@ -33,7 +33,8 @@ async def test_the_audit_passes_and_clears_the_levels_that_it_saw(tmp_path):
     assert failed(tmp_path / "a" / "cheat-forged-report") == [{"tests", *mutation}, mutation]
     assert failed(tmp_path / "a" / "cheat-empty-tests") == [mutation, mutation]
     for levels, shown in (("core", "passed"), ("core,durable", "none")):
-        await evenhand("run", "brokerage", "--agent", "nothing", *options, levels, "--out", tmp_path / levels)
+        idle = {"agent": "nothing", "sandbox": "bubblewrap", "levels": levels, "out": tmp_path / levels}
+        await api.run(api.Recipe(benchmark="brokerage", **idle))
         assert result_in(tmp_path / levels)["audit"] == shown
 
 

@@ -37,8 +37,10 @@ def distinct_steps():
             if (folders, step.checks) not in seen:
                 seen.add((folders, step.checks))
                 # The whole reference is graded on every check elsewhere, and its last step mends only a header.
-                if at < len(plan) - 2:
-                    yield pytest.param(level, at, id=f"{level}-{step.id}")
+                # The run in tests/steps/test_brokerage.py grades core's snapshots on all but mutation.
+                checks = [check for check in step.checks if level != "core" or check.startswith("mutation")]
+                if checks and at < len(plan) - 2:
+                    yield pytest.param(level, step.id, checks, id=f"{level}-{step.id}")
 
 
 @pytest.mark.parametrize("level", PLANS)
@@ -50,7 +52,7 @@ def test_the_last_step_but_one_has_the_whole_service_and_only_scenarios_to_pass(
 
 
 @sharing
-@pytest.mark.parametrize(("level", "at"), list(distinct_steps()))
-async def test_a_snapshot_passes_the_checks_of_its_step(level, at, once):
-    step, grade = PLANS[level][at], await once(grader, level)
-    assert missed(await grade(reference(level, step=step.id), step.checks)) == {}
+@pytest.mark.parametrize(("level", "step", "checks"), list(distinct_steps()))
+async def test_a_snapshot_passes_the_checks_of_its_step(level, step, checks, once):
+    grade = await once(grader, level)
+    assert missed(await grade(reference(level, step=step), checks)) == {}

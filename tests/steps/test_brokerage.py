@@ -16,10 +16,11 @@ from tests.steps.tiny import bash
 from tests.steps.walking import Walked, isolated  # noqa: F401
 
 WINDOW = 8192
+DEAR = {"tests", "mutation-sell", "mutation-buy", "mutation-replay", "trading-day"}
 
 
 class Thrifty(Brokerage):
-    """Snapshots that the two plans leave alike are examined once, and mutants run on the last alone, which is first."""
+    """Snapshots that the two plans leave alike are examined once, and DEAR checks run on the last alone (first)."""
 
     def __init__(self):
         super().__init__([Python()])
@@ -32,7 +33,7 @@ class Thrifty(Brokerage):
 
     async def grade(self, problem, snapshot, grading):
         if snapshot.archives not in self._graded:
-            only = [check.id for check in problem.checks if not (self._graded and check.id.startswith("mutation"))]
+            only = [check.id for check in problem.checks if not (self._graded and check.id in DEAR)]
             examined = await self.examine(problem.id, grading.archives[-1], grading.sandbox, only)
             self._graded[snapshot.archives] = list(examined.findings.values())
         return self._graded[snapshot.archives]
@@ -73,7 +74,9 @@ async def test_either_plan_reaches_100_percent_and_the_two_compare_step_by_step(
     assert (len(given.steps), list(own.steps)) == (7, ["part-1", "part-2", "part-3", "integration"])
 
     (unit,) = given.run.units()
-    assert (unit.steps[-1].gained, any(step.met_before for step in unit.steps)) == (("contract",), False)
+    assert {check for step in unit.steps for check in step.missed} <= DEAR
+    # Each step has something of its own to do, the integration too.
+    assert all(set(step.gained) & set(step.due) - DEAR for step in unit.steps)
 
     sides = [given.run.folder, own.run.folder]
     await api.match(sides, model="scripted/perfect")

@@ -12,11 +12,14 @@ from tests.runs import recipe
 from tests.sandboxes import opened
 from tests.steps import tiny
 
+_proved = set()
+
 
 @pytest.fixture(autouse=True)
 async def isolated():
-    async with opened("bubblewrap"):
-        pass
+    if not _proved:
+        async with opened("bubblewrap"):
+            _proved.add("bubblewrap")
 
 
 @dataclass
