@@ -38,6 +38,16 @@ def verdicts(run):
     return [(unit.id, unit.outcome, unit.checks) for unit in run.units()]
 
 
+async def spend_a_cap_on_both(folder, dask):
+    """The units want twice the cap, so a ledger on each worker would pass it."""
+    async with ScriptedProvider(lambda request: Reply("x", output_tokens=1000)) as provider:
+        options = {"rows": 40, "max_tokens": 1000, "price": "0,1", "max_usd": "0.02", "concurrency": 4}
+        run = await evenhand.run(recipe(folder, provider, **options, cluster=dask.address, out=folder / "capped"))
+    paid = [run.tries(unit.id)[-1].worker for unit in run.units() if unit.cost_usd]
+    assert (len(paid), len(provider.requests), run.result.stop_cause) == (20, 20, "SpendingCapError")
+    assert set(paid) == {worker.address for worker in dask.workers}
+
+
 async def test_a_worker_that_is_killed_mid_unit_changes_no_score_and_leaves_nothing(tmp_path, monkeypatch):
     async with opened("bubblewrap"):
         pass
@@ -58,6 +68,7 @@ async def test_a_worker_that_is_killed_mid_unit_changes_no_score_and_leaves_noth
     async with ScriptedProvider(working, key=key) as provider:
         alone = await evenhand.run(recipe(tmp_path, provider, **options, out=tmp_path / "alone"))
     async with cluster(tmp_path) as dask, ScriptedProvider(stuck_once, key=key) as provider:
+        await spend_a_cap_on_both(tmp_path, dask)
         running = asyncio.create_task(evenhand.run(recipe(tmp_path, provider, **options, cluster=dask.address)))
         await until(lambda: (held.is_set() and sleepers(seconds)) or running.done())
         assert not running.done(), running.result()

@@ -9,6 +9,7 @@ import evenhand
 from evenhand.inputs.recipes import make_recipe
 from evenhand.runner import venue
 from evenhand.runner.cluster import certificates
+from tests.runs import evenhand as command
 from tests.runs import table
 
 
@@ -45,6 +46,13 @@ async def test_what_is_missing_is_named(tmp_path, monkeypatch):
     with pytest.raises(evenhand.InputError, match=r"pip install 'evenhand\[cluster\]'"):
         await evenhand.run(recipe)
     assert not (tmp_path / "run").exists()
+
+
+async def test_a_certificate_is_private_and_never_overwritten():
+    ended, path = await command("certificate"), certificates.usual_path()
+    assert (ended.status, path.stat().st_mode & 0o777, "dask scheduler --protocol tls" in ended.out) == (0, 0o600, True)
+    with pytest.raises(evenhand.InputError, match="exists"):
+        certificates.write(path)
 
 
 def test_a_run_on_one_machine_imports_no_dask(tmp_path):

@@ -11,6 +11,7 @@ import typer
 from evenhand.cli import (
     agreement,
     audit,
+    certificate,
     compare,
     doctor,
     exchange,
@@ -47,6 +48,7 @@ for command in (
     runs.demo,
     doctor.doctor,
     relay.relay,
+    certificate.certificate,
 ):
     app.command()(command)
 app.command("import")(exchange.import_)
