@@ -63,7 +63,8 @@ async def test_a_step_runs_alone_from_one_snapshot(tmp_path):
     assert list(alone.files(before)) == ["a.txt", "b.txt"]
 
     whole = await walk(tmp_path, tiny.doing(b="touch mine.txt broken"), out=tmp_path / "whole")
-    again = await walk(tmp_path, step="c", from_run=tmp_path / "whole", out=tmp_path / "again")
+    regraded = await api.regrade(whole.run.folder, out=tmp_path / "regraded")
+    again = await walk(tmp_path, step="c", from_run=regraded.folder, out=tmp_path / "again")
     assert again.steps["c"].before == whole.steps["b"].after
     assert again.prompt("c").partition("You have")[0] == whole.prompt("c").partition("You have")[0]
     with pytest.raises(api.KeyMismatchError, match="from_run"):

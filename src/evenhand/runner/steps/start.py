@@ -32,8 +32,10 @@ def after_run(
 
     starts = {}
     with reading(folder) as evidence:
-        recipe, hashes = manifest_of(evidence, folder).recipe, evidence.hashes()
-        if recipe.plan_source != "reference" or recipe.step:
+        manifest, hashes = manifest_of(evidence, folder), evidence.hashes()
+        # A regrade's recipe is that of its grading, and only its key tells how the agent worked.
+        recipe, harness = manifest.recipe, manifest.key.harness
+        if harness.get("plan_source") != "reference" or harness.get("step"):
             raise InputError(f"--from-run needs a run of the whole reference plan, and {folder} is not one.")
         for problem in problems:
             if problem.id not in hashes or hashes[problem.id][1] != digest(problem.instruction):
