@@ -1,6 +1,10 @@
 """The coordinator's side, against workers in the test's own process that fail at a chosen moment."""
 
 import asyncio
+import errno
+import os
+import re
+import shutil
 import ssl
 import tempfile
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -16,6 +20,7 @@ from evenhand.runner.cluster.link import Link
 from evenhand.runner.cluster.remote import RemoteBoard
 from evenhand.runner.grader import Grader
 from evenhand.runner.switchboard import Switchboard
+from evenhand.store.snapshots import Snapshots
 from tests.real_parts import public_data
 from tests.runs import outcomes, recipe, right, table, until
 
@@ -107,6 +112,41 @@ async def test_a_loss_during_grading_does_not_pay_for_the_agent_again(tmp_path, 
     assert len({tried.snapshot for tried in done.tries("0#0")}) == 1
     done, provider = await run(tmp_path, out=tmp_path / "direct")
     assert (len(provider.requests), [unit.redrawn for unit in done.units()]) == (1, [False])
+
+
+async def test_a_worker_whose_disk_fills_is_let_go_and_one_that_joins_takes_over(
+    tmp_path, workers, monkeypatch, caplog
+):
+    keep = Snapshots.keep
+
+    def full_on_the_first(self, tar):
+        if len(workers.links) > 1:
+            return keep(self, tar)
+        workers.present["tls://two"] = 1
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    async def only_then(self, address):
+        await until(lambda: address == "tls://one" or self.links[0].lost)
+
+    monkeypatch.setattr(Snapshots, "keep", full_on_the_first)
+    monkeypatch.setattr(Workers, "require_evenhand", only_then)
+    done, _ = await run(tmp_path, agent="command:echo 0 >answer.txt", sandbox="local")
+    went = [(tried.outcome, tried.worker) for tried in done.tries("0#0")]
+    assert went == [("infrastructure", "tls://one"), ("passed", "tls://two")]
+    assert re.search("tls://one was refused: .*No space left", caplog.text)
+
+
+async def test_a_snapshot_that_is_gone_at_a_resume_costs_a_new_try(tmp_path, workers, monkeypatch):
+    async def failing(self, tried, earlier):
+        raise RuntimeError("A bug.")
+
+    with monkeypatch.context() as broken:
+        broken.setattr(Grader, "grade", failing)
+        done, _ = await run(tmp_path, agent="command:echo 0 >answer.txt", sandbox="local")
+    assert done.result.stop_reason == "The worker tls://one failed on 0#0: RuntimeError: A bug."
+    shutil.rmtree(done.folder / "snapshots")
+    causes = [cause for _, cause in endings(await evenhand.resume(done.folder))]
+    assert causes == ["WorkerLostError", "DamagedRunError", None]
 
 
 async def test_a_unit_that_kills_its_workers_is_given_up(tmp_path, workers):

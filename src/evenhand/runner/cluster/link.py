@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from evenhand.records.errors import EvenhandError
+from evenhand.records.errors import EvenhandError, OutageError, outage_in
 
 SILENCE = 120.0
 """After so many seconds without a word, the other end counts as lost."""
@@ -136,4 +136,6 @@ def _portable(error: BaseException) -> EvenhandError:
     """Any other class may be unknown at the other end, or hold what must not go there."""
     if type(error).__module__ == EvenhandError.__module__ and isinstance(error, EvenhandError):
         return type(error)(str(error))
+    if why := outage_in(error):
+        return OutageError(why)
     return EvenhandError(f"{type(error).__name__}: {error}")

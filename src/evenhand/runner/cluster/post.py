@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from evenhand.records.errors import EvenhandError
+from evenhand.records.errors import EvenhandError, LostSnapshotError, OutageError, StoreError
 from evenhand.records.outcome import Cause, Event
 from evenhand.records.unit import Try, Unit
 from evenhand.runner.cluster.brief import versions, without_keys
@@ -28,6 +28,8 @@ class Post:
         self.address, self.threads, self.link, self._orders = address, threads, link, orders
         self.prepared = 0
         """The number of orders for which it has passed its preflight."""
+        self.unfit: str | None = None
+        """Why it was let go, though it had passed."""
         self._jobs: dict[int, Job] = {}
         self._numbers = itertools.count()
         self._ports: dict[int, int] = {}
@@ -71,16 +73,11 @@ class Post:
         try:
             what = (job.number, arm, unit.problem.id, unit.attempt, earlier)
             again = await self.link.ask("attempt", *what, patience=_LAST_WORDS)
-        except LinkLostError as error:
-            await write_off(job, f"The worker {self.address} was lost: {error}.")
-            again = True
+        except LostSnapshotError:
+            raise
         except EvenhandError as error:
-            if job.failure:
-                raise job.failure from None
-            # As when one machine fails: going on would pay for more units that cannot be kept.
-            board.relay.stop(why := Event(Cause.CLUSTER, f"The worker {self.address} failed on {unit.id}: {error}"))
-            await write_off(job, why.detail)
-            again = False
+            await write_off(job, self._blame(job, error))
+            again = True
         finally:
             del self._jobs[job.number]
             for line in job.lines.values():
@@ -88,6 +85,20 @@ class Post:
         tried = latest(job)
         assert tried
         return tried, again
+
+    def _blame(self, job: Job, error: EvenhandError) -> str:
+        """Sees that no more units are paid for only to end in the same way, and says what happened."""
+        if job.failure:
+            raise job.failure
+        if isinstance(error, LinkLostError):
+            return f"The worker {self.address} was lost: {error}."
+        why = f"The worker {self.address} failed on {job.unit.id}: {error}"
+        if isinstance(error, OutageError | StoreError):
+            self.unfit = str(error)
+            self.link.cut("its disk or its sandbox failed")
+        else:
+            job.board.relay.stop(Event(Cause.CLUSTER, why))
+        return why
 
     def _for_job(self, name: str, job: int, *args: object) -> object:
         return getattr(self._jobs[job], name)(*args) if job in self._jobs else None

@@ -157,6 +157,8 @@ class Roster:
                 if post.prepared < len(self.orders):
                     await post.preflight()
                 await asyncio.wait([serving], timeout=None if self.begun else 0.02)
+            if post.unfit:
+                raise EvenhandError(post.unfit)
         finally:
             del self._posts[post.address]
             post.link.cut("the run has ended")

@@ -13,6 +13,7 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
 
+from evenhand.records.errors import OutageError
 from evenhand.records.key import Key
 from evenhand.records.sandbox import Sandbox
 from evenhand.records.unit import Try, Unit
@@ -22,6 +23,7 @@ from evenhand.runner.cluster.launch import Ticket
 from evenhand.runner.cluster.link import CHUNK, Handlers, Link
 from evenhand.runner.cluster.remote import RemoteBoard
 from evenhand.runner.cluster.tunnel import Tunnel
+from evenhand.runner.mishaps import outage
 from evenhand.runner.models import Model
 from evenhand.runner.plan import Known, Plan, planned
 from evenhand.runner.unit import try_unit
@@ -81,9 +83,11 @@ class Worker:
             try:
                 if earlier and (earlier.stands or earlier.outcome.scored):
                     await files.pull_snapshots(self._link, board.folder, job, earlier)
-                _, again = await try_unit(plan, board, board.folder, unit, earlier)
+                tried, again = await try_unit(plan, board, board.folder, unit, earlier)
             finally:
                 del self._boards[job]
+        if await outage(tried, plan.sandbox):
+            raise OutageError(tried.detail)
         return again
 
     def snapshot(self, job: int, name: str, start: int) -> bytes | None:
