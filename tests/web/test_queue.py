@@ -86,6 +86,25 @@ async def test_a_job_that_is_cancelled_or_killed_is_resumed_and_pays_for_no_fini
     assert sorted(map(asked, provider.requests)) == sorted([1, *range(40)])
 
 
+async def test_a_server_that_pauses_its_jobs_lets_their_calls_settle_and_the_next_goes_on_with_them(tmp_path):
+    gate = asyncio.Event()
+    async with ScriptedProvider(gated(gate)) as provider:
+        async with command(tmp_path, "--pause-jobs") as client:
+            (job,) = await client.launch(**launched(tmp_path, provider, 5, concurrency=1, max_usd="5"))
+            await until(lambda: len(provider.requests) == 2)
+            client.process.terminate()
+            await until(lambda: json.loads((Path(job["folder"]) / "live.json").read_text())["stopping"])
+            gate.set()
+            await client.process.wait()
+        assert not workers() and len(provider.requests) == 2
+
+        async with command(tmp_path) as client:
+            assert (await client.job_when(job))["state"] == "done"
+    budget = result_in(Path(job["folder"]))["budget"]
+    assert (Decimal(budget["spent_usd"]), budget["unsettled_usd"]) == (provider.bill, "0")
+    assert sorted(map(asked, provider.requests)) == [*range(5)]
+
+
 async def test_a_queue_stored_in_format_1_opens_whole(tmp_path):
     with closing(sqlite3.connect(home() / "server.sqlite")) as db:
         db.executescript((Path(__file__).parents[1] / "fixtures" / "server-format-1.sql").read_text())

@@ -17,6 +17,9 @@ def serve(
     allow_host: Annotated[Texts, option("NAME", "A name that browsers reach it by. Needs the token too.")] = None,
     runs: Annotated[str, typer.Option(metavar="DIR", help="Where new runs go, and where to look for more.")] = "runs",
     jobs: Annotated[int, typer.Option(min=0, max=64, metavar="N", help="Jobs at a time. 0 holds the queue.")] = 1,
+    pause_jobs: Annotated[
+        bool, typer.Option("--pause-jobs", help="Jobs stop with the server, and resume with the next. For a container.")
+    ] = False,
 ) -> None:
     """Open the web app: build a run, watch it, read it, compare it."""
     from evenhand.store.home import home
@@ -31,8 +34,7 @@ def serve(
     address = f"[{host}]" if ":" in host else host
 
     def announce(port: int) -> None:
-        print(
-            f"Evenhand is at http://{address}:{port}\nCtrl-C stops the server. Jobs that are running go on.", flush=True
-        )
+        after = "Jobs that are running " + ("wait for its next start." if pause_jobs else "go on.")
+        print(f"Evenhand is at http://{address}:{port}\nCtrl-C stops the server. {after}", flush=True)
 
-    app.serve(Site(door, Library(Path(runs)), Jobs(home()), jobs), port, announce)
+    app.serve(Site(door, Library(Path(runs)), Jobs(home()), jobs, pause_jobs), port, announce)

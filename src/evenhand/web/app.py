@@ -27,9 +27,13 @@ def make_app(site: Site) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         await asyncio.to_thread(site.library.newest)
-        dispatching = asyncio.create_task(Dispatcher(site.jobs, site.slots).serve())
+        dispatcher, closing = Dispatcher(site.jobs, site.slots), asyncio.Event()
+        dispatching = asyncio.create_task(dispatcher.serve(closing))
         yield
-        dispatching.cancel()
+        closing.set()
+        await dispatching
+        if site.pauses_jobs:
+            await asyncio.to_thread(dispatcher.pause)
 
     # The usual pages for reading an OpenAPI document load their scripts from another site.
     app = FastAPI(title="Evenhand", version=version("evenhand"), docs_url=None, redoc_url=None, lifespan=lifespan)
@@ -44,7 +48,7 @@ def make_app(site: Site) -> FastAPI:
 
 
 def serve(site: Site, port: int, announce: Callable[[int], object]) -> None:
-    """Until Ctrl-C. Jobs go on after that."""
+    """Until Ctrl-C."""
     site.jobs.active()
     host, app = site.door.host, make_app(site)
     try:

@@ -22,15 +22,27 @@ class Dispatcher:
         self._jobs, self._slots = jobs, slots
         self._children: dict[int, subprocess.Popen[bytes]] = {}
 
-    async def serve(self) -> None:
+    async def serve(self, closing: asyncio.Event) -> None:
         said = ""
-        while True:
+        while not closing.is_set():
             try:
                 await asyncio.to_thread(self._turn)
             except (EvenhandError, OSError) as error:
                 if said != (said := str(error)):
                     logging.getLogger("evenhand").error("The queue is held up: %s", said)
-            await asyncio.sleep(worker.LOOK_EVERY)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(closing.wait(), worker.LOOK_EVERY)
+
+    def pause(self) -> None:
+        """Stop the jobs that it started, as Ctrl-C would, and put them back in the queue for the next server."""
+        going = {number: child for number, child in self._children.items() if child.poll() is None}
+        for child in going.values():
+            child.terminate()
+        for number, child in going.items():
+            child.wait()
+            job = self._jobs.get(number)
+            if job and not job.cancelling and job.state not in (State.DONE, State.FAILED):
+                self._jobs.move(number, job.state, State.QUEUED)
 
     def _turn(self) -> None:
         ended = {job for job, child in self._children.items() if child.poll() is not None}

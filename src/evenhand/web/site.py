@@ -18,6 +18,8 @@ class Site:
     jobs: Jobs
     slots: int
     """Jobs at a time."""
+    pauses_jobs: bool = False
+    """Whether its jobs stop with it, for where they could not outlive it."""
     preflights: Preflights = field(default_factory=Preflights)
 
 

@@ -36,6 +36,8 @@ class Giver:
         self._engine, self._folder = engine, folder
         self._readable: dict[Path, Path] = {}
         self._looking = asyncio.Lock()
+        # Where Evenhand is in a container itself, the one folder that the engine has at the same path.
+        self._shared = Path(os.environ.get("EVENHAND_SHARED_DIR") or "/").resolve()
         (folder / "empty").mkdir(mode=0o755)
         (folder / "blank").touch(mode=0o644)
 
@@ -46,16 +48,20 @@ class Giver:
             host = mount.host.resolve()
             if around := [path for path in access.hidden if path.resolve() in host.parents]:
                 raise SandboxError(f"{host} cannot be mounted: it lies in {around[0]}, which the box must not see.")
-            async with self._looking:
-                if host not in self._readable:
-                    try:
-                        self._readable[host] = await asyncio.to_thread(self._for_all, host, hidden)
-                    except OSError as error:
-                        raise SandboxError(f"Cannot mount {mount.host}: {error}") from error
+            await self._source(host, hidden)
             grants.binds += self._masked(host, PurePosixPath(mount.inside), hidden)
         if access.docker:
             await self._docker(grants, box)
         return grants
+
+    async def _source(self, host: Path, hidden: Sequence[Path] = ()) -> str:
+        async with self._looking:
+            if host not in self._readable:
+                try:
+                    self._readable[host] = await asyncio.to_thread(self._for_all, host, hidden)
+                except OSError as error:
+                    raise SandboxError(f"Cannot mount {host}: {error}") from error
+        return str(self._readable[host])
 
     def _masked(self, host: Path, inside: PurePosixPath, hidden: Sequence[Path]) -> Iterator[Bind]:
         below = {path for path in hidden if path.is_relative_to(host)}
@@ -67,8 +73,9 @@ class Giver:
                 yield Bind(str(cover), str(inside / path.relative_to(host)))
 
     def _for_all(self, host: Path, hidden: Sequence[Path]) -> Path:
-        """The folder itself if every user may read all of it, and else a copy that they may."""
-        if all(_opened(mode := path.lstat().st_mode) == mode for path in _walk(host, hidden)):
+        """The folder itself if the engine has it and every user may read all of it, and else such a copy."""
+        modes = (path.lstat().st_mode for path in _walk(host, hidden))
+        if host.is_relative_to(self._shared) and all(_opened(mode) == mode for mode in modes):
             return host
         copy = Path(tempfile.mkdtemp(dir=self._folder), "copy")
         for path in _walk(host, hidden):
@@ -90,7 +97,7 @@ class Giver:
         if sys.platform == "linux" and address.startswith("unix://"):
             programs = {f"{PLUGINS}/docker-{name}": plugins[name] for name in ("compose", "buildx") if name in plugins}
             programs[CLI] = self._engine.program
-            grants.binds += [Bind(os.path.realpath(program), inside) for inside, program in programs.items()]
+            grants.binds += [Bind(await self._source(Path(one).resolve()), inside) for inside, one in programs.items()]
             grants.binds.append(Bind(str(socket.resolve()), SOCKET))
             grants.groups += ["0", str(socket.stat().st_gid)]
         else:
