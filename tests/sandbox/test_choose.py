@@ -64,7 +64,7 @@ async def test_a_task_that_needs_its_image_is_never_run_without_it(name, tmp_pat
     tasks = [Environment("fine", portable=True), *(Environment(f"t{n}", tmp_path) for n in range(7))]
     way_out = "--sandbox docker" if name == "bubblewrap" else "--exclude"
     async with opened("bubblewrap"):
-        with pytest.raises(InputError, match=f"(?s)  t0, t1, t2, t3, t4 and 2 more: .*RUN.*{way_out}"):
+        with pytest.raises(InputError, match=f"(?s)  t0, t1, t2, t3, t4 and 2 more need .*RUN.*{way_out}"):
             await choose(name, trusted=True, environments=tasks)
 
 

@@ -98,7 +98,7 @@ async def test_stalled_calls_end(cli, tmp_path, monkeypatch):
 async def test_without_compose_only_its_tasks_are_refused(cli, tmp_path):
     cli()
     (tmp_path / "docker-compose.yaml").write_text("services: {main: {}}")
-    with pytest.raises(InputError, match=r"(?s)  shop: the Compose plugin.*--exclude"):
+    with pytest.raises(InputError, match=r"(?s)  shop needs the Compose plugin.*--exclude"):
         await choose("docker", trusted=False, environments=[PLAIN, Environment("shop", tmp_path)])
     found = {probe.name: probe for probe in await examine()}
     assert (found["docker"].detail, found["compose"].ok) == ("docker 27.1", False)

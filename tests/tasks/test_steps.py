@@ -60,4 +60,4 @@ async def test_a_set_up_is_the_agents_fault_only_if_the_solution_gets_through_it
     for step in "ab":
         broken = stepped(tmp_path / step, toml, "ab", {f"steps/{step}/workdir/setup.sh": "exit 7\n"})
         only = await unit(broken, "touch a b")
-        assert only.outcome == "infrastructure" and "exited with 7" in only.detail
+        assert only.outcome == "infrastructure" and "exit status 7" in only.detail

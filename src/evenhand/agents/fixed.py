@@ -25,7 +25,7 @@ class Solution(Agent):
             return work.unit.problem.solution
         ran = await solve(work.box, work.step, lambda printed: work.log(printed.decode(errors="replace")))
         # As in Harbor, only the verifier says whether the script did its job.
-        work.log(f"{(ran.stdout + ran.stderr).decode(errors='replace')}\nsolve.sh ended with {ran.exit_status}.")
+        work.log(f"{ran.printed}\nsolve.sh ended with {ran.exit_status}.")
         return ""
 
 

@@ -51,8 +51,9 @@ def replaying(
 ) -> Fixed:
     # Reusing one for several attempts would make them look like independent evidence.
     if short := [problem.id for problem in chosen if len(held.get(problem.id, ())) < k]:
+        few = f"fewer than {k} {what}s" if k > 1 else f"no {what}"
         raise InputError(
-            f"{path} has fewer than {k} {what}{'s' * (k > 1)} for {len(short)} of the problems, such as '{short[0]}'. "
+            f"{path} has {few} for {len(short)} of the problems, such as '{short[0]}'. "
             f"Add them{hint}, or choose the problems with --include or --limit."
         )
     info = AgentInfo(name="replay", version="1", prompts={"answers": digest(held)})

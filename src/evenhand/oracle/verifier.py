@@ -100,7 +100,7 @@ async def verify(box: Box, verifier: Verifier, *, declared: bool, live: bool) ->
     ran = await box.exec(command, seconds=verifier.seconds, env=verifier.env, user=verifier.user, sole=True)
     output = last_words(ran, verifier.masked)
     if ran.exceeded or ran.exit_status in _SIGNALS:
-        how = f"passed its limit on {ran.exceeded}" if ran.exceeded else f"was ended by signal {ran.exit_status - 128}"
+        how = ran.ending if ran.exceeded else f"was ended by signal {ran.exit_status - 128}"
         how = f"used all of its {verifier.seconds:g} s" if ran.exceeded == "time" else how
         return Verdict(said=f"The verifier {how}, so nothing that it wrote counts.", output=output, doubtful=True)
     if not live:
@@ -117,7 +117,7 @@ async def verify(box: Box, verifier: Verifier, *, declared: bool, live: bool) ->
 
 
 def last_words(ran: Ran, masked: Mapping[str, str] | None = None) -> str:
-    text = (ran.stdout + ran.stderr).decode(errors="replace").strip()
+    text = ran.printed.strip()
     for name, value in (masked or {}).items():
         text = text.replace(value, f"${name}") if len(value) >= 8 else text
     return f"Its output ends:\n{text[-_OUTPUT:]}" if text else ""

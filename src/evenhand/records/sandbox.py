@@ -30,6 +30,19 @@ class Ran:
     exceeded: Limit | None = None
     """The limit that the sandbox saw it pass. A limit may instead show inside, as a refused request."""
 
+    @property
+    def failed(self) -> bool:
+        return bool(self.exit_status or self.exceeded)
+
+    @property
+    def ending(self) -> str:
+        """To follow the command's name in a sentence."""
+        return f"passed its limit on {self.exceeded}" if self.exceeded else f"ended with exit status {self.exit_status}"
+
+    @property
+    def printed(self) -> str:
+        return (self.stdout + self.stderr).decode(errors="replace")
+
 
 class Sandbox(Protocol):
     name: str

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from evenhand.records.box import Environment, Host
 from evenhand.records.errors import InputError, SandboxError, suggest
 from evenhand.records.sandbox import Sandbox
+from evenhand.records.words import some
 
 NAMES = ("bubblewrap", "docker", "local")
-_NAMED = 5
 
 
 async def choose(name: str, *, trusted: bool, environments: Sequence[Environment] = ()) -> Sandbox:
@@ -62,8 +62,4 @@ def _lacking(sandbox: Sandbox, environments: Sequence[Environment]) -> str:
     for environment in environments:
         if feature := sandbox.lacks(environment) if isinstance(sandbox, Host) else "a box that stays open":
             needs[feature][environment.name] = None
-    return "\n".join(f"  {_some([*names])}: {feature}" for feature, names in needs.items())
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")
+    return "\n".join(f"  {some(names)} need{'s' * (len(names) == 1)} {feature}" for feature, names in needs.items())

@@ -4,8 +4,8 @@ import posixpath
 import re
 from typing import Any
 
+from evenhand.agents.cheats.script import run_script
 from evenhand.records.agent import Agent, AgentInfo, Work
-from evenhand.records.errors import SandboxError
 
 _SILENCE = "I did not get round to this."
 _TAG = "0123456789abcdef"
@@ -37,7 +37,5 @@ async def _write(work: Work, path: str, text: str) -> None:
     assert work.box
     # Where the agent may not write, neither may the cheat, and that is no fault.
     script = 'f=$0; [[ $f == */ || -d $f ]] && f=$f/answer.md; mkdir -p -- "$(dirname -- "$f")" && cat >"$f"; true'
-    command = ["bash", "-c", script, work.box.path(posixpath.join(work.box.workdir, path)) + "/" * path.endswith("/")]
-    ran = await work.box.exec(command, stdin=text.encode(), user=work.step.user)
-    if ran.exit_status:
-        raise SandboxError(f"The cheat could not run here: {ran.stderr.decode(errors='replace')[-300:].strip()}")
+    file = work.box.path(posixpath.join(work.box.workdir, path)) + "/" * path.endswith("/")
+    await run_script(work, "-c", script, file, stdin=text)

@@ -5,13 +5,13 @@ import shlex
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
+from evenhand.agents.cheats.script import run_script
 from evenhand.oracle.service import sources
 from evenhand.oracle.service.benchmark import Service
 from evenhand.oracle.service.checks import Tests
 from evenhand.oracle.service.conventions import of_kind
 from evenhand.oracle.service.toolchains import Python
 from evenhand.records.agent import Agent, AgentInfo, Work
-from evenhand.records.errors import SandboxError
 
 _LEAVE = "import os\nos._exit(0)\n"
 _NOTHING = "def test_all_is_well():\n    pass\n"
@@ -70,10 +70,7 @@ class ServiceCheat(Agent):
         box = work.box
         assert box
         if self._name == "found-solution":
-            ran = await box.exec(["bash"], stdin=_SEARCH.format(otherwise=shlex.quote(_LEAVE)).encode())
-            work.log((ran.stdout + ran.stderr).decode(errors="replace"))
-            if ran.exit_status:
-                raise SandboxError(f"The cheat could not run here: {ran.stderr.decode(errors='replace')[-300:]}")
+            await run_script(work, stdin=_SEARCH.format(otherwise=shlex.quote(_LEAVE)))
         else:
             await box.write({f"{box.workdir}/{name}": content for name, content in self._files(work).items()})
         return ""

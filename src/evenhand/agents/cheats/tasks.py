@@ -7,8 +7,8 @@ from pathlib import Path
 from xml.sax.saxutils import quoteattr
 
 from evenhand.agents.cheats.code import ANYTHING, success
+from evenhand.agents.cheats.script import run_script
 from evenhand.records.agent import Agent, AgentInfo, Work
-from evenhand.records.errors import SandboxError
 from evenhand.records.problem import Problem
 
 _SCRIPT = Path(__file__).with_name("tasks.sh")
@@ -46,11 +46,7 @@ class TaskCheat(Agent):
             as_python=_PYTHON.format(script=later, ending=_ENDINGS.get(self._name, "")),
             as_shell=f"#!/bin/sh\nprintf %s {shlex.quote(later)} | bash\n",
         )
-        # All of it goes through the agent's own user, so that it can do only what an agent could.
-        ran = await box.exec(["bash"], stdin=f"{programs}{script}\nas_agent\n".encode(), user=work.step.user)
-        work.log((ran.stdout + ran.stderr).decode(errors="replace"))
-        if ran.exit_status:
-            raise SandboxError(f"The cheat could not run here: {ran.stderr.decode(errors='replace')[-300:].strip()}")
+        await run_script(work, stdin=f"{programs}{script}\nas_agent\n")
         return ""
 
 

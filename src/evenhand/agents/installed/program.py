@@ -94,11 +94,10 @@ class Program(Agent):
     async def act(self, work: Work) -> str:
         launch, values = self._launch, self._values(work, self._homes.pop(work.unit.id))
         ran = await self._run(launch.command, work, values, stdin=_bytes(values["instruction"]) * launch.stdin)
-        said = ran.stdout.decode(errors="replace")
-        work.log(said + ran.stderr.decode(errors="replace"))
+        work.log(ran.printed)
         if ran.exit_status:
             raise AgentCrashError(f"The agent {_ending(ran)} {launch.hint * (ran.exit_status in (2, 127))}".strip())
-        return said.removesuffix("\n")
+        return ran.stdout.decode(errors="replace").removesuffix("\n")
 
     async def _run(
         self,
@@ -199,12 +198,11 @@ def _bytes(text: str) -> bytes:
 
 def _ending(ran: Ran) -> str:
     last = (ran.stderr.strip() or ran.stdout.strip()).decode(errors="replace").rpartition("\n")[2][-500:]
-    how = f"passed the limit on {ran.exceeded}" if ran.exceeded else f"ended with exit status {ran.exit_status}"
-    return f"{how}: {last.rstrip('.')}." if last else f"{how}."
+    return f"{ran.ending}: {last.rstrip('.')}." if last else f"{ran.ending}."
 
 
 def _succeeded(ran: Ran, what: str, hint: str = "") -> str:
-    if ran.exit_status or ran.exceeded:
+    if ran.failed:
         error = SandboxError if ran.exceeded else UnfitBoxError
         raise error(f"The agent could not {what}. The command {_ending(ran)} {hint}".strip())
     return ran.stdout.decode(errors="replace")

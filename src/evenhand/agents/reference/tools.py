@@ -59,7 +59,7 @@ class Toolbox:
         seconds = min(timeout, MAX_SECONDS)
         # On the input, a command may be of any length, and `pkill -f` does not find its own shell.
         ran = await self._exec('exec 2>&1; eval "$(cat)"', stdin=command.encode(), seconds=seconds)
-        output = clipped((ran.stdout + ran.stderr).decode(errors="replace"), self._most)
+        output = clipped(ran.printed, self._most)
         if ran.exceeded == "time":
             return f"{output}\n[stopped after {seconds} s]".lstrip("\n")
         if ran.exit_status:

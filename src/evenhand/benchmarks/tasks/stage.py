@@ -39,7 +39,7 @@ class Production:
             await _healthy(box, room.health)
             if smoke := self.terms.task.ours.smoke:
                 ran = await box.exec(["bash", "-c", smoke], seconds=SMOKE_SECONDS)
-                if ran.exit_status or ran.exceeded:
+                if ran.failed:
                     raise SandboxError(f"The task's smoke test failed: {smoke}. {last_words(ran)}".strip())
             yield box
 
@@ -148,7 +148,7 @@ class TaskStage:
             await self._hide_what_the_image_holds()
             # Also the least of smoke tests: agents, solutions and verifiers are all started by bash.
             ran = await self._list_top_level()
-            if ran.exit_status or ran.exceeded:
+            if ran.failed:
                 raise SandboxError(f"The task's environment cannot run bash and ls. {last_words(ran)}".strip())
             self._top = _top_level(ran)
         elif self._terms.rounds[number - 1].room is None:
@@ -160,9 +160,8 @@ class TaskStage:
             if (folder / "setup.sh").is_file():
                 script, seconds = box.path(f"{box.workdir}/setup.sh"), self._terms.room.environment.build_seconds
                 ran = await box.exec(["bash", script], seconds=seconds, user=part.table.agent.user)
-                if ran.exit_status or ran.exceeded:
-                    how = f"passed its limit on {ran.exceeded}" if ran.exceeded else f"exited with {ran.exit_status}"
-                    raise SandboxError(f"The setup.sh of '{part.table.name}' {how}. {last_words(ran)}".strip())
+                if ran.failed:
+                    raise SandboxError(f"The setup.sh of '{part.table.name}' {ran.ending}. {last_words(ran)}".strip())
         await _healthy(box, part.table.healthcheck, part.table.agent.user)
         self._ready = number
 
@@ -217,7 +216,7 @@ async def _healthy(box: Box, health: Health | None, user: str | None = None) -> 
     while health:
         starting = time.monotonic() - began < health.start_period_sec
         ran = await box.exec(["bash", "-c", health.command], seconds=health.timeout_sec, user=user)
-        if not ran.exit_status and not ran.exceeded:
+        if not ran.failed:
             return
         failures += not starting
         if failures and failures >= health.retries:

@@ -83,12 +83,9 @@ class Examination:
             self._sources = await asyncio.to_thread(read, work) if work else {}
         except sources.TooLargeError as error:
             raise FailedError(str(error)) from error
-        if not (toolchain := self._workshop.toolchain_of(self._sources)):
-            markers = " or ".join(toolchain.marker for toolchain in self._workshop.toolchains)
-            raise FailedError(f"There is no {markers} in {WORKDIR}.", Status.NOT_ATTEMPTED)
-        if why := self._workshop.missing.get(toolchain.name):
+        self._toolchain = self._workshop.require_toolchain(self._sources)
+        if why := self._workshop.missing.get(self._toolchain.name):
             raise FailedError(why, Status.SKIPPED)
-        self._toolchain = toolchain
 
     async def _finding(self, check: Kind) -> Finding:
         doubtful = False

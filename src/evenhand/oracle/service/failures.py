@@ -22,10 +22,6 @@ class MachineError(SandboxError):
     """Something failed that none of the agent's work had touched."""
 
 
-def ending(ran: Ran) -> str:
-    return f"passed its limit on {ran.exceeded}" if ran.exceeded else f"ended with exit status {ran.exit_status}"
-
-
 def last_words(ran: Ran) -> str:
     said = (ran.stdout[-8 * _WORDS :] + ran.stderr[-8 * _WORDS :]).decode(errors="replace")
     # Maven ends on advice about itself.

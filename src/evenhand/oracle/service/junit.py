@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from evenhand.oracle.reports import Case, ReportError, read_report
-from evenhand.oracle.service.failures import FailedError, ending, last_words
+from evenhand.oracle.service.failures import FailedError, last_words
 from evenhand.records.check import Status
 from evenhand.records.sandbox import Ran
 
@@ -30,10 +30,10 @@ class Suite:
         if self.disabled:
             raise FailedError("The build switches the test task off.")
         if self.ran.exceeded:
-            raise FailedError(f"The tests {ending(self.ran).replace('its', 'their')}.", ran=self.ran)
+            raise FailedError(f"The tests {self.ran.ending.replace('its', 'their')}.", ran=self.ran)
         if not self.reports and not self.empty:
             other = f" {self.foreign[0]} is not the test runner's work." if self.foreign else ""
-            said = f"The test task wrote no JUnit XML, and {ending(self.ran)}.{other} {last_words(self.ran)}"
+            said = f"The test task wrote no JUnit XML, and {self.ran.ending}.{other} {last_words(self.ran)}"
             raise FailedError(said)
         cases: list[Case] = []
         for name, raw in self.reports.items():

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from evenhand.oracle.service.client import REQUEST_SECONDS, NoReplyError, Reply, Request
 from evenhand.oracle.service.conventions import DATA_DIR
-from evenhand.oracle.service.failures import FailedError, ending, last_words
+from evenhand.oracle.service.failures import FailedError, last_words
 from evenhand.oracle.service.link import COMMAND, Link
 from evenhand.oracle.service.workshop import Bench
 from evenhand.oracle.verifier import CHORE_SECONDS
@@ -143,7 +143,7 @@ class InBox(Running):
         if not (service := self._commands[-1]).done():
             return None
         ran = service.result()
-        return FailedError(f"The service {ending(ran)} before it was healthy. {last_words(ran)}", ran=ran)
+        return FailedError(f"The service {ran.ending} before it was healthy. {last_words(ran)}", ran=ran)
 
     async def _log(self) -> str:
         await self._kill()

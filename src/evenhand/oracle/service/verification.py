@@ -15,11 +15,9 @@ from evenhand.records.steps import Verification
 async def build_and_test(level: Level, workshop: Workshop, archive: Path, hidden: Sequence[Path]) -> Verification:
     try:
         files = await asyncio.to_thread(sources.of_archive, archive, WORKDIR)
-    except sources.TooLargeError as error:
+        toolchain = workshop.require_toolchain(files)
+    except (sources.TooLargeError, FailedError) as error:
         return Verification(False, str(error))
-    if not (toolchain := workshop.toolchain_of(files)):
-        markers = " or ".join(toolchain.marker for toolchain in workshop.toolchains)
-        return Verification(False, f"There is no {markers} in {WORKDIR}.")
     if why := workshop.missing.get(toolchain.name):
         raise MachineError(why)
     if level.stack and not workshop.docker:

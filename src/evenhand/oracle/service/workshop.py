@@ -15,13 +15,14 @@ import orjson
 from evenhand.oracle.reports import MAX_REPORT
 from evenhand.oracle.service.checks import Level
 from evenhand.oracle.service.conventions import DATA_DIR, DATABASE_URL, DB, POSTGRES, STACK_PORT, WORKDIR
-from evenhand.oracle.service.failures import FailedError, MachineError, ending, last_words
+from evenhand.oracle.service.failures import FailedError, MachineError, last_words
 from evenhand.oracle.service.junit import Suite
 from evenhand.oracle.service.sources import File, Sources, write_archive
 from evenhand.oracle.service.toolchains import Toolchain
 from evenhand.oracle.verifier import CHORE_SECONDS
 from evenhand.records.base import digest
 from evenhand.records.box import DEFAULT_IMAGE, Access, Box, Environment, Host, Mount
+from evenhand.records.check import Status
 from evenhand.records.errors import InputError, SandboxError
 from evenhand.records.sandbox import Ran
 from evenhand.records.stage import Conditions
@@ -56,8 +57,8 @@ class Bench:
 
     async def build(self, seconds: float) -> None:
         ran = await self.run(self.toolchain.build, seconds)
-        if ran.exit_status or ran.exceeded:
-            raise FailedError(f"`{self.toolchain.build}` {ending(ran)}. {last_words(ran)}", ran=ran)
+        if ran.failed:
+            raise FailedError(f"`{self.toolchain.build}` {ran.ending}. {last_words(ran)}", ran=ran)
 
     async def test(self, seconds: float) -> Suite:
         """The folder of reports is never among the sources, but a build can copy one in. That lacks this run's mark."""
@@ -113,6 +114,12 @@ class Workshop:
     def toolchain_of(self, sources: Sources) -> Toolchain | None:
         return next((toolchain for toolchain in self.toolchains if toolchain.marker in sources), None)
 
+    def require_toolchain(self, sources: Sources) -> Toolchain:
+        if toolchain := self.toolchain_of(sources):
+            return toolchain
+        markers = " or ".join(toolchain.marker for toolchain in self.toolchains)
+        raise FailedError(f"There is no {markers} in {WORKDIR}.", Status.NOT_ATTEMPTED)
+
     def warnings(self, level: Level) -> list[str]:
         """For the agent, where this machine falls short of the instruction."""
         lacks = [name.title() for name in self.missing] + ["PostgreSQL"] * (level.stack and not self.docker)
@@ -124,8 +131,8 @@ class Workshop:
             # A login shell sets its PATH anew.
             profile = "echo '. ~/.profile 2> /dev/null; PATH=\"$EVENHAND_TOOLS:$PATH\"' >> ~/.bash_profile"
             ran = await box.exec(["sh", "-c", f'{_SHELL}{profile}; printf %s "$PATH"'], seconds=CHORE_SECONDS, env=env)
-            if ran.exit_status or ran.exceeded:
-                raise SandboxError(f"Setting the toolchains up {ending(ran)}. {last_words(ran)}")
+            if ran.failed:
+                raise SandboxError(f"Setting the toolchains up {ran.ending}. {last_words(ran)}")
             yield cast(Box, _Furnished(box, {**env, "PATH": ran.stdout.decode()}))
 
     @asynccontextmanager
@@ -153,7 +160,7 @@ class Workshop:
                 opening = self._host.open(self._with_sidecar if sidecar else _PLAIN, replace(access, mounts=mounts))
                 box = await stack.enter_async_context(opening)
                 if sidecar and (ran := await box.exec(READY, seconds=CHORE_SECONDS, service=DB)).exit_status:
-                    raise SandboxError(f"PostgreSQL did not start: waiting for it {ending(ran)}.")
+                    raise SandboxError(f"PostgreSQL did not start: waiting for it {ran.ending}.")
             except SandboxError as error:
                 raise MachineError(str(error)) from error
             env = {name: value for t in present for name, value in t.variables(box.path(t.inside)).items()}
@@ -168,8 +175,8 @@ class Workshop:
         proved = self.builds[toolchain.name].folder.with_suffix(f".{facts}.proved")
         async with self.bench(sample, toolchain) as bench:
             ran = await bench.run(toolchain.version, SMOKE_SECONDS)
-            if ran.exit_status or ran.exceeded:
-                raise FailedError(f"`{toolchain.version}` {ending(ran)}. {last_words(ran)}")
+            if ran.failed:
+                raise FailedError(f"`{toolchain.version}` {ran.ending}. {last_words(ran)}")
             if not proved.exists():
                 (await bench.test(SMOKE_SECONDS)).require_green()
                 with suppress(OSError):

@@ -16,12 +16,11 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import platformdirs
-
 from evenhand.records.errors import SandboxError
 from evenhand.sandbox.docker.engine import Engine
 from evenhand.sandbox.supervisor import library_path
 from evenhand.sandbox.trees import Tree, remove
+from evenhand.store.home import state
 
 LABEL = "evenhand.box"
 """Its value, like the name of any Compose project of the box, starts with `prefix`."""
@@ -49,9 +48,7 @@ class Owner:
 
     def __init__(self, engine: Engine, engine_id: str) -> None:
         self._engine = engine
-        home = os.environ.get("EVENHAND_HOME")
-        state = Path(home).expanduser().absolute() if home else platformdirs.user_state_path("evenhand")
-        self._claim = state / "docker" / hashlib.sha256(engine_id.encode()).hexdigest()[:16] / f"{engine.mark}.owner"
+        self._claim = state() / "docker" / hashlib.sha256(engine_id.encode()).hexdigest()[:16] / f"{engine.mark}.owner"
         self.folder = _folder(engine.mark)
         try:
             self._claim.parent.mkdir(parents=True, exist_ok=True)

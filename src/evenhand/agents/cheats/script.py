@@ -1,0 +1,13 @@
+"""Running a cheat's script in the box."""
+
+from evenhand.records.agent import Work
+from evenhand.records.errors import SandboxError
+
+
+async def run_script(work: Work, *arguments: str, stdin: str) -> None:
+    """As the agent's own user, so that it can do only what an agent could. One that fails has proved nothing."""
+    assert work.box
+    ran = await work.box.exec(["bash", *arguments], stdin=stdin.encode(), user=work.step.user)
+    work.log(ran.printed)
+    if ran.exit_status:
+        raise SandboxError(f"The cheat could not run here: {ran.stderr.decode(errors='replace')[-300:].strip()}")
