@@ -17,7 +17,7 @@ from evenhand.providers.scripted import Reply, ScriptedProvider
 from evenhand.store.evidence import MIGRATIONS
 from evenhand.store.folder import writing
 from evenhand.store.sqlite import connect
-from tests.runs import asked, evenhand, finish, flags, recipe, result_in, right, start, until
+from tests.runs import asked, evenhand, finish, flags, outcomes, recipe, result_in, right, start, until
 from tests.tasks.making import task
 
 ROWS, PAGE = 40, 4096
@@ -142,6 +142,19 @@ async def test_a_repair_keeps_the_score_and_the_money(whole, tmp_path, damage):
     assert api.repair(run) == []
 
 
+async def test_an_experiments_cap_is_held_once_when_its_arms_are_repaired(tmp_path):
+    async with ScriptedProvider(right) as provider:
+        arms = {name: recipe(tmp_path, provider, model=name, max_usd=5) for name in "ab"}
+        done = await api.experiment(api.Experiment(arms=arms))
+    for arm in done.arms.values():
+        cheaper(arm.folder / "run.sqlite")
+        (arm.folder / "result.json").unlink()
+    with pytest.raises(DamageError):
+        api.show_experiment(done.folder)
+    assert 5 <= sum(used(run.result) for run in api.repair(done.folder)) < 5 + provider.bill
+    assert api.show_experiment(done.folder).complete
+
+
 @pytest.mark.parametrize("damage", [emptied, fewer_rows])
 def test_a_run_whose_plan_is_lost_is_not_repaired(whole, tmp_path, damage):
     damage((run := copied(whole, tmp_path)) / "run.sqlite")
@@ -227,6 +240,9 @@ async def test_a_lost_snapshot_is_never_graded(tmp_path, damage, says):
     run = await api.run(api.Recipe(**values))
     ((unit, (tried,)),) = ((unit.id, run.tries(unit.id)) for unit in run.units())
     damage(run.folder / "snapshots" / tried.snapshot.archives[0])
+
+    again = (await api.regrade(run.folder, out=tmp_path / "again")).result
+    assert (outcomes(again), says in again.causes[Cause.DAMAGE].example) == ({"infrastructure": 1}, True)
 
     with writing(run.folder) as evidence:
         # As a kill during grading leaves it.

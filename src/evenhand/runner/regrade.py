@@ -19,6 +19,7 @@ from evenhand.records.problem import Snapshot
 from evenhand.records.recipe import Recipe
 from evenhand.records.unit import Try, Unit
 from evenhand.runner.arm import Arm
+from evenhand.runner.mishaps import as_gradable
 from evenhand.runner.models import kept_prices
 from evenhand.runner.opening import new_folder, opened, stored_recipe
 from evenhand.runner.plan import Plan, confirmed, planned
@@ -119,7 +120,8 @@ def _carry_over(source: Run, evidence: Evidence, plan: Plan, arm: Arm) -> list[U
     redrawn = {unit.id for unit in source.units() if unit.redrawn}
     gradable = []
     for unit in plan.units():
-        for tried in evidence.tries(unit.id)[-1:]:
+        for last in evidence.tries(unit.id)[-1:]:
+            tried = as_gradable(last, Snapshots(source.folder))
             kept: Try = agents_part(tried, 0) if tried.stands else tried
             kept = kept.model_copy(update=_UNGRADED | {"number": 0, "redrawn": unit.id in redrawn})
             for path in Snapshots(source.folder).paths(Snapshot(archives=tuple(archives_of(tried)))):
