@@ -77,7 +77,7 @@ async def test_the_page_tells_the_runs_facts(tmp_path):
         "Agent error miss 2 ContextWindowExceeded",
         "pass^j 33.3% 33.3%",
         "answer 2 of 6 33.3%",
-        "Run cap $2 (strict), not reached Unit cap $0.50 (strict), reached by 0 units",
+        "Spending cap $2 (strict), not reached Cap per problem $0.50 (strict), 0 reached it",
         f"Agent 6 {run.result.tokens['agent'].input:,}",
         "2 of 3 problems had a miss",
         f"Benchmark {run.result.key.benchmark}",

@@ -186,7 +186,7 @@ async def test_the_ways_to_write_an_experiment(tmp_path, text, arms):
         ('[[arms]]\nmodel = "a"\n[[arms]]\nmodle = "b"', 2, "line 9: unknown key 'modle'. Did you mean 'model'"),
         ('[[arms]]\nmodel = "a"\ntimeout = 1\n[[arms]]\nmodel = "b"\ntimeout = -1', 2, "line 11: timeout"),
         ('[[arms]]\nmodel = "a"\n[[arms]]\nmodel = "b"\nmax_usd = 1', 2, "line 10: max_usd is the same for all"),
-        ('arms = "two"', 2, "line 6: give each arm a heading"),
+        ("arms = 2", 2, "line 6: give each arm a heading"),
         ("model = []", 2, "at least one value"),
         ('[[arms]]\nmodel = "a"\n[[arms]]\nmodel = "b"\nsystem_prompt = "short.md"', 4, "--vary"),
         ('[[arms]]\nmodel = "a"\n[[arms]]\nmodel = "b"\nmax_turns = 3', 4, "turns"),

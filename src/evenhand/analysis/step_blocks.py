@@ -12,6 +12,7 @@ from evenhand.records.result import Result
 from evenhand.records.step_scores import PlanScores, StepMeans, StepSummary
 from evenhand.records.steps import StepStatus
 from evenhand.records.unit import UnitResult
+from evenhand.records.words import some
 
 PLANS, PLANS_ON_A_SCREEN, NAMED, FEW, LONGEST_GOAL = 20, 4, 6, 3, 120
 _POINTS = "in points of the whole problem's weighted score"
@@ -52,7 +53,7 @@ def of_comparison(found: StepComparison, *, brief: bool = False) -> list[Block]:
     if len(matched) > most:
         blocks[-1] = blocks[-1]._replace(more=f"and {counted(len(matched) - most, 'more problem')} in --json")
     if found.how_to_match:
-        apart = _some([problem.problem for problem in found.problems if not problem.matched_by])
+        apart = some([problem.problem for problem in found.problems if not problem.matched_by], NAMED)
         blocks.append(Block("Steps", [("Steps", f"The plans for {apart} differ. {found.how_to_match}")]))
     return blocks
 
@@ -99,7 +100,7 @@ def _remarks(step: StepSummary, *, whole: bool, models: bool) -> Iterator[str]:
 
     def listed(counts: Mapping[str, int]) -> str:
         names = [name if n == step.attempts else f"{name} ({n}/{step.attempts})" for name, n in counts.items()]
-        return ", ".join(names) if whole else _some(names)
+        return ", ".join(names) if whole else some(names, NAMED)
 
     reached = step.statuses.get(StepStatus.NOT_REACHED) != step.attempts
     kinds = {
@@ -136,7 +137,7 @@ def _side_by_side(problem: ProblemSteps, matching: str | None) -> Block:
         name = next(steps[0] for steps in row.steps if steps) if by_id else str(number)
         present = [(letter(n), row.steps[n], side) for n, side in enumerate(row.sides) if side]
         for place, (side, steps, figures) in enumerate(present):
-            called = {"Step": name * (place == 0), "Side": side, "Its steps": "" if by_id else _some(steps, FEW)}
+            called = {"Step": name * (place == 0), "Side": side, "Its steps": "" if by_id else some(steps, FEW)}
             rows.append({**called, **_figures(figures), "After": "", "Units": str(figures.attempts)})
         if said := "; ".join(_verdict(row)):
             remarks.append((name, said))
@@ -172,7 +173,3 @@ def _left_over(step: StepSummary) -> str:
     changes = [f"{kind.lower()} {said}" for kind, said in _figures(step).items() if kind in ("Gained", "Broke")]
     goal = step.goal if len(step.goal) <= LONGEST_GOAL else f"{step.goal[:LONGEST_GOAL]}…"
     return f"{step.id} ({', '.join(said for said in changes if not said.endswith('-')) or 'no change'}): {goal}"
-
-
-def _some(names: Sequence[str], most: int = NAMED) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)

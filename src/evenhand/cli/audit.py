@@ -31,7 +31,7 @@ def audit(
     json: options.Json = False,
     **flags: Any,
 ) -> None:
-    """Prove an oracle: solutions pass, doing nothing and cheating fail."""
+    """Prove an oracle: solutions pass, idling and cheats fail."""
     own = {"benchmark": benchmark, "max_usd": max_usd, "out": out, "base_url": base_url, "api_key_env": api_key_env}
     values = given(flags | own)
 

@@ -118,7 +118,8 @@ def _read(file: RecipeFile) -> tuple[Options, dict[str, list[Any]], list[tuple[s
 
 
 def _arms(file: RecipeFile, key: str, value: Any) -> list[tuple[str | None, Options]]:
-    pairs = list(value.items()) if isinstance(value, dict) else [(None, one) for one in value * isinstance(value, list)]
+    unnamed = [(None, one) for one in value] if isinstance(value, list) else []
+    pairs = list(value.items()) if isinstance(value, dict) else unnamed
     if not pairs or not all(isinstance(table, dict) for _, table in pairs):
         raise file.refuse(f"give each arm a heading, [[{key}]] or [{key}.NAME], with its options below.", key)
     arms = []
