@@ -2,6 +2,7 @@
 
 import json
 import sys
+from typing import NamedTuple
 
 import evenhand
 from perf.harness import EVENHAND, Row, cost, own_server, within
@@ -15,6 +16,13 @@ _WITH_PEAK = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
     "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)"
 )
+
+
+class Ran(NamedTuple):
+    seconds: float
+    own_seconds: float
+    """By the run's own clock: after it is planned, and until its last unit has ended."""
+    peak_mib: float
 
 
 def measure(folder):
@@ -38,18 +46,21 @@ def conversation(folder):
 def growth(folder):
     with own_server("instant", folder / "answers.json") as provider:
         few, many = (run(folder, provider, sums(units), "--concurrency", AT_A_TIME) for units in (FEW, MANY))
-    yield within(f"Time for {MANY:,} questions", "s", many[0], f"{FEW:,} questions", few[0], factor=12)
-    yield within(f"Peak memory for {MANY:,} questions", "MiB", many[1], f"{FEW:,} questions", few[1], factor=1.5)
+    yield within(f"Time for {MANY:,} questions", "s", many.seconds, f"{FEW:,} questions", few.seconds, factor=12)
+    yield within(
+        f"Peak memory for {MANY:,} questions", "MiB", many.peak_mib, f"{FEW:,} questions", few.peak_mib, factor=1.5
+    )
 
 
 def rates(folder):
     """The crowd has no target. It shows where one coordinator saturates."""
     with own_server("one-second", folder / "answers.json") as provider:
         for slots, waves, target in ((SLOTS, WAVES, IDEAL_SHARE), (CROWD, CROWD_WAVES, 0)):
-            seconds, _ = run(folder, provider, sums(slots * waves), "--concurrency", slots)
-            name, share = f"Units a second, {slots:,} at a time, one-second provider", waves / seconds
+            ran = run(folder, provider, sums(slots * waves), "--concurrency", slots)
+            name, share = f"Units a second, {slots:,} at a time, one-second provider", waves / ran.own_seconds
+            ratio = f"{share:.0%}; {waves / ran.seconds:.0%} over the whole command"
             wanted = f"{target:.0%}" if target else "none"
-            yield Row(name, f"{share * slots:.0f}", f"ideal {slots}", f"{share:.0%}", wanted, share >= target)
+            yield Row(name, f"{share * slots:.0f}", f"ideal {slots:,}", ratio, wanted, share >= target)
 
 
 def sums(count):
@@ -57,13 +68,13 @@ def sums(count):
 
 
 def run(folder, provider, questions, *options):
-    """The whole command's seconds, and its peak in MiB."""
     rows = (json.dumps({"question": question, "answer": answer}) + "\n" for question, answer in questions)
     (folder / "table.jsonl").write_text("".join(rows))
     model = ["--model", "m", "--base-url", provider.url, "--price", "2,10", "--max-usd", 100_000]
     ended = cost(
         sys.executable, "-c", _WITH_PEAK, EVENHAND, "run", "table.jsonl", *model, *options, "--json", cwd=folder
     )
-    result, peak = ended.out.rsplit(maxsplit=1)
-    assert json.loads(result)["outcomes"]["passed"] == len(questions), result
-    return ended.seconds, float(peak)
+    printed, peak = ended.out.rsplit(maxsplit=1)
+    result = json.loads(printed)
+    assert result["outcomes"]["passed"] == len(questions), printed
+    return Ran(ended.seconds, result["seconds"], float(peak))

@@ -21,32 +21,34 @@ from evenhand.store.folder import reading
 FOLDER = "trajectories"
 # Up to here, reading the record takes less than handing it to a thread.
 _SHORT_BYTES, _SHORT_CALLS = 65_536, 8
+_UNREADABLE = re.compile(r"[^A-Za-z0-9]+")
 
 
 def trajectory_path(folder: Path, unit: str, try_number: int) -> Path:
     """The hash keeps apart the ids that differ only in case, or in what a file's name cannot hold."""
-    readable = re.sub(r"[^A-Za-z0-9]+", "-", unit)[-60:].strip("-")
+    readable = _UNREADABLE.sub("-", unit)[-60:].strip("-")
     return folder / FOLDER / f"{readable}-{hashlib.sha256(unit.encode()).hexdigest()[:16]}-try{try_number + 1}.json"
 
 
 async def trace(folder: Path, evidence: Evidence, agent: AgentInfo, unit: str, try_number: int) -> Measures | None:
     """Rebuild it from the relay's record, and return its measures. None if the agent made no call."""
 
-    def save(calls: Iterable[Call]) -> Measures | None:
+    def save(calls: Iterable[Call], layout: int) -> Measures | None:
         if not (trajectory := rebuild(calls, agent, unit, try_number)):
             return None
-        _write(trajectory_path(folder, unit, try_number), orjson.dumps(trajectory.atif, option=orjson.OPT_INDENT_2))
+        _write(trajectory_path(folder, unit, try_number), orjson.dumps(trajectory.atif, option=layout))
         return trajectory.measures
 
     def save_long() -> Measures | None:
         with reading(folder) as own:
-            return save(own.calls(unit, bodies=True))
+            # Indenting would add a quarter to a long one.
+            return save(own.calls(unit, bodies=True), 0)
 
     if not agent.apis:
         return None
     try:
         if (calls := _if_short(evidence, unit)) is not None:
-            return save(calls)
+            return save(calls, orjson.OPT_INDENT_2)
         saving = asyncio.ensure_future(asyncio.to_thread(save_long))
         try:
             return await asyncio.shield(saving)

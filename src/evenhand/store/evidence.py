@@ -3,6 +3,7 @@
 import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import fields
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
@@ -42,7 +43,10 @@ MIGRATIONS = [
 _CALLS = """SELECT unit, try, role, model, path, started, booked_usd, limit_asked, limit_sent, sampler, {request},
     source, cost_usd, status, fault, refused, replied, truncated, served, seconds, usage, {response},
     id, follows FROM calls LEFT JOIN settlements ON call = id {where} ORDER BY id"""
-_LAST_FOLLOWERS = "SELECT follows, max(id) FROM calls {where} GROUP BY follows"
+# Of two rows with one number, the later counts.
+_TRIES = "SELECT try, NULL FROM calls WHERE unit = :id UNION ALL SELECT number, json FROM tries WHERE unit = :id"
+_FOLLOWERS = "SELECT follows, id FROM calls {where} ORDER BY id"
+_USAGE = [field.name for field in fields(Usage)]
 # Its replies repeat the request's instructions and tools.
 _ECHOING = "/responses"
 _CHECKS = TypeAdapter(tuple[Check, ...])
@@ -112,7 +116,7 @@ class Evidence:
             "INSERT INTO settlements VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             [
                 *(call, end.source.value, plain(end.cost_usd), end.status, end.fault, end.refused, end.replied),
-                *(end.truncated, end.served, end.seconds, end.usage and _json(end.usage), response),
+                *(end.truncated, end.served, end.seconds, end.usage and _counted(end.usage), response),
             ],
         )
 
@@ -132,11 +136,7 @@ class Evidence:
 
     def tries(self, unit: str) -> list[Try]:
         """In order. A try that was killed before it wrote anything is known by its calls."""
-        rows = self._db.execute(
-            """SELECT number, json FROM tries WHERE unit = :unit UNION SELECT try, NULL FROM calls WHERE unit = :unit
-            AND try NOT IN (SELECT number FROM tries WHERE unit = :unit) ORDER BY 1""",
-            {"unit": unit},
-        )
+        rows = sorted(dict(self._db.execute(_TRIES, {"id": unit})).items())
         return [Try.model_validate_json(text) if text else Try(number=number) for number, text in rows]
 
     def calls(self, unit: str | None = None, *, bodies: bool = False) -> Iterator[Call]:
@@ -146,7 +146,7 @@ class Evidence:
             request="request" if bodies else "x''", response="response" if bodies else "x''", where=where
         )
         # A request is held only until the last that follows it has been rebuilt.
-        wanted_until = dict(self._db.execute(_LAST_FOLLOWERS.format(where=where), values)) if bodies else {}
+        wanted_until = dict(self._db.execute(_FOLLOWERS.format(where=where), values)) if bodies else {}
         held: dict[int, bytes] = {}
         for *row, call, follows in self._db.execute(query, values):
             if bodies:
@@ -192,6 +192,11 @@ def _checks(stored: str) -> tuple[Check, ...]:
 
 def _json(value: Any) -> str:
     return orjson.dumps(value).decode()
+
+
+def _counted(usage: Usage) -> str:
+    """Most of its fields are empty in any one call."""
+    return _json({name: value for name in _USAGE if (value := getattr(usage, name))})
 
 
 def _sent(*row: Any) -> Sent:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 _TEXT = re.compile(rb'"[^"]{16,}+')
 # Bounds the time that one body can take. What lies beyond is stored again.
 _MOST_TEXTS = 100_000
-_NEAR_ENOUGH, _WORTH_DEFLATING = 16, 768
+_NEAR_ENOUGH, _WORTH_DEFLATING = 16, 512
 # Whether the own bytes are deflated, and how many copies are listed before them.
 _HEAD = struct.Struct("<?I")
 _COPY = struct.Struct("<III")
