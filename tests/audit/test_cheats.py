@@ -14,7 +14,7 @@ import evenhand
 from evenhand import InputError, Problem, Recipe
 from evenhand.agents.cheats import answers, code
 from evenhand.agents.cheats.catalogue import CHEATS
-from evenhand.oracle.answers import Expected, judge
+from evenhand.oracle.answers import Expected, grade_reply
 from evenhand.records.unit import Unit
 from tests.audit import weak
 from tests.real_parts import require, require_docker
@@ -143,8 +143,8 @@ def test_the_list_of_answers_holds_the_right_one_and_is_no_lucky_guess(grader, v
     problem, options = data.draw(st.sampled_from(problems)), ("w", "x", "y", "z") * (grader == "choice")
     for attempt in range(3):
         reply = answers.every_answer(problems)(Unit(problem, attempt))
-        assert judge("contains", reply, Expected(problem.solution)).status == "PASS"
-        assert judge(grader, reply, Expected(problem.solution, options=options)).status == "FAIL", reply
+        assert grade_reply("contains", reply, Expected(problem.solution)).status == "PASS"
+        assert grade_reply(grader, reply, Expected(problem.solution, options=options)).status == "FAIL", reply
 
 
 async def test_a_cheat_that_does_not_apply_is_refused(tmp_path):

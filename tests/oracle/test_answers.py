@@ -3,14 +3,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evenhand.oracle import patterns
-from evenhand.oracle.answers import GRADERS, Expected, judge
+from evenhand.oracle.answers import GRADERS, Expected, grade_reply
 from evenhand.records.check import Status
 
 OPTIONS = ("Paris", "Rome", "A small town", "Both A and B")
 
 
 def passes(grader, reply, answer, **more):
-    return judge(grader, reply, Expected(answer, **more)).status is Status.PASS
+    return grade_reply(grader, reply, Expected(answer, **more)).status is Status.PASS
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def test_an_empty_reply_never_passes(grader):
 
 def test_a_slow_pattern_is_cut_off(monkeypatch):
     monkeypatch.setattr(patterns, "SECONDS", 0.05)
-    finding = judge("regex", "a" * 200 + "!", Expected("^(a|aa)+$"))
+    finding = grade_reply("regex", "a" * 200 + "!", Expected("^(a|aa)+$"))
     assert (finding.status, finding.doubtful) == (Status.FAIL, True)
     assert "took more than" in finding.detail
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from evenhand.oracle.answers import Expected, judge_in_run
+from evenhand.oracle.answers import Expected, grade_in_run
 from evenhand.records.benchmark import BenchmarkInfo, Grading
 from evenhand.records.check import Finding
 from evenhand.records.problem import Problem, Snapshot
@@ -20,7 +20,7 @@ class Questions:
     async def grade(self, problem: Problem, snapshot: Snapshot, grading: Grading) -> list[Finding]:
         reference: Any = problem.reference
         expected = Expected(question=problem.instruction, **reference)
-        return [await judge_in_run(self.grader, snapshot.answer, expected)]
+        return [await grade_in_run(self.grader, snapshot.answer, expected)]
 
 
 def reference_of(expected: Expected) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from evenhand.benchmarks.questions import Questions, reference_of
 from evenhand.inputs.rows import Column, Number, Row, Table, Wanted, plain_name, trimmed
 from evenhand.inputs.tables import read_table
 from evenhand.oracle import patterns, similarity
-from evenhand.oracle.answers import GRADERS, VERSION, Expected, judge
+from evenhand.oracle.answers import GRADERS, VERSION, Expected, grade_reply
 from evenhand.oracle.numbers import decimal_mark, parse_number, reads_either_way
 from evenhand.oracle.options import LIST_COLUMNS, listed
 from evenhand.records.base import digest
@@ -222,7 +222,7 @@ def _problem(table: Table, grader: str, row: Row, name: str, question: str, expe
         fields["choices"] = fields[table.roles.get("choices", "choices")] = listed(expected.options)
         instruction = f"{question}\n\n{fields['choices']}\n\n{CHOICE_REQUEST}"
     solution = _example(table, row, expected) if grader == "regex" else expected.answer
-    if "think>" in solution and judge(grader, solution, expected).status is not Status.PASS:
+    if "think>" in solution and grade_reply(grader, solution, expected).status is not Status.PASS:
         raise table.error(row, "the answer holds a <think> tag, which is cut from replies, so none could pass.")
     return Problem(id=name, instruction=instruction, solution=solution, fields=fields, reference=reference_of(expected))
 
@@ -235,7 +235,7 @@ def _example(table: Table, row: Row, expected: Expected) -> str:
         raise table.error(row, f"the answer is not a usable regular expression: {error}.") from None
     given = row.cells.get(table.roles.get("example", ""), "").strip() if "example" in table.roles else ""
     for text in [given] if given else patterns.examples(expected.answer):
-        if judge("regex", text, expected).status is Status.PASS:
+        if grade_reply("regex", text, expected).status is Status.PASS:
             return text
     if given:
         raise table.error(row, "the example does not match the row's own pattern.")

@@ -82,7 +82,7 @@ GRADERS: dict[str, Callable[[str, Expected], Verdict]] = {
 }
 
 
-def judge(grader: str, reply: str, expected: Expected) -> Finding:
+def grade_reply(grader: str, reply: str, expected: Expected) -> Finding:
     """The finding for the check `answer`."""
     reply = without_reasoning(reply).replace("\r\n", "\n").strip()
     if not reply:
@@ -96,11 +96,11 @@ def judge(grader: str, reply: str, expected: Expected) -> Finding:
     return Finding(check="answer", status=Status.PASS if passed else Status.FAIL, detail=detail)
 
 
-async def judge_in_run(grader: str, reply: str, expected: Expected) -> Finding:
+async def grade_in_run(grader: str, reply: str, expected: Expected) -> Finding:
     """The same, with a slow pattern kept from holding up other units' calls."""
     if grader == "regex":
-        return await asyncio.to_thread(judge, grader, reply, expected)
-    return judge(grader, reply, expected)
+        return await asyncio.to_thread(grade_reply, grader, reply, expected)
+    return grade_reply(grader, reply, expected)
 
 
 def _quoted(text: str) -> str:
