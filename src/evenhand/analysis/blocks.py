@@ -44,7 +44,7 @@ def _differences(comparison: Comparison) -> Iterator[Row]:
     yield "Pass rate", line(comparison.pairs[0])
     if weighted := comparison.weighted:
         same = line(weighted) == line(comparison.pairs[0])
-        yield "Weighted", "the same" if same else f"{line(weighted)}: {_winner(weighted, 'A', 'B')}"
+        yield "Weighted", "as for the pass rate" if same else f"{line(weighted)}: {_winner(weighted, 'A', 'B')}"
 
 
 def _winner(found: Difference, a: str, b: str) -> str:
