@@ -76,6 +76,8 @@ async def test_add_a_provider_launch_a_capped_run_watch_it_read_it_and_compare_i
         for label, text in {"Name": "mine", "URL": provider.url, "Key": key}.items():
             await form.get_by_label(label, exact=True).fill(text)
         await page.keyboard.press("Enter")
+        await expect(page.locator("#provider-mine output")).to_contain_text("Saved")
+        await expect(page.locator("#provider-vllm summary")).to_contain_text("Local")
         await page.locator("#provider-mine").get_by_role("button", name="Test").press("Enter")
         await expect(page.locator("#provider-mine output")).to_contain_text("good, poor")
         assert key not in await page.content()

@@ -38,6 +38,7 @@ async def test_an_error_names_its_step_and_field_and_queues_nothing(client):
         ({"model": ""}, "Models", "model"),
         ({"model": "openai/gpt-4o-mini"}, "Models", "model"),
         ({"temperature": "warm"}, "Models", "temperature"),
+        ({"user_model": "nobody/m"}, "Models", "user_model"),
         (ELSEWHERE | {"max_usd": "1"}, "Models", "price"),
         (ELSEWHERE | {"api_key_env": KEY}, "Models", "api_key_env"),
         ({"max_usd": "1,50"}, "Limits", "max_usd"),

@@ -71,6 +71,8 @@ async def test_with_a_token_every_route_but_the_way_in_needs_it(tmp_path):
     async with held(tmp_path, door) as client:
         bearer = {"authorization": f"Bearer {TOKEN}"}
         paths = (await client.send("GET", "/openapi.json", headers=bearer)).json["paths"]
+        names = [route["operationId"] for path in paths.values() for route in path.values() if route["security"]]
+        assert len(set(names)) == sum(map(len, paths.values()))
         routes = [(method, path) for path in paths for method in paths[path] if path != "/api/v1/session"]
         assert len(routes) > 30
         for method, path in [*routes, ("get", "/openapi.json"), ("get", "/")]:

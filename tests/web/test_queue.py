@@ -48,7 +48,8 @@ async def test_a_job_outlives_the_server_and_the_rest_start_by_priority(tmp_path
                 *["agent"] * 2,
             ]
             assert Decimal(board["by_role"]["agent"]) == provider.bill > 0 and board["seconds_left"]
-            assert (await client.get("/runs"))["runs"][0]["status"] == "running"
+            (listed,) = (await client.get("/runs"))["runs"]
+            assert (listed["status"], listed["scored"], Decimal(listed["spent_usd"])) == ("running", 1, provider.bill)
             assert (await client.send("POST", f"/api/v1/runs/{first['run']}/resume")).status == 409
             client.process.kill()
 

@@ -55,6 +55,16 @@ async def test_runs_are_listed_wherever_they_were_made_and_a_partial_one_has_no_
     assert (await client.send("GET", f"/runs/{found[str(whole.folder)]['id']}")).status == 404
 
 
+async def test_a_problem_that_was_won_opens_its_own_units_and_no_others(client, tmp_path):
+    async with ScriptedProvider(
+        lambda r: right(r) if r.model == "good" or asked(r) != 1 else Reply(text="?")
+    ) as provider:
+        runs = [await made(tmp_path, provider, model, model=model) for model in ("good", "poor")]
+    a, b = [await client.id_of(run.folder) for run in runs]
+    (link,) = re.findall(rf'href="(/runs/{b}/units[^"]+)"', await client.page(f"/compare?side={a}&side={b}"))
+    assert [unit["id"] for unit in (await client.get(link))["units"]] == ["1#0"]
+
+
 async def test_units_are_paged_and_filtered_and_their_calls_add_up_to_the_bill(client, tmp_path):
     odd = 'a/b #?&"é'
     (tmp_path / "odd.jsonl").write_text(
@@ -68,6 +78,7 @@ async def test_units_are_paged_and_filtered_and_their_calls_add_up_to_the_bill(c
         units, start = units + page["units"], page["next"]
     assert units == [unit for unit in units_in(run.folder) if unit["outcome"] == "failed"] and len(units) == 6
     assert len((await client.get(f"{here}/units", search='"É3'))["units"]) == 2
+    assert len((await client.get(f"{here}/units", problem=f"{odd}3"))["units"]) == 2
 
     calls = [await client.get(f"{here}/unit/calls/1", id=unit.id) for unit in run.units()]
     assert sum(Decimal(call["cost_usd"]) for call in calls) == provider.bill

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple, get_args, get_origin
 from evenhand.inputs.experiments import FACTORS
 from evenhand.records.base import Record
 from evenhand.records.recipe import Recipe
+from evenhand.runner.plugins import BENCHMARKS
 
 Kind = Literal["text", "many", "pairs", "choice", "switch", "toml"]
 STEPS = ("Benchmark", "Agent", "Models", "Limits", "Review")
@@ -33,8 +34,8 @@ _GROUPS = {
         _Row(
             "benchmark",
             "Benchmark",
-            "A built-in one, a table of questions or a folder of tasks on the server, git+URL@REV#folder, or "
-            "module:object. Each one is a job of its own.",
+            f"A built-in one ({', '.join(BENCHMARKS)}), a table of questions or a folder of tasks on the server, "
+            "git+URL@REV#folder, or module:object. Each one is a job of its own.",
         ),
         _Row("sample", "Random sample", "Draw this many problems."),
         _Row("limit", "First problems only", "Take this many, in order."),

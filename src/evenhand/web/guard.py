@@ -129,7 +129,7 @@ async def _body(request: Request) -> bytes | Response:
         return bytes(body)
     # No page of another site can send these types without asking first, and asking is never answered.
     if kind != "application/json":
-        return _no(415, "Send JSON, with Content-Type: application/json.")
+        return _no(415, "Send JSON with Content-Type: application/json, and a file as application/octet-stream.")
     try:
         level = [orjson.loads(body)]
     except orjson.JSONDecodeError as error:

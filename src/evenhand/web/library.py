@@ -7,7 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from evenhand.records.base import Money, Record
+from evenhand.records.base import ZERO, Money, Record
 from evenhand.records.errors import EvenhandError
 from evenhand.records.result import Origin, Result
 from evenhand.records.text import printable
@@ -15,7 +15,7 @@ from evenhand.store import seen
 from evenhand.store.experiments import experiment_of, is_experiment, read_layout
 from evenhand.store.folder import DATABASE, RESULT
 from evenhand.web.errors import NotFoundError
-from evenhand.web.published import is_live, result_of
+from evenhand.web.published import live_of, result_of
 
 Status = Literal["running", "complete", "partial"]
 
@@ -104,14 +104,14 @@ class Library:
         raise NotFoundError(f"There is no experiment {whole:.40}. Its folder may have been moved or deleted.")
 
     def either(self, name: str) -> Path:
-        try:
-            return self.folder(name)
-        except NotFoundError:
-            return self.experiment(name)
+        for find in (self.folder, self.experiment):
+            with suppress(NotFoundError):
+                return find(name)
+        raise NotFoundError(f"There is no run or experiment {name:.40}. Its folder may have been moved or deleted.")
 
     def entry(self, run: str) -> Entry:
         folder = self.folder(run)
-        running, result = is_live(folder), result_of(folder)
+        live, result = live_of(folder), result_of(folder)
         if (known := self._known.get(run)) is None or known.started != _started(result):
             # Its folder was deleted, and then used again.
             with self._lock:
@@ -122,15 +122,15 @@ class Library:
             id=run,
             folder=printable(str(folder)),
             experiment=known.experiment,
-            status="running" if running else result.status,
+            status="running" if live else result.status,
             **{name: getattr(result, name) for name in ("benchmark", "agent", "model", "scripted", "origin")},
             started=result.started,
             planned=result.planned,
-            scored=sum(count for outcome, count in result.outcomes.items() if outcome.scored),
+            scored=sum(count for outcome, count in (live or result).outcomes.items() if outcome.scored),
             pass_rate=result.score.pass_rate if result.score else None,
             interval=result.score.interval if result.score else None,
             bounds=result.provisional.bounds if result.provisional else None,
-            spent_usd=None if unknown else budget.spent_usd,
+            spent_usd=None if unknown else sum(live.by_role.values(), ZERO) if live else budget.spent_usd,
             cost_known=not (unknown or budget.unpriced_calls or budget.unsettled_usd),
             stopped_by_cap=budget.stopped,
         )

@@ -66,9 +66,10 @@ def units_page(
     outcome: Outcome | None = None,
     cause: Cause | None = None,
     search: Search = "",
+    problem: str | None = None,
 ) -> HTMLResponse:
-    found = runs.list_units(site, run, start, FIRST_UNITS, outcome, cause, search)
-    chosen = {"outcome": outcome, "cause": cause, "search": search}
+    found = runs.list_units(site, run, start, FIRST_UNITS, outcome, cause, search, problem)
+    chosen = {"outcome": outcome, "cause": cause, "search": search, "problem": problem}
     return page(request, "units.html", run=runs.get_run(site, run), found=found, chosen=chosen, start=start)
 
 
@@ -171,8 +172,8 @@ def leaderboard_page(site: Here, request: Request, run: str) -> HTMLResponse:
 
 
 @router.get("/providers")
-def providers_page(request: Request) -> HTMLResponse:
-    return page(request, "providers.html", rows=providers.list_providers(), apis=list(Api))
+def providers_page(request: Request, saved: Search = "") -> HTMLResponse:
+    return page(request, "providers.html", rows=providers.list_providers(), apis=list(Api), saved=saved)
 
 
 def _of(found: Comparison | None) -> dict[str, Any]:

@@ -61,19 +61,26 @@ def result_of(folder: Path) -> Result:
 
 
 def units_of(
-    folder: Path, start: int, limit: int, outcome: Outcome | None = None, cause: Cause | None = None, search: str = ""
+    folder: Path,
+    start: int,
+    limit: int,
+    outcome: Outcome | None = None,
+    cause: Cause | None = None,
+    search: str = "",
+    problem: str | None = None,
 ) -> Units:
     """In the plan's order. `search` is looked for in their ids."""
     # Most lines are passed over without being parsed.
     marks = [f'"{wanted}"'.encode() for wanted in (outcome, cause) if wanted]
-    words = search.lower()
+    words = (search or problem or "").lower()
     plain = words.encode() if words.isascii() and words.isprintable() and not {*words} & {*'"\\'} else b""
     found: list[UnitResult] = []
     try:
         for number, line in enumerate(islice(_lines(folder), start, None), start):
             if all(mark in line for mark in marks) and (not plain or plain in line.lower()):
                 unit = UnitResult.model_validate_json(line)
-                if outcome in (None, unit.outcome) and cause in (None, unit.cause) and words in unit.id.lower():
+                chosen = outcome in (None, unit.outcome) and cause in (None, unit.cause)
+                if chosen and problem in (None, unit.problem) and search.lower() in unit.id.lower():
                     if len(found) == limit:
                         return Units(units=tuple(found), next=number)
                     found.append(unit)

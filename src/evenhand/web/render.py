@@ -15,6 +15,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.responses import HTMLResponse, Response
 
 from evenhand.analysis.exports import page as reports
+from evenhand.analysis.layout import short_time
 from evenhand.analysis.step_blocks import of_unit
 from evenhand.records.dialogue import readable, transcript_of
 from evenhand.records.text import printable
@@ -68,7 +69,7 @@ def _environment() -> Environment:
     assert shared.loader
     pages = shared.overlay(loader=ChoiceLoader([PackageLoader(__package__), shared.loader]), finalize=_shown)
     pages.auto_reload = False
-    pages.filters = shared.filters | {"when": _when, "indented": _indented}
+    pages.filters = shared.filters | {"when": _when, "indented": _indented, "short_time": short_time}
     pages.globals = {**shared.globals, "steps_of": of_unit, "readable": readable, "transcript_of": transcript_of}
     pages.globals |= {"url": url, "id_of": lambda folder: id_of(Path(folder))}
     return pages

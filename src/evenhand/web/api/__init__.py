@@ -1,6 +1,7 @@
 """The REST API. The pages show what it gives, and change nothing but through it."""
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Security
+from fastapi.security import HTTPBearer
 
 from evenhand.web.api import builder, comparing, jobs, providers, runs, session
 from evenhand.web.errors import Refusal
@@ -12,8 +13,13 @@ _REFUSALS: dict[int | str, str] = {
     422: "Bad input. Nothing was spent",
     "4XX": "Refused for another reason",
 }
+# This only tells the document. The guard checks it.
+_TOKEN = HTTPBearer(auto_error=False, description="The server's EVENHAND_TOKEN, if it has one.")
 router = APIRouter(
-    prefix="/api/v1", responses={status: {"model": Refusal, "description": why} for status, why in _REFUSALS.items()}
+    prefix="/api/v1",
+    responses={status: {"model": Refusal, "description": why} for status, why in _REFUSALS.items()},
+    dependencies=[Security(_TOKEN)],
+    generate_unique_id_function=lambda route: route.name,
 )
 for part in (runs, jobs, builder, comparing, providers, session):
     router.include_router(part.router)

@@ -110,8 +110,10 @@ def list_units(
     outcome: Outcome | None = None,
     cause: Cause | None = None,
     search: Search = "",
+    problem: str | None = None,
 ) -> Units:
-    return units_of(site.library.folder(run), start, limit, outcome, cause, search)
+    """`search` is any part of a unit's id, and `problem` the whole of a problem's."""
+    return units_of(site.library.folder(run), start, limit, outcome, cause, search, problem)
 
 
 @router.get("/runs/{run}/unit")

@@ -30,7 +30,7 @@ function follow(form, said) {
     const back = new URL(new URLSearchParams(location.search).get("next") || "/", location.origin);
     location.assign(back.origin === location.origin ? back.href : "/");
   } else if (then !== "stay") {
-    const to = new URL(then?.replace(/{(\w+)}/, (_, name) => said[name]) ?? `#${form.closest("details")?.id ?? ""}`, location.href);
+    const to = new URL(then?.replace(/{(\w+)}/g, (_, name) => said[name]) ?? location.pathname, location.href);
     if (to.pathname !== location.pathname) return location.assign(to);
     history.replaceState(null, "", to);
     location.reload();
