@@ -74,5 +74,5 @@ def test_a_wheel_and_a_git_install_both_run_the_demo_outside_the_checkout(tmp_pa
     into = [*pip, "--python", venv / "bin" / "python"]
     for source in (next(tmp_path.glob("*.whl")), f"git+{ROOT.as_uri()}"):
         call(*into, "install", "--no-compile", "--constraint", ROOT / "constraints.txt", source)
-        assert "Pass rate" in call(venv / "bin" / "evenhand", "demo", cwd=tmp_path)
+        assert "Pass rate" in call(venv / "bin" / "evenhand", "demo", "-k", "1", cwd=tmp_path)
         call(*into, "uninstall", "--yes", "evenhand")

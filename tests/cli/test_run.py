@@ -150,7 +150,7 @@ async def test_a_terminal_gets_a_live_display_that_says_why_the_run_ended(tmp_pa
 
 
 async def test_the_demo_says_that_it_is_scripted_and_how_to_go_on(tmp_path):
-    ended = await evenhand("demo", cwd=tmp_path, env=os.environ | {"PATH": str(tmp_path)})
+    ended = await evenhand("demo", "-k", "1", cwd=tmp_path, env=os.environ | {"PATH": str(tmp_path)})
     results = [result_in(path.parent) for path in tmp_path.glob("runs/*/*/result.json")]
     assert ended.status == 0
     assert [(result["scripted"], result["key"]["sandbox"]) for result in results] == [(True, "local")] * 2

@@ -125,9 +125,11 @@ def forecast(
     raise typer.Exit(PARTIAL if made.pilot and not made.pilot.estimate else 0)
 
 
-def demo(out: options.Out = None) -> None:
+def demo(
+    k: Annotated[Text, option("N", "Attempts at each problem (5).", "-k")] = None, out: options.Out = None
+) -> None:
     """Compare two scripted models, with no key and no download."""
-    status = _experiment(_design("starter", DEMO | {"out": out}), as_json=False)
+    status = _experiment(_design("starter", DEMO | {"k": k, "out": out}), as_json=False)
     print(
         "\nThe agent, the relay, the sandbox and the oracle were real. To measure a real model, set OPENAI_API_KEY"
         "\n(or see `evenhand providers`), and run:"
