@@ -24,8 +24,8 @@ def seen(unit):
 
 
 def stored(done):
-    (path,) = (done.folder / "snapshots").iterdir()
-    with tarfile.open(path) as tar:
+    (name,) = done.tries(next(done.units()).id)[-1].snapshot.archives
+    with tarfile.open(done.folder / "snapshots" / name) as tar:
         return set(tar.getnames())
 
 
