@@ -53,6 +53,7 @@ async def test_an_agent_error_stays_one_and_a_task_is_graded_from_its_files(tmp_
     shutil.rmtree(task / "solution")
     stricter = await api.regrade(tmp_path / "done-moved", out=tmp_path / "stricter")
     assert outcomes(stricter.result) == {"failed": 1}
-    shutil.rmtree(tmp_path / "done-moved" / "snapshots")
-    with pytest.raises(api.EvenhandError, match="is missing"):
-        await api.regrade(tmp_path / "done-moved", out=tmp_path / "never")
+    for name, outcome in (("done", "infrastructure"), ("crashed", "agent_error")):
+        shutil.rmtree(tmp_path / f"{name}-moved" / "snapshots")
+        without = await api.regrade(tmp_path / f"{name}-moved", out=tmp_path / f"{name}-without")
+        assert outcomes(without.result) == {outcome: 1}
