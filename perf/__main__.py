@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-PARTS = ["runs", "relay", "caps", "statistics", "scale", "web"]
+PARTS = ["runs", "relay", "caps", "statistics", "scale", "web", "chaos"]
 
 if unknown := set(sys.argv[1:]) - set(PARTS):
     sys.exit(f"Unknown part {unknown.pop()}. Give any of: {', '.join(PARTS)}.")

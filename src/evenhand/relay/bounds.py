@@ -5,6 +5,7 @@ import time
 from collections import deque
 from dataclasses import dataclass
 from decimal import ROUND_UP, Decimal
+from functools import cache
 
 import orjson
 
@@ -66,9 +67,14 @@ class Memory:
             if earlier.head == prompt.head and prompt.turns.startswith(earlier.turns):
                 known, rest = tokens, prompt.turns[len(earlier.turns) :]
                 break
-        # An SDK writes the fields that a message lacks as null.
-        media = any(mark in rest and rest.count(mark) > rest.count(mark + b"null") for mark in wire.media_marks)
+        media = wire.media_marks and _any_of(wire.media_marks).search(rest)
         return None if media else known + len(rest) + FRAMING
+
+
+@cache
+def _any_of(marks: tuple[bytes, ...]) -> re.Pattern[bytes]:
+    """Finds them all in one pass. An SDK writes the fields that a message lacks as null."""
+    return re.compile(b"(?:%s)(?!null)" % b"|".join(map(re.escape, marks)))
 
 
 def estimate(body_bytes: int) -> int:
