@@ -171,6 +171,15 @@ async def test_show_falls_back_on_the_last_result_and_names_the_way_out(whole, t
     assert f"evenhand repair {run}" in ended.err
 
 
+async def test_a_recipe_that_is_cut_short_does_not_lift_the_cap(whole, tmp_path):
+    run = copied(whole, tmp_path)
+    rewrite(run / "recipe.toml", lambda text: text[: text.index(b"max_usd")])
+    with pytest.raises(InputError, match="cap needs a price"):
+        await api.resume(run)
+    rewrite(run / "recipe.toml", lambda text: text + b'price = "2,10"\n')
+    assert (await api.resume(run)).result.budget.max_usd == 5
+
+
 async def test_a_newer_format_is_no_damage(whole, tmp_path):
     with closing(sqlite3.connect((run := copied(whole, tmp_path)) / "run.sqlite")) as db:
         db.execute("PRAGMA user_version = 99")

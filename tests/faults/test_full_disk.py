@@ -14,7 +14,7 @@ from evenhand.oracle.grading import grade
 from evenhand.providers.scripted import Reply, ScriptedProvider, ToolCall
 from tests.faults.disks import small_disk
 from tests.runs import asked, finish, flags, outcomes, result_in, right, units_in, until
-from tests.tasks.making import task
+from tests.tasks.making import rewarding, task
 
 
 async def test_the_runs_disk_fills_with_calls_in_flight(tmp_path):
@@ -96,6 +96,17 @@ async def test_a_snapshot_that_does_not_fit_stops_the_run(tmp_path):
         ended = await disk.evenhand(*command, "--sandbox", "local", "--out", disk.path / "run")
         assert (ended.status, outcomes(result_in(disk.outside / "run"))) == (3, {"infrastructure": 1, "not_run": 2})
         assert "A snapshot could not be written" in ended.out
+
+
+async def test_a_disk_that_is_full_only_under_the_verifier_is_not_settled_by_the_control(tmp_path):
+    # The filler goes with the verifier's box, so the solution would pass a moment later.
+    test = rewarding("test -f done") + "test -f done || cat /dev/zero > filler"
+    task(tmp_path / "task", "[metadata.evenhand]\nportable = true\n", {"environment/Dockerfile": None}, test=test)
+    async with small_disk(tmp_path / "disk", 4) as disk:
+        command = ["run", tmp_path / "task", "--agent", "nothing", "--sandbox", "local", "--out", tmp_path / "run"]
+        await disk.evenhand(*command, TMPDIR=str(disk.path))
+    result = result_in(tmp_path / "run")
+    assert (outcomes(result), result["stop_cause"]) == ({"infrastructure": 1}, Cause.DISK)
 
 
 async def test_a_grader_with_no_room_for_a_large_answer_does_not_fail_it():

@@ -10,8 +10,9 @@ from evenhand.analysis import report
 from evenhand.analysis.gains import archives_of
 from evenhand.analysis.wording import counted
 from evenhand.records.base import plain
-from evenhand.records.errors import InputError, KeyMismatchError
+from evenhand.records.errors import InputError, KeyMismatchError, LostSnapshotError
 from evenhand.records.outcome import Cause, Event
+from evenhand.records.problem import Snapshot
 from evenhand.records.result import Manifest
 from evenhand.records.shard import Merged
 from evenhand.runner.experiments import ExperimentRun, published
@@ -155,8 +156,9 @@ def _stop(sources: Sequence[Source], merged: Merged) -> Event | None:
 
 def _lost_snapshots(evidence: Evidence, manifest: Manifest, folder: Path) -> Iterator[str]:
     """The units of a shard that was copied only in part."""
-    kept = Snapshots(folder).folder
     for unit, _ in report.units(evidence, manifest.recipe.k, manifest.key) if manifest.key.sandbox else ():
         archives = (archive for tried in evidence.tries(unit.id) for archive in archives_of(tried))
-        if not all((kept / Path(archive).name).is_file() for archive in archives):
+        try:
+            Snapshots(folder).paths(Snapshot(archives=tuple(archives)))
+        except LostSnapshotError:
             yield unit.id

@@ -90,8 +90,10 @@ async def reopened(folder: Path, changes: Mapping[str, object], trials: Trials, 
 
 
 def stored_recipe(folder: Path, manifest: Manifest) -> dict[str, object]:
-    # The file, where there is one, lets a user follow data or a server that has moved.
-    return read_recipe(folder / folders.RECIPE) if (folder / folders.RECIPE).exists() else dict(manifest.recipe)
+    if not (folder / folders.RECIPE).exists():
+        return dict(manifest.recipe)
+    # The file lets a user follow data or a server that has moved. One that was cut short must not lift the cap.
+    return {"max_usd": manifest.recipe.max_usd} | read_recipe(folder / folders.RECIPE)
 
 
 def require_more(max_usd: Decimal | str | None, runs: Sequence[Run]) -> Decimal:

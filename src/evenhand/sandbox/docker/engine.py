@@ -112,7 +112,7 @@ class Engine:
         except SandboxError as error:
             why = str(error)
         if why:
-            raise OutageError(f"The Docker engine has stopped answering: {why}")
+            raise OutageError(f"The Docker engine has stopped answering ({why}).")
         self._doubted = False
 
     @asynccontextmanager
