@@ -14,6 +14,7 @@ import aiohttp
 import pytest
 
 import evenhand
+from evenhand.cli.show import show
 from evenhand.providers.scripted import ScriptedProvider
 from evenhand.runner.cluster import certificates, crew, files, link, worker
 from evenhand.runner.cluster.link import Link
@@ -21,8 +22,11 @@ from evenhand.runner.cluster.remote import RemoteBoard
 from evenhand.runner.grader import Grader
 from evenhand.runner.switchboard import Switchboard
 from evenhand.store.snapshots import Snapshots
+from tests.agents.installed import agent_toml
+from tests.faults.test_dead_docker import front, script  # noqa: F401
 from tests.real_parts import public_data
 from tests.runs import outcomes, recipe, right, table, until
+from tests.tasks.making import CLOSED, task
 
 ADDRESS = "tls://scheduler.invalid:8786"
 
@@ -76,8 +80,8 @@ async def run(folder, script=right, rows=1, stop=None, **more):
     return done, provider
 
 
-def endings(done):
-    return [(tried.outcome, tried.cause) for tried in done.tries("0#0")]
+def endings(done, unit="0#0"):
+    return [(tried.outcome, tried.cause) for tried in done.tries(unit)]
 
 
 async def test_a_lost_workers_token_is_dead_while_its_last_call_still_settles(tmp_path, workers, monkeypatch):
@@ -134,6 +138,31 @@ async def test_a_worker_whose_disk_fills_is_let_go_and_one_that_joins_takes_over
     went = [(tried.outcome, tried.worker) for tried in done.tries("0#0")]
     assert went == [("infrastructure", "tls://one"), ("passed", "tls://two")]
     assert re.search("tls://one was refused: .*No space left", caplog.text)
+
+
+async def test_a_worker_whose_docker_engine_dies_is_let_go(tmp_path, workers, monkeypatch, front):  # noqa: F811
+    monkeypatch.setattr(crew, "NO_WORKER", 0)
+    task(tmp_path / "task", CLOSED)
+    front.fatal = b"# work"
+    options = {"benchmark": str(tmp_path / "task"), "sandbox": "docker", "cluster": ADDRESS}
+    async with ScriptedProvider(script) as provider:
+        done = await evenhand.run(recipe(tmp_path, provider, **options))
+        assert (endings(done, "task#0"), done.result.stop_cause) == (
+            [("infrastructure", "SandboxError")],
+            "ClusterError",
+        )
+        assert "tls://one was refused: The Docker engine has stopped answering" in done.result.stop_reason
+        await front.start()
+        assert outcomes((await evenhand.resume(done.folder)).result) == {"passed": 1}
+
+
+async def test_shards_run_on_a_cluster_and_each_try_shows_its_worker(tmp_path, workers, capsys):
+    shards = [(await run(tmp_path, rows=5, shard=f"{n}/2", max_usd="1", out=tmp_path / str(n)))[0] for n in (1, 2)]
+    merged = evenhand.merge(shards, tmp_path / "merged")
+    assert [shard.result.planned for shard in shards] == [3, 2]
+    assert (outcomes(merged.result), merged.result.budget.max_usd) == ({"passed": 5}, 1)
+    show(str(merged.folder), unit="0#0")
+    assert "Try 1, on tls://one: passed" in capsys.readouterr().out
 
 
 async def test_a_snapshot_that_is_gone_at_a_resume_costs_a_new_try(tmp_path, workers, monkeypatch):
@@ -222,3 +251,15 @@ async def test_a_file_that_holds_a_providers_key_never_leaves(tmp_path, workers,
     with pytest.raises(evenhand.InputError, match=f"{prompt} holds a provider's key") as refusal:
         await run(tmp_path, api_key_env="LAB_KEY", system_prompt=prompt)
     assert (key in str(refusal.value), (tmp_path / "run").exists()) == (False, False)
+
+
+async def test_the_clusters_certificate_reaches_no_agent(tmp_path, workers):
+    certificates.write(certificates.usual_path())
+    files = dict.fromkeys(("cluster.pem", "old.pem"), certificates.usual_path().read_text())
+    options = {"agent": agent_toml(tmp_path / "mine", files, command=["ls", "{{folder}}"]), "sandbox": "local"}
+    with pytest.raises(evenhand.InputError, match=r"old\.pem holds the cluster's certificate"):
+        await run(tmp_path, **options)
+    (tmp_path / "mine" / "old.pem").rename(tmp_path / "mine" / "notes")
+    (tmp_path / "mine" / "notes").write_text("None.")
+    (tried,) = (await run(tmp_path, **options))[0].tries("0#0")
+    assert ("notes" in tried.snapshot.answer, "cluster.pem" in tried.snapshot.answer) == (True, False)

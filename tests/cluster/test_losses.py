@@ -142,8 +142,12 @@ async def test_an_unfit_worker_is_refused_and_a_run_outlives_its_scheduler(
 
         older = {"old/evenhand-0.0.1.dist-info/METADATA": "Name: evenhand\nVersion: 0.0.1\n"}
         old = await dask.add_worker(env={"PYTHONPATH": "old"}, files=older)
-        running = asyncio.create_task(evenhand.run(recipe(tmp_path, provider, cluster=dask.address, concurrency=1)))
-        await until(lambda: held.is_set() or running.done())
+        # With no certificate of Evenhand's, those of Dask's own configuration are used.
+        own = {f"distributed.comm.tls.{name}": str(dask.certificate) for name in ("ca-file", "client.cert")}
+        with monkeypatch.context() as without, pytest.importorskip("dask").config.set(own):
+            without.delenv(certificates.VARIABLE)
+            running = asyncio.create_task(evenhand.run(recipe(tmp_path, provider, cluster=dask.address, concurrency=1)))
+            await until(lambda: held.is_set() or running.done())
         monkeypatch.setattr(logging.getLogger("distributed"), "propagate", True)
         started = odd.started()
         dask.scheduler.kill()

@@ -39,6 +39,10 @@ async def test_what_is_missing_is_named(tmp_path, monkeypatch):
     recipe = evenhand.Recipe(benchmark=str(table(tmp_path, 1)), **options)
     with pytest.raises(evenhand.InputError, match="Make one with `evenhand certificate`"):
         await evenhand.run(recipe)
+    with monkeypatch.context() as misspelt:
+        misspelt.setenv(certificates.VARIABLE, str(tmp_path / "gone.pem"))
+        with pytest.raises(evenhand.InputError, match=r"gone\.pem, which does not exist"):
+            await evenhand.run(recipe)
     certificates.usual_path().write_text("Not one.")
     with pytest.raises(evenhand.InputError, match="is no certificate"):
         await evenhand.run(recipe)

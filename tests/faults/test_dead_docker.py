@@ -74,8 +74,9 @@ async def test_it_dies_under_the_agent_and_then_under_the_verifier(tmp_path, fro
         run = await api.run(recipe(tmp_path, provider, k=2, **settings))
         assert (outcomes(run.result), run.result.stop_cause) == ({"infrastructure": 1, "not_run": 1}, Cause.SANDBOX)
         assert "The Docker engine has stopped answering" in run.result.stop_reason
-        with pytest.raises(api.InputError, match="Its engine does not answer"):
+        with pytest.raises(api.InputError, match="Its engine does not answer") as refusal:
             await api.resume(run.folder)
+        assert "?." not in str(refusal.value)
         (left,) = claims()
 
         await front.start()

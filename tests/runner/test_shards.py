@@ -23,8 +23,9 @@ from evenhand.providers.scripted import Reply, ScriptedProvider
 from evenhand.records.call import PROBE_UNIT, Role, Sent, Settled, Source
 from evenhand.records.errors import StoreError
 from evenhand.records.shard import size, split
+from evenhand.store import seen
 from evenhand.store.evidence import MIGRATIONS
-from evenhand.store.folder import writing
+from evenhand.store.folder import locked, writing
 from evenhand.store.joining import TABLES
 from tests import runs
 from tests.runs import asked, outcomes, recipe, result_in, right, table, units_in, until
@@ -310,12 +311,22 @@ async def test_what_is_not_one_run_is_refused(tmp_path, monkeypatch):
         await evenhand.resume(first.folder)
 
 
+async def test_a_shard_whose_resume_is_only_planning_is_not_merged_and_the_server_finds_a_merge(tmp_path):
+    async with ScriptedProvider(dear) as provider:
+        (short,) = await sharded(tmp_path, provider, 2, [1], max_usd="0.03", max_tokens=1000)
+    assert short.result.stop_cause is Cause.RUN_CAP
+    with locked(short.folder), pytest.raises(InputError, match="s1 is still running"):
+        evenhand.merge(short, tmp_path / "merged")
+    merged = evenhand.merge(short, tmp_path / "merged")
+    assert (seen.links() / seen.id_of(merged.folder)).samefile(merged.folder)
+
+
 async def test_a_killed_shard_merges_and_a_running_one_does_not(tmp_path):
-    seen, out = [], tmp_path / "merged"
+    heard, out = [], tmp_path / "merged"
 
     async def stalls(request):
-        seen.append(request)
-        if len(seen) == 2:
+        heard.append(request)
+        if len(heard) == 2:
             await asyncio.Event().wait()
         return right(request)
 
@@ -323,7 +334,7 @@ async def test_a_killed_shard_merges_and_a_running_one_does_not(tmp_path):
         options = {"shard": "1/2", "out": tmp_path / "s1", "concurrency": 1, "max_usd": "2"}
         process = await runs.start(*runs.flags(tmp_path, provider, **options))
         try:
-            await until(lambda: len(seen) == 2)
+            await until(lambda: len(heard) == 2)
             (second,) = await sharded(tmp_path, provider, 2, [2], max_usd="2")
             with pytest.raises(InputError, match="s1 is still running"):
                 evenhand.merge([tmp_path / "s1", second], out)
@@ -336,7 +347,7 @@ async def test_a_killed_shard_merges_and_a_running_one_does_not(tmp_path):
         assert (
             Decimal(merged["budget"]["unsettled_usd"]) == evenhand.show(tmp_path / "s1").result.budget.unsettled_usd > 0
         )
-        assert (await evenhand.resume(out)).result.outcomes[Outcome.PASSED] == len(seen) - 1 == 4
+        assert (await evenhand.resume(out)).result.outcomes[Outcome.PASSED] == len(heard) - 1 == 4
 
 
 async def test_an_experiment_is_split_and_merged_arm_by_arm(tmp_path, capsys):

@@ -66,7 +66,8 @@ def _evidence(run: "Run", unit: str) -> None:
 
     calls = list(run.calls(unit))
     for tried in run.tries(unit):
-        _block(f"Try {tried.number + 1}: {tried.outcome} {tried.cause or ''}", tried.detail if tried.cause else "")
+        name = f"Try {tried.number + 1}" + (f", on {tried.worker}" if tried.worker else "")
+        _block(f"{name}: {tried.outcome} {tried.cause or ''}", tried.detail if tried.cause else "")
         for call in calls:
             if call.sent.try_number == tried.number:
                 _call(call)

@@ -21,6 +21,7 @@ from evenhand.runner.parts import Source, divided, require_one_run, source
 from evenhand.runner.publish import publish
 from evenhand.runner.reading import Run
 from evenhand.store import folder as folders
+from evenhand.store import seen
 from evenhand.store.evidence import Evidence
 from evenhand.store.experiments import experiment_of, is_experiment, read_layout, write_layout
 from evenhand.store.joining import Overlap, join, staged
@@ -45,7 +46,7 @@ def merge(shards: Given, out: str | PathLike[str]) -> Run:
     _require_apart(given, folder)
     with staged(folder) as draft:
         (run,) = _merged(given, [""], draft)
-    return Run(folder, run.result)
+    return _moved(run, folder)
 
 
 def merge_experiment(shards: Given, out: str | PathLike[str]) -> ExperimentRun:
@@ -64,7 +65,7 @@ def merge_experiment(shards: Given, out: str | PathLike[str]) -> ExperimentRun:
     with staged(folder) as draft:
         runs = _merged(given, layout.arms, draft)
         write_layout(draft, layout)
-    return published(folder, layout, [Run(folder / run.folder.name, run.result) for run in runs])
+    return published(folder, layout, [_moved(run, folder / run.folder.name) for run in runs])
 
 
 def found(shards: Given) -> list[Path]:
@@ -109,6 +110,12 @@ def _merged(given: Sequence[Path], arms: Sequence[str], draft: Path) -> list[Run
         write_recipe(manifest.recipe, draft / arm)
         runs.append(Run(draft / arm, publish(draft / arm)))
     return runs
+
+
+def _moved(run: Run, folder: Path) -> Run:
+    """It was published in the draft, where the server would look for it in vain."""
+    seen.note(folder)
+    return Run(folder, run.result)
 
 
 def _join(sources: Sequence[Source], folder: Path) -> None:

@@ -13,6 +13,7 @@ from evenhand.records.outcome import Cause, Event, Outcome
 from evenhand.records.problem import Snapshot
 from evenhand.records.sandbox import Sandbox
 from evenhand.records.unit import Try
+from evenhand.records.words import sentence
 from evenhand.runner.classify import classify
 from evenhand.store.snapshots import Snapshots
 
@@ -37,7 +38,7 @@ class Reserve:
 
 
 def disk_failed(why: str) -> Event:
-    return Event(Cause.DISK, f"{why.rstrip('.')}. Resume once the disk has room.")
+    return Event(Cause.DISK, f"{sentence(why)} Resume once the disk has room.")
 
 
 async def outage(tried: Try, sandbox: Sandbox | None) -> Event | None:
@@ -50,7 +51,7 @@ async def outage(tried: Try, sandbox: Sandbox | None) -> Event | None:
         if sandbox:
             await sandbox.preflight()
     except SandboxError as error:
-        return Event(Cause.SANDBOX, f"{str(error).rstrip('.')}. Resume once it works again.")
+        return Event(Cause.SANDBOX, f"{sentence(str(error))} Resume once it works again.")
     return None
 
 

@@ -11,7 +11,6 @@ from evenhand.analysis.shards import listed
 from evenhand.ledger.shares import shares
 from evenhand.records.base import ZERO
 from evenhand.records.errors import InputError, KeyMismatchError
-from evenhand.records.outcome import Cause
 from evenhand.records.result import Manifest, Result
 from evenhand.records.shard import Merged
 from evenhand.runner.publish import manifest_of
@@ -39,9 +38,10 @@ def source(folder: Path) -> Source:
     require_sound(folder)
     with reading(folder) as evidence:
         manifest = manifest_of(evidence, folder)
-        if manifest.stop and manifest.stop.cause is Cause.INTERRUPTED and is_being_written(folder):
-            raise InputError(f"{folder} is still running. Wait for it or stop it, or leave it out and add it later.")
         result = report.result(evidence, manifest)
+    # A resume holds the lock while it plans, and its manifest still tells of the sitting before.
+    if (manifest.stop or not result.finished) and is_being_written(folder):
+        raise InputError(f"{folder} is still running. Wait for it or stop it, or leave it out and add it later.")
     if result.shard:
         return Source(folder, manifest, result, result.shard.of, {result.shard.number})
     if result.merged:

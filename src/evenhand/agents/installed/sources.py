@@ -17,7 +17,7 @@ from evenhand.store.folder import DATABASE
 MAX_FILES, MAX_BYTES = 100_000, 2**30
 # Secrets, history, and what tools leave behind.
 _NEVER = (
-    *(".env", ".env.*", "*.env", ".envrc", ".netrc", ".npmrc", ".pypirc", ".git", ".hg", ".DS_Store"),
+    *(".env", ".env.*", "*.env", ".envrc", ".netrc", ".npmrc", ".pypirc", "cluster.pem", ".git", ".hg", ".DS_Store"),
     *("node_modules", "__pycache__", "*.egg-info", ".*_cache", ".*.swp", "*~"),
 )
 # A virtual environment, a task with its tests and solution, and a run.

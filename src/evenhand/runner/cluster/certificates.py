@@ -1,9 +1,11 @@
 """Mutual TLS by one file: a key and a certificate that signs itself. Whoever holds it is a member."""
 
 import os
+import re
 import secrets
 import ssl
 import tempfile
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -16,6 +18,14 @@ DAYS = 365
 
 def usual_path() -> Path:
     return Path(os.environ.get(VARIABLE) or home() / "cluster.pem").expanduser()
+
+
+def telltale() -> str | None:
+    """A line of the cluster's private key, by which a copy is known. The first is mostly the same in every key."""
+    with suppress(OSError):
+        if found := re.search(r"PRIVATE KEY-----\s+\S+\s+(\S+)", usual_path().read_text(errors="replace")):
+            return found[1]
+    return None
 
 
 def make() -> str:

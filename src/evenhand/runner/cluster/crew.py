@@ -67,7 +67,8 @@ class Cluster:
                 if hope := bool(ready or roster.preparing):
                     give_up = time.monotonic() + NO_WORKER
                 if roster.lost or (not hope and time.monotonic() > give_up):
-                    board.relay.stop(Event(Cause.CLUSTER, self._why_idle()))
+                    last_refusal = [] if roster.lost else [*roster.refused.values()][-1:]
+                    board.relay.stop(Event(Cause.CLUSTER, " ".join([self._why_idle(), *last_refusal])))
                 # No worker takes on a lost one's share: crowded, it would run out its agents' clocks.
                 elif free := [post for post in ready if post.load < each * post.threads]:
                     return min(free, key=lambda post: post.load / post.threads)

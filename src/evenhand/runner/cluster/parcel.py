@@ -21,6 +21,7 @@ from evenhand.benchmarks.tasks.benchmark import Tasks
 from evenhand.benchmarks.tasks.files import READ
 from evenhand.benchmarks.tasks.task import Task
 from evenhand.records.errors import InputError
+from evenhand.runner.cluster import certificates
 from evenhand.runner.cluster.brief import MODULES
 from evenhand.runner.plan import Plan
 from evenhand.runner.plugins import BENCHMARKS, is_file
@@ -51,7 +52,9 @@ class Packer:
             parcel.flush()
         except OSError as error:
             raise InputError(f"Cannot pack {error.filename or 'files'} for the workers: {error.strerror}.") from error
-        _refuse_keys(parcel, {model.route.key for model in plan.models})
+        for key in {model.route.key for model in plan.models}:
+            _refuse(parcel, key, "a provider's key, and would go to the workers. Take the key out of it.")
+        _refuse(parcel, certificates.telltale(), "the cluster's certificate, which no agent may get. Move it away.")
         return moved
 
     def _benchmark(self, plan: Plan) -> dict[str, tuple[str, Path]]:
@@ -180,14 +183,10 @@ def _is_users(file: Path) -> bool:
     return not any(file.is_relative_to(Path(folder).resolve()) for folder in installed)
 
 
-def _refuse_keys(parcel: IO[bytes], keys: Iterable[str | None]) -> None:
+def _refuse(parcel: IO[bytes], secret: str | None, what: str) -> None:
     with mmap.mmap(parcel.fileno(), 0, access=mmap.ACCESS_READ) as packed:
-        for key in keys:
-            if key and len(key) >= _SHORTEST_KEY and (at := packed.find(key.encode())) >= 0:
-                parcel.seek(0)
-                with tarfile.open(fileobj=parcel) as tar:
-                    name = next(member.name for member in tar if member.offset_data + member.size > at)
-                raise InputError(
-                    f"The file {name.removeprefix('files')} holds a provider's key, and would go to the workers. "
-                    "Take the key out of it."
-                )
+        if secret and len(secret) >= _SHORTEST_KEY and (at := packed.find(secret.encode())) >= 0:
+            parcel.seek(0)
+            with tarfile.open(fileobj=parcel) as tar:
+                name = next(member.name for member in tar if member.offset_data + member.size > at)
+            raise InputError(f"The file {name.removeprefix('files')} holds {what}")

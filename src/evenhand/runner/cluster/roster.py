@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from urllib.parse import urlsplit
 
 from evenhand.records.errors import EvenhandError, InputError
+from evenhand.records.words import sentence
 from evenhand.runner.cluster import certificates
 from evenhand.runner.cluster.launch import Ticket
 from evenhand.runner.cluster.link import CHUNK, Link
@@ -113,7 +114,7 @@ class Roster:
             async with self._linked(address) as link:
                 await self._employ(Post(address, threads, link, self.orders))
         except Exception as error:
-            self.refused[address] = f"The worker {address} was refused: {str(error).rstrip('.') or repr(error)}."
+            self.refused[address] = f"The worker {address} was refused: {sentence(str(error) or repr(error))}"
             if self.begun and not self.lost:
                 _log.warning("%s", self.refused[address])
         finally:

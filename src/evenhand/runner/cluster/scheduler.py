@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import logging
+import os
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -20,8 +21,8 @@ CONNECT_SECONDS, ANSWER_SECONDS = 10, 60
 
 
 class Scheduler:
-    def __init__(self, client: Any, address: str) -> None:
-        self._client, self.address = client, address
+    def __init__(self, client: Any) -> None:
+        self._client = client
 
     @property
     def own_host(self) -> str:
@@ -80,9 +81,10 @@ async def connected(address: str) -> AsyncIterator[Scheduler]:
             why = str(error.__cause__ or error).rpartition(">: ")[2].rstrip(".")
             raise InputError(
                 f"Cannot connect to the Dask scheduler at {address}: {why}. "
-                f"Is it running, with TLS and the certificate {security.tls_client_cert}?"
+                f"Is it running, with TLS and the certificate {security.tls_client_cert}? "
+                "To run on this machine, give --cluster none."
             ) from error
-        scheduler = Scheduler(client, address)
+        scheduler = Scheduler(client)
         try:
             await scheduler.require_evenhand()
         except EvenhandError as error:
@@ -97,6 +99,8 @@ def _security() -> Any:
     """Evenhand's own certificate, or else those of Dask's configuration."""
     dask: Any = distributed
     path = certificates.usual_path()
+    if os.environ.get(certificates.VARIABLE) and not path.exists():
+        raise InputError(f"{certificates.VARIABLE} names {path}, which does not exist.")
     own = {"tls_ca_file": str(path), "tls_client_cert": str(path), "tls_client_key": None} if path.exists() else {}
     security = dask.Security(require_encryption=True, **own)
     if not (security.tls_ca_file and security.tls_client_cert):

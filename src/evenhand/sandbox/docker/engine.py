@@ -15,6 +15,7 @@ import orjson
 
 from evenhand.records.errors import OutageError, SandboxError
 from evenhand.records.sandbox import Ran
+from evenhand.records.words import sentence
 from evenhand.sandbox.supervisor import MB, last_line
 from evenhand.sandbox.trees import MARK
 
@@ -161,9 +162,9 @@ class Engine:
         except orjson.JSONDecodeError:
             info = {}
         if not info.get("ServerVersion"):
-            why = " ".join(info.get("ServerErrors") or [complaint(ran)]).rstrip(".")
+            why = " ".join(info.get("ServerErrors") or [complaint(ran)])
             raise SandboxError(
-                f"Its engine does not answer: {why}. Start it, and see that `docker info` works for you."
+                f"Its engine does not answer: {sentence(why)} Start it, and see that `docker info` works for you."
             )
         if info["OSType"] != "linux":
             raise SandboxError("Its engine runs Windows containers. Switch it to Linux containers.")
