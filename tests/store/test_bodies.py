@@ -143,3 +143,14 @@ def test_a_request_that_cannot_be_rebuilt_is_not_guessed(tmp_path, damage):
     with pytest.raises(InputError, match="a call's body"), reading(tmp_path) as evidence:
         assert next(evidence.calls(bodies=True)).sent.request == sent[0][1]
         bodies(evidence)
+
+
+def test_a_short_record_is_what_was_written_or_nothing(tmp_path):
+    with writing(tmp_path) as evidence:
+        first = evidence.put_sent(Sent("u", 0, Role.AGENT, "m", "/", 0, request=b"first"))
+        put(evidence, "u", b"second", b"sooner")
+        assert evidence.short_record("u") is None
+        evidence.put_settled(first, Settled(Source.COMPUTED, response=b"later"))
+        assert evidence.short_record("u") == list(evidence.calls("u", bodies=True))
+        put(evidence, "u", b"long" * 20_000)
+        assert evidence.short_record("u") is None

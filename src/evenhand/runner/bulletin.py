@@ -36,13 +36,14 @@ class Bulletin:
 
     def post(self, outcomes: dict[Outcome, int], progress: Progress | None = None) -> None:
         self._count_new_calls()
+        tried = self._evidence.tried(self.working)
         live = Live(
             outcomes=outcomes,
             by_role=self._by_role,
             unsettled_usd=self._unsettled,
             seconds_left=progress.seconds_left if progress else None,
             stopping=progress.stopping if progress else None,
-            working={unit: self._phase(unit) for unit in self.working},
+            working={unit: self._phase(unit) if unit in tried else "agent" for unit in self.working},
             ended=self._ended,
         )
         # It decides nothing, so it is no reason to stop a run.

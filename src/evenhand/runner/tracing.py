@@ -19,15 +19,13 @@ from evenhand.store.evidence import Evidence
 from evenhand.store.folder import reading
 
 FOLDER = "trajectories"
-# Up to here, reading the record takes less than handing it to a thread.
-_SHORT_BYTES, _SHORT_CALLS = 65_536, 8
 _UNREADABLE = re.compile(r"[^A-Za-z0-9]+")
 
 
 def trajectory_path(folder: Path, unit: str, try_number: int) -> Path:
     """The hash keeps apart the ids that differ only in case, or in what a file's name cannot hold."""
     readable = _UNREADABLE.sub("-", unit)[-60:].strip("-")
-    return folder / FOLDER / f"{readable}-{hashlib.sha256(unit.encode()).hexdigest()[:16]}-try{try_number + 1}.json"
+    return folder / f"{FOLDER}/{readable}-{hashlib.sha256(unit.encode()).hexdigest()[:16]}-try{try_number + 1}.json"
 
 
 async def trace(folder: Path, evidence: Evidence, agent: AgentInfo, unit: str, try_number: int) -> Measures | None:
@@ -47,7 +45,7 @@ async def trace(folder: Path, evidence: Evidence, agent: AgentInfo, unit: str, t
     if not agent.apis:
         return None
     try:
-        if (calls := _if_short(evidence, unit)) is not None:
+        if (calls := evidence.short_record(unit)) is not None:
             return save(calls, orjson.OPT_INDENT_2)
         saving = asyncio.ensure_future(asyncio.to_thread(save_long))
         try:
@@ -68,16 +66,6 @@ async def trace(folder: Path, evidence: Evidence, agent: AgentInfo, unit: str, t
         with suppress(OSError):
             trajectory_path(folder, unit, try_number).unlink()
         return None
-
-
-def _if_short(evidence: Evidence, unit: str) -> list[Call] | None:
-    calls, size = [], 0
-    for call in evidence.calls(unit, bodies=True):
-        calls.append(call)
-        size += len(call.sent.request) + len(call.settled.response)
-        if size > _SHORT_BYTES or len(calls) > _SHORT_CALLS:
-            return None
-    return calls
 
 
 def _write(path: Path, data: bytes) -> None:

@@ -19,7 +19,7 @@ from evenhand.records.problem import Problem
 from evenhand.records.result import Manifest
 from evenhand.records.unit import Try
 from evenhand.store.packing import copies, pack, unpack
-from evenhand.store.threads import Threads
+from evenhand.store.recent import Recent
 
 # Bodies are each row's last column, so that a scan of the figures never reads them. They are packed: a request
 # against the one that it `follows`, so that a conversation is not stored again at each turn, and a response against its
@@ -57,8 +57,8 @@ class Evidence:
         self._db = db
         self.on_failure: Callable[[str], None] = lambda why: None
         """Told of a write that failed, which is then tried once more."""
-        self._threads: defaultdict[str, defaultdict[Role, Threads]] = defaultdict(lambda: defaultdict(Threads))
-        self._echoed: dict[int, bytes] = {}
+        self._recent: defaultdict[str, Recent] = defaultdict(Recent)
+        self._in_flight: dict[int, tuple[Sent, Recent]] = {}
 
     def plan(self, manifest: Manifest, problems: Iterable[Problem]) -> None:
         """Fix the run's denominator, and each problem's checks."""
@@ -90,7 +90,8 @@ class Evidence:
                 self.put_try(unit, tried)
 
     def put_sent(self, sent: Sent) -> int:
-        threads = self._threads[sent.unit][sent.role]
+        recent = self._recent[sent.unit]
+        threads = recent.threads[sent.role]
         follows, repeated = threads.nearest(sent.request)
         call = self._write(
             "INSERT INTO calls VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -101,17 +102,21 @@ class Evidence:
             ],
         )
         threads.add(call, sent.request, follows, repeated)
-        if sent.path == _ECHOING:
-            self._echoed[call] = sent.request
+        recent.note_sent()
+        self._in_flight[call] = sent, recent
         return call
 
     def forget(self, unit: str) -> None:
         """The unit's try has ended, so its next request follows none."""
-        self._threads.pop(unit, None)
+        self._recent.pop(unit, None)
+
+    def short_record(self, unit: str) -> list[Call] | None:
+        """The calls of its try under way, as they were written, if they are few and all settled."""
+        return self._recent[unit].calls if unit in self._recent else None
 
     def put_settled(self, call: int, end: Settled) -> None:
-        echoed = self._echoed.pop(call, None)
-        response = pack(end.response, copies(end.response, echoed) if echoed else [])
+        sent, recent = self._in_flight.pop(call)
+        response = pack(end.response, copies(end.response, sent.request) if sent.path == _ECHOING else [])
         self._write(
             "INSERT INTO settlements VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             [
@@ -119,6 +124,7 @@ class Evidence:
                 *(end.truncated, end.served, end.seconds, end.usage and _counted(end.usage), response),
             ],
         )
+        recent.note_settled(call, sent, end)
 
     def manifest(self) -> Manifest | None:
         row = self._db.execute("SELECT json FROM manifest").fetchone()
@@ -138,6 +144,11 @@ class Evidence:
         """In order. A try that was killed before it wrote anything is known by its calls."""
         rows = sorted(dict(self._db.execute(_TRIES, {"id": unit})).items())
         return [Try.model_validate_json(text) if text else Try(number=number) for number, text in rows]
+
+    def tried(self, units: Iterable[str]) -> set[str]:
+        """Those that have written a try."""
+        query = "SELECT unit FROM tries WHERE unit IN (SELECT value FROM json_each(?))"
+        return {unit for (unit,) in self._db.execute(query, [_json(list(units))])}
 
     def calls(self, unit: str | None = None, *, bodies: bool = False) -> Iterator[Call]:
         """A unit's calls, or the whole run's, in the order in which they were booked."""
