@@ -61,7 +61,7 @@ async def test_only_an_audit_of_every_problem_clears_a_benchmark_and_only_that_h
     assert await shown(tmp_path, questions, limit=2) == "passed"
     assert await shown(tmp_path, questions, grader="exact") == "none"
     (stored,) = Path(os.environ["EVENHAND_HOME"]).glob("audits/*/*.json")
-    stored.write_text(stored.read_text().replace('"format":1', '"format":2'))
+    stored.write_text(stored.read_text().replace('"format": 1', '"format": 2'))
     assert await shown(tmp_path, questions) == "none"
 
 

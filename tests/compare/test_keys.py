@@ -5,9 +5,8 @@ import pytest
 from pydantic import BaseModel
 
 from evenhand import InputError, KeyMismatchError, Role
-from evenhand.analysis.alike import pooled
+from evenhand.analysis.alike import pooled, require_comparable
 from evenhand.records.key import Key
-from evenhand.runner.compare import require_comparable
 from tests.compare.made import KEY, changed
 
 OTHER_MODEL = {"models__agent__0__name": "other"}

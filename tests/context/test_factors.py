@@ -7,10 +7,10 @@ import pytest
 
 import evenhand as api
 from evenhand import InputError, KeyMismatchError, Role
+from evenhand.analysis.alike import require_comparable
 from evenhand.inputs.experiments import make_experiment
 from evenhand.providers.scripted import Reply, ScriptedProvider, Window
 from evenhand.records.harness import Harness
-from evenhand.runner.compare import require_comparable
 from evenhand.runner.plan import planned
 from tests.runs import evenhand, table
 from tests.steps import tiny

@@ -7,6 +7,7 @@ from evenhand.records.matching import Alignment, Group, Matching, plan_hash
 from evenhand.records.steps import PlanStep
 from evenhand.runner.exporting import comparison_text
 from evenhand.store import matchings
+from evenhand.store.folder import write_record
 from tests.compare.made import changed, graded, made
 from tests.step_scores.walked import CHECKS, LETTERS, walked
 
@@ -57,7 +58,7 @@ def test_other_plans_need_a_matching_which_is_labelled_and_shows_what_is_left(tm
     groups = [Group(anchor=ours.split(), steps=theirs.split()) for ours, theirs in pairs]
     problems = {"0": Alignment(anchor=anchor, plans=plans, groups={own: groups})}
     path = sides[1] / matchings.FOLDER / "one" / matchings.FILE
-    matchings.write(path, Matching(matcher=ModelKey(name="mm"), scripted=False, prompt="", made="", problems=problems))
+    write_record(path, Matching(matcher=ModelKey(name="mm"), scripted=False, prompt="", made="", problems=problems))
     found = evenhand.compare(sides)
     (problem,) = found.steps.problems
     assert problem.rows[0].steps == (("a", "b"), ("base", "a", "b"))

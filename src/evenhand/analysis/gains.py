@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from evenhand.records.check import Check, CheckResult, Status
 from evenhand.records.step_scores import StepScore
 from evenhand.records.steps import PlanStep, StepRecord
-from evenhand.records.unit import Try
 
 EMPTY = ""
 """Stands for the archive of an empty work folder."""
@@ -26,12 +25,6 @@ def earned(check: CheckResult) -> float | None:
 def ends(step: StepRecord) -> tuple[str, ...]:
     """The archives before and after it. Nothing if it left none."""
     return (step.before or EMPTY, step.after) if step.after else ()
-
-
-def archives_of(tried: Try) -> set[str]:
-    """All that a try keeps among the run's snapshots."""
-    last = tried.snapshot.archives if tried.snapshot else ()
-    return set(filter(None, (tried.began_with, *last, *(archive for step in tried.steps for archive in ends(step)))))
 
 
 def account(steps: Sequence[StepRecord], verdicts: Verdicts) -> Iterator[StepScore]:

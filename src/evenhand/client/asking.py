@@ -9,6 +9,7 @@ from typing import TypeVar
 from evenhand.client.client import Client, UnreadableReplyError
 from evenhand.client.messages import Options
 from evenhand.records.call import Endpoint
+from evenhand.records.text import storable
 
 T = TypeVar("T")
 
@@ -93,4 +94,4 @@ async def ask_about(
 
 
 def _harmless(text: str) -> str:
-    return _CONTROL_TOKEN.sub(r"\g<0>\\", text.encode(errors="replace").decode())
+    return _CONTROL_TOKEN.sub(r"\g<0>\\", storable(text))

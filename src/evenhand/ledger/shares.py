@@ -4,18 +4,16 @@ from decimal import Decimal
 
 from evenhand.records.base import plain
 from evenhand.records.errors import InputError
-from evenhand.records.recipe import Recipe
+from evenhand.records.recipe import LEAST_CAP, Recipe
 from evenhand.records.shard import Shard
-
-LEAST = Decimal("0.000001")
 
 
 def shares(cap: Decimal, count: int) -> list[Decimal]:
     """As even as millionths of a dollar allow, and adding up to the cap exactly."""
-    each, more = divmod(int(cap / LEAST), count)
+    each, more = divmod(int(cap / LEAST_CAP), count)
     if not each:
         raise InputError(f"--max-usd {plain(cap)} is too little to divide by {count}.")
-    parts = [(each + (place < more)) * LEAST for place in range(count)]
+    parts = [(each + (place < more)) * LEAST_CAP for place in range(count)]
     return [*parts[:-1], cap - sum(parts[:-1])]
 
 

@@ -17,8 +17,9 @@ from evenhand.records.shard import ShardName
 
 COLUMN_ROLES = ("question", "answer", "id", "choices", "example", "rubric", "response", "label", "reference")
 MAX_JUDGES = 15
+LEAST_CAP = Decimal("0.000001")
 
-Cap = Annotated[Money, Field(ge=Decimal("0.000001"), le=10**9), BeforeValidator(dollars)]
+Cap = Annotated[Money, Field(ge=LEAST_CAP, le=10**9), BeforeValidator(dollars)]
 CapMode = Literal["strict", "average"]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 

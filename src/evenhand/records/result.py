@@ -86,6 +86,11 @@ class Spending(Gapped):
     refusals: dict[Refused, int]
     unknown: tuple[str, ...] = ()
 
+    @property
+    def used_usd(self) -> Decimal:
+        """All that counts against the cap."""
+        return self.spent_usd + self.unsettled_usd
+
 
 class Judged(Record):
     """The checks whose status is a model's opinion, over all planned units."""

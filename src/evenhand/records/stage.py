@@ -72,3 +72,7 @@ class Staged(Benchmark, Protocol):
         """An open box that has passed its health check and its smoke test."""
 
     async def aclose(self) -> None: ...
+
+
+def lacks_solution(staged: Staged | None, problem: Problem) -> bool:
+    return staged is not None and not all(step.solution for step in staged.steps(problem))

@@ -78,6 +78,13 @@ class Try(Record):
     """On a cluster, its address."""
     claim: Claim | None = None
 
+    @property
+    def archives(self) -> set[str]:
+        """All that it keeps among the run's snapshots."""
+        last = self.snapshot.archives if self.snapshot else ()
+        between = (archive for step in self.steps if step.after for archive in (step.before, step.after))
+        return set(filter(None, (self.began_with, *last, *between)))
+
 
 class UnitResult(Gapped):
     """A line of `units.jsonl`. Costs and tokens cover all of the unit's tries."""

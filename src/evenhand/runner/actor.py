@@ -11,6 +11,7 @@ from evenhand.records.errors import AgentCrashError, SandboxError
 from evenhand.records.key import Budgets
 from evenhand.records.outcome import Cause, Event
 from evenhand.records.stage import Step
+from evenhand.records.text import storable
 from evenhand.records.unit import Unit
 from evenhand.relay.line import LastReply, Seen, Used
 from evenhand.runner.board import Board, UnitLine
@@ -82,7 +83,7 @@ class Actor:
             if cut := await self._wait(acting, work, share):
                 ending, known = [cut], len((await line.look()).events)
             elif acting.done():
-                words = acting.result().encode(errors="replace").decode()
+                words = storable(acting.result())
         except Exception as error:
             ending = [_event_of(error)]
         finally:
@@ -140,7 +141,7 @@ class Actor:
         return self._board.endpoint(self.line, Role.AGENT, model) if self._board and self.endpoint and model else None
 
     def _log(self, text: str) -> None:
-        self.log = f"{self.log}{text[-KEPT_LOG:].encode(errors='replace').decode()}\n"[-KEPT_LOG:]
+        self.log = f"{self.log}{storable(text[-KEPT_LOG:])}\n"[-KEPT_LOG:]
 
 
 def passed_limit(box: Box) -> Event | None:

@@ -12,7 +12,7 @@ from evenhand.records.benchmark import Benchmark
 from evenhand.records.errors import InputError, suggest
 from evenhand.records.problem import Problem
 from evenhand.records.recipe import Recipe
-from evenhand.records.stage import Staged
+from evenhand.records.stage import Staged, lacks_solution
 
 BUILT_IN = ("direct", "reference", "solution", "nothing", "pi", "mini-swe-agent", "codex", "claude-code")
 
@@ -31,7 +31,7 @@ async def load_agent(recipe: Recipe, prompts: Prompts, benchmark: Benchmark, cho
         case ("direct", "", ""):
             return Direct(prompts)
         case ("solution", "", ""):
-            if staged and (bare := [p.id for p in chosen if not all(step.solution for step in staged.steps(p))]):
+            if staged and (bare := [p.id for p in chosen if lacks_solution(staged, p)]):
                 raise InputError(f"{len(bare)} of the tasks have no solution/solve.sh, such as '{bare[0]}'.")
             return fixed.Solution()
         case ("nothing", "", ""):

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from evenhand.records.agent import ANSWER_FILE, Agent
 from evenhand.records.box import Access, Box, Host
+from evenhand.records.call import Endpoint
 from evenhand.records.check import Finding
 from evenhand.records.dialogue import Dialogue
 from evenhand.records.errors import SandboxError
@@ -28,6 +29,16 @@ from evenhand.store.snapshots import Snapshots
 
 MAX_ANSWER = 16 * 2**20
 _LAST_SNAPSHOT = 10
+
+
+def stage_for(
+    plan: Plan, agent: Agent, unit: Unit, endpoint: Endpoint | None, snapshots: Snapshots
+) -> AbstractAsyncContextManager[Stage]:
+    """A fresh box that reaches the relay, and sees neither the oracle nor a run's folder."""
+    assert isinstance(plan.sandbox, Host)
+    hidden = (*plan.conditions.hidden, snapshots.folder.parent, *filter(None, [plan.recipe.from_run]))
+    access = Access(endpoint.url if endpoint else None, agent.mounts, plan.recipe.agent_docker, hidden)
+    return (plan.staged.stage if plan.staged else desk)(unit.problem, plan.sandbox, access)
 
 
 class Attempt:
@@ -68,17 +79,14 @@ class Attempt:
             self.events += (Event(Cause.INTERNAL, f"{type(error).__name__}: {error}"),)
 
     async def _on_stage(self) -> None:
-        plan, endpoint = self._plan, self._actor.endpoint
-        assert isinstance(plan.sandbox, Host)
-        hidden = (*plan.conditions.hidden, self._snapshots.folder.parent, *filter(None, [plan.recipe.from_run]))
-        access = Access(endpoint.url if endpoint else None, self._agent.mounts, plan.recipe.agent_docker, hidden)
-        async with (plan.staged.stage if plan.staged else desk)(self._unit.problem, plan.sandbox, access) as stage:
+        plan = self._plan
+        async with stage_for(plan, self._agent, self._unit, self._actor.endpoint, self._snapshots) as stage:
             while not self.events and (step := await stage.next_step()):
                 if plan.staged and not self._agent.info.control and not self._archives:
                     await self._keep_start(stage.box)
                 await (self._at_one_go if plan.recipe.plan_source == "none" else self._by_plan)(step, stage)
                 if not self.events or self.events[0].cause.outcome.scored:
-                    self.reviewed += tuple(await stage.review(self._snapshots.paths(self.snapshot)[-1]))
+                    self.reviewed += tuple(await stage.review(self._snapshots.paths(self._archives)[-1]))
 
     async def _at_one_go(self, step: Step, stage: Stage) -> None:
         async with self._kept_if_cancelled(stage):
@@ -128,4 +136,4 @@ class Attempt:
             written := await stage.box.read(f"{stage.box.workdir}/{ANSWER_FILE}", MAX_ANSWER)
         ):
             self._answer = written.decode(errors="replace")
-        return self._snapshots.folder / self._archives[-1]
+        return self._snapshots.path(self._archives[-1])

@@ -15,17 +15,17 @@ from evenhand.records.check import Status
 from evenhand.records.errors import InputError
 from evenhand.records.harness import Harness
 from evenhand.records.outcome import Cause, Outcome
-from evenhand.records.recipe import Recipe
+from evenhand.records.recipe import LEAST_CAP, Recipe
+from evenhand.records.stage import lacks_solution
 from evenhand.records.unit import UnitResult
 from evenhand.runner.models import USUAL_CAP, kept_prices, require_prices
 from evenhand.runner.plan import Plan, planned
 from evenhand.runner.runs import run
 from evenhand.runner.sitting import Watcher
 from evenhand.store import audits
-from evenhand.store.folder import replacing
+from evenhand.store.folder import write_record
 
 REPEATS, REPORT = 3, "audit.json"
-_LEAST_CAP = Decimal("0.000001")
 _NOT_FOR_CONTROLS = dict(Harness()) | dict.fromkeys(
     ("model", "user_model", "system_prompt", "prompt_template", "fail_under", "timeout", "shard", "cluster")
 )
@@ -65,7 +65,7 @@ async def audit(recipe: Recipe, *, repeats: int = REPEATS, watch: Watcher | None
         raise InputError(f"{recipe.out} is not an empty folder. Give another --out.")
     recipe = recipe.model_copy(update=_NOT_FOR_CONTROLS | {"agent": "nothing", "k": 1, "prices": kept_prices(recipe)})
     async with planned(recipe) as plan:
-        bare = {p.id for p in plan.problems if plan.staged and not all(s.solution for s in plan.staged.steps(p))}
+        bare = {p.id for p in plan.problems if lacks_solution(plan.staged, p)}
     judged = judged_problems(plan.benchmark)
     bare |= {p.id for p in plan.problems if p.id in judged and not (plan.staged or p.solution)}
     if plan.models:
@@ -84,8 +84,7 @@ async def audit(recipe: Recipe, *, repeats: int = REPEATS, watch: Watcher | None
     costs = {"max_usd": recipe.max_usd, "spent_usd": auditor.spent, "unsettled_usd": auditor.unsettled}
     found = _concluded(plan, auditor.controls, auditor.flaws).model_copy(update=costs)
     if recipe.out:
-        with replacing(recipe.out / REPORT) as file:
-            file.write(found.model_dump_json(indent=2).encode() + b"\n")
+        write_record(recipe.out / REPORT, found)
     return found
 
 
@@ -140,7 +139,7 @@ class _Auditor:
     async def _run(self, agent: str, k: int, *, without: Collection[str] = ()) -> dict[str, list[UnitResult]]:
         cap = self._recipe.max_usd
         # A recipe's cap cannot be 0. The least one lets no priced call through.
-        left = max(cap - self.spent - self.unsettled, _LEAST_CAP) if cap else None
+        left = max(cap - self.spent - self.unsettled, LEAST_CAP) if cap else None
         changes = {"agent": agent, "k": k, "out": self._folder / agent.replace(":", "-"), "max_usd": left}
         if without:
             rest = tuple(problem.id for problem in self._plan.problems if problem.id not in without)

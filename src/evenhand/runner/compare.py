@@ -20,8 +20,6 @@ from evenhand.store import matchings
 from evenhand.store.experiments import experiment_of, read_layout
 from evenhand.store.folder import reading
 
-__all__ = ["compare", "require_comparable"]
-
 
 def compare(
     sides: Sequence[Given] | str | PathLike[str],
@@ -38,7 +36,7 @@ def compare(
     `only` holds the ids of the units to use, which lets partial runs in and makes the result provisional.
     Raises KeyMismatchError if the runs are not alike, or one is partial.
     """
-    runs, experiment = find_sides([sides] if isinstance(sides, str | PathLike) else sides)
+    runs, experiment = find_sides(sides)
     _require_gate(max_drop, len(runs), only)
     if shards := [run for side in runs for run in side if run.manifest.recipe.shard]:
         raise KeyMismatchError(

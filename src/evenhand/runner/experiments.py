@@ -9,7 +9,7 @@ from itertools import takewhile
 from os import PathLike
 from pathlib import Path
 
-from evenhand.analysis.alike import sole_setting
+from evenhand.analysis.alike import require_comparable, sole_setting
 from evenhand.records.call import Role
 from evenhand.records.comparison import Comparison
 from evenhand.records.errors import InputError, KeyMismatchError
@@ -18,7 +18,7 @@ from evenhand.records.forecast import Forecast
 from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.unit import Unit, unit_id
 from evenhand.runner.arm import Arm
-from evenhand.runner.compare import compare, require_comparable
+from evenhand.runner.compare import compare
 from evenhand.runner.opening import new_folder, opened, rejected_at_once, reopened, require_more
 from evenhand.runner.order import BLOCK, order, slots
 from evenhand.runner.outlook import outlook
@@ -167,8 +167,7 @@ def _swaps_models(arms: Sequence[Arm]) -> bool:
 def published(folder: Path, layout: Layout, runs: Sequence[Run]) -> ExperimentRun:
     done = _compared(folder, layout, runs)
     if done.comparison:
-        with folders.replacing(folder / COMPARISON) as file:
-            file.write(done.comparison.model_dump_json(indent=2).encode() + b"\n")
+        folders.write_record(folder / COMPARISON, done.comparison)
     return done
 
 

@@ -17,6 +17,7 @@ from evenhand.records.errors import SandboxError
 from evenhand.records.harness import Harness
 from evenhand.records.outcome import Cause, Event
 from evenhand.records.problem import Snapshot
+from evenhand.records.stage import lacks_solution
 from evenhand.records.unit import Try, Unit
 from evenhand.relay.line import Line
 from evenhand.runner.attempt import Attempt
@@ -81,7 +82,7 @@ class Grader:
         shared = Grading(plan.sandbox, self._board.endpoints(line, *_GRADERS), panel=self._board.panel(line))
 
         async def solved() -> tuple[Snapshot, Grading] | None:
-            if plan.staged and not all(step.solution for step in plan.staged.steps(unit.problem)):
+            if lacks_solution(plan.staged, unit.problem):
                 return None
             scratch = Snapshots(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="evenhand-control-"))))
             at_one_go = replace(plan, recipe=plan.recipe.model_copy(update=dict(Harness())))
@@ -89,11 +90,11 @@ class Grader:
             await control.make()
             if control.events:
                 raise SandboxError(control.events[0].detail)
-            left = scratch.paths(control.snapshot)
+            left = scratch.paths(control.snapshot.archives)
             return control.snapshot, replace(shared, archives=left, reviewed=control.reviewed)
 
         with ExitStack() as stack:
-            grading = replace(shared, archives=self._snapshots.paths(snapshot), reviewed=reviewed)
+            grading = replace(shared, archives=self._snapshots.paths(snapshot.archives), reviewed=reviewed)
             checks = await grade(plan.benchmark, unit.problem, snapshot, grading, solved if plan.staged else None)
         return checks, (await line.hang_up(Role)).faults
 

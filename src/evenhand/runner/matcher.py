@@ -11,6 +11,7 @@ from evenhand.records.base import digest
 from evenhand.records.call import Endpoint
 from evenhand.records.matching import Group, check_groups
 from evenhand.records.steps import PlanStep
+from evenhand.records.text import storable
 
 SYSTEM = (
     "Two plans, A and B, divide one task into steps. You find the steps that do the same work, by their goals and not "
@@ -52,9 +53,7 @@ def read_groups(reply: str, anchor: Steps, steps: Steps) -> tuple[Group, ...]:
         raise ValueError('"groups" must be a list of objects, each with the lists "a" and "b".') from None
     # A group with one side empty is a way of saying that its steps have no match.
     groups = tuple(
-        Group(
-            anchor=tuple(one.a), steps=tuple(one.b), reason=one.reason[:_KEPT_REASON].encode(errors="replace").decode()
-        )
+        Group(anchor=tuple(one.a), steps=tuple(one.b), reason=storable(one.reason[:_KEPT_REASON]))
         for one in said
         if one.a and one.b
     )

@@ -26,15 +26,13 @@ from evenhand.records.steps import PlanStep
 from evenhand.records.unit import unit_id
 from evenhand.relay.server import Relay
 from evenhand.runner.matcher import PROMPT, align, tokens_needed
-from evenhand.runner.models import Model, find_route, price_of
+from evenhand.runner.models import USUAL_CAP, Model, find_route, price_of
 from evenhand.runner.sides import Given, Source, find_sides
 from evenhand.runner.switchboard import Switchboard
 from evenhand.runner.windows import Offers, ask_servers, rules_for, with_windows
 from evenhand.store import matchings
 from evenhand.store.evidence import Evidence
-from evenhand.store.folder import reading, writing
-
-DEFAULT_CAP = "1"
+from evenhand.store.folder import reading, write_record, writing
 
 Aligned = dict[tuple[str, str], tuple[Group, ...]]
 """By the hashes of the anchor and of the other plan."""
@@ -99,9 +97,9 @@ async def match(
     """
     options = {"base_url": base_url, "api_key_env": api_key_env, "price": price, "retries": retries}
     settings = make_recipe(
-        {"benchmark": "match", "model": model, "max_usd": DEFAULT_CAP if max_usd is None else max_usd} | options
+        {"benchmark": "match", "model": model, "max_usd": USUAL_CAP if max_usd is None else max_usd} | options
     )
-    runs, _ = find_sides([sides] if isinstance(sides, str | PathLike) else sides)
+    runs, _ = find_sides(sides)
     matcher, plans = _matcher(settings), _plans(runs)
     followed = {problem: dict(some.followed) for problem, some in plans.items()}
     sources = frozenset(run.manifest.recipe.plan_source for side in runs for run in side)
@@ -152,7 +150,7 @@ async def _make(settings: Recipe, matcher: Model, plans: dict[str, _Plans], alig
                 totals.add(call)
             made = {problem: some.alignment(aligned) for problem, some in plans.items()}
             matching = _matching(matcher, totals, made, len(wanted) - len(missing))
-            matchings.write(folder / matchings.FILE, matching)
+            write_record(folder / matchings.FILE, matching)
     if failure:
         done = sum(pair in aligned for pair in wanted)
         raise UnfinishedMatchingError(

@@ -7,12 +7,10 @@ from os import PathLike
 from pathlib import Path
 
 from evenhand.analysis import report
-from evenhand.analysis.gains import archives_of
 from evenhand.analysis.wording import counted
 from evenhand.records.base import plain
 from evenhand.records.errors import InputError, KeyMismatchError, LostSnapshotError
 from evenhand.records.outcome import Cause, Event
-from evenhand.records.problem import Snapshot
 from evenhand.records.result import Manifest
 from evenhand.records.shard import Merged
 from evenhand.runner.experiments import ExperimentRun, published
@@ -164,8 +162,7 @@ def _stop(sources: Sequence[Source], merged: Merged) -> Event | None:
 def _lost_snapshots(evidence: Evidence, manifest: Manifest, folder: Path) -> Iterator[str]:
     """The units of a shard that was copied only in part."""
     for unit, _ in report.units(evidence, manifest.recipe.k, manifest.key) if manifest.key.sandbox else ():
-        archives = (archive for tried in evidence.tries(unit.id) for archive in archives_of(tried))
         try:
-            Snapshots(folder).paths(Snapshot(archives=tuple(archives)))
+            Snapshots(folder).paths(archive for tried in evidence.tries(unit.id) for archive in tried.archives)
         except LostSnapshotError:
             yield unit.id

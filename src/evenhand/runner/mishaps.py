@@ -7,10 +7,8 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from evenhand.analysis.gains import archives_of
 from evenhand.records.errors import LostSnapshotError, SandboxError
 from evenhand.records.outcome import Cause, Event, Outcome
-from evenhand.records.problem import Snapshot
 from evenhand.records.sandbox import Sandbox
 from evenhand.records.unit import Try
 from evenhand.records.words import sentence
@@ -58,7 +56,7 @@ async def outage(tried: Try, sandbox: Sandbox | None) -> Event | None:
 def as_gradable(tried: Try, snapshots: Snapshots) -> Try:
     """The try, written off if a snapshot of it is lost. A repair leaves scored ones that have none."""
     try:
-        snapshots.paths(Snapshot(archives=tuple(archives_of(tried))))
+        snapshots.paths(tried.archives)
     except LostSnapshotError as lost:
         return written_off(tried, str(lost))
     return written_off(tried, "Its snapshot was lost.") if tried.outcome.scored and not tried.snapshot else tried

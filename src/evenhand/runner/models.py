@@ -20,7 +20,7 @@ from evenhand.records.provider import Api, Route
 from evenhand.records.recipe import Recipe
 
 USUAL_CAP = Decimal(1)
-"""Of an audit or an agreement that is given none."""
+"""Of an audit, an agreement or a matching that is given none."""
 _OPTIONS = {Role.AGENT: "--model", Role.USER: "--user-model", Role.JUDGE: "--judge-model"}
 
 Duty = Literal["main", "side", "step", "checkpoint", "reviewer"]

@@ -101,7 +101,7 @@ def require_more(max_usd: Decimal | str | None, runs: Sequence[Run]) -> Decimal:
     part = runs[0].result.shard
     shard = part and f"{part.number}/{part.of}"
     cap = own_cap(make_recipe({"benchmark": "any", "max_usd": max_usd, "shard": shard}))
-    used = sum((run.result.budget.spent_usd + run.result.budget.unsettled_usd for run in runs), Decimal())
+    used = sum((run.result.budget.used_usd for run in runs), Decimal())
     if cap and cap <= used:
         whose = f". Shard {shard} would get ${plain(cap)} of it, and" if shard else ", which"
         held = " That counts the shares of its missing shards." * any(

@@ -104,7 +104,7 @@ def _allowed(arms: Sequence[Source], due: dict[int, Decimal]) -> Decimal:
     if cap := first.result.budget.max_usd:
         return cap - for_others
     # A cap that was forgotten on one machine must not leave the merged run without any.
-    used = sum(budget.spent_usd + budget.unsettled_usd for budget in budgets) - for_others
+    used = sum(budget.used_usd for budget in budgets) - for_others
     return max(used, sum((due.get(number, ZERO) for number in first.numbers), ZERO))
 
 

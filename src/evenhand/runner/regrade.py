@@ -7,7 +7,6 @@ from os import PathLike
 from typing import Any
 
 from evenhand.agents.fixed import Fixed
-from evenhand.analysis.gains import archives_of
 from evenhand.analysis.wording import usd
 from evenhand.inputs.recipes import make_recipe
 from evenhand.records.base import digest
@@ -15,7 +14,6 @@ from evenhand.records.call import Role
 from evenhand.records.errors import InputError
 from evenhand.records.harness import Harness
 from evenhand.records.key import Key
-from evenhand.records.problem import Snapshot
 from evenhand.records.recipe import Recipe
 from evenhand.records.unit import Try, Unit
 from evenhand.runner.arm import Arm
@@ -124,7 +122,7 @@ def _carry_over(source: Run, evidence: Evidence, plan: Plan, arm: Arm) -> list[U
             tried = as_gradable(last, Snapshots(source.folder))
             kept: Try = agents_part(tried, 0) if tried.stands else tried
             kept = kept.model_copy(update=_UNGRADED | {"number": 0, "redrawn": unit.id in redrawn})
-            for path in Snapshots(source.folder).paths(Snapshot(archives=tuple(archives_of(tried)))):
+            for path in Snapshots(source.folder).paths(tried.archives):
                 Snapshots(arm.folder).folder.mkdir(exist_ok=True)
                 shutil.copyfile(path, Snapshots(arm.folder).folder / path.name)
             arm.evidence.put_try(unit.id, kept)

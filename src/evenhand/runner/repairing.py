@@ -95,17 +95,13 @@ def _unaccounted(folder: Path, manifest: Manifest, left: Result, witnesses: Witn
     """The most that the lost calls can have cost: unless the run had ended, all that its cap had left."""
     last, live = witnesses.result, witnesses.live
     known = [
-        _used(left),
-        _used(last) if last else ZERO,
+        left.budget.used_usd,
+        last.budget.used_usd if last else ZERO,
         sum(live.by_role.values(), live.unsettled_usd) if live else ZERO,
     ]
     if (not last or (folder / folders.LIVE).exists()) and (cap := own_cap(manifest.recipe)):
         for other in _runs_in(experiment_of(folder) or folder):
             with suppress(DamageError):
-                cap -= ZERO if other.samefile(folder) else _used(show(other).result)
+                cap -= ZERO if other.samefile(folder) else show(other).result.budget.used_usd
         known.append(cap)
-    return max(known) - _used(left)
-
-
-def _used(result: Result) -> Decimal:
-    return result.budget.spent_usd + result.budget.unsettled_usd
+    return max(known) - left.budget.used_usd

@@ -13,6 +13,7 @@ from evenhand.oracle.service.sources import is_left_out
 from evenhand.records.base import digest
 from evenhand.records.call import Endpoint
 from evenhand.records.review import Rating
+from evenhand.records.text import storable
 from evenhand.runner.board import UnitLine
 from evenhand.runner.models import Model
 from evenhand.sandbox.archives import members
@@ -78,7 +79,7 @@ def read_rating(seal: str, reply: str) -> tuple[float, str]:
     number = re.fullmatch(r"([0-9]{1,3}) ?(%|/ ?100)?", said.pop()) if len(said) == 1 else None
     if not number or int(number[1]) > 100:
         raise ValueError("It needs exactly one rating line, with a whole number from 0 to 100.")
-    return int(number[1]) / 100, line.sub("", reply).strip(" \n*`")[-_KEPT_REASON:].encode(errors="replace").decode()
+    return int(number[1]) / 100, storable(line.sub("", reply).strip(" \n*`")[-_KEPT_REASON:])
 
 
 def show_files(archive: Path, room: int) -> Shown:

@@ -44,7 +44,7 @@ async def _rating(plan: Plan, board: Board, folder: Path, unit: Unit, number: in
     model = reviewer_among(plan.models)
     assert model
     # Beside files, the agent's last words are only its claims about them.
-    work = next(reversed(Snapshots(folder).paths(snapshot)), "") if plan.staged else snapshot.answer
+    work = next(reversed(Snapshots(folder).paths(snapshot.archives)), "") if plan.staged else snapshot.answer
     line = board.open(unit.id, number, plan.key.budgets)
     try:
         endpoint = board.endpoint(line, Role.JUDGE, model.given)

@@ -8,17 +8,18 @@ from pathlib import Path
 
 from evenhand.client.asking import quoted
 from evenhand.client.json_replies import LONGEST, last_value
-from evenhand.records.box import Access, Box, Host
+from evenhand.records.box import Box
 from evenhand.records.call import Endpoint
 from evenhand.records.key import Budgets
 from evenhand.records.outcome import Cause, Event
 from evenhand.records.problem import Snapshot
 from evenhand.records.review import Belief, Requirement, SelfReview
 from evenhand.records.stage import Step
+from evenhand.records.text import storable
 from evenhand.records.unit import Unit
 from evenhand.runner.actor import Actor
+from evenhand.runner.attempt import stage_for
 from evenhand.runner.board import Board, UnitLine
-from evenhand.runner.desk import desk
 from evenhand.runner.plan import Plan
 from evenhand.runner.requirements import listed, requirements_of
 from evenhand.store.snapshots import Snapshots
@@ -79,7 +80,7 @@ def read_review(requirements: Sequence[Requirement], texts: Sequence[str], ended
     why = f"It gave no probability from 0 to 1 for {', '.join(missing)}." if given else "Its answer could not be read."
     # One that has answered in part is not lost, or a fault would win it a second go.
     lost = bool(ended and not ended.cause.outcome.scored and not given)
-    return SelfReview(beliefs=beliefs, lost=lost, detail=_text(ended.detail) if ended and not given else why)
+    return SelfReview(beliefs=beliefs, lost=lost, detail=storable(ended.detail) if ended and not given else why)
 
 
 def _probability(value: object) -> float | None:
@@ -106,12 +107,9 @@ async def _copy(
     from evenhand.benchmarks.tasks.benchmark import Tasks
     from evenhand.benchmarks.tasks.snapshot import put_back
 
-    assert isinstance(plan.sandbox, Host)
-    hidden = (*plan.conditions.hidden, snapshots.folder.parent)
-    access = Access(endpoint.url, plan.agent.mounts, plan.recipe.agent_docker, hidden)
-    async with (plan.staged.stage if plan.staged else desk)(unit.problem, plan.sandbox, access) as stage:
+    async with stage_for(plan, plan.agent, unit, endpoint, snapshots) as stage:
         step = await stage.next_step()
-        for archive in snapshots.paths(snapshot)[-1:]:
+        for archive in snapshots.paths(snapshot.archives)[-1:]:
             if isinstance(plan.staged, Tasks):
                 await put_back(stage.box, archive, (), only_artifacts=False)
             else:
@@ -133,7 +131,3 @@ def _prompt(
         requirements=listed(requirements),
         form=f'{{"{KEY}": {{{form}}}}}',
     )
-
-
-def _text(detail: str) -> str:
-    return detail.encode(errors="replace").decode()

@@ -39,8 +39,8 @@ class Sides(NamedTuple):
     """Set if the sides are the arms of this experiment, and no more."""
 
 
-def find_sides(given: Sequence[Given]) -> Sides:
-    named = [_folders(side) for side in given]
+def find_sides(given: Sequence[Given] | str | PathLike[str]) -> Sides:
+    named = [_folders(side) for side in ([given] if isinstance(given, str | PathLike) else given)]
     sides = [side for folders in named for side in _expanded(folders)]
     if not 2 <= len(sides) <= MAX_SIDES:
         commas = " Commas pool runs into one side; put a space between sides." * (len(sides) == 1 < len(sides[0]))

@@ -13,10 +13,9 @@ from pydantic import ValidationError
 
 from evenhand.records.base import Record, digest
 from evenhand.records.call import Role
-from evenhand.records.errors import StoreError
 from evenhand.records.key import Key
 from evenhand.records.result import Audited
-from evenhand.store.folder import replacing
+from evenhand.store.folder import write_record
 from evenhand.store.home import home
 
 
@@ -39,12 +38,7 @@ def record(key: Key, problems: Collection[str] | None, *, ok: bool) -> None:
     graders = _graders(key)
     found = _Verdict(ok=ok, sandbox=key.sandbox, labels=key.labels, problems=chosen, made=time.time(), graders=graders)
     path = _folder(key) / f"{digest([key.sandbox, key.labels, key.problems, *graders])[:16]}.json"
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise StoreError(f"Cannot write {path}: {error.strerror}.") from error
-    with replacing(path) as file:
-        file.write(found.model_dump_json().encode())
+    write_record(path, found)
 
 
 def verdict(key: Key, problems: Collection[str]) -> Audited:

@@ -6,7 +6,7 @@ from pydantic import ValidationError
 
 from evenhand.records.errors import InputError
 from evenhand.records.experiment import Layout
-from evenhand.store.folder import LAYOUT, replacing
+from evenhand.store.folder import LAYOUT, write_record
 
 COMPARISON = "comparison.json"
 
@@ -25,8 +25,7 @@ def read_layout(folder: Path) -> Layout:
 
 
 def write_layout(folder: Path, layout: Layout) -> None:
-    with replacing(folder / LAYOUT) as file:
-        file.write(layout.model_dump_json(indent=2).encode() + b"\n")
+    write_record(folder / LAYOUT, layout)
 
 
 def experiment_of(run: Path) -> Path | None:

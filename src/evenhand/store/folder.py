@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 from filelock import FileLock, Timeout
 
+from evenhand.records.base import Record
 from evenhand.records.errors import DamageError, InputError, StoreError
 from evenhand.records.live import Live
 from evenhand.records.result import Result
@@ -175,6 +176,15 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         raise StoreError(f"Cannot write {path}: {error.strerror}.") from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_record(path: Path, record: Record) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise StoreError(f"Cannot write {path}: {error.strerror}.") from error
+    with replacing(path) as file:
+        file.write(record.model_dump_json(indent=2).encode() + b"\n")
 
 
 def discard(folder: Path) -> None:

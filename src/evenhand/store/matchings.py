@@ -5,9 +5,8 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from evenhand.records.errors import InputError, StoreError
+from evenhand.records.errors import InputError
 from evenhand.records.matching import Matching
-from evenhand.store.folder import replacing
 
 FOLDER, FILE = "matchings", "matching.json"
 
@@ -39,12 +38,3 @@ def read(path: Path) -> Matching:
         if any(one["loc"] == ("format",) for one in error.errors()):
             raise InputError(f"{path} is in a format that only a later release of Evenhand reads.") from error
         raise InputError(f"{path} is damaged ({first['msg']}). Delete it, and match the runs again.") from error
-
-
-def write(path: Path, matching: Matching) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise StoreError(f"Cannot write {path}: {error.strerror}.") from error
-    with replacing(path) as file:
-        file.write(matching.model_dump_json(indent=2).encode() + b"\n")

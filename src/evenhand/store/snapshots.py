@@ -5,14 +5,13 @@ import hashlib
 import secrets
 import shutil
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from io import BufferedIOBase
 from pathlib import Path
 
 from evenhand.records.errors import LostSnapshotError, StoreError
-from evenhand.records.problem import Snapshot
 
 _REMEMBERED = 4096
 _known: set[tuple[Path, int, int]] = set()
@@ -27,9 +26,12 @@ class Snapshots:
     def folder(self) -> Path:
         return self._run.absolute() / "snapshots"
 
-    def paths(self, snapshot: Snapshot) -> list[Path]:
+    def path(self, archive: str) -> Path:
+        return self.folder / Path(archive).name
+
+    def paths(self, archives: Iterable[str]) -> list[Path]:
         """Raises LostSnapshotError for one that is gone or damaged, which would read as the agent's failure."""
-        paths = [self.folder / Path(name).name for name in snapshot.archives]
+        paths = [self.path(name) for name in archives]
         for path in paths:
             if not path.is_file():
                 raise LostSnapshotError(f"The snapshot {path} is missing.")

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from itertools import zip_longest
 
+from evenhand.analysis.alike import require_comparable
 from evenhand.analysis.outlook_rows import forecast_rows
 from evenhand.records.base import Money, Record
 from evenhand.records.call import Role
@@ -13,7 +14,6 @@ from evenhand.records.errors import EvenhandError, InputError, about
 from evenhand.records.experiment import Experiment
 from evenhand.records.forecast import Forecast
 from evenhand.records.recipe import Recipe
-from evenhand.runner.compare import require_comparable
 from evenhand.runner.models import Model, require_prices
 from evenhand.runner.outlook import outlook
 from evenhand.runner.plan import Plan, outlined, planned

@@ -8,7 +8,6 @@ from evenhand.analysis import report
 from evenhand.analysis.changes import Changes, changes
 from evenhand.records.base import Money, Record
 from evenhand.records.call import Call, Refused, Role, Source
-from evenhand.records.problem import Snapshot
 from evenhand.records.unit import Try, UnitResult
 from evenhand.runner.reading import Run
 from evenhand.store.folder import reading
@@ -77,7 +76,7 @@ def changed_files(folder: Path, tried: Try | None) -> Changes | None:
         return None
     start = (tried.steps[0].before if tried.steps else None) or tried.began_with
     names = (*filter(None, [start]), tried.snapshot.archives[-1])
-    *before, after = Snapshots(folder).paths(Snapshot(archives=names))
+    *before, after = Snapshots(folder).paths(names)
     return changes(next(iter(before), None), after)
 
 

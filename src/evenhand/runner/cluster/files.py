@@ -3,7 +3,6 @@
 import secrets
 from pathlib import Path
 
-from evenhand.analysis.gains import archives_of
 from evenhand.records.errors import StoreError
 from evenhand.records.unit import Try
 from evenhand.runner.cluster.link import CHUNK, Link
@@ -38,12 +37,8 @@ async def pull(link: Link, into: Path, handler: str, *args: object) -> None:
         draft.unlink(missing_ok=True)
 
 
-def archive(folder: Path, name: str) -> Path:
-    return Snapshots(folder).folder / Path(name).name
-
-
 async def pull_snapshots(link: Link, folder: Path, job: int, tried: Try) -> None:
     """Those that the try names and the folder lacks."""
-    for name in archives_of(tried):
-        if not archive(folder, name).exists():
-            await pull(link, archive(folder, name), "snapshot", job, name)
+    for name in tried.archives:
+        if not (path := Snapshots(folder).path(name)).exists():
+            await pull(link, path, "snapshot", job, name)

@@ -15,6 +15,7 @@ from evenhand.runner.cluster import files
 from evenhand.runner.cluster.link import Link, LinkLostError
 from evenhand.runner.plan import Plan
 from evenhand.runner.switchboard import Switchboard
+from evenhand.store.snapshots import Snapshots
 
 _OVER = (410, b'{"error": "The unit has ended.", "over": true}')
 
@@ -73,7 +74,7 @@ class Job:
         return self.board.trace(self.folder, self.plan.agent.info, self.unit.id, try_number)
 
     def snapshot(self, name: str, start: int) -> bytes | None:
-        return files.piece(files.archive(self.folder, name), start)
+        return files.piece(Snapshots(self.folder).path(name), start)
 
 
 def latest(job: Job) -> Try | None:

@@ -28,6 +28,7 @@ from evenhand.runner.models import Model
 from evenhand.runner.plan import Known, Plan, planned
 from evenhand.runner.unit import try_unit
 from evenhand.sandbox.docker.host import Docker
+from evenhand.store.snapshots import Snapshots
 
 _CONNECT_SECONDS = 30
 
@@ -91,7 +92,7 @@ class Worker:
         return again
 
     def snapshot(self, job: int, name: str, start: int) -> bytes | None:
-        return files.piece(files.archive(self._boards[job].folder, name), start)
+        return files.piece(Snapshots(self._boards[job].folder).path(name), start)
 
     async def converse(self, job: int, line: int, move: bytes | None) -> tuple[int, bytes] | None:
         serve = self._boards[job].lines[line].converse if job in self._boards else None

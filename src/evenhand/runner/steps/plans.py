@@ -9,6 +9,7 @@ from typing import Any
 
 from evenhand.records.errors import suggest
 from evenhand.records.steps import INTEGRATION, PLANNING, PlanStep
+from evenhand.records.text import storable
 
 MAX_STEPS, MAX_PLAN_BYTES = 50, 2**18
 _ID = re.compile(r"\w[\w.-]{0,39}")
@@ -79,10 +80,5 @@ def _step(given: dict[str, Any]) -> PlanStep:
     ids = [fields.get("id"), *(needs if isinstance(needs, list) else [needs] if needs else [])]
     if not isinstance(goal, str) or not all(type(one) in (str, int) for one in ids):
         raise PlanError('Each step needs an "id" and a "goal", both text, and its "needs" must be a list of ids.')
-    own, *others = ("-".join(_whole(str(one)).lower().split()) for one in ids)
-    return PlanStep(id=own, goal=" ".join(_whole(goal).split()), needs=tuple(dict.fromkeys(others)))
-
-
-def _whole(text: str) -> str:
-    """JSON may hold half a surrogate pair, which cannot be stored."""
-    return text.encode(errors="replace").decode()
+    own, *others = ("-".join(storable(str(one)).lower().split()) for one in ids)
+    return PlanStep(id=own, goal=" ".join(storable(goal).split()), needs=tuple(dict.fromkeys(others)))

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from evenhand.records.base import digest
 from evenhand.records.errors import InputError, StoreError
-from evenhand.records.problem import Problem, Snapshot
+from evenhand.records.problem import Problem
 from evenhand.records.steps import PlanStep, StepRecord, StepStatus
 from evenhand.records.unit import unit_id
+from evenhand.runner.publish import manifest_of
 from evenhand.store.folder import reading
 from evenhand.store.snapshots import Snapshots
 
@@ -28,8 +29,6 @@ def after_run(
     folder: Path, step: str, problems: Sequence[Problem], plans: Mapping[str, Sequence[PlanStep]]
 ) -> dict[str, Start]:
     """For each problem, from the first attempt that reached the step."""
-    from evenhand.runner.publish import manifest_of
-
     starts = {}
     with reading(folder) as evidence:
         manifest, hashes = manifest_of(evidence, folder), evidence.hashes()
@@ -48,7 +47,7 @@ def after_run(
             if steps is None:
                 raise InputError(f"In {folder}, no attempt at '{problem.id}' reached the step '{step}'.")
             try:
-                (archive,) = Snapshots(folder).paths(Snapshot(archives=(str(steps[-1].before),)))
+                (archive,) = Snapshots(folder).paths([str(steps[-1].before)])
             except StoreError as error:
                 raise InputError(str(error)) from error
             starts[problem.id] = Start(steps[:-1], archive)

@@ -7,6 +7,7 @@ from evenhand.analysis.trajectory.replies import assembler, replied
 from evenhand.records.box import Host
 from evenhand.records.problem import Problem
 from evenhand.records.steps import INTEGRATION, StepStatus, Verifiable
+from evenhand.records.text import storable
 from evenhand.relay.line import LastReply
 from evenhand.relay.wire.base import MALFORMED
 from evenhand.runner.actor import Ending
@@ -46,7 +47,7 @@ class Verifier:
 
 
 def _kept(output: str) -> str:
-    return ends_of(output.encode(errors="replace").decode(), _KEPT)
+    return ends_of(storable(output), _KEPT)
 
 
 def _unended(reply: LastReply) -> str | None:

@@ -15,6 +15,7 @@ from evenhand.records.outcome import Cause, Event
 from evenhand.records.problem import Problem
 from evenhand.records.stage import Step
 from evenhand.records.steps import Planned, StepRecord, StepStatus, Verifiable
+from evenhand.records.text import storable
 from evenhand.runner.actor import BOX_SECONDS, Actor, Ending, passed_limit
 from evenhand.runner.plan import Plan
 from evenhand.runner.steps import context
@@ -145,4 +146,4 @@ class Walk:
 
 def _files(archive: Path, workdir: str) -> list[str]:
     names = (f"/{member.name}".removeprefix(f"{workdir}/") for member, content in members(archive) if content)
-    return [name.encode(errors="replace").decode() for name in names]
+    return [storable(name) for name in names]
