@@ -26,16 +26,16 @@ if TYPE_CHECKING:
     from evenhand.records.unit import UnitResult
     from evenhand.runner.agreement import agreement
     from evenhand.runner.audit import audit
-    from evenhand.runner.compare import compare
     from evenhand.runner.experiments import ExperimentRun, experiment, resume_experiment, show_experiment
-    from evenhand.runner.exporting import export, export_text
     from evenhand.runner.forecast import forecast
-    from evenhand.runner.importing import import_results
-    from evenhand.runner.matching import match
-    from evenhand.runner.merging import merge, merge_experiment
-    from evenhand.runner.reading import Run, show
     from evenhand.runner.regrade import regrade
-    from evenhand.runner.repairing import repair
+    from evenhand.runner.results.compare import compare
+    from evenhand.runner.results.exporting import export, export_text
+    from evenhand.runner.results.importing import import_results
+    from evenhand.runner.results.matching import match
+    from evenhand.runner.results.merging import merge, merge_experiment
+    from evenhand.runner.results.reading import Run, show
+    from evenhand.runner.results.repairing import repair
     from evenhand.runner.runs import resume, run
 
 __all__ = [
@@ -99,8 +99,8 @@ _HOMES = {
     "records": "errors audit benchmark call check comparison experiment forecast outcome problem progress recipe "
     "result sandbox unit agreement review matching",
     "oracle": "judging similarity",
-    "runner": "reading runs regrade audit agreement compare importing exporting experiments forecast matching merging "
-    "repairing",
+    "runner": "results.reading runs regrade audit agreement results.compare results.importing results.exporting "
+    "experiments forecast results.matching results.merging results.repairing",
 }
 
 

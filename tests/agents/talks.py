@@ -16,7 +16,7 @@ from evenhand.records.call import Endpoint
 from evenhand.records.harness import Harness
 from evenhand.records.provider import Api
 from evenhand.records.stage import Step
-from evenhand.runner.desk import EMPTY
+from evenhand.runner.unit.desk import EMPTY
 from tests.rig import KEY, rigged_to
 from tests.sandboxes import opened
 

@@ -12,7 +12,7 @@ from evenhand import InputError
 from evenhand.agents.installed import SHIPPED
 from evenhand.agents.installed.manifest import read_manifest
 from evenhand.agents.installed.placeholders import fill, fill_file
-from evenhand.runner.agents import BUILT_IN
+from evenhand.runner.planning.agents import BUILT_IN
 
 START = 'name = "mine"\nprotocols = ["chat"]\n'
 WHOLE = START + 'command = ["run"]\n'

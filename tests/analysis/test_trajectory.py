@@ -18,7 +18,7 @@ from evenhand.providers.scripted import Reply, ScriptedProvider, ToolCall
 from evenhand.records.agent import AgentInfo
 from evenhand.records.call import Call, Role, Sent, Settled, Source, Usage
 from evenhand.records.provider import Api
-from evenhand.runner.tracing import trace, trajectory_path
+from evenhand.runner.sitting.tracing import trace, trajectory_path
 from tests.harbor import atif_errors
 from tests.relay.canned import GENERATING, ask, completion
 from tests.rig import rigged

@@ -3,8 +3,8 @@ import pytest
 from evenhand import Recipe
 from evenhand.inputs.recipes import make_recipe, read_recipe, recipe_toml
 from evenhand.records.errors import InputError
-from evenhand.runner.keys import benchmark_hash
-from evenhand.runner.plan import outlined
+from evenhand.runner.planning.keys import benchmark_hash
+from evenhand.runner.planning.plan import outlined
 from tests.runs import evenhand, result_in, units_in
 
 

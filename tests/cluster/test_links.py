@@ -19,8 +19,8 @@ from evenhand.providers.scripted import ScriptedProvider
 from evenhand.runner.cluster import certificates, crew, files, link, worker
 from evenhand.runner.cluster.link import Link
 from evenhand.runner.cluster.remote import RemoteBoard
-from evenhand.runner.grader import Grader
-from evenhand.runner.switchboard import Switchboard
+from evenhand.runner.sitting.switchboard import Switchboard
+from evenhand.runner.unit.grader import Grader
 from evenhand.store.snapshots import Snapshots
 from tests.agents.installed import agent_toml
 from tests.faults.test_dead_docker import front, script  # noqa: F401

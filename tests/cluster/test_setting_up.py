@@ -7,8 +7,8 @@ import pytest
 
 import evenhand
 from evenhand.inputs.recipes import make_recipe
-from evenhand.runner import venue
 from evenhand.runner.cluster import certificates
+from evenhand.runner.sitting import venue
 from tests.runs import evenhand as command
 from tests.runs import table
 

@@ -10,7 +10,7 @@ from evenhand.records.key import Budgets, Key, ModelKey
 from evenhand.records.result import Manifest
 from evenhand.records.sandbox import Limits
 from evenhand.records.unit import Try, unit_id
-from evenhand.runner.classify import classify
+from evenhand.runner.unit.classify import classify
 from evenhand.store.folder import writing
 
 KEY = Key(

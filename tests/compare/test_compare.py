@@ -9,7 +9,7 @@ from evenhand import Check, InputError, KeyMismatchError, Status, compare
 from evenhand.analysis.significance import paired
 from evenhand.cli.comparison import print_comparison
 from evenhand.providers.scripted import Reply, ScriptedProvider
-from evenhand.runner.importing import import_results
+from evenhand.runner.results.importing import import_results
 from tests.compare.made import changed, graded, made
 from tests.runs import asked, recipe, table
 

@@ -11,7 +11,7 @@ from evenhand.analysis.alike import require_comparable
 from evenhand.inputs.experiments import make_experiment
 from evenhand.providers.scripted import Reply, ScriptedProvider, Window
 from evenhand.records.harness import Harness
-from evenhand.runner.plan import planned
+from evenhand.runner.planning.plan import planned
 from tests.runs import evenhand, table
 from tests.steps import tiny
 from tests.steps.walking import isolated  # noqa: F401

@@ -183,8 +183,8 @@ async def test_what_is_made_of_a_report(path, said, model, offer):
 
 
 async def test_a_slow_trial_says_so_and_one_that_gets_no_answer_leaves_the_report(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("evenhand.runner.windows._UNREMARKED", 0)
-    monkeypatch.setattr("evenhand.runner.windows._FOR_A_REFUSAL", 0.05)
+    monkeypatch.setattr("evenhand.runner.planning.windows._UNREMARKED", 0)
+    monkeypatch.setattr("evenhand.runner.planning.windows._FOR_A_REFUSAL", 0.05)
 
     def busy(request):
         return right(request) if "Say " in request.prompt else Reply(fault="stall")

@@ -13,7 +13,7 @@ from evenhand.records.check import Ballot
 from evenhand.records.dialogue import Said, Transcript
 from evenhand.records.problem import Snapshot
 from evenhand.records.review import Belief, Rating, SelfReview
-from evenhand.runner.exporting import comparison_text, export_text
+from evenhand.runner.results.exporting import comparison_text, export_text
 from evenhand.store.folder import writing
 from tests.compare.made import changed, graded, made
 

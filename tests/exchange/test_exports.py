@@ -20,7 +20,7 @@ from evenhand.analysis.wording import SCRIPTED
 from evenhand.records.check import CheckResult
 from evenhand.records.text import printable
 from evenhand.records.unit import Try
-from evenhand.runner.exporting import comparison_text
+from evenhand.runner.results.exporting import comparison_text
 from evenhand.store.folder import writing
 from tests import runs
 from tests.compare.made import changed, graded, made

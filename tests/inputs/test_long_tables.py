@@ -8,7 +8,7 @@ import pytest
 from evenhand import InputError, Recipe
 from evenhand.benchmarks import table
 from evenhand.records.compact import BLOCK, CompactList
-from evenhand.runner.selection import select
+from evenhand.runner.planning.selection import select
 
 ROWS = 2 * BLOCK + 5
 

@@ -8,8 +8,8 @@ from evenhand import BenchmarkInfo, InputError, Recipe, Role
 from evenhand.client.client import Client, ModelError
 from evenhand.providers.scripted import Reply, ScriptedProvider
 from evenhand.records.agent import AgentInfo
-from evenhand.runner.models import models_called, unused_models
-from evenhand.runner.switchboard import Switchboard
+from evenhand.runner.planning.models import models_called, unused_models
+from evenhand.runner.sitting.switchboard import Switchboard
 from tests.rig import rigged_to
 
 AGENT, CONTROL = AgentInfo(name="a", version="1", apis=("chat",)), AgentInfo(name="c", version="1", control=True)

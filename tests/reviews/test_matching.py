@@ -17,7 +17,7 @@ from evenhand import InputError, Role
 from evenhand.providers.scripted import Reply, ScriptedProvider
 from evenhand.records.matching import Alignment, Group, plan_hash
 from evenhand.records.steps import PlanStep
-from evenhand.runner.matching import UnfinishedMatchingError
+from evenhand.runner.results.matching import UnfinishedMatchingError
 from evenhand.store import matchings
 from evenhand.store.folder import reading
 from tests.runs import evenhand as command

@@ -5,8 +5,8 @@ import pytest
 import evenhand
 from evenhand import InputError, Problem, Recipe
 from evenhand.providers.scripted import ScriptedProvider
-from evenhand.runner.plan import planned
-from evenhand.runner.selection import select
+from evenhand.runner.planning.plan import planned
+from evenhand.runner.planning.selection import select
 from tests import runs
 from tests.runs import recipe, right
 

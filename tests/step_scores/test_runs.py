@@ -16,7 +16,7 @@ from evenhand.cli.main import app
 from evenhand.providers.scripted import Reply, ScriptedProvider
 from evenhand.records.errors import SandboxError
 from evenhand.records.steps import PlanStep
-from evenhand.runner.exporting import export_text
+from evenhand.runner.results.exporting import export_text
 from tests.sandboxes import opened
 from tests.steps import tiny
 

@@ -7,8 +7,8 @@ import evenhand as api
 from evenhand.benchmarks.brokerage import Brokerage
 from evenhand.oracle.service.toolchains import Python
 from evenhand.providers.scripted import ScriptedProvider
-from evenhand.runner.plan import outlined
-from evenhand.runner.scripts import script_for
+from evenhand.runner.planning.plan import outlined
+from evenhand.runner.scripted.scripts import script_for
 from tests.brokerage.grading import THOROUGH
 from tests.runs import recipe
 from tests.services import shared_builds  # noqa: F401

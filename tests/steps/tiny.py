@@ -15,7 +15,7 @@ from evenhand.records.errors import SandboxError
 from evenhand.records.problem import Problem
 from evenhand.records.stage import Conditions, Step
 from evenhand.records.steps import PlanStep, Verification
-from evenhand.runner.desk import EMPTY, Desk
+from evenhand.runner.unit.desk import EMPTY, Desk
 from evenhand.sandbox.archives import members
 from evenhand.store.builds import built
 

@@ -11,7 +11,7 @@ from evenhand.cli.terminal import printable
 from evenhand.records.agreement import Accord, Agreement
 from evenhand.records.words import some
 from evenhand.runner.agreement import agreement, agreement_of
-from evenhand.runner.reading import show
+from evenhand.runner.results.reading import show
 
 _NAMED = 20
 _HEADER = ("Judge", "Agreement", "95% interval", "Kappa", "False passes", "False fails", "Unreadable", "Cost")

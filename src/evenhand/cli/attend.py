@@ -10,8 +10,8 @@ from typing import TypeVar
 from evenhand.cli.progress import Display
 from evenhand.cli.summary import report
 from evenhand.records.progress import Progress
-from evenhand.runner.reading import Run, show
-from evenhand.runner.sitting import GRACE, Watcher
+from evenhand.runner.results.reading import Run, show
+from evenhand.runner.sitting.sitting import GRACE, Watcher
 
 Done = TypeVar("Done")
 Start = Callable[[Watcher, asyncio.Event], Awaitable[Done]]

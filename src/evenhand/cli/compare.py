@@ -42,7 +42,7 @@ def compare(
     """Say whether A is better than B, or rank more sides."""
     from evenhand.cli.comparison import print_comparison
     from evenhand.cli.summary import GATE_FAILED
-    from evenhand.runner import compare as comparing
+    from evenhand.runner.results import compare as comparing
 
     found = comparing.compare(
         sides, vary=vary or (), allow_budget_mismatch=allow_budget_mismatch, common=common, max_drop=max_drop
@@ -50,7 +50,7 @@ def compare(
     if json:
         print(found.model_dump_json(indent=2))
     elif format:
-        from evenhand.runner.exporting import comparison_text
+        from evenhand.runner.results.exporting import comparison_text
 
         sys.stdout.buffer.writelines(piece.encode() for piece in comparison_text(found, format))
     else:

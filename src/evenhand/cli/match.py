@@ -11,7 +11,7 @@ from evenhand.cli.terminal import printable
 
 if TYPE_CHECKING:
     from evenhand.records.matching import Group
-    from evenhand.runner.matching import Matched
+    from evenhand.runner.results.matching import Matched
 
 
 def match(
@@ -34,7 +34,7 @@ def match(
     import shlex
 
     from evenhand.cli.summary import print_rows
-    from evenhand.runner import matching
+    from evenhand.runner.results import matching
 
     found = asyncio.run(matching.match(sides, **values))
     if json:

@@ -61,7 +61,7 @@ async def _serve(settings: "Recipe", models: list[str], port: int, token: str | 
     from evenhand.cli.attend import on_signals
     from evenhand.cli.summary import print_rows, spent
     from evenhand.records.base import ZERO, plain
-    from evenhand.runner.sitting import GRACE
+    from evenhand.runner.sitting.sitting import GRACE
     from evenhand.runner.standalone import serving
 
     cap, signalled = f"${plain(settings.max_usd or ZERO)} ({settings.cap_mode})", asyncio.Event()

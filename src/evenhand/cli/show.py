@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from evenhand.records.call import Call
     from evenhand.records.steps import StepRecord
     from evenhand.records.unit import Try, UnitResult
-    from evenhand.runner.reading import Run
+    from evenhand.runner.results.reading import Run
 
 
 def show(
@@ -24,7 +24,7 @@ def show(
 ) -> None:
     """Print a run's or an experiment's result, also while it runs."""
     from evenhand.cli.summary import report
-    from evenhand.runner import reading
+    from evenhand.runner.results import reading
     from evenhand.store.experiments import is_experiment
     from evenhand.store.folder import RESULT, witnesses_in
 
@@ -62,7 +62,7 @@ def show(
 def _evidence(run: "Run", unit: str) -> None:
     from evenhand.analysis.beside import ballots, check_name
     from evenhand.records.dialogue import readable, transcript_of
-    from evenhand.runner.tracing import trajectory_path
+    from evenhand.runner.sitting.tracing import trajectory_path
 
     calls = list(run.calls(unit))
     for tried in run.tries(unit):

@@ -20,7 +20,7 @@ from evenhand.records.call import Source
 from evenhand.records.errors import KeyMismatchError
 from evenhand.records.outcome import Cause
 from evenhand.records.result import Result, Score
-from evenhand.runner.reading import Run
+from evenhand.runner.results.reading import Run
 from evenhand.store.experiments import experiment_of
 
 PARTIAL, GATE_FAILED = 3, 5

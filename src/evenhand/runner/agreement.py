@@ -13,10 +13,10 @@ from evenhand.records.agreement import CHECK, LABELLED, Agreement
 from evenhand.records.call import Role
 from evenhand.records.check import Status
 from evenhand.records.errors import InputError
-from evenhand.runner.models import USUAL_CAP
-from evenhand.runner.reading import Run, show
+from evenhand.runner.planning.models import USUAL_CAP
+from evenhand.runner.results.reading import Run, show
 from evenhand.runner.runs import run
-from evenhand.runner.sitting import Watcher
+from evenhand.runner.sitting.sitting import Watcher
 from evenhand.store.folder import reading
 
 OPTIONS = (

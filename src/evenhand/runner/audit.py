@@ -18,10 +18,10 @@ from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.recipe import LEAST_CAP, Recipe
 from evenhand.records.stage import lacks_solution
 from evenhand.records.unit import UnitResult
-from evenhand.runner.models import USUAL_CAP, kept_prices, require_prices
-from evenhand.runner.plan import Plan, planned
+from evenhand.runner.planning.models import USUAL_CAP, kept_prices, require_prices
+from evenhand.runner.planning.plan import Plan, planned
 from evenhand.runner.runs import run
-from evenhand.runner.sitting import Watcher
+from evenhand.runner.sitting.sitting import Watcher
 from evenhand.store import audits
 from evenhand.store.folder import write_record
 

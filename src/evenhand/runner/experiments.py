@@ -17,16 +17,16 @@ from evenhand.records.experiment import MAX_ARMS, SHARED, Experiment, Layout
 from evenhand.records.forecast import Forecast
 from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.unit import Unit, unit_id
-from evenhand.runner.arm import Arm
-from evenhand.runner.compare import compare
-from evenhand.runner.opening import new_folder, opened, rejected_at_once, reopened, require_more
-from evenhand.runner.order import BLOCK, order, slots
-from evenhand.runner.outlook import outlook
-from evenhand.runner.plan import Plan, confirmed, planned
-from evenhand.runner.reading import Run, show
-from evenhand.runner.sitting import Sitting, Watcher
-from evenhand.runner.venue import Venue
-from evenhand.runner.windows import Trials
+from evenhand.runner.planning.outlook import outlook
+from evenhand.runner.planning.plan import Plan, confirmed, planned
+from evenhand.runner.planning.windows import Trials
+from evenhand.runner.results.compare import compare
+from evenhand.runner.results.reading import Run, show
+from evenhand.runner.sitting.arm import Arm
+from evenhand.runner.sitting.opening import new_folder, opened, rejected_at_once, reopened, require_more
+from evenhand.runner.sitting.order import BLOCK, order, slots
+from evenhand.runner.sitting.sitting import Sitting, Watcher
+from evenhand.runner.sitting.venue import Venue
 from evenhand.store import folder as folders
 from evenhand.store.experiments import COMPARISON, read_layout, write_layout
 

@@ -14,13 +14,13 @@ from evenhand.records.experiment import Experiment
 from evenhand.records.forecast import Estimate, Forecast, Pilot, Purchase
 from evenhand.records.recipe import Recipe
 from evenhand.runner.experiments import experiment
-from evenhand.runner.opening import new_folder
-from evenhand.runner.order import slots
-from evenhand.runner.outlook import outlook
-from evenhand.runner.plan import Outline, outlined
-from evenhand.runner.reading import Run
+from evenhand.runner.planning.outlook import outlook
+from evenhand.runner.planning.plan import Outline, outlined
+from evenhand.runner.results.reading import Run
 from evenhand.runner.runs import run
-from evenhand.runner.sitting import Watcher
+from evenhand.runner.sitting.opening import new_folder
+from evenhand.runner.sitting.order import slots
+from evenhand.runner.sitting.sitting import Watcher
 
 PILOT_UNITS, PILOT_USD = 10, Decimal(1)
 _ATTEMPTS = (1, 3, 5, 10)

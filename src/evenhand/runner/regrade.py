@@ -16,15 +16,15 @@ from evenhand.records.harness import Harness
 from evenhand.records.key import Key
 from evenhand.records.recipe import Recipe
 from evenhand.records.unit import Try, Unit
-from evenhand.runner.arm import Arm
-from evenhand.runner.mishaps import as_gradable
-from evenhand.runner.models import kept_prices
-from evenhand.runner.opening import new_folder, opened, stored_recipe
-from evenhand.runner.plan import Plan, confirmed, planned
-from evenhand.runner.publish import manifest_of
-from evenhand.runner.reading import Run, show
-from evenhand.runner.sitting import Sitting, Watcher
-from evenhand.runner.unit import agents_part
+from evenhand.runner.planning.models import kept_prices
+from evenhand.runner.planning.plan import Plan, confirmed, planned
+from evenhand.runner.results.publish import manifest_of
+from evenhand.runner.results.reading import Run, show
+from evenhand.runner.sitting.arm import Arm
+from evenhand.runner.sitting.mishaps import as_gradable
+from evenhand.runner.sitting.opening import new_folder, opened, stored_recipe
+from evenhand.runner.sitting.sitting import Sitting, Watcher
+from evenhand.runner.unit.life import agents_part
 from evenhand.store.evidence import Evidence
 from evenhand.store.folder import reading
 from evenhand.store.snapshots import Snapshots

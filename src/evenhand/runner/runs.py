@@ -7,13 +7,13 @@ from pathlib import Path
 
 from evenhand.records.errors import InputError
 from evenhand.records.recipe import Recipe
-from evenhand.runner.arm import Arm
-from evenhand.runner.opening import new_folder, opened, rejected_at_once, reopened, require_more
-from evenhand.runner.plan import confirmed, planned
-from evenhand.runner.reading import Run, show
-from evenhand.runner.sitting import Sitting, Watcher
-from evenhand.runner.venue import Venue
-from evenhand.runner.windows import Trials
+from evenhand.runner.planning.plan import confirmed, planned
+from evenhand.runner.planning.windows import Trials
+from evenhand.runner.results.reading import Run, show
+from evenhand.runner.sitting.arm import Arm
+from evenhand.runner.sitting.opening import new_folder, opened, rejected_at_once, reopened, require_more
+from evenhand.runner.sitting.sitting import Sitting, Watcher
+from evenhand.runner.sitting.venue import Venue
 from evenhand.store.experiments import experiment_of
 from evenhand.store.folder import require_unused
 

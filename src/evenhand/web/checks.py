@@ -14,9 +14,9 @@ from evenhand.records.errors import EvenhandError, InputError, about
 from evenhand.records.experiment import Experiment
 from evenhand.records.forecast import Forecast
 from evenhand.records.recipe import Recipe
-from evenhand.runner.models import Model, require_prices
-from evenhand.runner.outlook import outlook
-from evenhand.runner.plan import Plan, outlined, planned
+from evenhand.runner.planning.models import Model, require_prices
+from evenhand.runner.planning.outlook import outlook
+from evenhand.runner.planning.plan import Plan, outlined, planned
 from evenhand.web.errors import Refusal, narrowed, refusal
 from evenhand.web.launch import Order
 

@@ -12,8 +12,8 @@ from evenhand.records.comparison import Comparison
 from evenhand.records.errors import EvenhandError, KeyMismatchError
 from evenhand.records.key import Budgets
 from evenhand.records.result import Result
-from evenhand.runner.compare import compare
-from evenhand.runner.sides import MAX_SIDES
+from evenhand.runner.results.compare import compare
+from evenhand.runner.results.sides import MAX_SIDES
 from evenhand.web.body import Given
 from evenhand.web.errors import NotFoundError
 from evenhand.web.library import Library

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, get_args, get_origin
 from evenhand.inputs.experiments import FACTORS
 from evenhand.records.base import Record
 from evenhand.records.recipe import Recipe
-from evenhand.runner.plugins import BENCHMARKS
+from evenhand.runner.planning.plugins import BENCHMARKS
 
 Kind = Literal["text", "many", "pairs", "choice", "switch", "toml"]
 STEPS = ("Benchmark", "Agent", "Models", "Limits", "Review")

@@ -13,8 +13,8 @@ from evenhand.records.comparison import Comparison
 from evenhand.records.errors import EvenhandError, InputError, KeyMismatchError
 from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.provider import Api
-from evenhand.runner.agents import BUILT_IN
-from evenhand.runner.plugins import BENCHMARKS
+from evenhand.runner.planning.agents import BUILT_IN
+from evenhand.runner.planning.plugins import BENCHMARKS
 from evenhand.store.experiments import is_experiment
 from evenhand.web import comparing, queueing
 from evenhand.web import unit as evidence

@@ -15,7 +15,7 @@ from evenhand.records.live import Live
 from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.result import Result
 from evenhand.records.unit import UnitResult
-from evenhand.runner.publish import publish
+from evenhand.runner.results.publish import publish
 from evenhand.store.folder import DATABASE, LIVE, RESULT, UNITS, writing
 
 SILENCE = 15

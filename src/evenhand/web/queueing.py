@@ -7,8 +7,8 @@ from pydantic import Field
 from evenhand.records.errors import about
 from evenhand.records.job import Job
 from evenhand.records.recipe import Cap
-from evenhand.runner.opening import new_folder, require_more
-from evenhand.runner.reading import Run
+from evenhand.runner.results.reading import Run
+from evenhand.runner.sitting.opening import new_folder, require_more
 from evenhand.store import seen
 from evenhand.store.experiments import experiment_of, is_experiment
 from evenhand.store.jobs import NewJob

@@ -9,7 +9,7 @@ from evenhand.analysis.changes import Changes, changes
 from evenhand.records.base import Money, Record
 from evenhand.records.call import Call, Refused, Role, Source
 from evenhand.records.unit import Try, UnitResult
-from evenhand.runner.reading import Run
+from evenhand.runner.results.reading import Run
 from evenhand.store.folder import reading
 from evenhand.store.snapshots import Snapshots
 from evenhand.web.errors import NotFoundError

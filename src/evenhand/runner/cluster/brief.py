@@ -8,8 +8,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 from evenhand.records.recipe import Recipe
-from evenhand.runner.models import Model
-from evenhand.runner.windows import Offers
+from evenhand.runner.planning.models import Model
+from evenhand.runner.planning.windows import Offers
 from evenhand.sandbox.docker.images import Built
 
 MODULES = "modules"

@@ -18,8 +18,8 @@ from evenhand.runner.cluster.parcel import Packer
 from evenhand.runner.cluster.post import Post
 from evenhand.runner.cluster.roster import Roster
 from evenhand.runner.cluster.scheduler import connected
-from evenhand.runner.plan import Plan
-from evenhand.runner.switchboard import Switchboard
+from evenhand.runner.planning.plan import Plan
+from evenhand.runner.sitting.switchboard import Switchboard
 
 NO_WORKER = 60.0
 """The seconds to wait for a worker, when there is none."""

@@ -13,8 +13,8 @@ from evenhand.records.unit import Try, Unit
 from evenhand.relay.line import Line
 from evenhand.runner.cluster import files
 from evenhand.runner.cluster.link import Link, LinkLostError
-from evenhand.runner.plan import Plan
-from evenhand.runner.switchboard import Switchboard
+from evenhand.runner.planning.plan import Plan
+from evenhand.runner.sitting.switchboard import Switchboard
 from evenhand.store.snapshots import Snapshots
 
 _OVER = (410, b'{"error": "The unit has ended.", "over": true}')

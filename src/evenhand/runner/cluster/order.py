@@ -11,7 +11,7 @@ from typing import IO
 from evenhand.providers.keys import allowed_variables
 from evenhand.runner.cluster.brief import Brief, without_keys
 from evenhand.runner.cluster.link import CHUNK
-from evenhand.runner.plan import Plan
+from evenhand.runner.planning.plan import Plan
 from evenhand.sandbox.docker.host import Docker
 
 

@@ -23,8 +23,8 @@ from evenhand.benchmarks.tasks.task import Task
 from evenhand.records.errors import InputError
 from evenhand.runner.cluster import certificates
 from evenhand.runner.cluster.brief import MODULES
-from evenhand.runner.plan import Plan
-from evenhand.runner.plugins import BENCHMARKS, is_file
+from evenhand.runner.planning.plan import Plan
+from evenhand.runner.planning.plugins import BENCHMARKS, is_file
 from evenhand.store.folder import DATABASE
 
 MAX_BYTES = 16 * 2**30

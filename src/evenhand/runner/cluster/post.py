@@ -14,8 +14,8 @@ from evenhand.runner.cluster.job import Job, latest, write_off
 from evenhand.runner.cluster.link import Link, LinkLostError
 from evenhand.runner.cluster.order import Order
 from evenhand.runner.cluster.tunnel import Tunnel
-from evenhand.runner.plan import Plan
-from evenhand.runner.switchboard import Switchboard
+from evenhand.runner.planning.plan import Plan
+from evenhand.runner.sitting.switchboard import Switchboard
 
 _LAST_WORDS = 15
 """The seconds that a cancelled unit has to put its snapshot on record."""

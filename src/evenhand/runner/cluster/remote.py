@@ -14,10 +14,10 @@ from evenhand.relay.line import Seen
 from evenhand.relay.moves import Converse
 from evenhand.relay.rules import Rules
 from evenhand.relay.server import new_token
-from evenhand.runner.board import BoardOf
 from evenhand.runner.cluster.link import Link
-from evenhand.runner.models import Model
-from evenhand.runner.plan import Plan
+from evenhand.runner.planning.models import Model
+from evenhand.runner.planning.plan import Plan
+from evenhand.runner.unit.board import BoardOf
 
 
 class RemoteLine:

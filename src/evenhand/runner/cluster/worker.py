@@ -23,10 +23,10 @@ from evenhand.runner.cluster.launch import Ticket
 from evenhand.runner.cluster.link import CHUNK, Handlers, Link
 from evenhand.runner.cluster.remote import RemoteBoard
 from evenhand.runner.cluster.tunnel import Tunnel
-from evenhand.runner.mishaps import outage
-from evenhand.runner.models import Model
-from evenhand.runner.plan import Known, Plan, planned
-from evenhand.runner.unit import try_unit
+from evenhand.runner.planning.models import Model
+from evenhand.runner.planning.plan import Known, Plan, planned
+from evenhand.runner.sitting.mishaps import outage
+from evenhand.runner.unit.life import try_unit
 from evenhand.sandbox.docker.host import Docker
 from evenhand.store.snapshots import Snapshots
 

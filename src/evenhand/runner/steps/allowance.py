@@ -7,7 +7,7 @@ from typing import Any
 
 from evenhand.records.harness import with_rescue
 from evenhand.records.key import Budgets
-from evenhand.runner.actor import Actor
+from evenhand.runner.unit.actor import Actor
 
 
 class Pool:

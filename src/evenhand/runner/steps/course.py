@@ -14,7 +14,7 @@ from evenhand.records.harness import Harness
 from evenhand.records.problem import Problem
 from evenhand.records.recipe import Recipe
 from evenhand.records.steps import INTEGRATION, PLANNING, Planned, PlanStep
-from evenhand.runner.models import Model
+from evenhand.runner.planning.models import Model
 from evenhand.runner.steps import context
 from evenhand.runner.steps.lessons import LESSONS_FILE
 from evenhand.runner.steps.plans import PlanError, in_order

@@ -7,11 +7,11 @@ from evenhand.records.harness import Harness
 from evenhand.records.outcome import Cause, Event
 from evenhand.records.stage import Step
 from evenhand.records.steps import PLAN_FILE, PLANNING, PlanStep
-from evenhand.runner.actor import Actor, Ending
 from evenhand.runner.steps import context
 from evenhand.runner.steps.allowance import Pool
 from evenhand.runner.steps.plans import MAX_PLAN_BYTES, PlanError, in_order, read_plan
 from evenhand.runner.steps.room import Room, size_of
+from evenhand.runner.unit.actor import Actor, Ending
 
 TRIES, PARTS, MOST_STEPS = 3, 8, 20
 """Each try may take one part in so many of what is left."""

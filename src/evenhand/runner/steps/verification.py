@@ -10,8 +10,8 @@ from evenhand.records.steps import INTEGRATION, StepStatus, Verifiable
 from evenhand.records.text import storable
 from evenhand.relay.line import LastReply
 from evenhand.relay.wire.base import MALFORMED
-from evenhand.runner.actor import Ending
 from evenhand.runner.steps.room import ends_of
+from evenhand.runner.unit.actor import Ending
 
 _KEPT = 16_384
 

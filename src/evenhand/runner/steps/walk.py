@@ -16,8 +16,7 @@ from evenhand.records.problem import Problem
 from evenhand.records.stage import Step
 from evenhand.records.steps import Planned, StepRecord, StepStatus, Verifiable
 from evenhand.records.text import storable
-from evenhand.runner.actor import BOX_SECONDS, Actor, Ending, passed_limit
-from evenhand.runner.plan import Plan
+from evenhand.runner.planning.plan import Plan
 from evenhand.runner.steps import context
 from evenhand.runner.steps.allowance import deal
 from evenhand.runner.steps.lessons import LESSONS_FILE, Lessons
@@ -25,6 +24,7 @@ from evenhand.runner.steps.planning import make_plan
 from evenhand.runner.steps.room import Room, start_of
 from evenhand.runner.steps.start import Start
 from evenhand.runner.steps.verification import Verifier
+from evenhand.runner.unit.actor import BOX_SECONDS, Actor, Ending, passed_limit
 from evenhand.sandbox.archives import members
 
 

@@ -14,8 +14,8 @@ from evenhand.records.base import Record
 from evenhand.records.comparison import Comparison
 from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.result import Result
-from evenhand.runner import exporting
 from evenhand.runner.experiments import show_experiment
+from evenhand.runner.results import exporting
 from evenhand.store import seen
 from evenhand.web import events, queueing
 from evenhand.web import unit as evidence

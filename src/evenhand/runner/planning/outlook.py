@@ -1,0 +1,160 @@
+"""A forecast that spends nothing: the least and the most that a plan can cost, and what its sample can detect."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from decimal import Decimal
+
+from evenhand.agents.direct import Direct
+from evenhand.analysis.significance import ALIKE, detectable_difference, level
+from evenhand.client.asking import ASKS
+from evenhand.ledger.accounts import Ask
+from evenhand.ledger.ledger import DEFAULT_LIMIT
+from evenhand.providers.rates import Writes
+from evenhand.records.base import ZERO, plain
+from evenhand.records.call import Role
+from evenhand.records.forecast import ArmForecast, Forecast
+from evenhand.records.harness import with_rescue
+from evenhand.relay.bounds import estimate, make_ask
+from evenhand.relay.wire.base import Demands
+from evenhand.runner.planning.models import Model
+from evenhand.runner.planning.plan import Outline, first_call
+from evenhand.runner.unit.self_review import TURNS as REVIEW_TURNS
+
+
+def outlook(arms: Mapping[str, Outline]) -> Forecast:
+    first = next(iter(arms.values()))
+    problems, k, cap = len(first.problems), first.recipe.k, first.recipe.max_usd
+    each = tuple(_arm(name, outline) for name, outline in arms.items())
+    least, worst = _total(arm.least_usd for arm in each), _total(arm.worst_usd for arm in each)
+    return Forecast(
+        benchmark=first.benchmark.info.name,
+        scripted=any(model.scripted for outline in arms.values() for model in outline.models),
+        problems=problems,
+        attempts=k,
+        units=problems * k * len(arms),
+        arms=each,
+        least_usd=least,
+        worst_usd=worst,
+        max_usd=cap,
+        cap_buys_plan=(
+            None
+            if cap is None
+            else "yes"
+            if worst is not None and worst <= cap
+            else "no"
+            if least is not None and cap < least
+            else "unknown"
+        ),
+        detectable_difference=detectable_difference(problems, k, alike=ALIKE, alpha=level(len(arms))),
+        detectable_at_worst=detectable_difference(problems, k, alike=1, shared=0, alpha=level(len(arms))),
+        alike=ALIKE,
+    )
+
+
+def _total(amounts: Iterable[Decimal | None]) -> Decimal | None:
+    total = ZERO
+    for amount in amounts:
+        if amount is None:
+            return None
+        total += amount
+    return total
+
+
+def _arm(name: str, outline: Outline) -> ArmForecast:
+    models = outline.models
+    if unpriced := [model.route.name for model in models if model.price is None]:
+        basis = f"{', '.join(unpriced)} has no price: --price IN,OUT gives one"
+        return ArmForecast(name=name, least_usd=None, worst_usd=None, basis=basis)
+    agents = [model for model in models if model.role is Role.AGENT]
+    graders = [model for model in models if not model.role.under_unit_cap]
+    least = outline.recipe.k * sum(_first_prompts(outline), ZERO)
+    bounds = (
+        list(_bounds(outline, agents))
+        if agents
+        else [(ZERO, "its agent calls no model" if graders else "it calls no model")]
+    )
+    grading = [_grading(outline, model) for model in graders]
+    if None in grading:
+        basis = f"only --max-usd bounds the calls of the {graders[grading.index(None)].role} role"
+    elif bounds:
+        worst, basis = min(bounds)
+        if graders:
+            worst += sum(filter(None, grading), ZERO)
+            basis += f"; each verdict or rating takes {ASKS} calls that fill their model's window"
+        return ArmForecast(name=name, least_usd=min(least, worst), worst_usd=worst, basis=basis)
+    else:
+        talks = any(model.role is Role.USER for model in models)
+        basis = "a strict --max-usd-per-unit would bound it" + ", as would --context-window" * (not talks)
+    return ArmForecast(name=name, least_usd=least, worst_usd=None, basis=basis)
+
+
+def _first_prompts(outline: Outline) -> Iterator[Decimal]:
+    """Each model that is sure to be told a problem is told it at least once."""
+    prompts, step = outline.prompts, outline.recipe.step
+    first = outline.recipe.step_models.get(step or "", outline.recipe.model)
+    for model in outline.models:
+        for problem in outline.problems:
+            if model.role is Role.AGENT and model.given == first:
+                text = (prompts.system or "") + prompts.user(problem)
+            elif model.role is Role.JUDGE:
+                text = problem.instruction * (model.duty == "reviewer" or any(c.judged for c in problem.checks))
+            else:
+                break
+            if text:
+                size = estimate(len(text.encode()))
+                yield make_ask(model.route.name, model.price, size, None, Demands(), dearest=False).input_usd
+
+
+def _grading(outline: Outline, model: Model) -> Decimal | None:
+    """The most that a judge or the reviewer can cost, unless the benchmark calls it as it likes."""
+    window, own = model.context_window, model.duty == "reviewer"
+    if not window or (not own and model.role in (Role.BENCHMARK, *outline.benchmark.info.roles)):
+        return None
+    verdicts = sum(own or sum(check.judged for check in problem.checks) for problem in outline.problems)
+    return outline.recipe.k * verdicts * ASKS * _full(model, window).cost(window)
+
+
+def _full(model: Model, window: int) -> Ask:
+    return make_ask(model.route.name, model.price, window, None, _CACHING, dearest=True)
+
+
+def _bounds(outline: Outline, agents: list[Model]) -> Iterable[tuple[Decimal, str]]:
+    """Each limit that by itself bounds what the agent's units cost."""
+    recipe, units = outline.recipe, len(outline.problems) * outline.recipe.k
+    if recipe.max_usd_per_unit and recipe.cap_mode == "strict":
+        yield units * recipe.max_usd_per_unit, f"every unit reaches its cap of ${plain(recipe.max_usd_per_unit)}"
+    if any(model.role is Role.USER for model in outline.models):
+        return
+    windows = [recipe.context_window or model.context_window for model in agents]
+    window = max(filter(None, windows)) if all(windows) else None
+    reply = recipe.max_tokens or window or DEFAULT_LIMIT
+    replies = f"{reply:,} tokens" + (
+        "" if recipe.max_tokens else ", which --max-tokens can lower" if window else _ASSUMED
+    )
+    dearest = [_full(model, window) for model in agents] if window else []
+    call = max((ask.cost(reply) for ask in dearest), default=ZERO)
+    if isinstance(outline.agent, Direct) and (window or not recipe.self_review):
+        asks = (first_call(agents[0], outline.prompts, problem, bound=True) for problem in outline.problems)
+        answers = recipe.k * sum((ask.cost(reply) for ask in asks), ZERO)
+        yield answers + units * call * recipe.self_review, f"every reply has {replies}"
+        return
+    if window is None:
+        return
+    share = recipe.rescue_share * recipe.rescue
+    extras = " and ".join(["rescues"] * recipe.rescue + ["the self-review"] * recipe.self_review)
+    extras = extras and f" with {extras}"
+    own = recipe.max_turns or outline.benchmark.info.turns
+    own = min(own, recipe.max_calls_per_unit or own)
+    turns = with_rescue(own, share) + min(own, REVIEW_TURNS) * recipe.self_review
+    yield (
+        units * turns * call,
+        f"every unit has {turns:,} turns{extras}, each with a full window and a reply of {replies}",
+    )
+    if budget := recipe.max_tokens_per_unit:
+        token = max(max(ask.token_usd, ask.input_usd / window) for ask in dearest)
+        tokens = with_rescue(budget, share) + budget * recipe.self_review
+        each = tokens * token + call * (1 + recipe.self_review)
+        yield units * each, f"every unit uses its {tokens:,} tokens{extras}, and its last call passes them"
+
+
+_ASSUMED = ", which is assumed unless --max-tokens sets it"
+_CACHING = Demands(writes=Writes.LONG)

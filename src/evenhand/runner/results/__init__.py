@@ -1,0 +1,1 @@
+"""What is done with runs' folders: reading, comparing, merging, importing and exporting."""

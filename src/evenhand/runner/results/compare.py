@@ -1,0 +1,148 @@
+"""Comparing runs: find the sides, hold them to their keys, and tally their units."""
+
+import shlex
+from collections.abc import Collection, Iterable, Sequence
+from os import PathLike
+from pathlib import Path
+
+from evenhand.analysis import report
+from evenhand.analysis.alike import letter, pooled, require_comparable, side_by_side
+from evenhand.analysis.comparison import Entrant, comparison
+from evenhand.analysis.reviews import Opinions
+from evenhand.analysis.step_comparison import plans_to_match, step_by_step
+from evenhand.analysis.tally import Tally
+from evenhand.records.comparison import Comparison, LeftOut, StepComparison
+from evenhand.records.errors import InputError, KeyMismatchError
+from evenhand.records.result import Result
+from evenhand.records.unit import UnitResult
+from evenhand.runner.results.sides import Given, Source, find_sides, names
+from evenhand.store import matchings
+from evenhand.store.experiments import experiment_of, read_layout
+from evenhand.store.folder import reading
+
+
+def compare(
+    sides: Sequence[Given] | str | PathLike[str],
+    *,
+    vary: Iterable[str] = (),
+    allow_budget_mismatch: bool = False,
+    common: bool = False,
+    max_drop: float | None = None,
+    only: Collection[str] | None = None,
+) -> Comparison:
+    """Compare two sides, or rank more. A side is a run's folder or a list of them; an experiment gives its arms.
+
+    `max_drop` is in percentage points, with the first side as the candidate and the second as the baseline.
+    `only` holds the ids of the units to use, which lets partial runs in and makes the result provisional.
+    Raises KeyMismatchError if the runs are not alike, or one is partial.
+    """
+    runs, experiment = find_sides(sides)
+    _require_gate(max_drop, len(runs), only)
+    if shards := [run for side in runs for run in side if run.manifest.recipe.shard]:
+        raise KeyMismatchError(
+            f"{shards[0].folder} cannot be compared: it is only shard {shards[0].manifest.recipe.shard} of a run. "
+            "Merge the shards first: evenhand merge DIR... --out DIR"
+        )
+    vary = [vary] if isinstance(vary, str) else list(vary)
+    if experiment:
+        declared = read_layout(experiment)
+        vary, allow_budget_mismatch = [*vary, *declared.vary], allow_budget_mismatch or declared.allow_budget_mismatch
+    problems, left_out = _common([side[0] for side in runs])
+    chosen, only = set(problems), None if only is None else set(only)
+    entrants = [_entrant(name, side, chosen, only) for name, side in zip(names(runs), runs, strict=True)]
+    try:
+        varied = require_comparable(
+            [entrant.key for entrant in entrants],
+            vary=vary,
+            allow_budget_mismatch=allow_budget_mismatch,
+            common=chosen if common else None,
+        )
+    except KeyMismatchError as error:
+        legend = "; ".join(f"{letter(n)} is {','.join(entrant.folders)}" for n, entrant in enumerate(entrants))
+        raise KeyMismatchError(f"{error}\n{legend}.", error.fields) from None
+    if not problems:
+        raise KeyMismatchError(
+            f"No problem is the same on every side: {len(left_out.changed):,} changed, and {len(left_out.missing):,} "
+            "are not on every side. In a table with no id column, a row's id is its place, which an insertion shifts."
+        )
+    if not common and left_out != LeftOut():
+        raise KeyMismatchError("The sides' problems differ. --common compares those that are the same on every side.")
+    if any(entrant.tally.problems.keys() != entrants[0].tally.problems.keys() for entrant in entrants):
+        raise InputError("The units chosen leave a problem with attempts on one side and none on another.")
+    if not (used := [problem for problem in problems if problem in entrants[0].tally.problems]):
+        raise InputError("None of the units chosen is in these runs.")
+    found = comparison(entrants, used, varied, left_out, provisional=only is not None, max_drop=max_drop)
+    idle = {problem for side in runs for run in side for problem in run.manifest.idle_passes}.intersection(used)
+    steps, step = _steps(entrants, used, experiment), runs[0][0].manifest.recipe.step
+    return found.model_copy(update={"idle_pass_rate": len(idle) / len(used), "step": step, "steps": steps})
+
+
+def _steps(entrants: Sequence[Entrant], problems: Sequence[str], experiment: Path | None) -> StepComparison | None:
+    plans, matching = [entrant.tally.plans for entrant in entrants], None
+    sides = [str(experiment)] if experiment else [",".join(entrant.folders) for entrant in entrants]
+    how = f"To compare their steps, have a model match them: evenhand match {shlex.join(sides)} --model PROVIDER/ID"
+    if differing := plans_to_match(plans, problems):
+        try:
+            matching = matchings.find((Path(folder) for entrant in entrants for folder in entrant.folders), differing)
+        except InputError as error:
+            # The verdict does not rest on a matching, so a damaged one takes only the steps away.
+            how = str(error)
+    return step_by_step(plans, problems, matching, how)
+
+
+def _require_gate(max_drop: float | None, sides: int, only: object) -> None:
+    if max_drop is None:
+        return
+    if not 0 <= max_drop < 100:
+        raise InputError(f"--max-drop is in percentage points, from 0 to below 100, and {max_drop:g} is not.")
+    if sides != 2:
+        raise InputError(f"--max-drop takes two sides, the candidate and then the baseline, and this has {sides}.")
+    if only is not None:
+        raise InputError("--max-drop takes complete runs: a provisional comparison passes no gate.")
+
+
+def _common(runs: Sequence[Source]) -> tuple[list[str], LeftOut]:
+    """The problems that are the same in all runs. An import that knows no benchmark vouches only for its ids."""
+    keys = side_by_side([run.manifest.key for run in runs])
+    hashed = [run.hashes for run, key in zip(runs, keys, strict=True) if "benchmark" not in key.unknown]
+    same, changed, missing = [], [], []
+    for problem in dict.fromkeys(problem for run in runs for problem in run.hashes):
+        if any(problem not in run.hashes for run in runs):
+            missing.append(problem)
+        elif len({hashes[problem] for hashes in hashed}) > 1:
+            changed.append(problem)
+        else:
+            same.append(problem)
+    return same, LeftOut(changed=tuple(changed), missing=tuple(missing))
+
+
+def _entrant(name: str, side: Sequence[Source], problems: Collection[str], only: Collection[str] | None) -> Entrant:
+    tally, opinions, folders = Tally(), Opinions(side[0].manifest), [str(run.folder) for run in side]
+    results = [_read(run, tally, opinions, problems, only) for run in side]
+    return Entrant(name, folders, results, pooled([result.key for result in results], folders), tally, opinions)
+
+
+def _read(
+    run: Source, tally: Tally, opinions: Opinions, problems: Collection[str], only: Collection[str] | None
+) -> Result:
+    origin, unscored = run.manifest.origin, []
+
+    def take(unit: UnitResult) -> None:
+        if only is not None and unit.id not in only:
+            return
+        if not unit.outcome.scored:
+            unscored.append(unit.id)
+        elif unit.problem in problems:
+            unseen = ("tokens",) if origin == "import" and not unit.tokens else ()
+            tally.add(unit, ("cost_usd", "tokens", "seconds") if origin == "regrade" else unseen)
+            opinions.add(unit)
+
+    with reading(run.folder) as evidence:
+        result = report.result(evidence, run.manifest, take)
+    if unscored:
+        resume = f" To finish it: evenhand resume {shlex.quote(str(experiment_of(run.folder) or run.folder))}"
+        raise KeyMismatchError(
+            f"{run.folder} cannot be compared: its status is partial, not complete. {len(unscored):,} of its "
+            f"{result.planned:,} units are unscored, such as {unscored[0]}.{resume * (origin != 'import')}"
+        )
+    return result

@@ -1,0 +1,114 @@
+"""One run's part in a sitting: its relay, its units' tries, and its result files."""
+
+import time
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from evenhand.ledger.ledger import Ledger
+from evenhand.records.call import Call, Role
+from evenhand.records.outcome import Cause, Event, Outcome
+from evenhand.records.result import Manifest, Result
+from evenhand.records.shard import size
+from evenhand.records.unit import Unit
+from evenhand.relay.server import Relay
+from evenhand.runner.planning.plan import Plan
+from evenhand.runner.planning.windows import rules_for
+from evenhand.runner.results.publish import publish
+from evenhand.runner.scripted.provider import live_models
+from evenhand.runner.sitting.bulletin import Bulletin
+from evenhand.runner.sitting.switchboard import Switchboard
+from evenhand.runner.unit.life import try_unit
+from evenhand.runner.unit.reviews import awaits_review
+from evenhand.store.evidence import Evidence
+
+MAX_RERUNS = 6
+UNENDED = Event(Cause.INTERRUPTED, "The run has not ended: it is still going, or was killed.")
+
+
+class Arm:
+    relay: Relay
+
+    def __init__(self, plan: Plan, folder: Path, evidence: Evidence, manifest: Manifest) -> None:
+        self.plan, self.folder, self.evidence, self.manifest = plan, folder, evidence, manifest
+        self.planned = size(plan.recipe.shard, len(plan.problems) * plan.recipe.k)
+        self.outcomes: Counter[Outcome] = Counter()
+        """Of the units that have ended, with those scored in earlier sittings."""
+        self.bulletin = Bulletin(folder, evidence)
+        self._cut_off: Event | None = None
+        self._began = time.monotonic()
+
+    def begin(self, ledger: Ledger) -> None:
+        plan = self.plan
+        self.relay = Relay(ledger, self.evidence, rules_for(plan.recipe, plan.models, plan.offers))
+        ledger.run.unsettled += self.manifest.held_usd
+        self.save(UNENDED)
+        # Before its first result files, which would otherwise read as those of a run that has stopped.
+        self.bulletin.post(self.outcomes)
+        self.outcomes.update({outcome: n for outcome, n in publish(self.folder).outcomes.items() if outcome.scored})
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        async with live_models(self.plan) as models, self.relay:
+            earlier = map(_as_precedent, self.evidence.calls())
+            self._board = Switchboard(self.relay, models, self.plan.agent.info.aliases, earlier)
+            try:
+                yield
+            finally:
+                if self._board.rejecting:
+                    self.relay.stop(self._board.rejecting)
+                    self._take_back_rejections()
+
+    def is_scored(self, unit: Unit) -> bool:
+        latest = self.evidence.tries(unit.id)[-1:]
+        return any(tried.outcome.scored and not awaits_review(self.plan, tried) for tried in latest)
+
+    async def settle(self, unit: Unit) -> None:
+        latest = next(reversed(self.evidence.tries(unit.id)), None)
+        counted = latest is not None and latest.outcome.scored
+        self.bulletin.working.add(unit.id)
+        attempt = self.plan.crew.try_unit if self.plan.crew else try_unit
+        for _ in range(MAX_RERUNS + 1):
+            latest, again = await attempt(self.plan, self._board, self.folder, unit, latest)
+            if not again or self.relay.stopped or self.relay.ledger.run.closed:
+                break
+        if latest is None:
+            # The run stopped while it waited for a worker.
+            self.bulletin.working.discard(unit.id)
+            return
+        self.bulletin.end(unit.id, latest)
+        self.outcomes[latest.outcome] += not counted
+        if latest.cause is Cause.RUN_CAP:
+            self._cut_off = Event(Cause.RUN_CAP, latest.detail)
+
+    def finish(self, stop: Event | None) -> Result:
+        stop = self.relay.stopped or stop or self._cut_off
+        if stop and stop.cause is not Cause.LIMIT_IGNORED:
+            scored = sum(count for outcome, count in self.outcomes.items() if outcome.scored)
+            stop = None if scored == self.planned else stop
+        self.save(stop)
+        result = publish(self.folder)
+        self.bulletin.withdraw()
+        return result
+
+    def save(self, stop: Event | None) -> None:
+        seconds = self.manifest.seconds + time.monotonic() - self._began
+        self.evidence.put_manifest(self.manifest.model_copy(update={"stop": stop, "seconds": seconds}))
+
+    def _take_back_rejections(self) -> None:
+        """A provider that rejects every request is set up wrongly, which is no result of the agent's."""
+        update = {"outcome": Outcome.INFRASTRUCTURE, "cause": Cause.PROVIDER, "stands": False, "checks": ()}
+        for unit in self.plan.units():
+            for tried in self.evidence.tries(unit.id)[-1:]:
+                if tried.cause is Cause.INVALID_REQUEST:
+                    self.evidence.put_try(unit.id, tried.model_copy(update=update))
+                    self.outcomes.update({Outcome.AGENT_ERROR: -1, Outcome.INFRASTRUCTURE: 1})
+
+
+def _as_precedent(call: Call) -> Call:
+    """The probe's calls cost money, but say nothing of how a model takes the run's settings, or of its replies."""
+    if call.sent.role is not Role.PROBE:
+        return call
+    return Call(call.sent, replace(call.settled, replied=False, usage=None))

@@ -1,0 +1,132 @@
+"""Opening a run's folder for a sitting: a new one, or one to go on with."""
+
+import re
+import secrets
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from datetime import datetime
+from decimal import Decimal
+from importlib.metadata import version
+from pathlib import Path
+
+from evenhand.inputs.recipes import make_recipe, read_recipe, recipe_toml
+from evenhand.ledger.shares import own_cap
+from evenhand.records.base import plain
+from evenhand.records.call import Role, Source
+from evenhand.records.errors import InputError
+from evenhand.records.outcome import Cause
+from evenhand.records.recipe import Recipe
+from evenhand.records.result import Manifest, Origin
+from evenhand.runner.planning.keys import require_same, without_windows
+from evenhand.runner.planning.plan import Plan, confirmed, planned
+from evenhand.runner.planning.windows import Trials
+from evenhand.runner.results.publish import manifest_of
+from evenhand.runner.results.reading import Run
+from evenhand.runner.sitting.arm import Arm
+from evenhand.runner.sitting.venue import Venue
+from evenhand.runner.unit.step_grading import as_scored
+from evenhand.store import audits
+from evenhand.store import folder as folders
+from evenhand.store.evidence import Evidence
+
+_NO_RESUME = {
+    "import": "is an import: Evenhand did not run it, and cannot go on with it",
+    "regrade": "is a regrade. Resume the run that it came from, if that is partial, and regrade again",
+}
+
+
+def new_folder(name: str) -> Path:
+    name = re.sub(r"[^\w-]+", "-", name)[:40].strip("-")
+    return Path("runs") / f"{datetime.now():%Y%m%d-%H%M%S}-{name}-{secrets.token_hex(2)}"
+
+
+@contextmanager
+def opened(plan: Plan, folder: Path, origin: Origin = "run") -> Iterator[Arm]:
+    folders.require_unused(folder)
+    problems = as_scored(plan)
+    manifest = Manifest(
+        recipe=plan.recipe,
+        key=plan.key,
+        benchmark=plan.benchmark.info.name,
+        scripted=any(model.scripted for model in plan.models),
+        notes=plan.notes,
+        origin=origin,
+        audit=audits.verdict(plan.key, [p.id for p in plan.problems]),
+        idle_passes=tuple(p.id for p in plan.problems if p.id in plan.benchmark.info.idle_passes),
+        version=version("evenhand"),
+        started=datetime.now().astimezone().isoformat(timespec="seconds"),
+    )
+    with folders.writing(folder) as evidence:
+        if evidence.manifest():
+            raise InputError(f"Another process has just made a run in {folder}.")
+        evidence.plan(manifest, problems)
+        _record_trials(plan, evidence)
+        write_recipe(plan.recipe, folder)
+        yield Arm(plan, folder, evidence, manifest)
+
+
+@asynccontextmanager
+async def reopened(folder: Path, changes: Mapping[str, object], trials: Trials, venue: Venue) -> AsyncIterator[Arm]:
+    with folders.writing(folder) as evidence:
+        manifest = manifest_of(evidence, folder)
+        if manifest.origin in _NO_RESUME:
+            raise InputError(f"{folder} {_NO_RESUME[manifest.origin]}.")
+        recipe = make_recipe(stored_recipe(folder, manifest) | {k: v for k, v in changes.items() if v is not None})
+        async with planned(recipe) as reported:
+            fixed = (("k", manifest.recipe.k, recipe.k), ("shard", manifest.recipe.shard, recipe.shard))
+            units = [(name, was, now) for name, was, now in fixed if was != now]
+            require_same([*without_windows(manifest.key).differences(without_windows(reported.key)), *units])
+            plan = await confirmed(await venue.admit(reported), trials)
+            _record_trials(plan, evidence)
+            if windows := manifest.key.differences(plan.key):
+                # While no result rests on a window, a server may yet be started, or given a larger one.
+                tries = (tried for unit in plan.units() for tried in evidence.tries(unit.id))
+                require_same(windows if any(tried.stands or tried.outcome.scored for tried in tries) else ())
+                manifest = manifest.model_copy(update={"key": plan.key, "notes": plan.notes})
+            write_recipe(plan.recipe, folder)
+            update = {"recipe": plan.recipe, "audit": audits.verdict(plan.key, [p.id for p in plan.problems])}
+            notes = tuple(dict.fromkeys((*manifest.notes, *venue.notes)))
+            yield Arm(plan, folder, evidence, manifest.model_copy(update=update | {"notes": notes}))
+
+
+def stored_recipe(folder: Path, manifest: Manifest) -> dict[str, object]:
+    if not (folder / folders.RECIPE).exists():
+        return dict(manifest.recipe)
+    # The file lets a user follow data or a server that has moved. One that was cut short must not lift the cap.
+    return {"max_usd": manifest.recipe.max_usd} | read_recipe(folder / folders.RECIPE)
+
+
+def require_more(max_usd: Decimal | str | None, runs: Sequence[Run]) -> Decimal:
+    """Returns what the runs have used."""
+    part = runs[0].result.shard
+    shard = part and f"{part.number}/{part.of}"
+    cap = own_cap(make_recipe({"benchmark": "any", "max_usd": max_usd, "shard": shard}))
+    used = sum((run.result.budget.used_usd for run in runs), Decimal())
+    if cap and cap <= used:
+        whose = f". Shard {shard} would get ${plain(cap)} of it, and" if shard else ", which"
+        held = " That counts the shares of its missing shards." * any(
+            r.result.merged.shares_usd for r in runs if r.result.merged
+        )
+        raise InputError(f"--max-usd is the total for the whole run{whose} has used ${plain(used)} already.{held}")
+    return used
+
+
+def rejected_at_once(runs: Sequence[Run]) -> InputError | None:
+    """A pinned setting that a model rejects before anything is spent is bad input, and leaves no run behind."""
+    rejected = next((run for run in runs if run.result.stop_cause is Cause.SETTING_REJECTED), None)
+    calls = (call for run in runs for call in run.calls() if call.sent.role is not Role.PROBE or call.settled.cost_usd)
+    if rejected is None or any(call.settled.source is not Source.UNBILLED for call in calls):
+        return None
+    for run in runs:
+        folders.discard(run.folder)
+    return InputError(f"{rejected.result.stop_reason} Nothing was spent.")
+
+
+def _record_trials(plan: Plan, evidence: Evidence) -> None:
+    for call in plan.trial_calls:
+        evidence.put_settled(evidence.put_sent(call.sent), call.settled)
+
+
+def write_recipe(recipe: Recipe, folder: Path) -> None:
+    with folders.replacing(folder / folders.RECIPE) as file:
+        file.write(recipe_toml(recipe).encode())

@@ -1,0 +1,1 @@
+"""One unit's life, which begins in `life.py`."""

@@ -1,0 +1,139 @@
+"""An agent's part of a try: each step on its clock, and a snapshot however the step ends."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from evenhand.records.agent import ANSWER_FILE, Agent
+from evenhand.records.box import Access, Box, Host
+from evenhand.records.call import Endpoint
+from evenhand.records.check import Finding
+from evenhand.records.dialogue import Dialogue
+from evenhand.records.errors import SandboxError
+from evenhand.records.outcome import Cause, Event
+from evenhand.records.problem import Snapshot
+from evenhand.records.stage import Stage, Step
+from evenhand.records.steps import StepRecord
+from evenhand.records.unit import Unit
+from evenhand.runner.planning.plan import Plan
+from evenhand.runner.steps.context import with_pitfalls
+from evenhand.runner.steps.walk import Walk
+from evenhand.runner.unit.actor import Actor, passed_limit
+from evenhand.runner.unit.board import Board, UnitLine
+from evenhand.runner.unit.desk import HOW_TO_ANSWER, desk
+from evenhand.runner.unit.dialogues import conversing
+from evenhand.store.snapshots import Snapshots
+
+MAX_ANSWER = 16 * 2**20
+_LAST_SNAPSHOT = 10
+
+
+def stage_for(
+    plan: Plan, agent: Agent, unit: Unit, endpoint: Endpoint | None, snapshots: Snapshots
+) -> AbstractAsyncContextManager[Stage]:
+    """A fresh box that reaches the relay, and sees neither the oracle nor a run's folder."""
+    assert isinstance(plan.sandbox, Host)
+    hidden = (*plan.conditions.hidden, snapshots.folder.parent, *filter(None, [plan.recipe.from_run]))
+    access = Access(endpoint.url if endpoint else None, agent.mounts, plan.recipe.agent_docker, hidden)
+    return (plan.staged.stage if plan.staged else desk)(unit.problem, plan.sandbox, access)
+
+
+class Attempt:
+    def __init__(
+        self, plan: Plan, agent: Agent, unit: Unit, line: UnitLine, board: Board | None, snapshots: Snapshots
+    ) -> None:
+        """A control has no `board`."""
+        self._plan, self._agent, self._unit, self._line = plan, agent, unit, line
+        self._board, self._snapshots = board, snapshots
+        self._actor = Actor(plan, agent, unit, line, board)
+        self.events: tuple[Event, ...] = ()
+        """What befell the agent, in the order in which that counts."""
+        self.reviewed: tuple[Finding, ...] = ()
+        self.steps: tuple[StepRecord, ...] = ()
+        self.began_with: str | None = None
+        self._dialogue: Dialogue | None = None
+        self._answer = ""
+        self._archives: tuple[str, ...] = ()
+
+    @property
+    def log(self) -> str:
+        return self._actor.log
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return Snapshot(answer=self._dialogue.record if self._dialogue else self._answer, archives=self._archives)
+
+    async def make(self) -> None:
+        try:
+            async with conversing(self._plan, self._unit, self._line, self._board) as self._dialogue:
+                if self._plan.staged or self._agent.needs_box:
+                    await self._on_stage()
+                else:
+                    await self._act(Step(self._unit.problem.instruction), None)
+        except SandboxError as error:
+            self.events += (Event(Cause.SANDBOX, str(error)),)
+        except Exception as error:
+            self.events += (Event(Cause.INTERNAL, f"{type(error).__name__}: {error}"),)
+
+    async def _on_stage(self) -> None:
+        plan = self._plan
+        async with stage_for(plan, self._agent, self._unit, self._actor.endpoint, self._snapshots) as stage:
+            while not self.events and (step := await stage.next_step()):
+                if plan.staged and not self._agent.info.control and not self._archives:
+                    await self._keep_start(stage.box)
+                await (self._at_one_go if plan.recipe.plan_source == "none" else self._by_plan)(step, stage)
+                if not self.events or self.events[0].cause.outcome.scored:
+                    self.reviewed += tuple(await stage.review(self._snapshots.paths(self._archives)[-1]))
+
+    async def _at_one_go(self, step: Step, stage: Stage) -> None:
+        async with self._kept_if_cancelled(stage):
+            await self._act(step, stage.box)
+        await self._keep(stage)
+        # A snapshot that did not fit shows only now.
+        if not self.events and (limit := passed_limit(stage.box)):
+            self.events = (limit,)
+
+    async def _by_plan(self, whole: Step, stage: Stage) -> None:
+        walk = Walk(self._plan, self._unit.problem, self._actor, stage.box, whole, partial(self._keep, stage))
+        try:
+            async with self._kept_if_cancelled(stage):
+                await walk.go()
+        finally:
+            self.steps, self.events = walk.steps, walk.events
+
+    async def _act(self, step: Step, box: Box | None) -> None:
+        how = HOW_TO_ANSWER if box and not self._plan.staged and not self._dialogue else ""
+        prompt = with_pitfalls(self._actor.prompt(step) + how, self._plan.course.pitfalls)
+        work = replace(self._actor.work(replace(step, instruction=prompt), box), dialogue=self._dialogue)
+        ending = await self._actor.converse(work)
+        self.events = ending.events
+        if ending.words is not None:
+            self._answer = ending.words
+
+    @asynccontextmanager
+    async def _kept_if_cancelled(self, stage: Stage) -> AsyncIterator[None]:
+        try:
+            yield
+        except asyncio.CancelledError:
+            with suppress(Exception):
+                await asyncio.wait_for(self._keep(stage), _LAST_SNAPSHOT)
+            raise
+
+    async def _keep_start(self, box: Box) -> None:
+        if box.workdir != "/":
+            with self._snapshots.draft() as tar:
+                await box.archive([box.workdir], tar, exclude=["__pycache__"])
+                self.began_with = await asyncio.to_thread(self._snapshots.keep, tar)
+
+    async def _keep(self, stage: Stage) -> Path:
+        with self._snapshots.draft() as tar:
+            await stage.snapshot(tar)
+            self._archives += (await asyncio.to_thread(self._snapshots.keep, tar),)
+        if not self._plan.staged and (
+            written := await stage.box.read(f"{stage.box.workdir}/{ANSWER_FILE}", MAX_ANSWER)
+        ):
+            self._answer = written.decode(errors="replace")
+        return self._snapshots.path(self._archives[-1])

@@ -1,0 +1,102 @@
+"""All that a unit sees of the relay and the evidence. They may be in its own process, or on another machine."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar
+
+from evenhand.records.agent import AgentInfo
+from evenhand.records.benchmark import Seat
+from evenhand.records.call import Endpoint, Role
+from evenhand.records.key import Budgets
+from evenhand.records.measures import Measures
+from evenhand.records.outcome import Event
+from evenhand.records.unit import Try
+from evenhand.relay.line import Seen
+from evenhand.relay.moves import Converse
+from evenhand.relay.rules import Rules
+from evenhand.runner.planning.models import Model
+
+
+class UnitLine(Protocol):
+    """The unit's end of a `Line`, which says what each of these does. They take effect in the order of calling."""
+
+    @property
+    def try_number(self) -> int: ...
+
+    @property
+    def budgets(self) -> Budgets: ...
+
+    def allow(self, budgets: Budgets) -> None: ...
+
+    def pick_up(self, roles: Iterable[Role], share: Budgets | None = None) -> None: ...
+
+    def has_ended(self, role: Role) -> bool: ...
+
+    def refuse(self, event: Event | None) -> None: ...
+
+    def spend_share(self, event: Event) -> None: ...
+
+    def forget(self) -> None: ...
+
+    def serve(self, converse: Converse | None) -> None: ...
+
+    async def look(self) -> Seen: ...
+
+    async def hang_up(self, roles: Iterable[Role]) -> Seen: ...
+
+
+L = TypeVar("L", bound=UnitLine)
+
+
+class BoardOf(ABC, Generic[L]):
+    def __init__(self, models: Sequence[Model], rules: Rules) -> None:
+        self.models, self._rules = models, rules
+
+    @abstractmethod
+    def open(self, unit: str, try_number: int, budgets: Budgets) -> L: ...
+
+    @abstractmethod
+    async def reopen(self, unit: str, budgets: Budgets) -> L:
+        """For more calls in the unit's last try that made any, with what that try has left of the unit's cap."""
+
+    @abstractmethod
+    def close(self, line: L) -> None:
+        """Revoke its tokens."""
+
+    @abstractmethod
+    def issue(self, line: L, model: Model) -> Endpoint: ...
+
+    @abstractmethod
+    async def keep(self, unit: str, tried: Try) -> None:
+        """Put a try on record, with the snapshots that it names."""
+
+    @abstractmethod
+    async def trace(self, folder: Path, agent: AgentInfo, unit: str, try_number: int) -> Measures | None:
+        """Save a try's trajectory, and return its measures."""
+
+    def endpoints(self, line: L, *roles: Role) -> dict[Role, Endpoint]:
+        """For each of these roles that has a main model. The reviewer is never the judge's."""
+        return {role: self.issue(line, models[0]) for role in roles if (models := self._with(role, "main"))}
+
+    def endpoint(self, line: L, role: Role, given: str) -> Endpoint:
+        """To the model that the recipe spells so."""
+        return self.issue(line, self.model(role, given))
+
+    def model(self, role: Role, given: str) -> Model:
+        return next(model for model in self.models if model.role is role and model.given == given)
+
+    def panel(self, line: L) -> tuple[Seat, ...]:
+        judges = self._with(Role.JUDGE, "main")
+        return tuple(Seat(model.route.name, self.issue(line, model), model.context_window) for model in judges)
+
+    def _with(self, role: Role, duty: str) -> list[Model]:
+        return [model for model in self.models if model.role is role and model.duty == duty]
+
+    def _endpoint(self, url: str, token: str, model: Model) -> Endpoint:
+        pinned = int(self._rules.pins.get("max_tokens", 0)) if model.role is Role.AGENT else 0
+        route = model.route
+        return Endpoint(url, token, route.model, model.api, route.provider.limit_field, pinned or None, model.limit)
+
+
+Board = BoardOf[Any]

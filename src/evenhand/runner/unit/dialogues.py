@@ -1,0 +1,135 @@
+"""Holding a unit's conversation, if its benchmark has them and its agent takes part live."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import aclosing, asynccontextmanager
+
+import orjson
+
+from evenhand.client.client import Client, ModelError
+from evenhand.oracle.conversation.benchmark import Conversations, cut_off
+from evenhand.oracle.conversation.tools import ToolCrashError
+from evenhand.oracle.conversation.user import SimulatedUser, SimulatedUserError
+from evenhand.records.call import Role
+from evenhand.records.dialogue import Dialogue, is_shallow
+from evenhand.records.outcome import Cause, Event
+from evenhand.records.unit import Unit
+from evenhand.relay.moves import MAX_MOVE_BYTES
+from evenhand.runner.planning.plan import Plan
+from evenhand.runner.unit.board import Board, UnitLine
+
+OVER = "The conversation is over."
+_HOW = 'POST {"say": TEXT}, or {"tool": NAME, "arguments": OBJECT}.'
+
+
+@asynccontextmanager
+async def conversing(plan: Plan, unit: Unit, line: UnitLine, board: Board | None) -> AsyncIterator[Dialogue | None]:
+    benchmark = plan.benchmark
+    if not (isinstance(benchmark, Conversations) and board and plan.agent.info.apis):
+        yield None
+        return
+    async with aclosing(Client()) as client:
+        task = benchmark.tasks[unit.problem.id]
+        user = SimulatedUser(client, board.endpoints(line, Role.USER)[Role.USER], task.brief)
+        held = Held(benchmark, benchmark.setting(task), user, line)
+        line.serve(held.serve)
+        try:
+            yield held
+        finally:
+            line.serve(None)
+
+
+class Held:
+    """Whatever goes wrong on this side is put on the line, which ends the agent's part. The agent sees only `over`."""
+
+    def __init__(self, benchmark: Conversations, setting: str, user: SimulatedUser, line: UnitLine) -> None:
+        self.tools, self._scene, self._user, self._line = benchmark.offered, benchmark.scene(), user, line
+        self._setting = setting
+        self._begun = self._broken = False
+        self._turn = asyncio.Lock()
+
+    @property
+    def moves(self) -> int:
+        return len(self._scene.moves)
+
+    @property
+    def over(self) -> bool:
+        return self._broken or self._scene.over or self._line.has_ended(Role.AGENT)
+
+    @property
+    def record(self) -> str:
+        return self._scene.transcript.model_copy(update={"setting": self._setting}).model_dump_json()
+
+    async def begin(self) -> str:
+        async with self._turn:
+            if not self._begun:
+                self._begun = True
+                self._scene.opening = await self._hear(self._user.open())
+        return self._scene.opening or ""
+
+    async def say(self, text: str) -> str:
+        await self.begin()
+        async with self._turn:
+            if self.over:
+                return ""
+            self._scene.say(text)
+            reply = await self._hear(self._user.answer(text))
+            self._scene.hear(reply)
+            self._check_length()
+            return reply or ""
+
+    async def call(self, tool: str, arguments: dict[str, object] | None) -> tuple[str, bool]:
+        await self.begin()
+        async with self._turn:
+            if self.over:
+                return OVER, True
+            try:
+                # In a thread, so that a slow tool holds up no other unit.
+                made = await asyncio.to_thread(self._scene.call, tool, arguments if is_shallow(arguments) else None)
+            except ToolCrashError as error:
+                self._break(Event(Cause.CHECK, str(error)))
+                return OVER, True
+            self._check_length()
+            return made.result or "", made.failed
+
+    async def serve(self, sent: bytes | None) -> tuple[int, bytes]:
+        """The same moves over HTTP, for an agent in a box."""
+        if sent is None:
+            return self._reply(user=await self.begin(), tools=[tool._asdict() for tool in self.tools])
+        if len(sent) > MAX_MOVE_BYTES:
+            return self._reply(413, error=f"A move may have at most {MAX_MOVE_BYTES >> 20} MiB.")
+        try:
+            move = orjson.loads(sent)
+        except orjson.JSONDecodeError:
+            move = None
+        match move:
+            case {"say": str(text)} if len(move) == 1:
+                return self._reply(user=await self.say(text))
+            case {"tool": str(tool)} if move.keys() <= {"tool", "arguments"}:
+                arguments = move.get("arguments", {})
+                result, failed = await self.call(tool, arguments if isinstance(arguments, dict) else None)
+                return self._reply(result=result, failed=failed)
+        return self._reply(400, error=_HOW)
+
+    def _reply(self, status: int = 200, **fields: object) -> tuple[int, bytes]:
+        return status, orjson.dumps(fields | {"over": self.over})
+
+    async def _hear(self, speaking: Awaitable[str]) -> str | None:
+        try:
+            return await speaking
+        except Exception as error:
+            if isinstance(error, ModelError) and (await self._line.look()).faults:
+                # The relay has put the reason on the line: a cap, or the provider.
+                self._break(None)
+            else:
+                known = isinstance(error, SimulatedUserError)
+                self._break(Event(Cause.SIMULATED_USER, str(error) if known else f"The simulated user failed: {error}"))
+            return None
+
+    def _check_length(self) -> None:
+        if self._scene.cut_off and not self._broken:
+            self._break(Event(Cause.TURN_BUDGET, cut_off(self._scene)))
+
+    def _break(self, why: Event | None) -> None:
+        self._broken = True
+        self._line.refuse(None if self._line.has_ended(Role.AGENT) else why)

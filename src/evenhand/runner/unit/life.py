@@ -1,0 +1,78 @@
+"""A unit's life: let the agent act, keep its snapshot, grade, classify, record, review."""
+
+import asyncio
+import time
+from pathlib import Path
+
+from evenhand.records.outcome import Cause, Event
+from evenhand.records.unit import Try, Unit
+from evenhand.runner.planning.plan import Plan
+from evenhand.runner.unit.attempt import Attempt
+from evenhand.runner.unit.board import Board, UnitLine
+from evenhand.runner.unit.classify import classify
+from evenhand.runner.unit.grader import Grader
+from evenhand.runner.unit.reviews import review
+from evenhand.store.snapshots import Snapshots
+
+
+async def try_unit(plan: Plan, board: Board, folder: Path, unit: Unit, earlier: Try | None) -> tuple[Try, bool]:
+    """One try, on record. Also says whether another should follow at once, with a higher output limit."""
+    if earlier and earlier.outcome.scored:
+        return await review(plan, board, folder, unit, earlier), False
+    began = time.monotonic()
+    line = board.open(unit.id, earlier.number + 1 if earlier else 0, plan.key.budgets)
+    grader = Grader(plan, board, Snapshots(folder), unit, line)
+    later: tuple[Event, ...] = ()
+    try:
+        if earlier and earlier.stands:
+            tried = agents_part(earlier, line.try_number).model_copy(update={"graded": earlier.graded})
+        else:
+            earlier, tried = None, await _act(plan, board, folder, unit, line)
+        if tried.stands:
+            # Kept first, so that a kill during grading does not pay for the agent twice.
+            await board.keep(unit.id, tried)
+            tried, later = await grader.grade(tried, earlier)
+        outcome, cause, detail = classify(tried.events, tried.checks, later)
+        again = cause is Cause.LOWERED_LIMIT and (await line.look()).rerun
+    finally:
+        board.close(line)
+    seconds = time.monotonic() - began - grader.step_seconds + tried.seconds
+    ended = {"outcome": outcome, "cause": cause, "detail": detail, "seconds": seconds}
+    tried = tried.model_copy(update=ended | {"stands": tried.stands and (outcome.scored or not _lost(tried))})
+    await board.keep(unit.id, tried)
+    return await review(plan, board, folder, unit, tried), again
+
+
+def agents_part(tried: Try, number: int) -> Try:
+    """A try that is yet to be graded."""
+    kept = ("events", "snapshot", "stands", "reviewed", "steps", "self_review", "log", "measures", "redrawn", "seconds")
+    return Try(number=number, began_with=tried.began_with, **{name: getattr(tried, name) for name in kept})
+
+
+async def _act(plan: Plan, board: Board, folder: Path, unit: Unit, line: UnitLine) -> Try:
+    attempt = Attempt(plan, plan.agent, unit, line, board, Snapshots(folder))
+
+    async def so_far(*, stands: bool) -> Try:
+        return Try(
+            number=line.try_number,
+            events=attempt.events,
+            snapshot=attempt.snapshot,
+            began_with=attempt.began_with,
+            stands=stands,
+            reviewed=attempt.reviewed,
+            steps=attempt.steps,
+            log=attempt.log,
+            measures=await board.trace(folder, plan.agent.info, unit.id, line.try_number),
+        )
+
+    try:
+        await attempt.make()
+    except asyncio.CancelledError:
+        await board.keep(unit.id, await so_far(stands=False))
+        raise
+    return await so_far(stands=not attempt.events or attempt.events[0].cause.outcome.scored)
+
+
+def _lost(tried: Try) -> bool:
+    """What was found in the agent's live box cannot be looked at again."""
+    return not {c.id for c in tried.checks if not c.status.decided}.isdisjoint(f.check for f in tried.reviewed)
