@@ -24,4 +24,4 @@ class Live(Record):
     stopping: str | None
     working: dict[str, Phase]
     ended: dict[str, Ended]
-    """The latest, which `units.jsonl` may not have yet."""
+    """The first of this sitting, which `units.jsonl` may not have yet."""

@@ -30,9 +30,9 @@ class Bulletin:
 
     def end(self, unit: str, tried: Try) -> None:
         self.working.discard(unit)
-        self._ended[unit] = Ended(outcome=tried.outcome, cause=tried.cause)
-        if len(self._ended) > KEPT_ENDINGS:
-            del self._ended[next(iter(self._ended))]
+        # The board's grid has only the first units.
+        if len(self._ended) < KEPT_ENDINGS:
+            self._ended[unit] = Ended(outcome=tried.outcome, cause=tried.cause)
 
     def post(self, outcomes: dict[Outcome, int], progress: Progress | None = None) -> None:
         self._count_new_calls()

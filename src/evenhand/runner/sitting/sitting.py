@@ -26,6 +26,8 @@ GRACE = 20.0
 _TICK, _POST_EVERY = 0.2, 0.5
 # Result files are rewritten this often at most, and take at most a fiftieth of the time.
 _PUBLISH_EVERY, _PUBLISH_SHARE = 5.0, 50
+# The last rewrite's time says nothing of the units that have ended since. Each adds about this many seconds.
+_PUBLISH_A_UNIT = 0.0003
 _INTERRUPTED = Event(Cause.INTERRUPTED, "The run was interrupted.")
 
 
@@ -140,7 +142,7 @@ class Sitting:
             return taken
 
     async def _oversee(self, workers: list[asyncio.Task[None]], watch: Watcher, stop: asyncio.Event) -> None:
-        give_up, due = float("inf"), _next_publishing(self._began)
+        give_up, due, published = float("inf"), _next_publishing(self._began), 0
         working, next_post = set(workers), 0.0
         while working and time.monotonic() < give_up:
             if stop.is_set():
@@ -154,7 +156,9 @@ class Sitting:
             done, working = await asyncio.wait(working, timeout=_TICK, return_when=asyncio.FIRST_EXCEPTION)
             for worker in done:
                 worker.result()
-            if working and (now := time.monotonic()) > due:
+            longer = _PUBLISH_A_UNIT * (self._ended - published)
+            if working and (now := time.monotonic()) > due + _PUBLISH_SHARE * longer:
+                published = self._ended
                 for arm in self._arms:
                     with self._minding_the_disk():
                         arm.save(UNENDED)
