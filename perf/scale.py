@@ -10,7 +10,7 @@ from perf.harness import EVENHAND, Row, cost, own_server, within
 TURNS = 200
 FEW, MANY, AT_A_TIME = 10_000, 100_000, 64
 SLOTS, WAVES, IDEAL_SHARE = 512, 60, 0.85
-CROWD, CROWD_WAVES = 2048, 15
+FEWER, CROWD, CROWD_WAVES = 256, 2048, 10
 # A process's peak is at least that of the one that started it, so a small one stands between.
 _WITH_PEAK = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
@@ -53,9 +53,9 @@ def growth(folder):
 
 
 def rates(folder):
-    """The crowd has no target. It shows where one coordinator saturates."""
+    """Only one has a target. The others show where one coordinator saturates."""
     with own_server("one-second", folder / "answers.json") as provider:
-        for slots, waves, target in ((SLOTS, WAVES, IDEAL_SHARE), (CROWD, CROWD_WAVES, 0)):
+        for slots, waves, target in ((FEWER, WAVES, 0), (SLOTS, WAVES, IDEAL_SHARE), (CROWD, CROWD_WAVES, 0)):
             ran = run(folder, provider, sums(slots * waves), "--concurrency", slots)
             name, share = f"Units a second, {slots:,} at a time, one-second provider", waves / ran.own_seconds
             ratio = f"{share:.0%}; {waves / ran.seconds:.0%} over the whole command"

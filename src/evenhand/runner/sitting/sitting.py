@@ -18,6 +18,7 @@ from evenhand.records.unit import Unit
 from evenhand.runner.results.publish import publish
 from evenhand.runner.sitting.arm import UNENDED, Arm
 from evenhand.runner.sitting.mishaps import Reserve, disk_failed, outage, written_off
+from evenhand.runner.sitting.turnstile import Turnstile
 from evenhand.store.folder import RESULT, UNITS, checkpoint
 
 Watcher = Callable[[Progress], None]
@@ -59,6 +60,7 @@ class Sitting:
             async with AsyncExitStack() as stack:
                 for arm in self._arms:
                     await stack.enter_async_context(arm.connected())
+                self._turnstile = Turnstile()
                 workers = [asyncio.create_task(self._work()) for _ in range(self._slots)]
                 try:
                     await self._oversee(workers, watch, stop or asyncio.Event())
@@ -96,8 +98,6 @@ class Sitting:
                 self._running[arm] -= 1
                 self._left.set()
             self._ended += 1
-            # A unit that never waits, such as a control's, must still let a Ctrl-C in.
-            await asyncio.sleep(0)
 
     async def _settle(self, arm: Arm, unit: Unit) -> None:
         try:
@@ -130,6 +130,7 @@ class Sitting:
         self._reserve.release()
 
     async def _take(self) -> tuple[Arm, Unit] | None:
+        await self._turnstile.enter()
         async with self._door:
             taken = next(((arm, unit) for arm, unit in self._order if not arm.is_scored(unit)), None)
             while taken and self._apart and self._running.total() > self._running[taken[0]]:
