@@ -97,7 +97,8 @@ async def test_faults_lower_the_concurrency_while_they_last():
         nonlocal at_once
         at_once += 1
         levels.append(at_once)
-        await asyncio.sleep(0.03)
+        # Long enough for all that the relay lets out to overlap, on a busy machine too.
+        await asyncio.sleep(0.1 if busy else 0.3)
         at_once -= 1
         return Reply(status=503) if busy else Reply()
 
