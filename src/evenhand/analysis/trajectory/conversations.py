@@ -17,7 +17,6 @@ OPEN_AT_ONCE = 32
 _UNREADABLE = (*MALFORMED, RecursionError)
 # Less than this, and a changed date or a dropped reminder would count as a compaction.
 _SHRUNK = 0.9
-_WORTH_DROPPING = 4096
 _COMPACTED = "The agent shortened its conversation."
 
 
@@ -40,7 +39,7 @@ class Entry:
     said: Said
     time: float
     call: Call | None = None
-    """The call that it is the reply to, without its bodies unless they are small."""
+    """The call that it is the reply to, without its bodies."""
     results: dict[int, str] = field(default_factory=dict)
     """By the position of the tool call."""
     compacts: bool = False
@@ -58,7 +57,7 @@ class History:
         self._by_id: dict[str | None, Entry] = {}
 
     def add(self, call: Call) -> None:
-        bare = _without_bodies(call)
+        bare = Call(replace(call.sent, request=b""), replace(call.settled, response=b""))
         self.calls.append(bare)
         if not (assemble := assembler(call.sent.path)):
             return
@@ -183,12 +182,6 @@ class History:
         elif len(self._open) == OPEN_AT_ONCE:
             self._open[-1].keys, self._open[-1].ending = [], ""
         self._open.appendleft(conversation)
-
-
-def _without_bodies(call: Call) -> Call:
-    if len(call.sent.request) + len(call.settled.response) < _WORTH_DROPPING:
-        return call
-    return Call(replace(call.sent, request=b""), replace(call.settled, response=b""))
 
 
 def _sizes(items: list[Said]) -> tuple[int, int]:

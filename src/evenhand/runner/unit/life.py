@@ -31,8 +31,6 @@ async def try_unit(plan: Plan, board: Board, folder: Path, unit: Unit, earlier: 
         if tried.stands:
             # Kept first, so that a kill during grading does not pay for the agent twice.
             await board.keep(unit.id, tried)
-            # Units that end together are then graded together, while the CPU's caches hold that code.
-            await asyncio.sleep(0)
             tried, later = await grader.grade(tried, earlier)
         outcome, cause, detail = classify(tried.events, tried.checks, later)
         again = cause is Cause.LOWERED_LIMIT and (await line.look()).rerun
