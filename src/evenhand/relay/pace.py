@@ -7,6 +7,8 @@ from collections import deque
 
 # A bad key or setting is refused faster than this, so it costs one call and not one for each slot.
 FIRST_CALL_LEAD = 1.0
+# Calls that were held back go on in groups: all at once, their replies would queue for the one event loop.
+GROUP, GROUP_EVERY = 24, 0.05
 
 
 class Pace:
@@ -18,6 +20,7 @@ class Pace:
         self._lowered = -math.inf
         self._paused_until = 0.0
         self._waiting: deque[asyncio.Future[None]] = deque()
+        self._next_group: asyncio.TimerHandle | None = None
 
     async def enter(self) -> None:
         if self._leading and not self._active:
@@ -62,7 +65,13 @@ class Pace:
         return self._active < self.limit and now >= self._paused_until
 
     def _admit(self) -> None:
+        most = self._active + GROUP
         while self._waiting and (self._waiting[0].cancelled() or self._has_room()):
+            if self._active == most:
+                if self._next_group:
+                    self._next_group.cancel()
+                self._next_group = asyncio.get_running_loop().call_later(GROUP_EVERY, self._admit)
+                return
             turn = self._waiting.popleft()
             if not turn.cancelled():
                 self._active += 1
