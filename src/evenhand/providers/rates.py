@@ -34,7 +34,7 @@ class Rates:
     cache_write_long: Decimal | None = None
     search: Decimal | None = None
     request: Decimal = ZERO
-    media: Mapping[str, Decimal] = field(default_factory=dict)
+    media: Mapping[str, Decimal] = field(default_factory=dict, hash=False)
 
     def cost(self, usage: Usage) -> Decimal:
         long_writes = min(usage.cache_write_long, usage.cache_write)

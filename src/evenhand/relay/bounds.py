@@ -5,13 +5,13 @@ import time
 from collections import deque
 from dataclasses import dataclass
 from decimal import ROUND_UP, Decimal
-from functools import cache
+from functools import cache, lru_cache
 
 import orjson
 
 from evenhand.ledger.accounts import Ask
 from evenhand.providers.prices import Price
-from evenhand.providers.rates import MILLION, US_ONLY_FACTOR, Writes
+from evenhand.providers.rates import MILLION, US_ONLY_FACTOR, Rates, Writes
 from evenhand.records.base import ZERO
 from evenhand.records.call import Usage
 from evenhand.relay.wire.base import Demands, Json, Wire
@@ -81,6 +81,17 @@ def estimate(body_bytes: int) -> int:
     return -(-body_bytes // BYTES_A_TOKEN)
 
 
+@lru_cache(maxsize=64)
+def _dearest(possible: tuple[Rates, ...], writes: Writes, media: bool, us_only: bool) -> tuple[Decimal, ...]:
+    """The rates for input and output, and the fee."""
+    factor = US_ONLY_FACTOR if us_only else 1
+    return (
+        max(rates.dearest_input(writes, media) for rates in possible) * factor,
+        max(rates.dearest_output() for rates in possible) * factor,
+        max(rates.request for rates in possible),
+    )
+
+
 def make_ask(
     model: str,
     price: Price | None,
@@ -94,11 +105,8 @@ def make_ask(
     if price is None:
         return Ask(model, ZERO, ZERO, limit, demands.least_limit)
     if dearest:
-        possible = price.possible(tokens, demands.tier, time.time())
-        factor = US_ONLY_FACTOR if demands.us_only else 1
-        input_rate = max(rates.dearest_input(demands.writes, media) for rates in possible) * factor
-        output_rate = max(rates.dearest_output() for rates in possible) * factor
-        fee = max(rates.request for rates in possible)
+        possible = tuple(price.possible(tokens, demands.tier, time.time()))
+        input_rate, output_rate, fee = _dearest(possible, demands.writes, media, demands.us_only)
     else:
         rates = price.rates(tokens, demands.tier, time.time())
         input_rate, output_rate, fee = rates.input, rates.output, rates.request

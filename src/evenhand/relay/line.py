@@ -2,8 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
@@ -37,22 +36,30 @@ class Clock:
         stopped = self._waiting and not self._flying
         return self._used + (0 if stopped else time.monotonic() - self._since)
 
-    @contextmanager
-    def during(self, *, waiting: int = 0, flying: int = 0) -> Iterator[None]:
-        self._shift(waiting, flying)
-        try:
-            yield
-        finally:
-            self._shift(-waiting, -flying)
+    def during(self, *, waiting: int = 0, flying: int = 0) -> "_Span":
+        return _Span(self, waiting, flying)
 
     def refund(self, seconds: float) -> None:
         """Give back what a provider's fault took."""
         self._used -= min(seconds, self.used)
 
-    def _shift(self, waiting: int, flying: int) -> None:
+    def shift(self, waiting: int, flying: int) -> None:
         self._used, self._since = self.used, time.monotonic()
         self._waiting += waiting
         self._flying += flying
+
+
+@dataclass(slots=True)
+class _Span:
+    clock: Clock
+    waiting: int
+    flying: int
+
+    def __enter__(self) -> None:
+        self.clock.shift(self.waiting, self.flying)
+
+    def __exit__(self, *raised: object) -> None:
+        self.clock.shift(-self.waiting, -self.flying)
 
 
 class OpenCall(Protocol):

@@ -1,7 +1,6 @@
 """Passing a streamed reply on as it arrives, and reading its events afterwards."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -68,19 +67,20 @@ def without_usage_event(lines: bytes) -> bytes:
         return lines
 
     def is_usage(line: bytes) -> bool:
-        event = _parse(line[5:]) if b'"prompt_tokens"' in line else None
+        event = _parse(line[5:])
         return isinstance(event, dict) and not event.get("choices") and not event.get("error")
 
     kept, dropped = [], False
     for line in lines.splitlines(keepends=True):
         # The blank line that ends the event goes with it.
-        ends_it, dropped = dropped and not line.strip(), is_usage(line)
+        ends_it, dropped = dropped and not line.strip(), b'"prompt_tokens"' in line and is_usage(line)
         if not (dropped or ends_it):
             kept.append(line)
     return b"".join(kept)
 
 
 def _parse(data: bytes) -> Any:
-    with suppress(orjson.JSONDecodeError):
+    try:
         return orjson.loads(data)
-    return None
+    except orjson.JSONDecodeError:
+        return None

@@ -55,7 +55,7 @@ def pack(body: bytes, repeated: list[Copy]) -> bytes:
         end = at + size
     own = b"".join([*pieces, body[end:]])
     deflated = len(own) >= _WORTH_DEFLATING
-    return b"".join([_HEAD.pack(deflated, len(listed)), *listed, zlib.compress(own, 1) if deflated else own])
+    return b"".join([_HEAD.pack(deflated, len(listed)), *listed, _deflate(own) if deflated else own])
 
 
 def unpack(packed: bytes, earlier: bytes) -> bytes:
@@ -75,6 +75,13 @@ def unpack(packed: bytes, earlier: bytes) -> bytes:
         pieces += own[taken : taken + at - end], earlier[source : source + size]
         taken, end = taken + at - end, at + size
     return b"".join((*pieces, own[taken:]))
+
+
+def _deflate(own: bytes) -> bytes:
+    """With tables no larger than it needs: for a kilobyte, clearing the usual ones takes longer than deflating."""
+    bits = min(len(own).bit_length(), zlib.MAX_WBITS)
+    deflater = zlib.compressobj(1, wbits=bits, memLevel=min(bits - 6, zlib.DEF_MEM_LEVEL))
+    return deflater.compress(own) + deflater.flush()
 
 
 def _alike(body: bytes, at: int, earlier: bytes, source: int) -> int:

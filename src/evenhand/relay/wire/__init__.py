@@ -1,6 +1,7 @@
 """Which protocol a request speaks, and whether it can cost money."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from evenhand.records.provider import Api
@@ -53,6 +54,7 @@ class Destination(NamedTuple):
     """Set where the path names it."""
 
 
+@lru_cache(maxsize=64)
 def destination(method: str, path: str, anthropic: bool) -> Destination | None:
     """None for what the relay does not pass on. `anthropic` tells whose list of models is meant."""
     match = _PATH.fullmatch(path)
