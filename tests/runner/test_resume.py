@@ -13,7 +13,9 @@ import pytest
 import evenhand as api
 from evenhand import Cause, KeyMismatchError
 from evenhand.cli.attend import on_signals
+from evenhand.oracle import answers
 from evenhand.providers.scripted import Reply, ScriptedProvider
+from evenhand.store.folder import reading
 from tests.runs import asked, evenhand, finish, flags, outcomes, recipe, result_in, right, start, units_in, until
 
 
@@ -192,6 +194,20 @@ async def test_a_folder_that_has_moved_opens_and_resumes(tmp_path):
         assert (await evenhand("resume", moved, cwd="/")).status == 0
         assert (await api.resume(moved)).result.score.pass_rate == 1
     assert len(provider.requests) == 5
+
+
+@pytest.mark.parametrize(("grader", "stored"), [("regex", [True]), ("numeric", [False])])
+async def test_an_answer_is_stored_before_any_grading_that_can_take_time(tmp_path, monkeypatch, grader, stored):
+    def spy(*args):
+        with reading(tmp_path / "run") as evidence:
+            seen.extend(tried.stands for tried in evidence.tries("0#0"))
+        return grade(*args)
+
+    seen, grade = [], answers.grade_reply
+    monkeypatch.setattr(answers, "grade_reply", spy)
+    async with ScriptedProvider(right) as provider:
+        result = (await api.run(recipe(tmp_path, provider, 1, grader=grader))).result
+    assert (seen, result.score.pass_rate) == (stored, 1)
 
 
 async def test_where_grading_alone_failed_the_same_snapshot_is_graded_again(tmp_path, monkeypatch):

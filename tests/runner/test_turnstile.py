@@ -21,5 +21,13 @@ def test_units_that_come_no_faster_than_the_cpu_takes_them_never_wait():
     assert set(waits([100 + 0.002 * n for n in range(500)], cpu_a_unit=0.002)) == {0}
 
 
+def test_the_spacing_follows_a_machine_that_has_become_faster():
+    turnstile, cpu = Turnstile(), 0
+    for n in range(10_000):
+        turnstile.wait(n, cpu := cpu + (0.004 if n < 8000 else 0.001))
+    crowd = [turnstile.wait(10_000, cpu := cpu + 0.001) for _ in range(500)]
+    assert crowd[-1] == pytest.approx(500 * 0.001, abs=2 * BEAT)
+
+
 def test_long_tasks_are_not_held_up_by_the_cpu_that_they_take():
     assert max(waits([100.0] * 64, cpu_a_unit=30)) < 64 * LONGEST_GAP

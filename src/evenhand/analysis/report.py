@@ -29,10 +29,11 @@ def units(evidence: Evidence, k: int, key: Key, only: str | None = None) -> Iter
     """Every planned unit, whatever became of it, or those of one problem."""
     regraded = (manifest := evidence.manifest()) is not None and manifest.origin == "regrade"
     owns = split(manifest.recipe.shard if manifest else None, (problem for problem, _ in evidence.problems()), k)
+    begun = evidence.begun()
     for problem, checks in evidence.problems(only):
         for attempt in (attempt for attempt in range(k) if owns(problem, attempt)):
             unit = unit_id(problem, attempt)
-            tries = evidence.tries(unit)
+            tries = evidence.tries(unit) if begun else []
             calls = list(evidence.calls(unit)) if tries else []
             found = _unit(problem, attempt, checks, key.labels.get(problem, ()), tries, calls)
             if tries and (last := tries[-1]).steps:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from evenhand.oracle.answers import Expected, grade_in_run
+from evenhand.oracle.answers import SLOW_GRADERS, Expected, grade_in_run
 from evenhand.records.benchmark import BenchmarkInfo, Grading
 from evenhand.records.check import Finding
 from evenhand.records.problem import Problem, Snapshot
@@ -16,6 +16,10 @@ class Questions:
     problems: Sequence[Problem]
     """Each with a `reference` made by `reference_of`."""
     grader: str
+
+    @property
+    def grades_at_once(self) -> bool:
+        return self.grader not in SLOW_GRADERS
 
     async def grade(self, problem: Problem, snapshot: Snapshot, grading: Grading) -> list[Finding]:
         reference: Any = problem.reference

@@ -80,6 +80,7 @@ GRADERS: dict[str, Callable[[str, Expected], Verdict]] = {
     "contains": _contains,
     "regex": _regex,
 }
+SLOW_GRADERS = ("regex",)
 
 
 def grade_reply(grader: str, reply: str, expected: Expected) -> Finding:
@@ -98,7 +99,7 @@ def grade_reply(grader: str, reply: str, expected: Expected) -> Finding:
 
 async def grade_in_run(grader: str, reply: str, expected: Expected) -> Finding:
     """The same, with a slow pattern kept from holding up other units' calls."""
-    if grader == "regex":
+    if grader in SLOW_GRADERS:
         return await asyncio.to_thread(grade_reply, grader, reply, expected)
     return grade_reply(grader, reply, expected)
 

@@ -145,6 +145,11 @@ class Evidence:
         rows = sorted(dict(self._db.execute(_TRIES, {"id": unit})).items())
         return [Try.model_validate_json(text) if text else Try(number=number) for number, text in rows]
 
+    def begun(self) -> bool:
+        """Whether any unit has a try."""
+        query = "SELECT EXISTS (SELECT 1 FROM tries) OR EXISTS (SELECT 1 FROM calls WHERE role != ?)"
+        return bool(self._db.execute(query, [Role.PROBE.value]).fetchone()[0])
+
     def tried(self, units: Iterable[str]) -> set[str]:
         """Those that have written a try."""
         query = "SELECT unit FROM tries WHERE unit IN (SELECT value FROM json_each(?))"

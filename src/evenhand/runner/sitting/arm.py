@@ -12,7 +12,7 @@ from evenhand.records.call import Call, Role
 from evenhand.records.outcome import Cause, Event, Outcome
 from evenhand.records.result import Manifest, Result
 from evenhand.records.shard import size
-from evenhand.records.unit import Unit
+from evenhand.records.unit import Try, Unit
 from evenhand.relay.server import Relay
 from evenhand.runner.planning.plan import Plan
 from evenhand.runner.planning.windows import rules_for
@@ -44,6 +44,7 @@ class Arm:
         plan = self.plan
         self.relay = Relay(ledger, self.evidence, rules_for(plan.recipe, plan.models, plan.offers))
         ledger.run.unsettled += self.manifest.held_usd
+        self._fresh = not self.evidence.begun()
         self.save(UNENDED)
         # Before its first result files, which would otherwise read as those of a run that has stopped.
         self.bulletin.post(self.outcomes)
@@ -62,11 +63,12 @@ class Arm:
                     self._take_back_rejections()
 
     def is_scored(self, unit: Unit) -> bool:
-        latest = self.evidence.tries(unit.id)[-1:]
-        return any(tried.outcome.scored and not awaits_review(self.plan, tried) for tried in latest)
+        tried = self._earlier(unit)
+        return tried is not None and tried.outcome.scored and not awaits_review(self.plan, tried)
 
-    async def settle(self, unit: Unit) -> None:
-        latest = next(reversed(self.evidence.tries(unit.id)), None)
+    async def settle(self, unit: Unit, latest: Try | None = None) -> None:
+        """Give `latest` if the unit has had a try in this sitting."""
+        latest = latest or self._earlier(unit)
         counted = latest is not None and latest.outcome.scored
         self.bulletin.working.add(unit.id)
         attempt = self.plan.crew.try_unit if self.plan.crew else try_unit
@@ -96,6 +98,9 @@ class Arm:
     def save(self, stop: Event | None) -> None:
         seconds = self.manifest.seconds + time.monotonic() - self._began
         self.evidence.put_manifest(self.manifest.model_copy(update={"stop": stop, "seconds": seconds}))
+
+    def _earlier(self, unit: Unit) -> Try | None:
+        return None if self._fresh else next(reversed(self.evidence.tries(unit.id)), None)
 
     def _take_back_rejections(self) -> None:
         """A provider that rejects every request is set up wrongly, which is no result of the agent's."""

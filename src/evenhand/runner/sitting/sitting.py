@@ -113,7 +113,7 @@ class Sitting:
         if not (tried := arm.evidence.tries(unit.id)[-1]).outcome.scored:
             arm.evidence.put_try(unit.id, tried := written_off(tried, why))
             if not tried.outcome.scored and arm.manifest.origin == "run":
-                await arm.settle(unit)
+                await arm.settle(unit, tried)
                 return
             arm.outcomes[tried.outcome] += 1
         arm.bulletin.end(unit.id, tried)

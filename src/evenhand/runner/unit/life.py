@@ -4,6 +4,7 @@ import asyncio
 import time
 from pathlib import Path
 
+from evenhand.benchmarks.questions import Questions
 from evenhand.records.outcome import Cause, Event
 from evenhand.records.unit import Try, Unit
 from evenhand.runner.planning.plan import Plan
@@ -29,8 +30,9 @@ async def try_unit(plan: Plan, board: Board, folder: Path, unit: Unit, earlier: 
         else:
             earlier, tried = None, await _act(plan, board, folder, unit, line)
         if tried.stands:
-            # Kept first, so that a kill during grading does not pay for the agent twice.
-            await board.keep(unit.id, tried)
+            if not (isinstance(plan.benchmark, Questions) and plan.benchmark.grades_at_once):
+                # Kept first, so that a kill during grading does not pay for the agent twice.
+                await board.keep(unit.id, tried)
             tried, later = await grader.grade(tried, earlier)
         outcome, cause, detail = classify(tried.events, tried.checks, later)
         again = cause is Cause.LOWERED_LIMIT and (await line.look()).rerun
