@@ -1,5 +1,6 @@
 """python -m perf [PART]...: measure each target, and exit 1 if one is missed. A part is a module with `measure`."""
 
+import compileall
 import importlib
 import os
 import platform
@@ -7,10 +8,15 @@ import sys
 import tempfile
 from pathlib import Path
 
+import evenhand
+
 PARTS = ["runs", "relay", "caps", "statistics", "scale", "web", "chaos"]
 
 if unknown := set(sys.argv[1:]) - set(PARTS):
     sys.exit(f"Unknown part {unknown.pop()}. Give any of: {', '.join(PARTS)}.")
+# pip gives a peer its bytecode. An editable install gets none where PYTHONDONTWRITEBYTECODE is set.
+for package in Path(evenhand.__file__).parent.rglob("__init__.py"):
+    compileall.compile_dir(package.parent, maxlevels=0, quiet=1)
 print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}\n")
 print("| Measure | Evenhand | Beside | Ratio | Target | Met |\n|---|---|---|---|---|---|", flush=True)
 missed = False

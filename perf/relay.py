@@ -11,7 +11,8 @@ from perf.servers import UNITS
 
 # Request size: how many times less than LiteLLM, and within how many times the bare proxy.
 TARGETS = {2: (12, 3), 200: (6, 8)}
-ROUNDS = 3
+# A machine's speed drifts from second to second, so the two close rivals take many short turns.
+ROUNDS, TURNS = 3, 5
 
 
 def measure(folder):
@@ -29,9 +30,12 @@ def measure(folder):
             for size, (by, factor) in TARGETS.items():
                 for stream in (False, True):
                     calls = 2000 if size < 100 else 600
-                    plan = [(ours, calls, UNITS), (bare, calls, 1), (litellm, 160, 1)]
-                    rounds = [[cpu_ms(*one, size, stream) for one in plan] for _ in range(ROUNDS)]
-                    mine, least, theirs = map(statistics.median, zip(*rounds, strict=True))
+                    plan = [(ours, calls, UNITS), (bare, calls, 1)] * TURNS + [(litellm, 160, 1)]
+                    taken = [(one[0], cpu_ms(*one, size, stream)) for one in plan * ROUNDS]
+                    mine, least, theirs = (
+                        statistics.median(ms for whose, ms in taken if whose is proxy)
+                        for proxy in (ours, bare, litellm)
+                    )
                     name = f"CPU a call, {size} kB, {'streamed' if stream else 'plain'}"
                     yield less(name, "ms", mine, "LiteLLM", theirs, by=by)
                     yield within(name, "ms", mine, "bare aiohttp", least, factor=factor)
