@@ -21,6 +21,8 @@ from evenhand.runner.unit.board import BoardOf
 
 
 class Switchboard(BoardOf[Line]):
+    in_process = True
+
     def __init__(self, relay: Relay, models: Sequence[Model], aliases: Sequence[str], earlier: Iterable[Call]) -> None:
         super().__init__(models, relay.rules)
         self.relay, self._aliases = relay, aliases

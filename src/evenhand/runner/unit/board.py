@@ -50,6 +50,9 @@ L = TypeVar("L", bound=UnitLine)
 
 
 class BoardOf(ABC, Generic[L]):
+    in_process = False
+    """Whether the relay is in the unit's own process, so that a look at the line takes no round trip."""
+
     def __init__(self, models: Sequence[Model], rules: Rules) -> None:
         self.models, self._rules = models, rules
 

@@ -30,7 +30,7 @@ async def try_unit(plan: Plan, board: Board, folder: Path, unit: Unit, earlier: 
         else:
             earlier, tried = None, await _act(plan, board, folder, unit, line)
         if tried.stands:
-            if not (isinstance(plan.benchmark, Questions) and plan.benchmark.grades_at_once):
+            if not (board.in_process and isinstance(plan.benchmark, Questions) and plan.benchmark.grades_at_once):
                 # Kept first, so that a kill during grading does not pay for the agent twice.
                 await board.keep(unit.id, tried)
             tried, later = await grader.grade(tried, earlier)
