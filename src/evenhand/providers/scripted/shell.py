@@ -64,8 +64,9 @@ def running(solution: Path) -> str:
 
 
 def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    # A deep copy takes the whole archive along, and so doubles the time with each file.
-    return member.replace(mtime=1, uid=0, gid=0, uname="", gname="", deep=False)
+    # TarInfo.replace came with Python 3.11.4, and Debian 12 has 3.11.2.
+    member.mtime, member.uid, member.gid, member.uname, member.gname = 1, 0, 0, "", ""
+    return member
 
 
 def _fed(command: str, text: str) -> str:
