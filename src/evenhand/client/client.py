@@ -1,13 +1,16 @@
 """Calling a model through the relay, in whichever protocol its provider speaks."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import aiohttp
 import orjson
 
 from evenhand.client.dialects import DIALECTS, counted
 from evenhand.client.messages import PLAIN, Message, Options, Tool, Turn
+from evenhand.client.nearby import RELAYS, Answer
 from evenhand.records.call import Endpoint
 from evenhand.records.outcome import Cause
 from evenhand.records.provider import Api
@@ -63,27 +66,30 @@ class Client:
         return turn
 
     async def _post(self, endpoint: Endpoint, path: str, body: bytes) -> bytes:
+        post = RELAYS.get((asyncio.get_running_loop(), endpoint.url)) or partial(self._over_socket, endpoint.url)
+        # Later versions take no temperature.
+        headers = {"anthropic-version": "2023-06-01"} if endpoint.api is Api.MESSAGES else {}
+        while True:
+            reply = await post(endpoint.token, path, headers, body)
+            if reply.headers.get("x-should-retry") != "true":
+                break
+        if "x-should-retry" in reply.headers:
+            too_long = reply.headers.get("x-evenhand-fault") == Cause.CONTEXT_WINDOW
+            raise (PromptTooLongError if too_long else ModelError)(
+                f"HTTP {reply.status}: {reply.body[:300].decode(errors='replace')}"
+            )
+        return reply.body
+
+    async def _over_socket(self, url: str, token: str, path: str, headers: Mapping[str, str], body: bytes) -> Answer:
         # The relay has the deadlines and does the retrying.
         self._session = self._session or aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(),
         )
-        headers = {"Authorization": f"Bearer {endpoint.token}", "Content-Type": "application/json"}
-        if endpoint.api is Api.MESSAGES:
-            # Later versions take no temperature.
-            headers["anthropic-version"] = "2023-06-01"
-        while True:
-            async with self._session.post(endpoint.url + path, data=body, headers=headers) as reply:
-                answer = await reply.read()
-            if reply.headers.get("x-should-retry") != "true":
-                break
-        if "x-should-retry" in reply.headers:
-            too_long = reply.headers.get("x-evenhand-fault") == Cause.CONTEXT_WINDOW
-            raise (PromptTooLongError if too_long else ModelError)(
-                f"HTTP {reply.status}: {answer[:300].decode(errors='replace')}"
-            )
-        return answer
+        headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json", **headers}
+        async with self._session.post(url + path, data=body, headers=headers) as reply:
+            return Answer(reply.status, reply.headers, await reply.read())
 
     async def aclose(self) -> None:
         if self._session:

@@ -21,6 +21,7 @@ from evenhand.relay.admission import Request
 from evenhand.relay.counting import count
 from evenhand.relay.faults import Fault, highest_limit, room_left
 from evenhand.relay.guard import Guard, Watch
+from evenhand.relay.incoming import Incoming
 from evenhand.relay.line import Caller
 from evenhand.relay.meter import Meter
 from evenhand.relay.target import LONGEST_RETRY_AFTER
@@ -44,10 +45,10 @@ class _CalledOff(Exception):
 
 
 class RelayedCall:
-    def __init__(self, relay: "Relay", caller: Caller, request: Request, http: web.BaseRequest) -> None:
+    def __init__(self, relay: "Relay", caller: Caller, request: Request, incoming: Incoming) -> None:
         self.role = caller.role
         self.done = asyncio.get_running_loop().create_future()
-        self._relay, self._line, self._request, self._http = relay, caller.line, request, http
+        self._relay, self._line, self._request, self._incoming = relay, caller.line, request, incoming
         self._target, self._api = request.target, request.to.api
         self._meter = Meter(relay.ledger, caller, request, relay.rules.context_window)
         self._waiting: asyncio.Timeout | None = None
@@ -125,8 +126,7 @@ class RelayedCall:
         return booking
 
     def _check_wanted(self) -> None:
-        transport = self._http.transport
-        if self._relay.stopped or self.role in self._line.ended or transport is None or transport.is_closing():
+        if self._relay.stopped or self.role in self._line.ended or self._incoming.gone:
             raise _CalledOff
 
     async def _send(self, booking: Booking) -> Exchange:
@@ -152,7 +152,7 @@ class RelayedCall:
         try:
             # A simulated user's time is not the agent's.
             with self._line.clock.during(waiting=1) if self.role is Role.USER else self._line.clock.during(flying=1):
-                await self._relay.upstream.send(exchange, route, self._api, request.path, self._http)
+                await self._relay.upstream.send(exchange, route, self._api, request.path, self._incoming)
         except BaseException:
             self._record(number, exchange, *self._meter.settle(booking, exchange), time.monotonic() - began)
             raise

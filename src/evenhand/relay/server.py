@@ -1,9 +1,10 @@
 """The relay's server: tokens, lines, and the way from a request to a call."""
 
+import asyncio
 import logging
 import resource
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from types import TracebackType
 from typing import Self
@@ -11,6 +12,7 @@ from typing import Self
 import orjson
 from aiohttp import web
 
+from evenhand.client import nearby
 from evenhand.ledger.ledger import Ledger
 from evenhand.records.call import Role, Settled
 from evenhand.records.errors import InputError
@@ -20,6 +22,7 @@ from evenhand.records.provider import Api
 from evenhand.relay import replies
 from evenhand.relay.admission import Rejection, Request, admit
 from evenhand.relay.call import RelayedCall
+from evenhand.relay.incoming import FromNearby, Incoming, OverSocket
 from evenhand.relay.line import Caller, Line
 from evenhand.relay.rules import Rules
 from evenhand.relay.target import Target
@@ -27,7 +30,6 @@ from evenhand.relay.upstream import Exchange, Upstream
 from evenhand.relay.wire import Destination, destination
 from evenhand.store.evidence import Evidence
 
-MAX_REQUEST_BYTES = 64 * 2**20
 OPEN_FILES = 65_536
 _log = logging.getLogger(__name__)
 
@@ -42,10 +44,12 @@ class Relay:
         self._port = port
         self._callers: dict[str, Caller] = {}
         self._lines: dict[Line, list[str]] = {}
+        self._nearby: set[asyncio.Task[web.StreamResponse]] = set()
 
     async def __aenter__(self) -> Self:
         _allow_many_sockets()
-        self._runner = web.ServerRunner(web.Server(self._handle, access_log=None), shutdown_timeout=0.1)
+        server = web.Server(lambda http: self._handle(OverSocket(http)), access_log=None)
+        self._runner = web.ServerRunner(server, shutdown_timeout=0.1)
         await self._runner.setup()
         try:
             await web.TCPSite(self._runner, "127.0.0.1", self._port, backlog=4096).start()
@@ -53,10 +57,15 @@ class Relay:
             raise InputError(f"The relay cannot listen on port {self._port}: {error.strerror}.") from error
         self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
         self.upstream = Upstream(self.rules.silence)
+        nearby.RELAYS[asyncio.get_running_loop(), self.url] = self._post
         return self
 
     async def __aexit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        del nearby.RELAYS[asyncio.get_running_loop(), self.url]
         await self._runner.cleanup()
+        for answering in self._nearby:
+            answering.cancel()
+        await asyncio.gather(*self._nearby, return_exceptions=True)
         await self.upstream.aclose()
 
     def open(self, unit: str, try_number: int, budgets: Budgets | None) -> Line:
@@ -85,20 +94,34 @@ class Relay:
             for call in line.open:
                 call.stop_waiting()
 
-    async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
-        to = destination(http.method, http.path, "anthropic-version" in http.headers)
+    async def _post(self, token: str, path: str, headers: Mapping[str, str], body: bytes) -> nearby.Answer:
+        incoming = FromNearby(token, path, headers, body)
+        # As over a socket, a call that is with the provider outlives its caller, and is settled.
+        answering = asyncio.create_task(self._handle(incoming))
+        self._nearby.add(answering)
+        answering.add_done_callback(self._nearby.discard)
+        try:
+            reply = await asyncio.shield(answering)
+        finally:
+            incoming.gone = True
+        assert isinstance(reply, web.Response)
+        assert isinstance(reply.body, bytes | bytearray)
+        return nearby.Answer(reply.status, reply.headers, bytes(reply.body))
+
+    async def _handle(self, incoming: Incoming) -> web.StreamResponse:
+        to = destination(incoming.method, incoming.path, "anthropic-version" in incoming.headers)
         api = to.api if to else Api.CHAT
-        caller = next(filter(None, map(self._callers.get, _tokens(http))), None)
+        caller = next(filter(None, map(self._callers.get, incoming.tokens())), None)
         if caller is None or caller.role in caller.line.ended:
             return replies.error(
                 api, 401, "authentication_error", "This is no token of Evenhand's relay, or its unit has ended."
             )
-        if http.path == "/conversation" and caller.role is Role.AGENT and caller.line.converse:
-            return await caller.line.converse(http)
+        if incoming.path == "/conversation" and caller.role is Role.AGENT and caller.line.converse and incoming.http:
+            return await caller.line.converse(incoming.http)
         if to is None:
             return replies.error(api, 404, "not_found_error", "The relay does not pass this route on.")
         try:
-            return await self._answer(caller, to, http)
+            return await self._answer(caller, to, incoming)
         except Rejection as rejection:
             if rejection.cause is Cause.FORBIDDEN_MODEL and caller.role is Role.AGENT:
                 caller.line.refuse(Event(rejection.cause, str(rejection)))
@@ -111,19 +134,19 @@ class Relay:
             caller.line.note(Event(Cause.INTERNAL, f"The relay failed: {type(error).__name__}"))
             return replies.error(api, 500, "api_error", "The relay failed.")
 
-    async def _answer(self, caller: Caller, to: Destination, http: web.BaseRequest) -> web.StreamResponse:
-        request = admit(caller, to, await _read(http), self.rules)
+    async def _answer(self, caller: Caller, to: Destination, incoming: Incoming) -> web.StreamResponse:
+        request = admit(caller, to, await incoming.read(), self.rules)
         if to.free:
-            return await self._pass_free(request, http)
+            return await self._pass_free(request, incoming)
         try:
-            return await RelayedCall(self, caller, request, http).answer()
+            return await RelayedCall(self, caller, request, incoming).answer()
         except orjson.JSONEncodeError as error:
             # orjson reads deeper JSON than it writes.
             raise Rejection(400, Cause.INVALID_REQUEST, "A request may nest at most 250 levels deep.") from error
 
-    async def _pass_free(self, request: Request, http: web.BaseRequest) -> web.StreamResponse:
+    async def _pass_free(self, request: Request, incoming: Incoming) -> web.StreamResponse:
         exchange = Exchange(request.to.wire, request.raw)
-        await self.upstream.send(exchange, request.target.route, request.to.api, request.path, http)
+        await self.upstream.send(exchange, request.target.route, request.to.api, request.path, incoming)
         return replies.passed_on(request.to.api, exchange)
 
 
@@ -136,29 +159,3 @@ def _allow_many_sockets() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
-
-
-def _tokens(http: web.BaseRequest) -> Iterable[str]:
-    """Wherever one of the SDKs puts its key."""
-    yield http.headers.get("Authorization", "").partition(" ")[2]
-    yield http.headers.get("x-api-key", "")
-    yield http.headers.get("x-goog-api-key", "")
-    yield http.query.get("key", "")
-
-
-async def _read(http: web.BaseRequest) -> bytes:
-    too_large = Rejection(413, Cause.INVALID_REQUEST, f"A request may have at most {MAX_REQUEST_BYTES >> 20} MB.")
-    if (http.content_length or 0) > MAX_REQUEST_BYTES:
-        raise too_large
-    if http.headers.get("Expect", "").lower() == "100-continue" and http.transport:
-        http.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-    chunks, size = [], 0
-    try:
-        async for chunk in http.content.iter_any():
-            chunks.append(chunk)
-            size += len(chunk)
-            if size > MAX_REQUEST_BYTES:
-                raise too_large
-    except (ConnectionError, web.RequestPayloadError) as error:
-        raise Rejection(400, None, "The request's body broke off.") from error
-    return b"".join(chunks)

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 
 import aiohttp
 import orjson
-from aiohttp import web
 
 from evenhand.providers.urls import proxy_for
 from evenhand.records.outcome import Cause
 from evenhand.records.provider import Api, Route
 from evenhand.relay.faults import Fault, diagnose, error_in, plainly_refused
+from evenhand.relay.incoming import Incoming
 from evenhand.relay.stream import DONE, Downstream, events_in, opens_with_error, without_usage_event
 from evenhand.relay.wire import OTHER, WIRES
 from evenhand.relay.wire.base import MALFORMED, Reading, Wire
@@ -65,7 +65,7 @@ class Upstream:
     async def aclose(self) -> None:
         await self._session.close()
 
-    async def send(self, exchange: Exchange, route: Route, api: Api, path: str, caller: web.BaseRequest) -> None:
+    async def send(self, exchange: Exchange, route: Route, api: Api, path: str, caller: Incoming) -> None:
         headers = {name: caller.headers[name] for name in _REQUEST_HEADERS if name in caller.headers}
         headers["Content-Type"] = "application/json"
         if route.key:
@@ -78,8 +78,7 @@ class Upstream:
                 self._session.request(
                     caller.method,
                     route.provider.urls[api] + path,
-                    # Gemini's callers may put their token in the query.
-                    params=[pair for pair in caller.query.items() if pair[0] != "key"] if caller.query_string else None,
+                    params=caller.query(),
                     data=exchange.request or None,
                     headers=headers,
                     allow_redirects=False,
@@ -100,7 +99,7 @@ def _secret(key: str | None, status: int) -> bytes:
     return key.encode() if key and len(key) >= (16 if status < 300 else 4) else b""
 
 
-async def _receive(exchange: Exchange, reply: aiohttp.ClientResponse, caller: web.BaseRequest, secret: bytes) -> None:
+async def _receive(exchange: Exchange, reply: aiohttp.ClientResponse, caller: Incoming, secret: bytes) -> None:
     body, passed = exchange.body, 0
     is_events = reply.content_type == "text/event-stream"
     streamed = is_events or (exchange.streams and exchange.wire.api is Api.GEMINI)
@@ -112,7 +111,7 @@ async def _receive(exchange: Exchange, reply: aiohttp.ClientResponse, caller: we
                 raise ValueError(f"the reply passed {MAX_REPLY_BYTES >> 20} MB")
             # Events go on as whole lines, so that none of what is looked for can be split.
             end = chunk.rfind(b"\n") + 1 if is_events else len(chunk)
-            if not live or not end:
+            if not (live and end and caller.http):
                 continue
             end += len(body) - len(chunk)
             if exchange.downstream is None:
@@ -120,7 +119,7 @@ async def _receive(exchange: Exchange, reply: aiohttp.ClientResponse, caller: we
                 if failed is not False:
                     live, passed = not failed, end
                     continue
-                exchange.downstream = Downstream(caller, exchange.headers)
+                exchange.downstream = Downstream(caller.http, exchange.headers)
                 passed = 0
             await _pass_on(exchange, bytes(body[passed:end]), secret)
             passed = end
