@@ -17,6 +17,8 @@ OPEN_AT_ONCE = 32
 _UNREADABLE = (*MALFORMED, RecursionError)
 # Less than this, and a changed date or a dropped reminder would count as a compaction.
 _SHRUNK = 0.9
+# Bodies up to this size are cheaper to keep than to drop.
+_SHORT_BYTES = 1024
 _COMPACTED = "The agent shortened its conversation."
 
 
@@ -39,7 +41,7 @@ class Entry:
     said: Said
     time: float
     call: Call | None = None
-    """The call that it is the reply to, without its bodies."""
+    """The call that it is the reply to. Its bodies may be gone."""
     results: dict[int, str] = field(default_factory=dict)
     """By the position of the tool call."""
     compacts: bool = False
@@ -57,7 +59,8 @@ class History:
         self._by_id: dict[str | None, Entry] = {}
 
     def add(self, call: Call) -> None:
-        bare = Call(replace(call.sent, request=b""), replace(call.settled, response=b""))
+        short = len(call.sent.request) + len(call.settled.response) <= _SHORT_BYTES
+        bare = call if short else Call(replace(call.sent, request=b""), replace(call.settled, response=b""))
         self.calls.append(bare)
         if not (assemble := assembler(call.sent.path)):
             return

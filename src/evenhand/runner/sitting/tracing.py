@@ -23,9 +23,13 @@ _UNREADABLE = re.compile(r"[^A-Za-z0-9]+")
 
 
 def trajectory_path(folder: Path, unit: str, try_number: int) -> Path:
+    return folder / _name(unit, try_number)
+
+
+def _name(unit: str, try_number: int) -> str:
     """The hash keeps apart the ids that differ only in case, or in what a file's name cannot hold."""
     readable = _UNREADABLE.sub("-", unit)[-60:].strip("-")
-    return folder / f"{FOLDER}/{readable}-{hashlib.sha256(unit.encode()).hexdigest()[:16]}-try{try_number + 1}.json"
+    return f"{FOLDER}/{readable}-{hashlib.sha256(unit.encode()).hexdigest()[:16]}-try{try_number + 1}.json"
 
 
 async def trace(folder: Path, evidence: Evidence, agent: AgentInfo, unit: str, try_number: int) -> Measures | None:
@@ -34,7 +38,7 @@ async def trace(folder: Path, evidence: Evidence, agent: AgentInfo, unit: str, t
     def save(calls: Iterable[Call], layout: int) -> Measures | None:
         if not (trajectory := rebuild(calls, agent, unit, try_number)):
             return None
-        _write(trajectory_path(folder, unit, try_number), orjson.dumps(trajectory.atif, option=layout))
+        _write(folder, _name(unit, try_number), orjson.dumps(trajectory.atif, option=layout))
         return trajectory.measures
 
     def save_long() -> Measures | None:
@@ -68,9 +72,11 @@ async def trace(folder: Path, evidence: Evidence, agent: AgentInfo, unit: str, t
         return None
 
 
-def _write(path: Path, data: bytes) -> None:
+def _write(folder: Path, name: str, data: bytes) -> None:
     try:
-        path.write_bytes(data)
+        # A Path for each would add a fiftieth to a short unit's CPU.
+        with open(f"{folder}/{name}", "wb") as file:  # noqa: PTH123
+            file.write(data)
     except FileNotFoundError:
-        path.parent.mkdir(exist_ok=True)
-        path.write_bytes(data)
+        (folder / FOLDER).mkdir(exist_ok=True)
+        (folder / name).write_bytes(data)

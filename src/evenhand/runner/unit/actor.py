@@ -7,6 +7,7 @@ from evenhand.client.client import UnreadableReplyError
 from evenhand.records.agent import Agent, Rescuable, StopPolicyError, Work
 from evenhand.records.box import Box
 from evenhand.records.call import Endpoint, Role
+from evenhand.records.dialogue import Dialogue
 from evenhand.records.errors import AgentCrashError, SandboxError
 from evenhand.records.key import Budgets
 from evenhand.records.outcome import Cause, Event
@@ -59,7 +60,15 @@ class Actor:
         found = next((one for one in self._plan.models if one.role is Role.AGENT and one.given == model), None)
         return found.window if found and found.window else self._plan.key.context_window
 
-    def work(self, step: Step, box: Box | None, *, model: str | None = None, prefix: str = "") -> Work:
+    def work(
+        self,
+        step: Step,
+        box: Box | None,
+        *,
+        model: str | None = None,
+        prefix: str = "",
+        dialogue: Dialogue | None = None,
+    ) -> Work:
         judge = self._plan.recipe.checkpoint_model
         return Work(
             self._unit,
@@ -69,6 +78,7 @@ class Actor:
             self._log,
             self.window(model),
             prefix,
+            dialogue=dialogue,
             checkpoint=self._endpoint_of(judge),
             checkpoint_window=self.window(judge or model),
         )

@@ -107,7 +107,7 @@ class Attempt:
     async def _act(self, step: Step, box: Box | None) -> None:
         how = HOW_TO_ANSWER if box and not self._plan.staged and not self._dialogue else ""
         prompt = with_pitfalls(self._actor.prompt(step) + how, self._plan.course.pitfalls)
-        work = replace(self._actor.work(replace(step, instruction=prompt), box), dialogue=self._dialogue)
+        work = self._actor.work(replace(step, instruction=prompt), box, dialogue=self._dialogue)
         ending = await self._actor.converse(work)
         self.events = ending.events
         if ending.words is not None:
