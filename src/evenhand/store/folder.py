@@ -1,5 +1,6 @@
 """A run's folder: one writer at a time, any number of readers, and result files that are never half written."""
 
+import os
 import shlex
 import shutil
 import sqlite3
@@ -85,6 +86,13 @@ def checkpoint(folder: Path) -> None:
     """Move what is written so far out of the log, so that a run's plan outlives a power cut or the loss of that."""
     with suppress(sqlite3.Error), closing(sqlite3.connect(folder / DATABASE)) as db:
         db.execute("PRAGMA wal_checkpoint")
+
+
+def sync_log(folder: Path) -> None:
+    """Safe in any thread, unlike `checkpoint`: before SQLite 3.51.3, one that races with a commit can lose rows."""
+    # Closing a file drops the process's locks on it, but SQLite holds none on its log.
+    with suppress(OSError), (folder / LOG).open("rb") as log:
+        os.fsync(log)
 
 
 def require_sound(folder: Path) -> None:

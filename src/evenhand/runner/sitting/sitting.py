@@ -19,7 +19,7 @@ from evenhand.runner.results.publish import publish
 from evenhand.runner.sitting.arm import UNENDED, Arm
 from evenhand.runner.sitting.mishaps import Reserve, disk_failed, outage, written_off
 from evenhand.runner.sitting.turnstile import Turnstile
-from evenhand.store.folder import RESULT, UNITS, checkpoint
+from evenhand.store.folder import RESULT, UNITS, checkpoint, sync_log
 
 Watcher = Callable[[Progress], None]
 
@@ -29,8 +29,8 @@ _TICK, _POST_EVERY = 0.2, 0.5
 _PUBLISH_EVERY, _PUBLISH_SHARE = 5.0, 50
 # The last rewrite's time says nothing of the units that have ended since. Each adds about this many seconds.
 _PUBLISH_A_UNIT = 0.0003
-# SQLite empties a full log inside a commit, and the loop waits for the disk. A thread does most of that beforehand.
-_UNITS_A_CHECKPOINT = 400
+# SQLite syncs a full log inside a commit, and the loop waits for the disk. A thread does most of that beforehand.
+_UNITS_A_SYNC = 200
 _INTERRUPTED = Event(Cause.INTERRUPTED, "The run was interrupted.")
 
 
@@ -146,7 +146,7 @@ class Sitting:
 
     async def _oversee(self, workers: list[asyncio.Task[None]], watch: Watcher, stop: asyncio.Event) -> None:
         give_up, due, published = float("inf"), _next_publishing(self._began), 0
-        working, next_post, checkpointed = set(workers), 0.0, 0
+        working, next_post, synced = set(workers), 0.0, 0
         while working and time.monotonic() < give_up:
             if stop.is_set():
                 self._halt(_INTERRUPTED)
@@ -159,10 +159,10 @@ class Sitting:
             done, working = await asyncio.wait(working, timeout=_TICK, return_when=asyncio.FIRST_EXCEPTION)
             for worker in done:
                 worker.result()
-            if self._ended >= checkpointed + _UNITS_A_CHECKPOINT and not self._stop:
-                checkpointed = self._ended
+            if self._ended >= synced + _UNITS_A_SYNC:
+                synced = self._ended
                 for arm in self._arms:
-                    await asyncio.to_thread(checkpoint, arm.folder)
+                    await asyncio.to_thread(sync_log, arm.folder)
             longer = _PUBLISH_A_UNIT * (self._ended - published)
             if working and (now := time.monotonic()) > due + _PUBLISH_SHARE * longer:
                 published = self._ended
