@@ -4,6 +4,7 @@ import asyncio
 from contextlib import aclosing
 from dataclasses import replace
 
+import aiohttp
 import pytest
 
 from evenhand.client.client import Client, ModelError, PromptTooLongError
@@ -110,15 +111,17 @@ async def test_no_retry_is_sent_for_a_caller_who_was_cancelled():
     assert len(rig.provider.requests) == 1
 
 
-async def test_a_relay_that_closes_ends_its_calls_and_keeps_their_bookings():
+@either_way
+async def test_a_relay_that_closes_ends_its_calls_keeps_their_bookings_and_blames_no_provider(way):
     released, arrived = asyncio.Event(), asyncio.Event()
     async with ScriptedProvider(held_until(released, arrived), key=KEY) as provider:
         async with rigged_to(provider.provider, cap="1") as rig:
             caller = rig.caller()
-            asking = asyncio.create_task(ask(caller))
+            asking = asyncio.create_task(way(caller))
             await arrived.wait()
-            asking.cancel()
-        assert (caller.line.open, rig.account.settled) == (set(), 0)
+        with pytest.raises(aiohttp.ServerDisconnectedError):
+            await asking
+        assert (caller.line.open, caller.causes, rig.account.settled) == (set(), [], 0)
         assert rig.account.unsettled > 0
         assert (asyncio.get_running_loop(), rig.relay.url) not in RELAYS
         released.set()

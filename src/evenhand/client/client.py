@@ -66,10 +66,10 @@ class Client:
         return turn
 
     async def _post(self, endpoint: Endpoint, path: str, body: bytes) -> bytes:
-        post = RELAYS.get((asyncio.get_running_loop(), endpoint.url)) or partial(self._over_socket, endpoint.url)
         # Later versions take no temperature.
         headers = {"anthropic-version": "2023-06-01"} if endpoint.api is Api.MESSAGES else {}
         while True:
+            post = RELAYS.get((asyncio.get_running_loop(), endpoint.url)) or partial(self._over_socket, endpoint.url)
             reply = await post(endpoint.token, path, headers, body)
             if reply.headers.get("x-should-retry") != "true":
                 break

@@ -10,7 +10,7 @@ from types import TracebackType
 from typing import Self
 
 import orjson
-from aiohttp import web
+from aiohttp import ServerDisconnectedError, web
 
 from evenhand.client import nearby
 from evenhand.ledger.ledger import Ledger
@@ -101,9 +101,12 @@ class Relay:
         self._nearby.add(answering)
         answering.add_done_callback(self._nearby.discard)
         try:
-            reply = await asyncio.shield(answering)
+            await asyncio.wait([answering])
         finally:
             incoming.gone = True
+        if answering.cancelled():
+            raise ServerDisconnectedError
+        reply = answering.result()
         assert isinstance(reply, web.Response)
         assert isinstance(reply.body, bytes | bytearray)
         return nearby.Answer(reply.status, reply.headers, bytes(reply.body))
