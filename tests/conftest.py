@@ -23,6 +23,10 @@ for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG", "C
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true", AZURE_TOKEN_CREDENTIALS="EnvironmentCredential"
 )
+# Nor does one reach the Hugging Face Hub, or find the user's token for it. tests/hub.py serves a hub.
+for name in [name for name in os.environ if name.startswith(("HF_", "HUGGING"))]:
+    del os.environ[name]
+os.environ.update(HF_ENDPOINT="no-hub://nowhere", HF_HOME="/nonexistent/huggingface")
 
 # The long files start first, so that no worker is left alone with one at the end.
 FIRST = (

@@ -10,6 +10,7 @@ import pytest
 
 from evenhand.benchmarks.datasets import Dataset, fetch
 from evenhand.records.errors import InputError
+from tests.hub import TOKEN, serving
 
 CONTENT = b'{"a": 1}\n'
 
@@ -56,3 +57,18 @@ def test_a_local_copy(dataset, tmp_path):
         fetch(dataset, tmp_path)
     with pytest.raises(InputError, match="no file or folder"):
         fetch(dataset, path)
+
+
+def test_a_gated_file_of_the_hub_needs_the_token_and_the_right_hash(monkeypatch):
+    with serving(monkeypatch) as hub:
+        commit = hub.push("org/demo", {"data/d.jsonl": CONTENT}, gated=True)
+        url = f"hf://datasets/org/demo@{commit}/data/d.jsonl"
+        dataset = Dataset("demo", url, hashlib.sha256(CONTENT).hexdigest(), "d.jsonl")
+        with pytest.raises(InputError, match=r"--data PATH.*org/demo is gated.*HF_TOKEN"):
+            fetch(dataset, None)
+        monkeypatch.setenv("HF_TOKEN", TOKEN)
+        with pytest.raises(InputError, match="should be 0000"):
+            fetch(replace(dataset, sha256="0" * 64), None)
+        path, _ = fetch(dataset, None)
+    assert (path.read_bytes(), [*path.parent.iterdir()]) == (CONTENT, [path])
+    assert fetch(dataset, None) == (path, ())

@@ -6,12 +6,12 @@ name, with hyphens for underscores. If it downloads data, it declares that as `D
 
 import pkgutil
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 if TYPE_CHECKING:
     from evenhand.benchmarks.datasets import Dataset
 
-_KINDS = {"conversation", "functions", "service", "tables", "tasks"}
+_KINDS = {"conversation", "functions", "hubs", "service", "tables", "tasks"}
 _SHARED = {"datasets", "grading", "labelled", "solution"}
 
 BENCHMARKS = {
@@ -22,6 +22,26 @@ BENCHMARKS = {
 """Each built-in benchmark's loader, by name. None is imported, so that `--help` can list them."""
 BENCHMARKS["tau-airline-original"] = BENCHMARKS["tau-airline"]
 BENCHMARKS = dict(sorted(BENCHMARKS.items()))
+
+
+class Prefix(NamedTuple):
+    """A way to name a benchmark by where it is kept."""
+
+    module: str
+    """It has `load(recipe)`, and `anchored(recipe)`, which gives the name that a loaded benchmark is stored under."""
+    kind: Literal["table", "tasks", "other"]
+    """Which options apply to it."""
+    form: str
+
+
+PREFIXES = {
+    "git+": Prefix(f"{__name__}.tasks", "tasks", "git+URL@REV#folder"),
+}
+FORMS = ", ".join(prefix.form for prefix in PREFIXES.values())
+
+
+def prefix_of(name: str) -> Prefix | None:
+    return next((prefix for start, prefix in PREFIXES.items() if name.startswith(start)), None)
 
 
 def datasets_of(name: str) -> "list[Dataset]":

@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import HTTPSHandler, build_opener
 
+from evenhand.benchmarks.hubs import hub_client
 from evenhand.inputs.text import MAX_BYTES
 from evenhand.providers.urls import tls_context
 from evenhand.records.errors import InputError
@@ -22,6 +23,7 @@ _SILENT_SECONDS = 30
 class Dataset:
     name: str
     url: str
+    """https://..., or hf://datasets/ORG/NAME@COMMIT/PATH."""
     sha256: str
     filename: str
     alone: bool = True
@@ -66,7 +68,7 @@ def _cached(dataset: Dataset) -> Path:
     try:
         if not path.is_file() or _sha256(path) != dataset.sha256:
             _download(dataset, path)
-    except (OSError, ValueError, HTTPException) as error:
+    except (OSError, ValueError, HTTPException, InputError) as error:
         what = "it" if dataset.alone else f"a folder of all its files (docs/reference/{dataset.name}.md lists them)"
         raise InputError(
             f"Cannot download {dataset.name} from {dataset.url}. "
@@ -78,20 +80,27 @@ def _cached(dataset: Dataset) -> Path:
 
 def _download(dataset: Dataset, path: Path) -> None:
     """Nothing appears at `path` until the whole file has the right hash."""
-    print(f"Downloading {dataset.url}", file=sys.stderr, flush=True)
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         draft = Path(scratch, path.name)
-        opener = build_opener(HTTPSHandler(context=tls_context()))
-        try:
-            with opener.open(dataset.url, timeout=_SILENT_SECONDS) as reply, draft.open("wb") as file:
-                shutil.copyfileobj(reply, file)
-        except HTTPError as error:
-            error.close()
-            raise
+        if dataset.url.startswith("hf://"):
+            hub_client.download(hub_client.parse(dataset.url), draft)
+        else:
+            _get(dataset.url, draft)
         if (found := _sha256(draft)) != dataset.sha256:
             raise ValueError(f"its SHA-256 is {found}, and should be {dataset.sha256}.")
         draft.replace(path)
+
+
+def _get(url: str, path: Path) -> None:
+    print(f"Downloading {url}", file=sys.stderr, flush=True)
+    opener = build_opener(HTTPSHandler(context=tls_context()))
+    try:
+        with opener.open(url, timeout=_SILENT_SECONDS) as reply, path.open("wb") as file:
+            shutil.copyfileobj(reply, file)
+    except HTTPError as error:
+        error.close()
+        raise
 
 
 def _sha256(path: Path) -> str:

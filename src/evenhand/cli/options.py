@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from evenhand.benchmarks import BENCHMARKS
+from evenhand.benchmarks import BENCHMARKS, FORMS
 
 
 def option(metavar: str, text: str, *names: str) -> Any:
@@ -30,7 +30,7 @@ Benchmark = Annotated[
     typer.Argument(
         metavar="BENCHMARK|RECIPE.toml",
         help=f"A built-in benchmark ({', '.join(BENCHMARKS)}), a table of questions, a folder of tasks, "
-        "git+URL@REV#folder, module:object, or a recipe. Options override a recipe.",
+        f"{FORMS}, module:object, or a recipe. Options override a recipe.",
         show_default=False,
     ),
 ]

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from evenhand.benchmarks import BENCHMARKS
+from evenhand.benchmarks import BENCHMARKS, FORMS
 from evenhand.options.recipe import OPTIONS, DeclaredOption
 from evenhand.records.base import Record
 
@@ -27,7 +27,7 @@ _SPECIAL: dict[str, tuple[Kind, str]] = {
     "benchmark": (
         "many",
         f"A built-in one ({', '.join(BENCHMARKS)}), a table of questions or a folder of tasks on the server, "
-        "git+URL@REV#folder, or module:object. Each one is a job of its own.",
+        f"{FORMS}, or module:object. Each one is a job of its own.",
     ),
     "price": ("rates", "For the API: the agent's model's, as IN,OUT. The builder gives each model its own."),
     "prices": ("rates", "USD per million tokens, for each model. Leave one empty to use the price shown."),

@@ -23,6 +23,10 @@ def load(recipe: Recipe) -> Tasks:
     return load_folder(folder, recipe, name=source.name, notes=[f"The tasks are at commit {commit}."], hidden=hidden)
 
 
+def anchored(recipe: Recipe) -> str:
+    return git.anchored(recipe.benchmark)
+
+
 def load_folder(
     path: Path, recipe: Recipe, name: str | None = None, *, notes: Sequence[str] = (), hidden: Sequence[Path] = ()
 ) -> Tasks:

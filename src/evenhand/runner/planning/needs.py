@@ -18,7 +18,7 @@ def fit_to_source(recipe: Recipe, given: Collection[str]) -> Recipe:
     """Before the benchmark is loaded, which may take a download."""
     source = source_of(recipe.benchmark)
     lacking = {
-        Need.TABLE: source in (BenchmarkSource.BUILT_IN, BenchmarkSource.TASKS),
+        Need.TABLE: source not in (BenchmarkSource.TABLE, BenchmarkSource.PLUGIN),
         Need.DOWNLOAD: source is not BenchmarkSource.PLUGIN and not datasets_of(recipe.benchmark),
         Need.PLAN: recipe.plan_source == "none",
     }

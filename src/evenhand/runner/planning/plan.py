@@ -38,7 +38,7 @@ from evenhand.runner.planning.agents import load_agent
 from evenhand.runner.planning.keys import make_key, models_part, renamed_since_format_1
 from evenhand.runner.planning.models import Model, models_called, unused_models
 from evenhand.runner.planning.needs import fit_to_agent, fit_to_benchmark, fit_to_source
-from evenhand.runner.planning.plugins import is_file, load_benchmark
+from evenhand.runner.planning.plugins import anchored, load_benchmark
 from evenhand.runner.planning.sandboxes import LoadImages, open_sandbox
 from evenhand.runner.planning.selection import on_offer, select
 from evenhand.runner.planning.windows import Offers, WindowTrials, ask_servers, window_notes, with_windows
@@ -297,12 +297,7 @@ def _with_absolute_paths(recipe: Recipe) -> Recipe:
         return Path(path).expanduser().absolute()
 
     paths: dict[str, object] = {name: whole(value) for name, value in recipe if isinstance(value, Path)}
-    if is_file(recipe.benchmark):
-        paths["benchmark"] = str(whole(recipe.benchmark))
-    elif recipe.benchmark.startswith("git+"):
-        from evenhand.benchmarks.tasks import git
-
-        paths["benchmark"] = git.anchored(recipe.benchmark)
+    paths["benchmark"] = anchored(recipe)
     if recipe.agent and recipe.agent.startswith("replay:"):
         paths["agent"] = f"replay:{whole(recipe.agent.removeprefix('replay:'))}"
     elif recipe.agent and is_agent_file(recipe.agent):

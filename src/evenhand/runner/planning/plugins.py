@@ -9,7 +9,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
-from evenhand.benchmarks import BENCHMARKS
+from evenhand.benchmarks import BENCHMARKS, FORMS, prefix_of
 from evenhand.options.recipe import Recipe
 from evenhand.records.benchmark import Benchmark, BenchmarkInfo
 from evenhand.records.box import Environment
@@ -25,16 +25,27 @@ TASKS = "evenhand.benchmarks.tasks:load"
 
 class BenchmarkSource(Enum):
     BUILT_IN, TABLE, TASKS, PLUGIN = auto(), auto(), auto(), auto()
+    OTHER = auto()
+    """Named by a prefix, with its own way of grading."""
 
 
 def source_of(benchmark: str) -> BenchmarkSource:
+    if prefix := prefix_of(benchmark):
+        return BenchmarkSource[prefix.kind.upper()]
     if (where := _locate(benchmark)) in BENCHMARKS.values():
         return BenchmarkSource.BUILT_IN
     return {TABLE: BenchmarkSource.TABLE, TASKS: BenchmarkSource.TASKS}.get(where, BenchmarkSource.PLUGIN)
 
 
 def is_file(benchmark: str) -> bool:
-    return _locate(benchmark) in (TABLE, TASKS) and not benchmark.startswith("git+")
+    return _locate(benchmark) in (TABLE, TASKS) and not prefix_of(benchmark)
+
+
+def anchored(recipe: Recipe) -> str:
+    """The name of a benchmark that has been loaded, such that it means the same later and from any folder."""
+    if prefix := prefix_of(recipe.benchmark):
+        return str(pkgutil.resolve_name(f"{prefix.module}:anchored")(recipe))
+    return str(Path(recipe.benchmark).expanduser().absolute()) if is_file(recipe.benchmark) else recipe.benchmark
 
 
 def reads_recipe(benchmark: str) -> bool:
@@ -81,7 +92,9 @@ async def load_sandbox(
 def _locate(name: str) -> str:
     if name.lower() in BENCHMARKS:
         return BENCHMARKS[name.lower()]
-    if name.startswith("git+") or Path(name).expanduser().is_dir():
+    if prefix := prefix_of(name):
+        return f"{prefix.module}:load"
+    if Path(name).expanduser().is_dir():
         return TASKS
     if Path(name).expanduser().exists():
         return TABLE
@@ -91,7 +104,7 @@ def _locate(name: str) -> str:
         raise InputError(f"There is no file {name}, and no such folder.")
     raise InputError(
         f"Unknown benchmark '{name}'.{suggest(name, BENCHMARKS)} Give one of {', '.join(BENCHMARKS)}, "
-        "a table of questions, a folder of tasks, git+URL@REV#folder, a recipe, or module:object."
+        f"a table of questions, a folder of tasks, {FORMS}, a recipe, or module:object."
     )
 
 
