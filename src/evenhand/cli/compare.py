@@ -40,6 +40,9 @@ def compare(
         float | None,
         option("POINTS", "A gate: fail unless the interval rules out that A is more percentage points below B."),
     ] = None,
+    no_corrections: Annotated[
+        bool, typer.Option("--no-corrections", help="Take every verdict as it was graded.")
+    ] = False,
     format: Annotated[Text, option("markdown|html", "Write the report in this format, to standard output.")] = None,
     json: options.Json = False,
 ) -> None:
@@ -54,6 +57,7 @@ def compare(
         common=common,
         trust_import=trust_import,
         max_drop=max_drop,
+        corrections=not no_corrections,
     )
     if json:
         print(found.model_dump_json(indent=2))

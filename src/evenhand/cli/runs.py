@@ -79,11 +79,16 @@ def resume(
 
 
 def regrade(folder: options.Folder, *, json: options.Json = False, **flags: Any) -> None:
-    """Grade a run's snapshots again, with no call by its agent."""
-    from evenhand.cli.progress import run_and_report
+    """Grade a run's or an experiment's snapshots again, with no call by its agent."""
+    from evenhand.cli.progress import run_and_report, run_experiment_and_report
     from evenhand.runner import regrade as api
+    from evenhand.store.experiments import is_experiment
 
     changes = given(flags)
+    if is_experiment(Path(folder)):
+        raise typer.Exit(
+            run_experiment_and_report(lambda w, s: api.regrade_experiment(folder, watch=w, stop=s, **changes), json)
+        )
     raise typer.Exit(
         run_and_report(lambda watch, stop: api.regrade(folder, watch=watch, stop=stop, **changes), as_json=json)
     )

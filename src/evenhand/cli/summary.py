@@ -77,6 +77,8 @@ def print_comparison(comparison: Comparison) -> None:
     for caution in view.cautions:
         say(caution, bold=True, fg="yellow")
     say(view.verdict, bold=True)
+    if view.why:
+        say(view.why)
     if gate := view.gate:
         say(gate.summary, bold=True, fg={"passed": "green", "undecided": "yellow"}.get(gate.status, "red"))
     for block in view.blocks:

@@ -45,7 +45,7 @@ class Packer:
             with tarfile.open(fileobj=archive, mode="w") as self._tar:
                 moved = self._benchmark(plan) | self._agent(plan)
                 for name, value in plan.recipe:
-                    if isinstance(value, Path) and name not in moved:
+                    if isinstance(value, Path) and name not in (*moved, "failed_in"):
                         moved[name] = "", self._copy(value, _needed(plan, name, value))
                 self._modules(plan)
             archive.flush()

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from evenhand.comparison import ranking, verdicts
+from evenhand.comparison.gaps import gap_between
 from evenhand.comparison.keys import unknown_fields
 from evenhand.comparison.ranking import SideOutcomes
 from evenhand.comparison.tally import Attempts, Tally, common_checks
@@ -62,6 +63,8 @@ def comparison(
     to_finish = list(dict.fromkeys(command for one in tallied for command in one.to_finish))
     unknown = unknown_fields([one.key for one in tallied])
     results = [one.results for one in tallied]
+    by_rate = sorted(range(len(sides)), key=lambda n: -rates[n])
+    a, b = (by_rate[0], by_rate[-1]) if len(sides) > 2 else (0, 1)
     return Comparison(
         cautions=(
             *verdicts.cautions(sides, results, varied, unknown, provisional=provisional),
@@ -92,6 +95,7 @@ def comparison(
         won=tuple(problem for problem in widest if gaps[problem] > 0),
         lost=tuple(problem for problem in widest if gaps[problem] < 0),
         left_out=left_out,
+        gap=gap_between((letter(a), letter(b)), (tallies[a], tallies[b]), problems),
         checks=tuple(_checks(tallies, len(problems))),
         problems=tuple(_problem(name, [tally.problems[name] for tally in tallies]) for name in problems),
     )

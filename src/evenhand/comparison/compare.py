@@ -6,6 +6,7 @@ from itertools import combinations
 from os import PathLike
 from pathlib import Path
 
+from evenhand.comparison import caveats
 from evenhand.comparison.build import TalliedSide, comparison
 from evenhand.comparison.keys import for_comparing, pooled, require_comparable
 from evenhand.comparison.sides import Given, StoredRun, find_sides, names
@@ -33,6 +34,7 @@ def compare(
     trust_import: bool = False,
     max_drop: float | None = None,
     only: Collection[str] | None = None,
+    corrections: bool = True,
 ) -> Comparison:
     """Compare two sides, or rank more. A side is a run's folder or a list of them; an experiment gives its arms.
 
@@ -41,6 +43,7 @@ def compare(
     `trust_import` compares an import with a run, though it cannot be shown that they are alike.
     Every verdict holds whichever way the redrawn and the unscored units fall.
     `only` holds the ids of the units to use, which makes the result provisional.
+    Without `corrections`, every verdict is the grader's.
     Raises KeyMismatchError if the runs are not alike.
     """
     runs, experiment = find_sides(sides)
@@ -55,9 +58,10 @@ def compare(
         declared = read_layout(experiment)
         vary, allow_budget_mismatch = [*vary, *declared.vary], allow_budget_mismatch or declared.allow_budget_mismatch
     _require_one_benchmark([side[0] for side in runs])
-    problems, left_out = _common([side[0] for side in runs])
+    failed_in = caveats.require_chosen_alike([run for side in runs for run in side], gated=max_drop is not None)
+    problems, left_out = common_problems([side[0] for side in runs])
     chosen, only = set(problems), None if only is None else set(only)
-    tallied = [_tally_side(name, side, chosen, only) for name, side in zip(names(runs), runs, strict=True)]
+    tallied = [_tally_side(name, side, chosen, only, corrections) for name, side in zip(names(runs), runs, strict=True)]
     try:
         varied = require_comparable(
             [one.key for one in tallied],
@@ -82,7 +86,7 @@ def compare(
         raise InputError("None of the units chosen is in these runs.")
     # Only the baseline's problems can hide a drop. One that is new in the candidate has nothing to drop from.
     hidden = {*left_out.changed, *left_out.missing} if max_drop is not None else set()
-    unmatched = list(_tally_side("", runs[1], hidden, None).tally.problems.values()) if hidden else []
+    unmatched = list(_tally_side("", runs[1], hidden, None, corrections).tally.problems.values()) if hidden else []
     found = comparison(
         tallied, used, varied, left_out, provisional=only is not None, max_drop=max_drop, unmatched=unmatched
     )
@@ -90,7 +94,12 @@ def compare(
     unsure = {name for one in tallied for name, attempts in one.tally.problems.items() if attempts.unsure}
     plans, folders = [one.tally.plans for one in tallied], [one.folders for one in tallied]
     steps, step = compare_steps(plans, folders, used, unsure, experiment), runs[0][0].manifest.recipe.step
-    return found.model_copy(update={"idle_pass_rate": len(idle) / len(used), "step": step, "steps": steps})
+    found = found.model_copy(update={"idle_pass_rate": len(idle) / len(used), "step": step, "steps": steps})
+    if any(corrected := [one.tally.corrected for one in tallied]):
+        loosened = {"allow_budget_mismatch": allow_budget_mismatch, "common": common, "trust_import": trust_import}
+        as_graded = compare(sides, vary=vary, max_drop=max_drop, only=only, corrections=False, **loosened)
+        found = caveats.with_corrections(found, as_graded, corrected)
+    return caveats.chosen_by_failure(found, failed_in) if failed_in else found
 
 
 def _require_gate(max_drop: float | None, sides: int, only: object) -> None:
@@ -118,7 +127,7 @@ def _require_one_benchmark(runs: Sequence[StoredRun]) -> None:
             )
 
 
-def _common(runs: Sequence[StoredRun]) -> tuple[list[str], LeftOutProblems]:
+def common_problems(runs: Sequence[StoredRun]) -> tuple[list[str], LeftOutProblems]:
     """Find the problems that are the same in all runs. An import with no benchmark hash is matched by its ids."""
     keys = for_comparing([run.manifest.key for run in runs])
     hashed = [run.hashes for run, key in zip(runs, keys, strict=True) if "benchmark" not in key.unknown]
@@ -158,10 +167,10 @@ def _how_to_regrade(runs: Sequence[Sequence[StoredRun]]) -> str:
 
 
 def _tally_side(
-    name: str, side: Sequence[StoredRun], problems: Collection[str], only: Collection[str] | None
+    name: str, side: Sequence[StoredRun], problems: Collection[str], only: Collection[str] | None, corrections: bool
 ) -> TalliedSide:
     tally, opinions, folders = Tally(), ReviewTotals(side[0].manifest), [str(run.folder) for run in side]
-    results = [_read(run, tally, opinions, problems, only) for run in side]
+    results = [_read(run, tally, opinions, problems, only, corrections) for run in side]
     key = pooled([result.key for result in results], folders)
     partial = [(run, result) for run, result in zip(side, results, strict=True) if not result.finished]
     to_finish = [_how_to_finish(run.folder, result) for run, result in partial if result.origin != "import"]
@@ -174,7 +183,12 @@ def _how_to_finish(folder: Path, result: Result) -> str:
 
 
 def _read(
-    run: StoredRun, tally: Tally, opinions: ReviewTotals, problems: Collection[str], only: Collection[str] | None
+    run: StoredRun,
+    tally: Tally,
+    opinions: ReviewTotals,
+    problems: Collection[str],
+    only: Collection[str] | None,
+    corrections: bool,
 ) -> Result:
     origin = run.manifest.origin
 
@@ -185,7 +199,7 @@ def _read(
             opinions.add(unit)
 
     with reading(run.folder) as evidence:
-        result = derive.result(evidence, run.manifest, take)
+        result = derive.result(evidence if corrections else evidence.without_corrections(), run.manifest, take)
     # Bounds are of one model's pass rate, and this run may hold the work of two.
     if result.stop_cause is Cause.MODEL_CHANGED and not result.finished and only is None:
         raise KeyMismatchError(f"{run.folder} cannot be compared: it is partial. {result.stop_reason}")

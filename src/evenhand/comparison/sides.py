@@ -164,7 +164,7 @@ def lineage_of(folder: Path) -> Lineage:
     with reading(folder) as evidence:
         manifest = manifest_of(evidence, folder)
         if manifest.origin == "import":
-            outcomes = [unit.outcome for unit, _ in derive.units(evidence, manifest.recipe.k, manifest.key)]
+            outcomes = [unit.as_graded().outcome for unit, _ in derive.units(evidence, manifest.recipe.k, manifest.key)]
             origin = digest([manifest.recipe.benchmark, outcomes])
         else:
             # The first call stays the same when a copy is resumed.

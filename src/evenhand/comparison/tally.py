@@ -9,6 +9,7 @@ from evenhand.records.call import Ending, Role
 from evenhand.records.check import Status
 from evenhand.records.comparison import SideUsage
 from evenhand.records.outcome import Outcome
+from evenhand.records.reasons import Reason
 from evenhand.records.unit import Tokens, UnitResult
 from evenhand.results.scores import weighted
 from evenhand.steps.means import StepTotals
@@ -56,6 +57,9 @@ class Tally:
         self.checks: Counter[tuple[str, str, Status | None]] = Counter()
         """By problem, check and status, which is None in an unscored unit."""
         self.judged: set[tuple[str, str]] = set()
+        self.reasons: Counter[tuple[str, Reason]] = Counter()
+        """By problem."""
+        self.corrected = 0
         self.plans = StepTotals()
         self.units = self.passed = self.redrawn = self.unscored = 0
         self.endings: Counter[Ending] = Counter()
@@ -69,6 +73,9 @@ class Tally:
         """`unknown` names what its run did not see it use."""
         passed, attempts = unit.outcome is Outcome.PASSED, self.problems[unit.problem]
         self.units += 1
+        self.corrected += bool(unit.correction)
+        if unit.reason:
+            self.reasons[unit.problem, unit.reason] += 1
         if not unit.outcome.scored:
             self.unscored += 1
             attempts.unscored += 1

@@ -20,6 +20,7 @@ from evenhand.runner.experiments import show_experiment
 from evenhand.runner.trajectories import FOLDER, trajectory_path
 from evenhand.store import experiments
 from evenhand.store import folder as folders
+from evenhand.store.corrections import CORRECTIONS
 
 FILES = {
     "csv": "units.csv",
@@ -34,7 +35,7 @@ _TABLES = {"csv": csv_file.write_units, "steps": csv_file.write_steps}
 _BY_SUFFIX = {"xml": "junit", "jsonl": "atif", "htm": "html", "md": "markdown"}
 _EVIDENCE = (
     *(folders.DATABASE, folders.RESULT, folders.UNITS, folders.RECIPE, folders.LAYOUT, folders.LOCK),
-    *(FOLDER, experiments.COMPARISON),
+    *(FOLDER, experiments.COMPARISON, CORRECTIONS),
 )
 
 

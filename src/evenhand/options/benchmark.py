@@ -77,6 +77,16 @@ class ProblemOptions(OptionGroup):
             commands=("audit", "agreement"),
         ),
     ] = ()
+    failed_in: Annotated[
+        Path | None,
+        Option(
+            "Only the misses of",
+            "RUN",
+            "Run only the problems that this run's folder missed. The result is marked as chosen by failure.",
+            key="problems",
+            arms="shared",
+        ),
+    ] = None
     levels: Annotated[
         tuple[str, ...],
         Option(

@@ -6,7 +6,9 @@ from pydantic import Field
 
 from evenhand.records.base import Money, Record
 from evenhand.records.call import Ending
+from evenhand.records.corrections import ComparedWithout
 from evenhand.records.key import Key
+from evenhand.records.reasons import Gap
 from evenhand.records.review import Reviews
 from evenhand.records.step_scores import StepMeans, StepSummary
 from evenhand.records.varied import Varied
@@ -201,3 +203,8 @@ class Comparison(Record):
     step: str | None = None
     """The step that every side ran alone."""
     steps: StepComparison | None = None
+    gap: Gap | None = None
+    """By reason. With more than two sides, it is that between the first and the last in the ranking."""
+    without_corrections: ComparedWithout | None = None
+    chosen_by_failure: bool = False
+    """Its problems are those that an earlier run missed, so it says nothing of the whole benchmark."""

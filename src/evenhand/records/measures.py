@@ -13,6 +13,7 @@ class Measures(Record):
     compactions: int = 0
     tool_calls: int = 0
     repeated_calls: int = 0
+    final_repeats: int | None = None
     context_peak: int | None = None
     context_growth: float | None = None
     cache_hit_rate: float | None = None

@@ -8,10 +8,12 @@ from pydantic import Field
 from evenhand.records.base import CapMode, Money, Record
 from evenhand.records.call import Ending, Refused, Role, Source
 from evenhand.records.check import Miss
+from evenhand.records.corrections import CorrectionSummary
 from evenhand.records.gaps import WithUnknowns
 from evenhand.records.key import Key
 from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.price import Quote
+from evenhand.records.reasons import Reason
 from evenhand.records.review import Reviews
 from evenhand.records.shard import Merged, ShardSummary
 from evenhand.records.step_scores import PlanScores
@@ -104,12 +106,18 @@ class Result(WithUnknowns):
     planned: int
     outcomes: dict[Outcome, int]
     causes: dict[Cause, CauseCount]
+    reasons: dict[Reason, int] = Field(default_factory=dict)
+    """How many misses have each reason, the most common first."""
     misses: dict[Miss, int] = Field(default_factory=dict)
     """How many failed units may have failed for the form of their reply, and not for its answer."""
     endings: dict[Ending, int] = Field(default_factory=dict)
     """The agent's replies that the model did not finish."""
     score: Score | None
     provisional: Provisional | None
+    corrections: CorrectionSummary | None = None
+    """Set if any verdict was corrected. All other figures are with the corrections."""
+    failed_in: str | None = None
+    """The run whose misses are this run's problems. The score is then not the benchmark's."""
     shard: ShardSummary | None = None
     merged: Merged | None = None
     step: str | None = None

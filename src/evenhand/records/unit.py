@@ -1,6 +1,7 @@
 """One attempt at one problem: as planned, as tried, and as reported."""
 
 from dataclasses import dataclass
+from typing import Self
 
 from pydantic import ConfigDict, Field
 
@@ -8,10 +9,12 @@ from evenhand.records.base import ZERO, Money, Record
 from evenhand.records.call import Ending, Role
 from evenhand.records.check import CheckResult, Finding
 from evenhand.records.checkpoint import Checkpoint
+from evenhand.records.corrections import Corrected
 from evenhand.records.gaps import WithUnknowns
 from evenhand.records.measures import Measures
 from evenhand.records.outcome import Cause, Event, Outcome
 from evenhand.records.problem import Problem, Snapshot
+from evenhand.records.reasons import Reason
 from evenhand.records.review import Rating, SelfReview
 from evenhand.records.step_scores import StepScore
 from evenhand.records.steps import StepRecord
@@ -109,6 +112,8 @@ class UnitResult(WithUnknowns):
     redrawn: bool = False
     outcome: Outcome
     cause: Cause | None = None
+    reason: Reason | None = None
+    """Why it did not pass."""
     detail: str = ""
     cost_usd: Money = ZERO
     unsettled_usd: Money = ZERO
@@ -126,4 +131,10 @@ class UnitResult(WithUnknowns):
     steps: tuple[StepScore, ...] = ()
     self_review: SelfReview | None = None
     rating: Rating | None = None
+    correction: Corrected | None = None
+    """Set if its verdict was corrected. The fields above then hold the corrected verdict."""
     unknown: tuple[str, ...] = ()
+
+    def as_graded(self) -> Self:
+        """The unit without its correction."""
+        return self.model_copy(update={**dict(self.correction.graded), "correction": None}) if self.correction else self

@@ -32,6 +32,8 @@ class ComparisonView:
     cautions: list[str]
     """What a reader must know before the verdict."""
     verdict: str
+    why: str
+    """The largest reason for the gap. Empty if there is no gap."""
     gate: Gate | None
     blocks: list[Block]
     scripted: str
@@ -53,6 +55,7 @@ def comparison_view(comparison: Comparison, *, brief: bool = False) -> Compariso
         comparison=comparison,
         cautions=[provisional if said.startswith(PROVISIONAL) else said for said in comparison.cautions],
         verdict=comparison.summary,
+        why=comparison.gap.summary if comparison.gap else "",
         gate=comparison.gate,
         blocks=_blocks(comparison, brief=brief),
         scripted=SCRIPTED if all(side.scripted for side in comparison.sides) else scripted,

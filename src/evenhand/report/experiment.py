@@ -22,6 +22,8 @@ def experiment_rows(arms: Mapping[str, Result]) -> Iterator[Fact]:
         causes = ", ".join(f"{count.units:,} {cause}" for cause, count in result.causes.items())
         gate = _GATES.get(result.gate or "", "")
         yield "", f"{name}: {outcomes(result.outcomes)}{f' ({causes})' if causes else ''}{gate}"
+    if first.failed_in:
+        yield run.chosen_by_failure(first.failed_in)
     if first.shard:
         each = f"{first.planned:,} of each arm's {counted(first.shard.run_planned, 'unit')}"
         yield "Shard", f"{first.shard.number}/{first.shard.of}, with {each}"

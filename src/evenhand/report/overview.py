@@ -144,6 +144,8 @@ def _misses(evidence: Evidence, row: ProblemRow) -> Iterator[MissedUnit]:
     for attempt in missed[:EXAMPLES]:
         unit = unit_id(row.problem, attempt)
         last = evidence.tries(unit)[-1]
+        if last.outcome is Outcome.PASSED and (correction := evidence.corrections.get(unit)):
+            last = last.model_copy(update={"outcome": Outcome.FAILED, "detail": f"Corrected: {correction.reason}"})
         failed = [check for check in last.checks if check.status is not Status.PASS]
         shown = [check.model_copy(update={"detail": clipped(check.detail)}) for check in failed[:CHECKS_OF_A_MISS]]
         answer = last.snapshot.answer if last.snapshot else ""

@@ -13,6 +13,7 @@ from evenhand.benchmarks.grading import CRASHED
 from evenhand.records.base import ZERO, plain
 from evenhand.records.call import Ending, Role, Source
 from evenhand.records.check import CheckResult
+from evenhand.records.corrections import CorrectionSummary
 from evenhand.records.key import ModelKey
 from evenhand.records.layout import Block, Fact, short_usd
 from evenhand.records.outcome import Cause, Outcome
@@ -259,6 +260,10 @@ def _repeats(k: int) -> list[int]:
 
 def _qualifiers(result: Result) -> Iterator[Fact]:
     score = result.score
+    if result.failed_in:
+        yield chosen_by_failure(result.failed_in)
+    if result.corrections:
+        yield "Corrected", _corrected(result.corrections)
     if score and (parts := score.categories_pct.items()):
         yield "Categories", ", ".join(f"{name} {'withheld' if p is None else percent(p / 100)}" for name, p in parts)
     if score and score.redrawn:
@@ -272,6 +277,8 @@ def _qualifiers(result: Result) -> Iterator[Fact]:
             yield "", f"doing nothing passes {counted(len(idle), 'problem')}, whose checks pass before the step"
     if result.idle_pass_rate:
         yield "Baseline", f"doing nothing passes {percent(result.idle_pass_rate)}"
+    if result.reasons:
+        yield "Misses", ", ".join(f"{count:,} {reason}" for reason, count in result.reasons.items())
     if result.endings:
         yield "Replies", ", ".join(f"{count:,} {ENDINGS[ending]}" for ending, count in result.endings.items())
     if result.judged:
@@ -279,6 +286,20 @@ def _qualifiers(result: Result) -> Iterator[Fact]:
     yield from review_rows(result)
     if result.stop_reason:
         yield "Stopped", result.stop_reason
+
+
+def chosen_by_failure(source: str) -> Fact:
+    which = f"only the problems that {Path(source).name} missed"
+    return "Selection", f"chosen by failure: {which}, so this is not a score of the benchmark"
+
+
+def _corrected(found: CorrectionSummary) -> str:
+    kinds = {"to passed": found.to_passed, "to failed": found.to_failed, "without effect now": found.without_effect}
+    without = f"the bounds are {span(found.bounds_without or (0, 1))}"
+    if found.interval_without and found.pass_rate_without is not None:
+        without = f"the pass rate is {percent(found.pass_rate_without)} (95% interval {span(found.interval_without)})"
+    made = ", ".join(f"{counted(count, 'verdict')} {kind}" for kind, count in kinds.items() if count)
+    return f"{made}; without corrections, {without}"
 
 
 def _gate(result: Result) -> str:

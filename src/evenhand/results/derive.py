@@ -11,13 +11,16 @@ from evenhand.options.recipe import Recipe
 from evenhand.records.base import ZERO
 from evenhand.records.call import PROBE_UNIT, Call, Ending, Refused, Role, Source
 from evenhand.records.check import Check, CheckResult, Miss, Status
+from evenhand.records.corrections import CorrectionSummary
 from evenhand.records.key import Key
 from evenhand.records.matching import plan_hash
 from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.result import CauseCount, Result, Spending
 from evenhand.records.shard import Shard, ShardSummary, size, split
 from evenhand.records.unit import Claim, Try, UnitResult, unit_id
+from evenhand.results import corrections
 from evenhand.results.checks import JudgedTotals, VerifierNotes, unit_labels
+from evenhand.results.reasons import ReasonTotals, reason_of
 from evenhand.results.scores import Scoresheet
 from evenhand.reviews.scores import ReviewTotals
 from evenhand.steps.means import StepTotals, step_scores
@@ -38,20 +41,29 @@ _MISSES: dict[Miss, str] = {
 }
 
 
-def units(evidence: Evidence, k: int, key: Key, only: str | None = None) -> Iterator[tuple[UnitResult, list[Call]]]:
-    """Yield every planned unit with its calls, whatever became of it. `only` keeps to one problem."""
+def units(
+    evidence: Evidence, k: int, key: Key, only: str | None = None, keep: Callable[[str], bool] | None = None
+) -> Iterator[tuple[UnitResult, list[Call]]]:
+    """Yield every planned unit with its calls, whatever became of it.
+
+    `only` keeps to one problem. `keep` is given each unit's id, and a unit that it turns down is not read.
+    """
     regraded = (manifest := evidence.manifest()) is not None and manifest.origin == "regrade"
     owns = split(manifest.recipe.shard if manifest else None, (problem for problem, _ in evidence.problems()), k)
     begun = evidence.begun()
     for problem, checks in evidence.problems(only):
         for attempt in (attempt for attempt in range(k) if owns(problem, attempt)):
             unit = unit_id(problem, attempt)
+            if keep and not keep(unit):
+                continue
             tries = evidence.tries(unit) if begun else []
             calls = list(evidence.calls(unit)) if tries else []
-            found = _unit(problem, attempt, checks, key.labels.get(problem, ()), tries, calls)
+            found = _unit(problem, attempt, checks, key, tries, calls, evidence)
             if tries and (last := tries[-1]).steps:
                 steps = step_scores(last, None if regraded else calls)
                 found = found.model_copy(update={"plan": plan_hash(last.steps), "steps": steps})
+            if tries and (correction := evidence.corrections.get(unit)):
+                found = corrections.corrected(found, last, correction)
             yield _as_claimed(found, tries) if key.unknown else found, calls
 
 
@@ -69,11 +81,11 @@ def result(
     over_unit = []
     misses: Counter[Miss] = Counter()
     endings: Counter[Ending] = Counter()
-    verifiers = VerifierNotes()
+    verifiers, reasons = VerifierNotes(), ReasonTotals()
     source_usd = ZERO if manifest.origin == "regrade" else None
     for unit, calls in units(evidence, recipe.k, manifest.key):
         each(unit)
-        for part in (sheet, plans, judged, opinions, verifiers):
+        for part in (sheet, plans, judged, opinions, verifiers, reasons):
             part.add(unit)
         outcomes[unit.outcome] += 1
         if unit.endings:
@@ -111,10 +123,13 @@ def result(
         planned=size(recipe.shard, sheet.planned),
         outcomes=outcomes,
         causes={cause: CauseCount(units=count, example=examples[cause]) for cause, count in causes.most_common()},
+        reasons=reasons.counts(),
         misses=dict(misses),
         endings=dict(endings),
         score=score,
         provisional=sheet.bounds() if recipe.shard else sheet.provisional(),
+        corrections=_corrections(evidence, manifest, reasons.corrected),
+        failed_in=str(recipe.failed_in) if recipe.failed_in else None,
         shard=_shard_part(recipe, sheet.planned, outcomes),
         merged=manifest.merged,
         step=recipe.step,
@@ -142,6 +157,13 @@ def result(
     )
 
 
+def _corrections(evidence: Evidence, manifest: RunManifest, to: Counter[Outcome]) -> CorrectionSummary | None:
+    if not (standing := len(evidence.corrections)):
+        return None
+    without = result(evidence.without_corrections(), manifest)
+    return corrections.summary(standing, to[Outcome.PASSED], to[Outcome.FAILED], without)
+
+
 def with_source_usage(evidence: Evidence, unit: UnitResult) -> UnitResult:
     """Give a regrade's unit the cost, tokens and time of the attempt that it graded."""
     used = _used_in_source(evidence, unit)
@@ -163,7 +185,13 @@ def _used_in_source(evidence: Evidence, unit: UnitResult) -> Claim:
 
 
 def _unit(
-    problem: str, attempt: int, checks: tuple[Check, ...], labels: tuple[str, ...], tries: list[Try], calls: list[Call]
+    problem: str,
+    attempt: int,
+    checks: tuple[Check, ...],
+    key: Key,
+    tries: list[Try],
+    calls: list[Call],
+    evidence: Evidence,
 ) -> UnitResult:
     last = _with_all_checks(tries[-1], checks) if tries else _not_run(checks)
     totals, endings = Totals(), dict(last.endings)
@@ -178,6 +206,7 @@ def _unit(
         redrawn=last.redrawn or _was_redrawn(last, calls),
         outcome=last.outcome,
         cause=last.cause,
+        reason=reason_of(last, calls, key, evidence),
         detail=last.detail,
         cost_usd=totals.spent,
         unsettled_usd=totals.unsettled,
@@ -186,7 +215,7 @@ def _unit(
         endings=endings,
         tries=len(tries),
         seconds=round(last.seconds, 3),
-        labels=unit_labels(labels, last.checks),
+        labels=unit_labels(key.labels.get(problem, ()), last.checks),
         measures=last.measures,
         checks=last.checks,
         self_review=last.self_review,

@@ -20,7 +20,7 @@ from evenhand.results import derive
 from evenhand.results.run import Run, publish, show
 from evenhand.store import folder as folders
 from evenhand.store.evidence import Evidence
-from evenhand.store.experiments import experiment_of, is_experiment, read_layout
+from evenhand.store.experiments import experiment_of, runs_of
 from evenhand.store.manifest import RunManifest
 from evenhand.store.salvage import beyond_repair, salvage, swapped
 from evenhand.store.soundness import DerivedFiles
@@ -34,11 +34,7 @@ def repair(folder: str | PathLike[str]) -> list[Run]:
     A unit's outcome is never drawn again where `units.jsonl` has it, and money that may have been spent is held.
     """
     path = Path(folder).expanduser()
-    return [_repaired(run) for run in _runs_in(path) if _is_damaged(run)]
-
-
-def _runs_in(folder: Path) -> list[Path]:
-    return [folder / arm for arm in read_layout(folder).arms] if is_experiment(folder) else [folder]
+    return [_repaired(run) for run in runs_of(path).values() if _is_damaged(run)]
 
 
 def _is_damaged(folder: Path) -> bool:
@@ -77,7 +73,7 @@ def _published(folder: Path) -> Iterator[UnitResult]:
     with suppress(OSError), (folder / folders.UNITS).open("rb") as lines:
         for line in lines:
             with suppress(ValidationError):
-                yield UnitResult.model_validate_json(line)
+                yield UnitResult.model_validate_json(line).as_graded()
 
 
 def _restore(evidence: Evidence, unit: UnitResult) -> bool:
@@ -100,7 +96,7 @@ def _unaccounted(folder: Path, manifest: RunManifest, left: Result, witnesses: D
         sum(live.by_role.values(), live.unsettled_usd) if live else ZERO,
     ]
     if (not last or (folder / folders.LIVE).exists()) and (cap := own_cap(manifest.recipe)):
-        for other in _runs_in(experiment_of(folder) or folder):
+        for other in runs_of(experiment_of(folder) or folder).values():
             with suppress(DamageError):
                 cap -= ZERO if other.samefile(folder) else show(other).result.budget.used_usd
         known.append(cap)

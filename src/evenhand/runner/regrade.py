@@ -2,8 +2,12 @@
 
 import asyncio
 import shutil
-from dataclasses import replace
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass, replace
+from itertools import zip_longest
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from evenhand.agents.fixed import Fixed
@@ -17,8 +21,10 @@ from evenhand.records.call import Role
 from evenhand.records.errors import InputError
 from evenhand.records.key import Key
 from evenhand.records.unit import Claim, Try, Unit
+from evenhand.results import corrections
 from evenhand.results.run import Run, manifest_of, show
 from evenhand.runner.arm import Arm
+from evenhand.runner.experiments import ExperimentRun, published
 from evenhand.runner.faults import as_gradable
 from evenhand.runner.opening import create_run, new_folder, stored_recipe, with_cut_flag
 from evenhand.runner.planning.keys import columns_part
@@ -28,7 +34,8 @@ from evenhand.runner.progress import Watcher
 from evenhand.runner.session import RunSession
 from evenhand.runner.unit import ungraded
 from evenhand.store.evidence import Evidence
-from evenhand.store.folder import reading
+from evenhand.store.experiments import is_experiment, read_layout, write_layout
+from evenhand.store.folder import reading, require_unused
 from evenhand.store.manifest import RunManifest
 from evenhand.store.snapshots import Snapshots
 
@@ -45,7 +52,56 @@ async def regrade(
 ) -> Run:
     """`changes` are options of the recipe that bear on grading, and `out`. The run in `folder` is left as it is."""
     require_taken("regrade", changes)
-    source = show(folder)
+    if is_experiment(Path(folder)):
+        raise InputError(f"{folder} is an experiment. regrade_experiment grades all of its arms.")
+    async with _planned_regrade(show(folder), changes) as regrading:
+        with regrading.opened(regrading.out or new_folder(f"{regrading.manifest.benchmark}-regrade")) as (arm, units):
+            (result,) = await RunSession(arm.folder, [arm], ((arm, unit) for unit in units)).run(watch, stop)
+    return Run(arm.folder, result)
+
+
+async def regrade_experiment(
+    folder: str | PathLike[str], *, watch: Watcher | None = None, stop: asyncio.Event | None = None, **changes: Any
+) -> ExperimentRun:
+    """Grade every arm again, under one cap, into a new experiment. No arm is graded unless all can be."""
+    require_taken("regrade", changes)
+    layout = read_layout(Path(folder))
+    async with AsyncExitStack() as stack:
+        sources = [show(Path(folder) / arm) for arm in layout.arms]
+        every = [await stack.enter_async_context(_planned_regrade(source, changes)) for source in sources]
+        out = every[0].out or new_folder(f"{every[0].manifest.benchmark}-regrade")
+        for path in (out, *(out / arm for arm in layout.arms)):
+            require_unused(path)
+        opened = [stack.enter_context(one.opened(out / arm)) for arm, one in zip(layout.arms, every, strict=True)]
+        write_layout(out, layout)
+        # In turn, so that a cap which ends it early leaves the arms equally far.
+        turns = zip_longest(*([(arm, unit) for unit in units] for arm, units in opened))
+        order = (one for turn in turns for one in turn if one)
+        results = await RunSession(out, [arm for arm, _ in opened], order).run(watch, stop)
+    return published(out, layout, [Run(out / arm, result) for arm, result in zip(layout.arms, results, strict=True)])
+
+
+@dataclass(frozen=True)
+class _Regrading:
+    """A run, and the plan by which it is graded again."""
+
+    source: Run
+    evidence: Evidence
+    manifest: RunManifest
+    plan: Plan
+    out: Path | None
+
+    @contextmanager
+    def opened(self, folder: Path) -> Iterator[tuple[Arm, list[Unit]]]:
+        """Make the new run, with the source's work and corrections. Also yields the units that can be graded."""
+        with create_run(self.plan, folder, "regrade") as arm:
+            arm.manifest = arm.manifest.model_copy(update={"scripted": self.manifest.scripted or arm.manifest.scripted})
+            corrections.carry_over(self.source.folder, folder)
+            yield arm, _carry_over(self.source, self.evidence, self.manifest, self.plan, arm)
+
+
+@asynccontextmanager
+async def _planned_regrade(source: Run, changes: dict[str, Any]) -> AsyncIterator[_Regrading]:
     with reading(source.folder) as evidence:
         manifest, hashes = manifest_of(evidence, source.folder), evidence.hashes()
         recipe = make_recipe(stored_recipe(source.folder, manifest) | {"k": source.result.k} | changes)
@@ -70,11 +126,7 @@ async def regrade(
             plan = replace(plan, key=key, notes=(*plan.notes, _note(source)))
             as_run = manifest.recipe.model_dump(include={"step", "self_review"})
             plan = replace(plan, recipe=plan.recipe.model_copy(update=as_run))
-            with create_run(plan, recipe.out or new_folder(f"{manifest.benchmark}-regrade"), "regrade") as arm:
-                arm.manifest = arm.manifest.model_copy(update={"scripted": manifest.scripted or arm.manifest.scripted})
-                gradable = _carry_over(source, evidence, manifest, plan, arm)
-                (result,) = await RunSession(arm.folder, [arm], ((arm, unit) for unit in gradable)).run(watch, stop)
-    return Run(arm.folder, result)
+            yield _Regrading(source, evidence, manifest, plan, recipe.out)
 
 
 def _require_snapshots(source: Run, recipe: Recipe) -> None:

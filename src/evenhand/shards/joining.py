@@ -9,6 +9,7 @@ from pathlib import Path
 
 from evenhand.records.call import PROBE_UNIT
 from evenhand.records.errors import InputError, StoreError
+from evenhand.results import corrections
 from evenhand.store.evidence import MIGRATIONS
 from evenhand.store.folder import DATABASE, FOLDERS, LAYOUT, LOCK, read_only, require_unused
 from evenhand.store.sqlite import connect
@@ -42,6 +43,7 @@ def join(source: Path, into: Path) -> None:
                     ours.executemany(f"INSERT INTO {table} ({', '.join(names)}) VALUES ({values})", rows)
         except sqlite3.Error as error:
             raise StoreError(f"The evidence of {source} could not be copied: {error}.") from error
+    corrections.carry_over(source, into)
     for name in FOLDERS:
         # A hidden file is the draft of one that was never finished.
         for path in (source / name).glob("[!.]*"):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import fields
 from decimal import Decimal
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import orjson
@@ -14,10 +15,12 @@ from pydantic import TypeAdapter
 from evenhand.records.base import digest, plain
 from evenhand.records.call import Call, Ending, Refused, Role, Sent, Settled, Source, Usage
 from evenhand.records.check import Check
+from evenhand.records.corrections import Correction
 from evenhand.records.errors import StoreError
 from evenhand.records.problem import Problem
 from evenhand.records.unit import Try
 from evenhand.store import format_1
+from evenhand.store.corrections import standing
 from evenhand.store.manifest import RunManifest
 from evenhand.store.packing import copies, pack, unpack
 from evenhand.store.recent import Recent
@@ -65,8 +68,9 @@ class ProblemHashes(NamedTuple):
 
 
 class Evidence:
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self._db = db
+    def __init__(self, db: sqlite3.Connection, folder: Path | None = None) -> None:
+        """With its `folder`, it also offers the corrections that lie beside it."""
+        self._db, self._folder = db, folder
         self.on_failure: Callable[[str], None] = lambda why: None
         """Told of a write that failed, which is then tried once more."""
         self._recent: defaultdict[str, Recent] = defaultdict(Recent)
@@ -211,6 +215,13 @@ class Evidence:
         both = f"{query} id > ? UNION ALL {query} id IN (SELECT value FROM json_each(?))"
         for call, role, source, cost in self._db.execute(both, [after, _json(again)]):
             yield call, Role(role), source and Source(source), Decimal(cost or 0)
+
+    @cached_property
+    def corrections(self) -> dict[str, Correction]:
+        return standing(self._folder) if self._folder else {}
+
+    def without_corrections(self) -> "Evidence":
+        return Evidence(self._db)
 
     @cached_property
     def _ending(self) -> str:

@@ -24,6 +24,11 @@ def read_layout(folder: Path) -> ExperimentLayout:
         raise InputError(f"{folder / LAYOUT} is damaged, or was written by a newer Evenhand.") from error
 
 
+def runs_of(folder: Path) -> dict[str, Path]:
+    """Return an experiment's runs by the names of their arms. A run by itself has the empty name."""
+    return {arm: folder / arm for arm in read_layout(folder).arms} if is_experiment(folder) else {"": folder}
+
+
 def write_layout(folder: Path, layout: ExperimentLayout) -> None:
     write_record(folder / LAYOUT, layout)
 

@@ -16,6 +16,7 @@ from evenhand.records.errors import DamageError, InputError, StoreError
 from evenhand.records.live import Live
 from evenhand.records.result import Result
 from evenhand.store import seal, soundness
+from evenhand.store.corrections import CORRECTIONS
 from evenhand.store.evidence import MIGRATIONS, Evidence
 from evenhand.store.sqlite import connect, format_of
 
@@ -29,7 +30,7 @@ LEAST_ROOM = 2**19
 def require_unused(folder: Path) -> None:
     if ((folder / DATABASE).exists() and not _is_blank(folder)) or (folder / LAYOUT).exists():
         raise InputError(f"{folder} holds a run already. Go on with `evenhand resume {folder}`, or give another --out.")
-    for name in (RESULT, UNITS, RECIPE, *FOLDERS):
+    for name in (RESULT, UNITS, RECIPE, CORRECTIONS, *FOLDERS):
         if (folder / name).exists():
             raise InputError(f"A run would overwrite {folder / name}. Give another --out.")
 
@@ -144,7 +145,7 @@ def is_being_written(folder: Path) -> bool:
 def reading(folder: Path) -> Iterator[Evidence]:
     """Yield one consistent view of the evidence, even while a run is writing it."""
     with read_only(folder) as db:
-        yield Evidence(db)
+        yield Evidence(db, folder)
 
 
 @contextmanager

@@ -30,6 +30,7 @@ def measure(history: History) -> Measures:
         compactions=sum(entry.compacts for entry in main),
         tool_calls=len(uses),
         repeated_calls=len(uses) - len(set(uses)),
+        final_repeats=_final_repeats(turns),
         context_peak=max((usage.input for usage, _ in counted), default=None),
         context_growth=_ratio(sum(growth), len(growth), 1),
         cache_hit_rate=_ratio(sum(u.cache_read for u, _ in counted), sum(u.input for u, _ in counted), 4),
@@ -54,6 +55,16 @@ def _between_turns(entries: list[HistoryEntry]) -> tuple[list[int], int]:
             stalls += call.sent.started - ends.get(conversation, call.sent.started) >= STALL_SECONDS
             tokens[conversation], ends[conversation] = now, entry.time
     return growth, stalls
+
+
+def _final_repeats(turns: list[HistoryEntry]) -> int:
+    """How many of the last turns each make the same tool calls as an earlier one or, with none, say the same."""
+    seen, repeats = set[object](), 0
+    for entry in turns:
+        turn = tuple(map(_identity, entry.said.uses)) or entry.said.text
+        repeats = repeats + 1 if turn in seen else 0
+        seen.add(turn)
+    return repeats
 
 
 def _identity(use: ToolUse) -> tuple[str, bytes | str]:

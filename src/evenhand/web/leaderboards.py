@@ -124,6 +124,8 @@ def _runs(library: Library) -> list[_Run]:
 
 
 def _why_unranked(run: _Run) -> str | None:
+    if run.result.failed_in:
+        return "Its problems were chosen by failure, so its score is not the benchmark's."
     if run.result.score:
         return "It is a control, whose result is known beforehand." if run.key.agent.control else None
     if run.result.shard:

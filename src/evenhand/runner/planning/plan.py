@@ -36,6 +36,7 @@ from evenhand.relay.rules import Rules
 from evenhand.runner import hooks
 from evenhand.runner.planning.agents import load_agent
 from evenhand.runner.planning.keys import make_key, models_part, renamed_since_format_1
+from evenhand.runner.planning.misses import missed_in
 from evenhand.runner.planning.models import Model, models_called, unused_models
 from evenhand.runner.planning.needs import fit_to_agent, fit_to_benchmark, fit_to_source
 from evenhand.runner.planning.plugins import anchored, load_benchmark
@@ -197,7 +198,13 @@ async def outlined(
             if staged:
                 stack.push_async_callback(staged.aclose)
             recipe = fit_to_benchmark(recipe, given, benchmark)
-            problems = select(benchmark.problems, recipe, on_offer(benchmark.info, recipe))
+            source = recipe.failed_in if "failed_in" in given else None
+            with about("failed_in"):
+                missed = missed_in(source, benchmark.info.name, benchmark.problems) if source else None
+            problems = select(benchmark.problems, recipe, on_offer(benchmark.info, recipe), missed)
+            if source:
+                # By name, so that a resume or a worker needs nothing of that run, which may have changed or gone.
+                recipe = recipe.model_copy(update={"include": tuple(problem.id for problem in problems)})
         with about("system_prompt" if recipe.system_prompt else "prompt_template"):
             asks = recipe.answer_line and recipe.agent in (None, "direct")
             prompts = Prompts.load(recipe.system_prompt, recipe.prompt_template, problems, asks=asks)

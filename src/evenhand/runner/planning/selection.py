@@ -1,4 +1,4 @@
-"""Choosing a run's problems: by level, then by pattern, then by seeded sample, then the first few."""
+"""Choosing a run's problems: by level, then by pattern, then by failure, then by seeded sample, then the first few."""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -12,6 +12,7 @@ from evenhand.records.compact import CompactList
 from evenhand.records.errors import InputError, suggest
 from evenhand.records.problem import Problem
 from evenhand.records.shard import Shard
+from evenhand.runner.planning.misses import only_missed
 
 MAX_UNITS = 10_000_000
 
@@ -26,7 +27,9 @@ def on_offer(info: BenchmarkInfo, recipe: Recipe) -> Sequence[str]:
     return [levels[name.lower()] for name in recipe.levels] or (() if recipe.include else info.by_default)
 
 
-def select(problems: Sequence[Problem], recipe: Recipe, among: Sequence[str] = ()) -> Sequence[Problem]:
+def select(
+    problems: Sequence[Problem], recipe: Recipe, among: Sequence[str] = (), missed: set[str] | None = None
+) -> Sequence[Problem]:
     included = _matching(problems, recipe.include, "--include")
     excluded = _matching(problems, recipe.exclude, "--exclude")
     chosen = problems
@@ -35,6 +38,8 @@ def select(problems: Sequence[Problem], recipe: Recipe, among: Sequence[str] = (
         chosen = CompactList(p for p in wanted if p.id in among or not among)
     if not chosen:
         raise InputError(f"{'--levels, ' if among else ''}--include and --exclude leave no problem to run.")
+    if recipe.failed_in and missed is not None:
+        chosen = only_missed(chosen, missed, recipe.failed_in)
     if recipe.sample:
         # By hash, so a seed picks the same problems on any Python, and a larger sample holds the smaller.
         drawn = set(sorted((p.id for p in chosen), key=lambda name: digest([str(recipe.seed), name]))[: recipe.sample])
