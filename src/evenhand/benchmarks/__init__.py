@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 if TYPE_CHECKING:
     from evenhand.benchmarks.datasets import Dataset
 
-_KINDS = {"conversation", "functions", "hubs", "service", "tables", "tasks"}
+_KINDS = {"conversation", "functions", "hubs", "inspect_tasks", "service", "tables", "tasks"}
 _SHARED = {"datasets", "grading", "labelled", "solution"}
 
 BENCHMARKS = {

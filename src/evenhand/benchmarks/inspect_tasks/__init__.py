@@ -1,0 +1,1 @@
+"""Inspect AI's tasks, run unchanged in a process of their own."""
