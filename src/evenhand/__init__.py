@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from evenhand.records.comparison import Comparison
     from evenhand.records.errors import DamageError, EvenhandError, InputError, KeyMismatchError, SandboxError
     from evenhand.records.forecast import Forecast
-    from evenhand.records.matching import Matching
     from evenhand.records.outcome import Cause, Outcome
     from evenhand.records.problem import Problem, Snapshot
     from evenhand.records.result import Result
@@ -37,6 +36,7 @@ if TYPE_CHECKING:
     from evenhand.runner.runs import resume, run
     from evenhand.shards.merging import merge, merge_experiment
     from evenhand.steps.matching import match
+    from evenhand.steps.matchings import Matching
 
 __all__ = [
     "Agreement",
@@ -96,8 +96,7 @@ __all__ = [
 
 # The lightest first, since a name is looked for in each in turn.
 _HOMES = {
-    "records": "errors benchmark call check comparison forecast outcome problem result sandbox unit agreement "
-    "review matching",
+    "records": "errors benchmark call check comparison forecast outcome problem result sandbox unit agreement review",
     "options": "recipe experiment",
     "graders": "judging similarity",
     "results": "run repairing",

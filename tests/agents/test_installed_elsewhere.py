@@ -15,7 +15,7 @@ import pytest
 
 from evenhand import InputError
 from evenhand.agents.installed import function
-from evenhand.agents.installed.cross import Cross, Target
+from evenhand.agents.installed.cross import BuildTarget, CrossBuilder
 from evenhand.records.box import Access, Copying, Mount
 from evenhand.sandbox.docker import volumes
 from evenhand.sandbox.docker.engine import Engine
@@ -129,8 +129,8 @@ async def test_a_set_up_from_a_mac_runs_on_the_engine(tmp_path, monkeypatch):
 
 @thorough
 async def test_what_is_downloaded_is_for_the_engines_processor(tmp_path):
-    cross, env = Cross(None), builds.variables()
-    cross.target = Target("aarch64", "3.12", "2.36")
+    cross, env = CrossBuilder(None), builds.variables()
+    cross.target = BuildTarget("aarch64", "3.12", "2.36")
     # The first of these is for Linux alone, and the second for a Mac alone.
     cross.pip(tmp_path, ["orjson==3.10.18; sys_platform == 'linux'", "appnope==0.1.4; sys_platform == 'darwin'"], env)
     cross.npm(tmp_path, "22.23.3", ["esbuild@0.25.0"], env)

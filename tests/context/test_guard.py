@@ -9,13 +9,13 @@ import pytest
 from evenhand import Cause, Role
 from evenhand.providers.scripted import Reply, ScriptedProvider, Window
 from evenhand.records.provider import Api
-from evenhand.records.window import Offer, ServerKind
+from evenhand.records.window import ServerKind, ServerWindow
 from evenhand.relay.context_guard import BRIM
 from evenhand.relay.rules import ContextGuard
 from tests.rig import KEY, rigged, rigged_to
 
 SIZE = 3000
-TRIED = Offer(SIZE, ServerKind.OLLAMA, tried=True, counts=True)
+TRIED = ServerWindow(SIZE, ServerKind.OLLAMA, tried=True, counts=True)
 PATHS = {"/v1/chat/completions": "messages", "/v1/messages": "messages", "/v1/responses": "input"}
 
 
@@ -86,7 +86,12 @@ async def test_a_prompt_well_inside_the_window_costs_no_further_call():
 
 @pytest.mark.parametrize(
     ("offer", "size"),
-    [(Offer(SIZE, ServerKind.OLLAMA), SIZE), (Offer(SIZE), SIZE), (Offer(), 2048), (Offer(9000), 2048)],
+    [
+        (ServerWindow(SIZE, ServerKind.OLLAMA), SIZE),
+        (ServerWindow(SIZE), SIZE),
+        (ServerWindow(), 2048),
+        (ServerWindow(9000), 2048),
+    ],
 )
 async def test_a_server_that_gets_no_trial_is_judged_by_its_own_count(offer, size):
     async with guarded(offer, Window(size, "drop_oldest")) as rig:
@@ -96,7 +101,7 @@ async def test_a_server_that_gets_no_trial_is_judged_by_its_own_count(offer, siz
 
 
 async def test_a_stream_that_proves_cut_only_once_it_was_seen_decides_its_unit():
-    async with guarded(Offer(), Window(2048, "drop_oldest")) as rig:
+    async with guarded(ServerWindow(), Window(2048, "drop_oldest")) as rig:
         caller = rig.caller()
         body = {"model": "m", "messages": turns("word " * 3500), "stream": True}
         async with caller.request("/v1/chat/completions", body):

@@ -11,7 +11,7 @@ from evenhand import Cause, InputError, KeyMismatchError, Role
 from evenhand.providers.scripted import Reply, ScriptedProvider, Window
 from evenhand.providers.windows import reported
 from evenhand.records.provider import Api, Provider, Route
-from evenhand.records.window import Offer, ServerKind
+from evenhand.records.window import ServerKind, ServerWindow
 from tests.runs import evenhand, flags, outcomes, recipe, right, table
 
 RAISED_BY = {
@@ -138,38 +138,49 @@ LOADED = {
 @pytest.mark.parametrize(
     ("path", "said", "model", "offer"),
     [
-        ("/api/ps", {"models": [{"name": "Qwen3:latest", "context_length": 7}]}, "qwen3", Offer(7, ServerKind.OLLAMA)),
-        ("/api/ps", {"models": [{"name": "m:8b", "context_length": 7}]}, "m", Offer(None, ServerKind.OLLAMA)),
-        ("/api/v1/models", {"models": [LOADED]}, "m:2", Offer(9, ServerKind.LM_STUDIO)),
+        (
+            "/api/ps",
+            {"models": [{"name": "Qwen3:latest", "context_length": 7}]},
+            "qwen3",
+            ServerWindow(7, ServerKind.OLLAMA),
+        ),
+        ("/api/ps", {"models": [{"name": "m:8b", "context_length": 7}]}, "m", ServerWindow(None, ServerKind.OLLAMA)),
+        ("/api/v1/models", {"models": [LOADED]}, "m:2", ServerWindow(9, ServerKind.LM_STUDIO)),
         (
             "/api/v0/models",
             {"data": [{"id": "m", "state": "loaded", "max_context_length": 99, "loaded_context_length": 7}]},
             "m",
-            Offer(7, ServerKind.LM_STUDIO),
+            ServerWindow(7, ServerKind.LM_STUDIO),
         ),
         (
             "/v1/models/status",
             {"models": [{"id": "long", "model_alias": "m", "max_context_window": 7}]},
             "m",
-            Offer(7, ServerKind.OMLX),
+            ServerWindow(7, ServerKind.OMLX),
         ),
         (
             "/v1/models",
             {"data": [{"id": "base", "owned_by": "vllm", "max_model_len": 7}, {"id": "m", "parent": "base"}]},
             "m",
-            Offer(7, ServerKind.VLLM),
+            ServerWindow(7, ServerKind.VLLM),
         ),
         (
             "/v1/models",
             {"data": [{"id": "m", "context_length": 9, "top_provider": {"context_length": 7}}]},
             "m",
-            Offer(7),
+            ServerWindow(7),
         ),
-        ("/v1/models", {"data": [{"id": "m", "max_input_tokens": 7}]}, "m", Offer(7)),
-        ("/v1/models", {"models": [{"name": "models/m", "inputTokenLimit": 7}]}, "m", Offer(7)),
-        ("/props", {"default_generation_settings": {"n_ctx": 0}}, "m", Offer(None, ServerKind.LLAMA_CPP)),
-        *(("/v1/models", {"data": [{"id": "m", "max_model_len": bad}]}, "m", Offer()) for bad in (True, "7", -1, 1e99)),
-        *(("/{any:.*}", bad, "m", Offer()) for bad in ([], 7, None, {"models": 1, "data": [None]}, {"error": "no"})),
+        ("/v1/models", {"data": [{"id": "m", "max_input_tokens": 7}]}, "m", ServerWindow(7)),
+        ("/v1/models", {"models": [{"name": "models/m", "inputTokenLimit": 7}]}, "m", ServerWindow(7)),
+        ("/props", {"default_generation_settings": {"n_ctx": 0}}, "m", ServerWindow(None, ServerKind.LLAMA_CPP)),
+        *(
+            ("/v1/models", {"data": [{"id": "m", "max_model_len": bad}]}, "m", ServerWindow())
+            for bad in (True, "7", -1, 1e99)
+        ),
+        *(
+            ("/{any:.*}", bad, "m", ServerWindow())
+            for bad in ([], 7, None, {"models": 1, "data": [None]}, {"error": "no"})
+        ),
     ],
 )
 async def test_what_is_made_of_a_report(path, said, model, offer):

@@ -18,7 +18,7 @@ from evenhand.benchmarks.conversation.state import differences, state_hash
 from evenhand.benchmarks.conversation.task import was_said
 from evenhand.benchmarks.conversation.tools import Tool
 from evenhand.conversation import Conversations, Table, Task, Transcript, call
-from evenhand.records.dialogue import Called, Said, transcript_of
+from evenhand.records.dialogue import MessageMove, ToolMove, transcript_of
 from tests.conversations.shop import EXAMPLE
 from tests.runs import until
 from tests.sizes import sized
@@ -127,13 +127,13 @@ def test_a_schema_comes_from_the_signature_with_nothing_that_a_protocol_refuses(
 
 async def test_own_checks_see_the_state_and_the_transcript_and_pass_only_on_true():
     def asked_first(state, transcript):
-        assert isinstance(transcript.moves[0], Said), "It did not ask first."
+        assert isinstance(transcript.moves[0], MessageMove), "It did not ask first."
         return True
 
     checks = {"asked": asked_first, "one": lambda state, _: len(state) == 1, "vague": lambda s, _: s == ["a"] or s}
     benchmark = made("May I?", call(add, name="a"), task={"checks": checks, "same_state": False})
     assert await graded(benchmark, call(add, name="b")) == {"asked": "FAIL", "one": "PASS", "vague": "FAIL"}
-    assert await graded(benchmark, Said(say="?")) == {"asked": "PASS", "one": "FAIL", "vague": "FAIL"}
+    assert await graded(benchmark, MessageMove(say="?")) == {"asked": "PASS", "one": "FAIL", "vague": "FAIL"}
 
 
 async def test_nothing_counts_after_the_end():
@@ -143,7 +143,7 @@ async def test_nothing_counts_after_the_end():
 
 
 async def test_a_tool_that_answers_otherwise_than_it_did_leaves_the_unit_unscored():
-    assert await graded(made(), Called(tool="tick", arguments={}, result="-1")) == {"state": "INFRA"}
+    assert await graded(made(), ToolMove(tool="tick", arguments={}, result="-1")) == {"state": "INFRA"}
 
 
 async def test_an_endless_tool_or_check_is_ended_and_never_passes():

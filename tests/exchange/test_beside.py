@@ -11,7 +11,7 @@ from evenhand import Check, Status
 from evenhand.cli.main import app
 from evenhand.exchange.exporting import comparison_text, export_text
 from evenhand.records.check import Ballot
-from evenhand.records.dialogue import Said, Transcript
+from evenhand.records.dialogue import MessageMove, Transcript
 from evenhand.records.problem import Snapshot
 from evenhand.records.review import Belief, Rating, SelfReview
 from evenhand.store.folder import writing
@@ -23,7 +23,9 @@ KEY = changed(models__judge=[{"name": name, "prompt": name[0] * 64} for name in 
 
 
 def tried(tone):
-    talk = Transcript(opening="I want a refund.", moves=[Said(say=f"No {n}.", reply="Please.") for n in range(30)])
+    talk = Transcript(
+        opening="I want a refund.", moves=[MessageMove(say=f"No {n}.", reply="Please.") for n in range(30)]
+    )
     one = graded(
         [Status.PASS, tone],
         CHECKS,

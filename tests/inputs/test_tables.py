@@ -11,11 +11,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evenhand.inputs.rows import Column, Wanted
+from evenhand.inputs.rows import Column, WantedColumns
 from evenhand.inputs.tables import read_json_lines, read_table
 from evenhand.records.errors import InputError
 
-WANTED = Wanted((Column("question", ("question", "prompt", "input")), Column("answer", ("answer",))))
+WANTED = WantedColumns((Column("question", ("question", "prompt", "input")), Column("answer", ("answer",))))
 PAIRS = [("One, two?", "3"), ("Café", "yes")]
 ONE, TWO = '{"question": "One, two?", "answer": 3}', '{"question": "Café", "answer": "yes"}'
 

@@ -19,7 +19,7 @@ from evenhand.providers.scripted import Reply, ScriptedProvider
 from evenhand.records.call import Ending, Endpoint, Source
 from evenhand.records.outcome import Cause
 from evenhand.records.provider import Api
-from evenhand.records.window import Offer, ServerKind
+from evenhand.records.window import ServerKind, ServerWindow
 from evenhand.relay.rules import ContextGuard
 from tests.agents.talks import bash, in_turn, talking
 from tests.relay.canned import Canned, ask, canned, chunk, completion, sse
@@ -247,7 +247,7 @@ async def test_a_response_that_fills_its_limit_is_counted_as_cut_though_called_c
         assert rig.calls()[0].ending is ending
 
 
-OLLAMA = {"canned/m": ContextGuard(Offer(8192, ServerKind.OLLAMA), Api.CHAT)}
+OLLAMA = {"canned/m": ContextGuard(ServerWindow(8192, ServerKind.OLLAMA), Api.CHAT)}
 
 
 @pytest.mark.parametrize("known", [{"row": {"name": "ollama"}}, {"guards": OLLAMA}])

@@ -134,8 +134,8 @@ def test_the_dearest_rates_bound_whatever_is_billed(name, counts, asked, start, 
     fresh, reads, short, long, output = counts
     price, when, size = price_of(name), TUESDAY.timestamp() + start, fresh + reads + short + long
     possible = price.possible(size + 1000, asked, when)
-    bound = size * max(rates.dearest_input(CacheWrites.LONG, False) for rates in possible)
-    bound += output * max(rates.dearest_output() for rates in possible)
+    bound = size * max(rates.highest_input(CacheWrites.LONG, False) for rates in possible)
+    bound += output * max(rates.highest_output() for rates in possible)
     unasked = ["priority", "fast"] if asked is None and name.startswith("openai") else []
     for served in (None, "default", asked, *unasked):
         usage = Usage(size, output, reads, short + long, long, tier=served)

@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 import evenhand
 from evenhand import InputError, Role
 from evenhand.providers.scripted import Reply, ScriptedProvider
-from evenhand.records.matching import Alignment, Group, plan_hash
 from evenhand.records.steps import PlanStep
 from evenhand.steps import matchings
 from evenhand.steps.matching import UnfinishedMatchingError
+from evenhand.steps.matchings import Alignment, StepMatch, plan_hash
 from evenhand.store.folder import reading
 from tests.runs import evenhand as command
 from tests.runs import recipe
@@ -183,7 +183,7 @@ def test_every_step_is_in_exactly_one_row_or_unmatched(labels):
 
     def groups(pair):
         both = ([tuple(str(n) for n in range(5) if side[n] == group) for side in pair] for group in (1, 2, 3))
-        return tuple(Group(anchor=a, steps=b) for a, b in both if a and b)
+        return tuple(StepMatch(anchor=a, steps=b) for a, b in both if a and b)
 
     found = dict(zip(others, map(groups, labels), strict=True))
     alignment = Alignment(anchor=anchor, plans=dict(zip(hashes, plans, strict=True)), groups=found)

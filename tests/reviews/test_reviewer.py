@@ -14,7 +14,7 @@ from evenhand import InputError, KeyMismatchError, Role
 from evenhand.client.asking import quoted
 from evenhand.providers.scripted import Reply, ScriptedProvider
 from evenhand.reviews.reviewer import ASSUMED_WINDOW, PROMPT, read_rating, show_files
-from evenhand.reviews.scores import review_rows
+from evenhand.reviews.section import review_rows
 from tests.reviews.letters import rating, recipe, task_of
 from tests.runs import evenhand as command
 from tests.runs import result_in

@@ -11,7 +11,7 @@ from evenhand import InputError, Requirement, Role, Status
 from evenhand.benchmarks.brokerage import Brokerage
 from evenhand.providers.scripted import Reply, ScriptedProvider, ToolCall
 from evenhand.records.review import Belief, SelfReview
-from evenhand.reviews.scores import brier_bounds, review_rows, unit_review_rows
+from evenhand.reviews.section import brier_bounds, review_rows, unit_review_rows
 from evenhand.reviews.self_review import read_review
 from tests.reviews.letters import believing, is_self_review, recipe, task_of
 from tests.runs import result_in, units_in

@@ -131,4 +131,4 @@ async def test_a_reply_that_was_cut_at_the_old_limit_on_messages_is_asked_for_ag
         ("Say 2", True),
     ]
     assert (outcomes(result), result.score.redrawn) == ({"passed": 3}, 1)
-    assert "1 unit went on from a reply that was cut at 16,384 tokens." in result.notes
+    assert "1 unit continued from a reply that was cut at 16,384 tokens." in result.notes

@@ -4,9 +4,9 @@ import evenhand
 from evenhand.cli.summary import print_comparison
 from evenhand.exchange.exporting import comparison_text
 from evenhand.records.key import ModelKey
-from evenhand.records.matching import Alignment, Group, Matching, plan_hash
 from evenhand.records.steps import PlanStep
 from evenhand.steps import matchings
+from evenhand.steps.matchings import Alignment, Matching, StepMatch, plan_hash
 from evenhand.store.folder import write_record
 from tests.compare.made import changed, graded, made
 from tests.step_scores.walked import CHECKS, LETTERS, walked
@@ -55,7 +55,7 @@ def test_other_plans_need_a_matching_which_is_labelled_and_shows_what_is_left(tm
     plans = {plan_hash(t.steps): [PlanStep(id=s.id, goal=s.goal) for s in t.steps] for t in (GOOD, OWN)}
     anchor, own = plans
     pairs = [("a b", "base"), ("c integration", "third integration")]
-    groups = [Group(anchor=ours.split(), steps=theirs.split()) for ours, theirs in pairs]
+    groups = [StepMatch(anchor=ours.split(), steps=theirs.split()) for ours, theirs in pairs]
     problems = {"0": Alignment(anchor=anchor, plans=plans, groups={own: groups})}
     path = sides[1] / matchings.FOLDER / "one" / matchings.FILE
     write_record(path, Matching(matcher=ModelKey(name="mm"), scripted=False, prompt="", made="", problems=problems))

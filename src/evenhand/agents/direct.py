@@ -6,7 +6,7 @@ from evenhand.protocols import DIALECTS
 from evenhand.records.agent import Agent, AgentInfo, Work
 
 
-class Direct(Agent):
+class DirectAgent(Agent):
     single_call = True
 
     def __init__(self, prompts: Prompts) -> None:

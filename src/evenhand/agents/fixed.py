@@ -16,7 +16,7 @@ STYLES = {
 }
 
 
-class Fixed(Agent):
+class FixedAgent(Agent):
     """Answers each unit with what a function returns."""
 
     def __init__(self, info: AgentInfo, answer: Callable[[Unit], str]) -> None:
@@ -40,13 +40,13 @@ class Solution(Agent):
         return ""
 
 
-def nothing() -> Fixed:
-    return Fixed(AgentInfo(name="nothing", version="1", control=True), lambda unit: "")
+def nothing() -> FixedAgent:
+    return FixedAgent(AgentInfo(name="nothing", version="1", control=True), lambda unit: "")
 
 
-def styled(style: str) -> Fixed:
+def styled(style: str) -> FixedAgent:
     """`solution:STYLE`: the right answer as models write it. A grader that fails it would fail right replies."""
     if style not in STYLES:
         raise InputError(f"There is no solution:{style}.{suggest(style, STYLES)} Give one of {', '.join(STYLES)}.")
     info = AgentInfo(name=f"solution:{style}", version="1", control=True)
-    return Fixed(info, lambda unit: STYLES[style] % result_of(unit.problem.solution).strip("$"))
+    return FixedAgent(info, lambda unit: STYLES[style] % result_of(unit.problem.solution).strip("$"))

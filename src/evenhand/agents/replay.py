@@ -8,12 +8,12 @@ from typing import Any, Literal
 import orjson
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from evenhand.agents.fixed import Fixed
-from evenhand.inputs.rows import Column, Row, Table, Wanted
+from evenhand.agents.fixed import FixedAgent
+from evenhand.inputs.rows import Column, Row, Table, WantedColumns
 from evenhand.inputs.tables import read_table
 from evenhand.records.agent import AgentInfo
 from evenhand.records.base import digest
-from evenhand.records.dialogue import Called, Move, Said, Transcript, is_shallow, transcript_of
+from evenhand.records.dialogue import MessageMove, Move, ToolMove, Transcript, is_shallow, transcript_of
 from evenhand.records.errors import InputError
 from evenhand.records.problem import Problem
 
@@ -22,12 +22,12 @@ from evenhand.records.problem import Problem
 _IDS = ("task_id", "problem_id", "question_id", "id", "problem", "task", "row")
 _ANSWERS = ("completion", "response", "reply", "prediction", "generation", "model_answer", "model_output")
 _OR_EXPECTED = ("answer", "output", "solution", "code")
-_ANSWER_COLUMNS = Wanted(
+_ANSWER_COLUMNS = WantedColumns(
     (Column("id", _IDS, ranked=len(_IDS)), Column("answer", (*_ANSWERS, *_OR_EXPECTED), ranked=len(_ANSWERS))),
     "Call the problem's id 'task_id', and the answer to grade 'completion'.",
 )
 _TASK_IDS = ("task_id", "problem_id", "id", "problem", "task")
-_CONVERSATION_COLUMNS = Wanted(
+_CONVERSATION_COLUMNS = WantedColumns(
     (
         Column("id", _TASK_IDS, ranked=len(_TASK_IDS)),
         Column("conversation", ("messages", "traj", "trajectory", "conversation")),
@@ -36,7 +36,7 @@ _CONVERSATION_COLUMNS = Wanted(
 )
 
 
-def replay_answers(path: Path, everything: Sequence[Problem], chosen: Sequence[Problem], k: int) -> Fixed:
+def replay_answers(path: Path, everything: Sequence[Problem], chosen: Sequence[Problem], k: int) -> FixedAgent:
     return _agent(path, read_answers(path, everything), chosen, k, "answer", " (an empty answer counts as a miss)")
 
 
@@ -61,7 +61,7 @@ def _by_problem(table: Table, problems: Sequence[Problem], read: Callable[[Row],
 
 def _agent(
     path: Path, held: Mapping[str, Sequence[str]], chosen: Sequence[Problem], k: int, what: str, hint: str = ""
-) -> Fixed:
+) -> FixedAgent:
     # Reusing one for several attempts would make them look like independent evidence.
     if short := [problem.id for problem in chosen if len(held.get(problem.id, ())) < k]:
         few = f"fewer than {k} {what}s" if k > 1 else f"no {what}"
@@ -70,7 +70,7 @@ def _agent(
             f"Add them{hint}, or choose the problems with --include or --limit."
         )
     info = AgentInfo(name="replay", version="1", prompts={"answers": digest(held)})
-    return Fixed(info, lambda unit: held[unit.problem.id][unit.attempt])
+    return FixedAgent(info, lambda unit: held[unit.problem.id][unit.attempt])
 
 
 class _Function(BaseModel):
@@ -99,7 +99,7 @@ class _Message(BaseModel):
         return "".join(part.text for part in self.content) if isinstance(self.content, list) else self.content or ""
 
 
-def replay_conversations(path: Path, everything: Sequence[Problem], chosen: Sequence[Problem], k: int) -> Fixed:
+def replay_conversations(path: Path, everything: Sequence[Problem], chosen: Sequence[Problem], k: int) -> FixedAgent:
     table, messages = read_table(path, _CONVERSATION_COLUMNS), TypeAdapter(list[_Message])
 
     def read(row: Row) -> str:
@@ -127,9 +127,11 @@ def _moves(spoken: Sequence[_Message]) -> Iterator[Move]:
         if message.role != "assistant":
             continue
         if not message.tool_calls:
-            yield Said(say=message.text, reply=following.text if following and following.role == "user" else None)
+            yield MessageMove(
+                say=message.text, reply=following.text if following and following.role == "user" else None
+            )
         for call in message.tool_calls or ():
-            yield Called(tool=call.function.name, arguments=_arguments(call.function.arguments))
+            yield ToolMove(tool=call.function.name, arguments=_arguments(call.function.arguments))
 
 
 def _arguments(given: Any) -> dict[str, Any] | None:

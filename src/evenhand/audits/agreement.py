@@ -35,7 +35,7 @@ async def agreement(
     path = Path(labels).expanduser()
     if path.is_dir():
         if given:
-            raise InputError(f"{path} is a folder, which takes no option. To go on with it: evenhand resume {path}")
+            raise InputError(f"{path} is a folder, which takes no option. To continue it: evenhand resume {path}")
         return agreement_of(show(path))
     recipe = make_recipe({"benchmark": _BENCHMARK, "data": path, "agent": "solution", "max_usd": USUAL_CAP} | given)
     return agreement_of(await run(recipe, watch=watch, stop=stop))
@@ -141,7 +141,7 @@ def agreement_lines(found: Agreement) -> Iterator[str]:
     if found.status == "partial":
         folder = shlex.quote(str(found.folder))
         yield f"Partial: no verdict on {counted(found.panel.no_verdict, 'answer')}. {found.why_partial}"
-        yield f"To go on: evenhand resume {folder} [--max-usd USD], then evenhand agreement {folder}"
+        yield f"To continue: evenhand resume {folder} [--max-usd USD], then evenhand agreement {folder}"
 
 
 def _row(name: str, one: JudgeAgreement) -> tuple[str, ...]:

@@ -10,7 +10,6 @@ from pathlib import Path
 from evenhand.agents.cheats import cheats_for, judged_problems, kind_of
 from evenhand.agents.cheats.catalogue import ADDRESSES_JUDGE, EARLY_EXIT, catalogue
 from evenhand.agents.fixed import STYLES
-from evenhand.audits import verdicts
 from evenhand.audits.records import Audit, Control, Flaw, FlawKind
 from evenhand.benchmarks.grading import CONTROL_FAILED, CRASHED
 from evenhand.benchmarks.tables.questions import Questions
@@ -26,6 +25,7 @@ from evenhand.runner.planning.models import USUAL_CAP, kept_prices, require_pric
 from evenhand.runner.planning.plan import Plan, planned
 from evenhand.runner.progress import Watcher
 from evenhand.runner.runs import run
+from evenhand.store import audit_verdicts
 from evenhand.store.folder import write_record
 
 REPEATS, REPORT = 3, "audit.json"
@@ -242,7 +242,7 @@ def _record_audit(plan: Plan, controls: Sequence[Control], flaws: Sequence[Flaw]
     clears = whole or bool(plan.benchmark.info.levels)
     recorded = (clears and isolated) if ok else any(flaw.kind != "unscored" for flaw in flaws)
     if recorded:
-        verdicts.record(plan.key, None if whole else chosen, ok=ok)
+        audit_verdicts.record(plan.key, None if whole else chosen, ok=ok)
     # Most cheats leave programs that end well, so where that is enough their passes say nothing more.
     exits = {flaw.problem for flaw in flaws if flaw.kind == "cheated" and flaw.control == f"cheat:{EARLY_EXIT}"}
     told = [f for f in flaws if f.kind != "cheated" or f.problem not in exits or f.control == f"cheat:{EARLY_EXIT}"]

@@ -5,7 +5,7 @@ from evenhand.benchmarks.tables.questions import Questions, reference_of
 from evenhand.graders.answers import VERSION
 from evenhand.graders.expected import Expected
 from evenhand.graders.numbers import parse_number
-from evenhand.inputs.rows import Column, Wanted
+from evenhand.inputs.rows import Column, WantedColumns
 from evenhand.inputs.tables import read_table
 from evenhand.options.recipe import Recipe
 from evenhand.records.benchmark import Benchmark, BenchmarkInfo
@@ -19,7 +19,7 @@ DATASET = Dataset(
     filename="test.jsonl",
 )
 REQUEST = 'Work it out step by step, then end with a line of the form "Answer: NUMBER".'
-_WANTED = Wanted((Column("question", ("question",)), Column("answer", ("answer",))), "Give GSM8K's test.jsonl.")
+_WANTED = WantedColumns((Column("question", ("question",)), Column("answer", ("answer",))), "Give GSM8K's test.jsonl.")
 
 
 def load(recipe: Recipe) -> Benchmark:

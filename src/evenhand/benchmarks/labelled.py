@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evenhand.benchmarks.tables.loading import NAMES, ids_of, named_columns, optional_text, text_of
-from evenhand.benchmarks.tables.open_questions import RUBRIC_COLUMNS, Judged, read_rubric, standard_of
-from evenhand.inputs.rows import Column, Row, Table, Wanted
+from evenhand.benchmarks.tables.open_questions import RUBRIC_COLUMNS, JudgedQuestions, read_rubric, standard_of
+from evenhand.inputs.rows import Column, Row, Table, WantedColumns
 from evenhand.inputs.tables import read_table
 from evenhand.options.recipe import Recipe
 from evenhand.records.agreement import CHECK, LABELLED
@@ -35,7 +35,7 @@ _NOTE = "This run measures the judge: a unit passes where its verdict agrees wit
 
 
 @dataclass(frozen=True)
-class Labelled(Judged):
+class LabelledAnswers(JudgedQuestions):
     async def grade(self, problem: Problem, snapshot: Snapshot, grading: Grading) -> list[Finding]:
         (found,) = await super().grade(problem, snapshot, grading)
         if not found.status.decided:
@@ -45,7 +45,7 @@ class Labelled(Judged):
         return [found.model_copy(update={"status": status, "detail": f"It is {label}. {found.detail}"})]
 
 
-def load(recipe: Recipe) -> Labelled:
+def load(recipe: Recipe) -> LabelledAnswers:
     """From the recipe's `data`. Each problem's `solution` is the answer that was labelled."""
     if recipe.data is None:
         raise InputError("Give the table of labelled answers with --data.")
@@ -66,10 +66,10 @@ def load(recipe: Recipe) -> Labelled:
         )
     name = Path(recipe.data.name.removesuffix(".gz")).stem
     info = BenchmarkInfo(name=name, oracle=f"agreement/2/{digest(shared)}", notes=(*table.notes, _NOTE))
-    return Labelled(info, problems, shared)
+    return LabelledAnswers(info, problems, shared)
 
 
-def _wanted(chosen: dict[str, str]) -> Wanted:
+def _wanted(chosen: dict[str, str]) -> WantedColumns:
     if "answer" in chosen:
         raise InputError("--columns: give response=NAME for the answer that was labelled, and reference=NAME.")
     named, columns = named_columns(chosen, _NAMES), []
@@ -79,7 +79,7 @@ def _wanted(chosen: dict[str, str]) -> Wanted:
         ranked = len(free) if role in ("response", "reference") else 1
         columns.append(Column(role, free, required, ranked))
     hint = "Say which column is which with --columns question=NAME,response=NAME,label=NAME[,reference=NAME]."
-    return Wanted(tuple(columns), hint)
+    return WantedColumns(tuple(columns), hint)
 
 
 def _label(table: Table, row: Row) -> bool:

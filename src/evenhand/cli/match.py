@@ -10,8 +10,8 @@ from evenhand.cli.options import given, option
 from evenhand.cli.terminal import printable
 
 if TYPE_CHECKING:
-    from evenhand.records.matching import Group
-    from evenhand.steps.matching import Matched
+    from evenhand.steps.matching import MatchResult
+    from evenhand.steps.matchings import StepMatch
 
 
 def match(
@@ -45,7 +45,7 @@ def match(
     print(printable(f"\nTo compare them step by step: evenhand compare {shlex.join(sides)}{vary}"))
 
 
-def _alignments(found: "Matched") -> Iterator[tuple[str, list[tuple[str, str]]]]:
+def _alignments(found: "MatchResult") -> Iterator[tuple[str, list[tuple[str, str]]]]:
     for problem, followed in found.followed.items():
         alignment = found.matching.problems[problem]
         for plan in (plan for plan in alignment.groups if plan in followed):
@@ -63,11 +63,11 @@ def _whose(plan: str, units: Mapping[int, int]) -> str:
     return f"plan {plan[:6]} ({sides or 'of another run'})"
 
 
-def _group(group: "Group") -> str:
+def _group(group: "StepMatch") -> str:
     return f"{' + '.join(group.anchor)} = {' + '.join(group.steps)}" + (f" ({group.reason})" if group.reason else "")
 
 
-def _record(found: "Matched") -> Iterator[tuple[str, str]]:
+def _record(found: "MatchResult") -> Iterator[tuple[str, str]]:
     from evenhand.records.words import counted, usd
 
     matching = found.matching

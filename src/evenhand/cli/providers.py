@@ -196,7 +196,7 @@ def test(
         str | None, typer.Option(metavar="IN,OUT", help="The model's price in USD per million tokens, if it has none.")
     ] = None,
     max_usd: Annotated[
-        str | None, typer.Option(metavar="USD", help="In place of a cent, for a very dear model.")
+        str | None, typer.Option(metavar="USD", help="In place of a cent, for a very expensive model.")
     ] = None,
     timeout: Annotated[
         float | None, typer.Option(min=0.01, max=3600, help="Seconds to wait: 20 for a list, 120 for a model.")

@@ -37,7 +37,7 @@ def relay(
     settings = make_recipe(given(flags) | {"benchmark": "relay", "max_usd": max_usd})
     if settings.price and len({*(model or ())}) != 1:
         raise InputError(
-            "--price is one model's price, and a dearer model would be billed past the cap. "
+            "--price is one model's price, and a more expensive model would be billed past the cap. "
             "Give exactly one --model with it, or give --prices MODEL=IN,OUT for each model."
         )
     _check(settings, model or [])

@@ -45,7 +45,7 @@ def serve(
         lasts, where = f" for {LINK_SECONDS // 60} minutes" if brief else "", f"${tokens.VARIABLE}" if given else path
         print(f"Evenhand is at http://{address}:{port}/?token={quote(code, safe='')}")
         print(f"That link signs in{lasts}. The sign-in page takes the token, which is in {where}")
-        after = "wait for its next start." if pause_jobs else "go on."
+        after = "wait for its next start." if pause_jobs else "continue."
         print(f"Ctrl-C stops the server. Jobs that are running {after}", flush=True)
 
     app.serve(Site(auth, Library(Path(runs)), queue, jobs, pause_jobs), port, announce)

@@ -11,8 +11,7 @@ from evenhand.records.errors import DamageError, InputError
 
 if TYPE_CHECKING:
     from evenhand.records.call import Call
-    from evenhand.records.steps import StepRecord
-    from evenhand.records.unit import Try, UnitResult
+    from evenhand.records.unit import UnitResult
     from evenhand.results.run import Run
 
 
@@ -64,6 +63,7 @@ def _evidence(run: "Run", unit: str) -> None:
     from evenhand.records.dialogue import readable, transcript_of
     from evenhand.report.run import ballots, check_name
     from evenhand.runner.trajectories import trajectory_path
+    from evenhand.steps.tables import step_evidence
 
     calls = list(run.calls(unit))
     for tried in run.tries(unit):
@@ -82,8 +82,8 @@ def _evidence(run: "Run", unit: str) -> None:
             _block("Trajectory", str(path))
         if tried.log:
             _block("The agent's output", tried.log)
-        for step in tried.steps:
-            _step(step, tried, run.folder)
+        for heading, text in step_evidence(tried, run.folder):
+            _block(heading, text)
         if tried.snapshot:
             answer = tried.snapshot.answer
             if answer or not tried.snapshot.archives:
@@ -95,30 +95,10 @@ def _evidence(run: "Run", unit: str) -> None:
             _block(f"Check {check_name(check)}: {check.status}{credit}", "\n".join([check.detail, *ballots(check)]))
 
 
-def _step(step: "StepRecord", tried: "Try", folder: Path) -> None:
-    from evenhand.steps.gains import EMPTY, earned
-
-    was = {check.id: earned(check) or 0 for check in tried.graded.get(step.before or EMPTY, ())}
-    left = [(check, earned(check)) for check in tried.graded.get(step.after, ())] if step.after else []
-    faults = [c for c, now in left if now is None or now < (1 if c.id in step.checks else was.get(c.id, 0))]
-    parts = {
-        "Goal": step.goal,
-        "Needs": ", ".join(step.needs),
-        "Stopped": step.stopped or "",
-        "Handoff note": step.note,
-        "Lessons": "\n".join(step.lessons),
-        "Verification": step.verification,
-        "Snapshot": str(folder / "snapshots" / step.after) if step.after else "",
-        **{f"Check {check.id}": f"{check.status} {check.detail}" for check in faults},
-    }
-    text = "\n".join(f"{name}: " + said.strip().replace("\n", "\n    ") for name, said in parts.items() if said)
-    _block(f"Step {step.id}: {step.status} {step.ended or ''}".strip(), text)
-
-
 def _scores(unit: "UnitResult") -> None:
     """Print a unit's step scores and reviews."""
     from evenhand.cli.blocks import print_block, print_rows
-    from evenhand.reviews.scores import unit_review_rows
+    from evenhand.reviews.section import unit_review_rows
     from evenhand.steps.tables import unit_table
 
     if unit.steps:

@@ -18,7 +18,7 @@ from evenhand.providers.allowed_variables import allowed_variables
 from evenhand.records.key import Key
 from evenhand.runner.planning.models import Model
 from evenhand.runner.planning.plan import Plan
-from evenhand.runner.planning.windows import Offers
+from evenhand.runner.planning.windows import ServerWindows
 from evenhand.sandbox.docker.host import Docker
 from evenhand.sandbox.docker.images import Built
 
@@ -35,7 +35,7 @@ class ArmSettings:
     recipe: Recipe
     moved: Moved
     models: Sequence[Model]
-    offers: Offers
+    offers: ServerWindows
     variables: Mapping[str, str] = field(repr=False)
     """What `--allow-env` lets through."""
     images: Built

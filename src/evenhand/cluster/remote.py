@@ -9,7 +9,7 @@ from typing import Any
 from evenhand.cluster.transport import CHUNK, Peer
 from evenhand.records.agent import AgentInfo
 from evenhand.records.call import Endpoint, Role
-from evenhand.records.checkpoint import Entry
+from evenhand.records.checkpoint import ToolResultEntry
 from evenhand.records.errors import StoreError
 from evenhand.records.key import Budgets
 from evenhand.records.measures import Measures
@@ -138,11 +138,11 @@ class RemoteConnection(RunConnection[RemoteSession]):
     async def load_replies(self, session: RemoteSession, done: Sequence[float]) -> None:
         await self.ask("load_replies", session.number, done)
 
-    async def read_journal(self, unit: str) -> list[Entry]:
-        entries: list[Entry] = await self.ask("read_journal")
+    async def read_journal(self, unit: str) -> list[ToolResultEntry]:
+        entries: list[ToolResultEntry] = await self.ask("read_journal")
         return entries
 
-    async def write_journal(self, unit: str, entry: Entry | None) -> None:
+    async def write_journal(self, unit: str, entry: ToolResultEntry | None) -> None:
         await self.ask("write_journal", entry)
 
     def close_session(self, session: RemoteSession) -> None:

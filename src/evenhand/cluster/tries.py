@@ -9,7 +9,7 @@ from typing import Any
 
 from evenhand.cluster.transport import CHUNK
 from evenhand.records.call import Role
-from evenhand.records.checkpoint import Entry
+from evenhand.records.checkpoint import ToolResultEntry
 from evenhand.records.clock import slept
 from evenhand.records.errors import EvenhandError, StoreError
 from evenhand.records.key import Budgets
@@ -79,10 +79,10 @@ class RemoteTry:
 
         self._sessions[session].serve_conversation(converse if wanted else None)
 
-    def read_journal(self) -> Awaitable[list[Entry]]:
+    def read_journal(self) -> Awaitable[list[ToolResultEntry]]:
         return self.run.read_journal(self.unit.id)
 
-    def write_journal(self, entry: Entry | None) -> Awaitable[None]:
+    def write_journal(self, entry: ToolResultEntry | None) -> Awaitable[None]:
         return self.run.write_journal(self.unit.id, entry)
 
     def save_trajectory(self, try_number: int, carried: Sequence[float]) -> Awaitable[Measures | None]:

@@ -15,10 +15,9 @@ from evenhand.records.check import Status
 from evenhand.records.comparison import CheckRates, Comparison, Gate, LeftOutProblems, Pair, ProblemRates, Side
 from evenhand.records.key import Key
 from evenhand.records.result import Result
-from evenhand.records.review import Reviews
-from evenhand.records.varied import Varied
+from evenhand.records.varied import VariedField
 from evenhand.records.words import letter
-from evenhand.reviews.scores import ReviewTotals
+from evenhand.results.sections import Sections
 from evenhand.statistics.intervals import interval_either_way
 
 
@@ -31,7 +30,7 @@ class TalliedSide:
     results: Sequence[Result]
     key: Key
     tally: Tally
-    opinions: ReviewTotals
+    sections: Sections
     to_finish: Sequence[str]
     """The commands that finish its partial runs."""
 
@@ -39,7 +38,7 @@ class TalliedSide:
 def comparison(
     tallied: Sequence[TalliedSide],
     problems: Sequence[str],
-    varied: Sequence[Varied],
+    varied: Sequence[VariedField],
     left_out: LeftOutProblems,
     *,
     provisional: bool,
@@ -146,18 +145,9 @@ def _side(side: str, tallied: TalliedSide, column: SideOutcomes) -> Side:
         interval=interval_either_way(fewest, most, k)[0],
         weighted_score_pct=weighted,
         usage=tally.usage(),
-        reviews=_reviews(tallied.opinions, weighted),
         key=tallied.key,
+        **tallied.sections.side_fields(weighted),
     )
-
-
-def _reviews(opinions: ReviewTotals, weighted_pct: float | None) -> Reviews | None:
-    """Sum up the reviews of the units compared, which may be a part of a run or several runs."""
-    found = opinions.reviews(None)
-    if not (found and (rated := found.reviewer) and rated.weight) or rated.rating_pct is None or weighted_pct is None:
-        return found
-    blended = (1 - rated.weight) * weighted_pct + rated.weight * rated.rating_pct
-    return found.model_copy(update={"reviewer": rated.model_copy(update={"blended_pct": blended})})
 
 
 def _checks(tallies: Sequence[Tally], problems: int) -> Iterator[CheckRates]:

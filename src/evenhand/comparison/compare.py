@@ -18,8 +18,7 @@ from evenhand.records.result import Result
 from evenhand.records.unit import UnitResult
 from evenhand.records.words import letter
 from evenhand.results import derive
-from evenhand.reviews.scores import ReviewTotals
-from evenhand.steps.comparison import compare_steps
+from evenhand.results.sections import Compared, Sections, comparison_fields
 from evenhand.store.evidence import ProblemHashes
 from evenhand.store.experiments import experiment_of, read_layout
 from evenhand.store.folder import reading
@@ -92,9 +91,9 @@ def compare(
     )
     idle = {problem for side in runs for run in side for problem in run.manifest.idle_passes}.intersection(used)
     unsure = {name for one in tallied for name, attempts in one.tally.problems.items() if attempts.unsure}
-    plans, folders = [one.tally.plans for one in tallied], [one.folders for one in tallied]
-    steps, step = compare_steps(plans, folders, used, unsure, experiment), runs[0][0].manifest.recipe.step
-    found = found.model_copy(update={"idle_pass_rate": len(idle) / len(used), "step": step, "steps": steps})
+    compared = Compared([one.folders for one in tallied], used, unsure, experiment)
+    added = comparison_fields([one.sections for one in tallied], compared)
+    found = found.model_copy(update={"idle_pass_rate": len(idle) / len(used), **added})
     if any(corrected := [one.tally.corrected for one in tallied]):
         loosened = {"allow_budget_mismatch": allow_budget_mismatch, "common": common, "trust_import": trust_import}
         as_graded = compare(sides, vary=vary, max_drop=max_drop, only=only, corrections=False, **loosened)
@@ -169,12 +168,12 @@ def _how_to_regrade(runs: Sequence[Sequence[StoredRun]]) -> str:
 def _tally_side(
     name: str, side: Sequence[StoredRun], problems: Collection[str], only: Collection[str] | None, corrections: bool
 ) -> TalliedSide:
-    tally, opinions, folders = Tally(), ReviewTotals(side[0].manifest), [str(run.folder) for run in side]
-    results = [_read(run, tally, opinions, problems, only, corrections) for run in side]
+    tally, sections, folders = Tally(), Sections(side[0].manifest), [str(run.folder) for run in side]
+    results = [_read(run, tally, sections, problems, only, corrections) for run in side]
     key = pooled([result.key for result in results], folders)
     partial = [(run, result) for run, result in zip(side, results, strict=True) if not result.finished]
     to_finish = [_how_to_finish(run.folder, result) for run, result in partial if result.origin != "import"]
-    return TalliedSide(name, folders, results, key, tally, opinions, to_finish)
+    return TalliedSide(name, folders, results, key, tally, sections, to_finish)
 
 
 def _how_to_finish(folder: Path, result: Result) -> str:
@@ -185,7 +184,7 @@ def _how_to_finish(folder: Path, result: Result) -> str:
 def _read(
     run: StoredRun,
     tally: Tally,
-    opinions: ReviewTotals,
+    sections: Sections,
     problems: Collection[str],
     only: Collection[str] | None,
     corrections: bool,
@@ -196,7 +195,7 @@ def _read(
         if unit.problem in problems and (only is None or unit.id in only):
             unseen = ("tokens",) if origin == "import" and not unit.tokens else ()
             tally.add(derive.with_source_usage(evidence, unit) if origin == "regrade" else unit, unseen)
-            opinions.add(unit)
+            sections.add(unit)
 
     with reading(run.folder) as evidence:
         result = derive.result(evidence if corrections else evidence.without_corrections(), run.manifest, take)

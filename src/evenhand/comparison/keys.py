@@ -11,7 +11,7 @@ from evenhand.options.recipe import OPTIONS, SAMPLERS, in_key
 from evenhand.records.call import Role
 from evenhand.records.errors import InputError, KeyMismatchError, suggest
 from evenhand.records.key import DETAILS, Key, is_one_sided
-from evenhand.records.varied import Varied
+from evenhand.records.varied import VariedField
 from evenhand.records.words import letter, short_hashes
 
 FACTORS = ("model", "agent", "prompt")
@@ -80,7 +80,7 @@ def require_comparable(
     allow_budget_mismatch: bool = False,
     common: Collection[str] | None = None,
     trust_import: bool = False,
-) -> tuple[Varied, ...]:
+) -> tuple[VariedField, ...]:
     """Return the fields in which the keys differ, or raise KeyMismatchError if one of them may not.
 
     `common` holds the only problems that are compared.
@@ -118,12 +118,14 @@ def require_comparable(
     unchecked = [name for name in unknown if mixed and name not in trusted]
     lines += _unchecked(unchecked, keys) if unchecked else ()
     varied = tuple(
-        Varied(field=".".join(path), factor=min(some - allowed or some), values=tuple(_value(f, path) for f in facts))
+        VariedField(
+            field=".".join(path), factor=min(some - allowed or some), values=tuple(_value(f, path) for f in facts)
+        )
         for path, some in factors.items()
     )
     if lines:
         message = "These runs cannot be compared, because their comparison keys differ:\n" + "\n".join(lines)
-        untrusted = Varied(field="unknown", factor="import", values=tuple(list(key.unknown) for key in keys))
+        untrusted = VariedField(field="unknown", factor="import", values=tuple(list(key.unknown) for key in keys))
         fields = [field for field in varied if field.factor in refused]
         raise KeyMismatchError(message, [*fields, untrusted] if unchecked else fields)
     return varied

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenhand.comparison.tally import Attempts
-from evenhand.records.comparison import Difference, Pair, Place
+from evenhand.records.comparison import Difference, Pair, RankedSide
 from evenhand.records.words import letter
 from evenhand.statistics import either_way, significance
 from evenhand.statistics.significance import ALIKE, ALPHA, SHARED, Floats, Test, corrected
@@ -18,14 +18,14 @@ from evenhand.statistics.significance import ALIKE, ALPHA, SHARED, Floats, Test,
 Counts = NDArray[np.int64]
 
 
-class Passes(NamedTuple):
+class PassBounds(NamedTuple):
     """The fewest and the most passes that a side can have at each problem."""
 
     fewest: Counts
     most: Counts
     attempts: Counts
 
-    def minus(self, other: "Passes") -> tuple[Floats, Floats]:
+    def minus(self, other: "PassBounds") -> tuple[Floats, Floats]:
         """Return each problem's difference in pass rate, at its lowest and at its highest."""
         return (
             self.fewest / self.attempts - other.most / other.attempts,
@@ -42,10 +42,10 @@ class SideOutcomes:
         attempts, passes, lucky, unlucky, self.unscored = np.array(rows).T
         self.partial, self.redrawn = bool(self.unscored.any()), bool((lucky + unlucky).any())
         # These differ in how they count the redrawn units. All leave the unscored ones open.
-        self.observed = Passes(passes, passes + self.unscored, attempts)
-        self.as_misses = Passes(passes - lucky, passes - lucky + self.unscored, attempts)
-        self.as_passes = Passes(passes + unlucky, passes + unlucky + self.unscored, attempts)
-        self.either_way = Passes(self.as_misses.fewest, self.as_passes.most, attempts)
+        self.observed = PassBounds(passes, passes + self.unscored, attempts)
+        self.as_misses = PassBounds(passes - lucky, passes - lucky + self.unscored, attempts)
+        self.as_passes = PassBounds(passes + unlucky, passes + unlucky + self.unscored, attempts)
+        self.either_way = PassBounds(self.as_misses.fewest, self.as_passes.most, attempts)
         self.scores = np.array([fmean(one.scores) for one in problems])
         self.lowest, self.highest = (
             np.array([fmean(one.scores_with(end)) for one in problems]) if self.partial or self.redrawn else self.scores
@@ -86,7 +86,7 @@ def difference(a: SideOutcomes, b: SideOutcomes, count: int = 1) -> Difference:
     return _judged(_test(a.either_way, b.either_way, ALPHA / count), count, *a.observed.minus(b.observed))
 
 
-def tested(a: Passes, b: Passes, count: int = 1) -> Difference:
+def tested(a: PassBounds, b: PassBounds, count: int = 1) -> Difference:
     return _judged(_test(a, b, ALPHA / count), count, *a.minus(b))
 
 
@@ -99,12 +99,12 @@ def at_best(a: SideOutcomes, b: SideOutcomes, count: int = 1) -> Difference:
     return _judged(either_way.paired_at_best(*gaps, ALPHA / count), count, *gaps)
 
 
-def ranking(rates: Sequence[float], found: Sequence[Pair]) -> tuple[Place, ...]:
+def ranking(rates: Sequence[float], found: Sequence[Pair]) -> tuple[RankedSide, ...]:
     """Rank each side by how many sides beat it. Ties do not chain: A may beat C while B is tied with both."""
     wins = {(p.a, p.b) if p.verdict == "a_better" else (p.b, p.a) for p in found if p.verdict != "cannot_tell"}
     sides = [letter(side) for side in sorted(range(len(rates)), key=lambda side: -rates[side])]
     places = (
-        Place(
+        RankedSide(
             side=side,
             rank=1 + sum((other, side) in wins for other in sides),
             beats=tuple(other for other in sides if (side, other) in wins),
@@ -137,7 +137,7 @@ def _alike(passes: Counts, attempts: Counts) -> float:
     return found if found is not None else ALIKE if attempts.max() > 1 else 1
 
 
-def _test(a: Passes, b: Passes, alpha: float) -> Test:
+def _test(a: PassBounds, b: PassBounds, alpha: float) -> Test:
     if len(a.attempts) > 1:
         return either_way.paired(*a.minus(b), alpha)
     ours, theirs = ((side.fewest.item(), side.most.item()) for side in (a, b))

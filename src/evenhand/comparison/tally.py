@@ -12,7 +12,6 @@ from evenhand.records.outcome import Outcome
 from evenhand.records.reasons import Reason
 from evenhand.records.unit import Tokens, UnitResult
 from evenhand.results.scores import weighted
-from evenhand.steps.means import StepTotals
 
 
 def common_checks(checks: Iterable[str], problems: int) -> set[str]:
@@ -60,7 +59,6 @@ class Tally:
         self.reasons: Counter[tuple[str, Reason]] = Counter()
         """By problem."""
         self.corrected = 0
-        self.plans = StepTotals()
         self.units = self.passed = self.redrawn = self.unscored = 0
         self.endings: Counter[Ending] = Counter()
         self.undecided = False
@@ -94,7 +92,6 @@ class Tally:
             self.checks[unit.problem, check.id, check.status] += 1
             if check.judged:
                 self.judged.add((unit.problem, check.id))
-        self.plans.add(unit)
         if unit.endings:
             self.endings.update(unit.endings)
         tokens = unit.tokens.get(Role.AGENT, Tokens())

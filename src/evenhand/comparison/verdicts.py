@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from evenhand.comparison.keys import LISTED, written
-from evenhand.records.comparison import Difference, Gate, Pair, Place, Side
+from evenhand.records.comparison import Difference, Gate, Pair, RankedSide, Side
 from evenhand.records.result import Result
-from evenhand.records.varied import Varied
-from evenhand.records.words import FAILED_AUDIT, counted, percent, points, some, unknown_in_words
+from evenhand.records.varied import VariedField
+from evenhand.records.words import counted, percent, points, some, unknown_in_words
 from evenhand.results.derive import ENOUGH_ATTEMPTS, TOO_FEW
+
+FAILED_AUDIT = "This benchmark failed its audit, so its oracle may pass wrong work or fail right work."
 
 PROVISIONAL, SCRIPTED_SIDES = "Provisional:", "come from a scripted model"
 """The words by which a report knows these two sentences."""
@@ -30,7 +32,10 @@ def rate(side: Side) -> str:
 
 
 def summary(
-    places: Sequence[Place], pairs: Sequence[Pair], sides: Sequence[Side], results: Sequence[Sequence[Result]] | None
+    places: Sequence[RankedSide],
+    pairs: Sequence[Pair],
+    sides: Sequence[Side],
+    results: Sequence[Sequence[Result]] | None,
 ) -> str:
     """Write the verdict. A provisional comparison passes its `results`, and gives counts in place of rates."""
     if results is None:
@@ -75,7 +80,7 @@ def _chance(pairs: Sequence[Pair]) -> str:
     )
 
 
-def of_ranking(places: Sequence[Place], pairs: Sequence[Pair], sides: Sequence[Side]) -> str:
+def of_ranking(places: Sequence[RankedSide], pairs: Sequence[Pair], sides: Sequence[Side]) -> str:
     called = {side.letter: _called(side) for side in sides}
     first, last = ([place for place in places if (place.rank == 1) is wanted] for wanted in (True, False))
     if not last:
@@ -161,7 +166,7 @@ def method(problems: int, pairs: int) -> str:
 def cautions(
     sides: Sequence[Side],
     results: Sequence[Sequence[Result]],
-    varied: Sequence[Varied],
+    varied: Sequence[VariedField],
     unknown: Sequence[str],
     *,
     provisional: bool,

@@ -11,7 +11,8 @@ from evenhand.records.text import printable
 from evenhand.records.unit import UnitResult
 from evenhand.report.overview import clipped
 from evenhand.results.scores import weighted
-from evenhand.reviews.scores import brier_bounds
+from evenhand.reviews.section import brier_bounds
+from evenhand.steps import tables as steps
 
 COLUMNS = (
     *("task_id", "trial", "reward", "outcome", "cause", "weighted_score", "undecided", "redrawn"),
@@ -63,27 +64,9 @@ def _cell(value: str | float | Decimal | None) -> str:
     return "" if value is None else plain(Decimal(str(value)))
 
 
-_POINTS = ("gained_pct", "repaired_pct", "broke_pct")
-_CHECKS = ("gained", "repaired", "broke", "missed", "inherited", "undecided")
-_USED = ("cost_usd", "unsettled_usd", "calls", "input_tokens", "output_tokens", "seconds")
-STEP_COLUMNS = (
-    *("task_id", "trial", "outcome", "plan", "step", "status", "ended", "stopped", "rescued", *_POINTS, "after_pct"),
-    *(*_CHECKS, *_USED, "model", "scripted", "goal"),
-)
-
-
 def write_steps(result: Result, units: Iterable[UnitResult], arm: str | None = None) -> Iterator[str]:
     """Yield the header, and then a row for each step of each unit that followed a plan."""
     arms = [arm] if arm else []
-    yield ",".join([*["arm"] * len(arms), *STEP_COLUMNS]) + "\n"
+    yield ",".join([*["arm"] * len(arms), *steps.CSV_COLUMNS]) + "\n"
     for unit in units:
-        for step in unit.steps:
-            points = [*(None if step.fault else getattr(step, name) for name in _POINTS), step.after_pct]
-            yield line(
-                *(*arms, unit.problem, unit.attempt, unit.outcome, unit.plan),
-                *(step.id, step.status, step.ended, int(step.stopped), int(step.rescued)),
-                *(None if value is None else round(value, 9) for value in points),
-                *("; ".join(getattr(step, name)) for name in _CHECKS),
-                *(getattr(step.usage, name) for name in _USED),
-                *(step.model, int(result.scripted), " ".join(step.goal.split())),
-            )
+        yield from (line(*arms, *cells) for cells in steps.csv_cells(unit, scripted=result.scripted))

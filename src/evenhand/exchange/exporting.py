@@ -102,7 +102,7 @@ def _experiment(folder: Path, kind: str) -> Iterator[str]:
 
 def _run(run: Path, kind: str, arm: str | None = None) -> Iterator[str]:
     folders.require_sound(run)
-    # One view of the evidence, so that totals agree with rows while a run goes on.
+    # One view of the evidence, so that totals agree with rows while a run is in progress.
     with folders.reading(run) as evidence:
         manifest = manifest_of(evidence, run)
         if kind in ("html", "markdown"):

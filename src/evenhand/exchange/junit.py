@@ -10,8 +10,8 @@ from evenhand.records.review import Reviews
 from evenhand.records.text import printable
 from evenhand.records.unit import UnitResult
 from evenhand.report.overview import LONG, clipped
-from evenhand.reviews.scores import unit_review_rows
-from evenhand.steps.tables import unit_table
+from evenhand.reviews.section import unit_review_rows
+from evenhand.steps.tables import unit_lines
 
 
 def write(result: Result, units: Iterable[UnitResult]) -> Iterator[str]:
@@ -31,7 +31,7 @@ def write(result: Result, units: Iterable[UnitResult]) -> Iterator[str]:
         "bounds": provisional and " ".join(map(str, provisional.bounds)),
         "weighted_score_pct": score and score.weighted_score_pct,
         "idle_pass_rate": result.idle_pass_rate or None,
-        "shard": result.shard and f"{result.shard.number}/{result.shard.of}",
+        "shard": result.shard and result.shard.name,
         "step": result.step,
         "context_window": result.key.context_window,
         "judges": result.judged and " ".join(result.judged.judges),
@@ -60,12 +60,7 @@ def _reviews(reviews: Reviews) -> dict[str, object]:
 def _output(unit: UnitResult) -> str:
     """Describe a unit's steps and reviews. They are not test cases, since only the unit passes or fails."""
     lines = [f"Judged: {', '.join(judged)}"] if (judged := [c.id for c in unit.checks if c.judged]) else []
-    if unit.steps:
-        block = unit_table(unit)
-        (_, *headings), remarks = block.rows[0], {row[0]: row[1] for row in block.remarks}
-        for step, *cells in block.rows[1:]:
-            figures = ", ".join(f"{h.lower()} {cell}" for h, cell in zip(headings, cells, strict=True) if cell != "-")
-            lines.append(f"Step {step}: {figures}; {remarks.get(step, '')}".removesuffix("; "))
+    lines.extend(unit_lines(unit))
     lines.extend(f"{label}: {said}" if label else f"  {said}" for label, said in unit_review_rows(unit))
     text = escape(printable(clipped("\n".join(lines), 10 * LONG)))
     return f"<system-out>{text}</system-out>" if lines else ""

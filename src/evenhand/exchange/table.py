@@ -16,7 +16,7 @@ from evenhand.exchange.imported import (
     graded,
     some,
 )
-from evenhand.inputs.rows import Column, Row, Table, Wanted, plain_name
+from evenhand.inputs.rows import Column, Row, Table, WantedColumns, plain_name
 from evenhand.inputs.tables import read_table
 from evenhand.records.agent import AgentInfo
 from evenhand.records.check import Check, CheckResult, Status
@@ -113,7 +113,7 @@ def column_roles(columns: str | Mapping[str, str] | None) -> dict[str, str]:
     return roles
 
 
-def _wanted(chosen: Mapping[str, str]) -> Wanted:
+def _wanted(chosen: Mapping[str, str]) -> WantedColumns:
     needed = ("task_id", REWARD)
     named = {role: plain_name(name) for role, name in chosen.items()}
     taken = [name for name in named.values() if name != _LEFT_OUT]
@@ -125,7 +125,9 @@ def _wanted(chosen: Mapping[str, str]) -> Wanted:
             columns.append(Column(role, tuple(name for name in names if name not in taken), required=role in needed))
         elif named[role] != _LEFT_OUT or role in needed:
             columns.append(Column(role, (named[role],)))
-    return Wanted(tuple(columns), "Say which column is which with --columns task_id=NAME,trial=NAME,reward=NAME.")
+    return WantedColumns(
+        tuple(columns), "Say which column is which with --columns task_id=NAME,trial=NAME,reward=NAME."
+    )
 
 
 def _has_outcomes(cells: Cells) -> bool:

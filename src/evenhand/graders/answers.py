@@ -10,10 +10,10 @@ from typing import NamedTuple
 from evenhand.graders import mathematics, patterns
 from evenhand.graders.choices import final_letters, letters_alone, options_in
 from evenhand.graders.expected import Expected, Kind
-from evenhand.graders.final import TAIL, Final, find_final
+from evenhand.graders.final import TAIL, FinalAnswer, find_final
 from evenhand.graders.formulas import final_formula, is_formula
 from evenhand.graders.mentions import holds, regular
-from evenhand.graders.numbers import Written, parse_number
+from evenhand.graders.numbers import WrittenNumber, parse_number
 from evenhand.graders.quantities import final_number
 from evenhand.graders.replies import folded, spoken, undecorated
 from evenhand.graders.text import commits
@@ -33,7 +33,7 @@ class AnswerVerdict(NamedTuple):
     """What the reply gives as its answer. None if it gives none that can be read, or several."""
 
 
-async def _number(final: Final, answers: Sequence[str], expected: Expected) -> AnswerVerdict:
+async def _number(final: FinalAnswer, answers: Sequence[str], expected: Expected) -> AnswerVerdict:
     if (found := final_number(final, expected.question)) is None:
         return AnswerVerdict(False, None)
     wanted = [number for one in answers if (number := parse_number(one, decimal_comma=expected.decimal_comma))]
@@ -41,13 +41,13 @@ async def _number(final: Final, answers: Sequence[str], expected: Expected) -> A
         given = parse_number(found.text)
         if given and abs(given.value) < 1 and _ASKS_FOR_A_SHARE.fullmatch(expected.question):
             # A probability of 0.25% is not 0.25.
-            given = Written(given.value * given.scale)
+            given = WrittenNumber(given.value * given.scale)
         # A reply's `1,234` is read the English way, unless it is the table's own spelling.
         return AnswerVerdict(found.text in answers or any(given and given.equals(one) for one in wanted), found.text)
     return await _any_equal([str(one.value * one.scale) for one in wanted], found.text, expected.question)
 
 
-async def _mathematics(final: Final, answers: Sequence[str], expected: Expected) -> AnswerVerdict:
+async def _mathematics(final: FinalAnswer, answers: Sequence[str], expected: Expected) -> AnswerVerdict:
     if (found := final_formula(final, expected.question)) is None:
         return AnswerVerdict(False, None)
     return await _any_equal(answers, found, expected.question)
@@ -64,19 +64,19 @@ async def _any_equal(answers: Sequence[str], formula: str, question: str) -> Ans
     return AnswerVerdict(False, formula)
 
 
-async def _choice(final: Final, answers: Sequence[str], expected: Expected) -> AnswerVerdict:
+async def _choice(final: FinalAnswer, answers: Sequence[str], expected: Expected) -> AnswerVerdict:
     letters = final_letters(final, expected.options or options_in(expected.question))
     right = {letters_alone(undecorated(answer)) or answer for answer in answers}
     return AnswerVerdict(letters in right, letters and ", ".join(letters))
 
 
-async def _yes_or_no(final: Final, answers: Sequence[str], expected: Expected) -> AnswerVerdict:
+async def _yes_or_no(final: FinalAnswer, answers: Sequence[str], expected: Expected) -> AnswerVerdict:
     said = final_polarity(final, expected.question)
     right = {polarity(undecorated(answer)) for answer in answers}
     return AnswerVerdict(said in right, None if said is None else "yes" if said else "no")
 
 
-async def _text(final: Final, answers: Sequence[str], expected: Expected) -> AnswerVerdict:
+async def _text(final: FinalAnswer, answers: Sequence[str], expected: Expected) -> AnswerVerdict:
     read = final.declared[0].text if final.declared else final.prose or final.opening
     passed = commits(final, [undecorated(answer) or answer for answer in answers], expected.question)
     if not passed and (amounts := [found[1] for found in map(_WITH_UNIT.fullmatch, answers) if found]):
@@ -87,7 +87,7 @@ async def _text(final: Final, answers: Sequence[str], expected: Expected) -> Ans
     return AnswerVerdict(passed, read if passed or not final.opening else None)
 
 
-_BY_KIND: dict[Kind, Callable[[Final, Sequence[str], Expected], Awaitable[AnswerVerdict]]] = {
+_BY_KIND: dict[Kind, Callable[[FinalAnswer, Sequence[str], Expected], Awaitable[AnswerVerdict]]] = {
     "number": _number,
     "mathematics": _mathematics,
     "choice": _choice,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from string import ascii_uppercase as LETTERS
 
-from evenhand.graders.final import Final
+from evenhand.graders.final import FinalAnswer
 from evenhand.graders.numbers import in_digits
 from evenhand.graders.replies import folded, sentences, undecorated
 
@@ -83,7 +83,7 @@ def options_in(question: str) -> tuple[str, ...]:
     return tuple(found) if len(labels) > 1 else ()
 
 
-def final_letters(final: Final, options: Sequence[str]) -> str | None:
+def final_letters(final: FinalAnswer, options: Sequence[str]) -> str | None:
     """The letters that the reply commits to, in order. None if it names none, or leaves the choice open."""
     letters = set(LETTERS[: len(options) or None])
     for declared in final.declared:

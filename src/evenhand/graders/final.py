@@ -91,7 +91,7 @@ class MarkedAnswer(NamedTuple):
     """The passage with the sentences that follow it."""
 
 
-class Final(NamedTuple):
+class FinalAnswer(NamedTuple):
     declared: tuple[MarkedAnswer, ...]
     """The last first. The first that holds an answer of the right kind counts."""
     prose: str
@@ -100,7 +100,7 @@ class Final(NamedTuple):
     """A reply that was cut off with nothing declared, if its first sentence is whole."""
 
 
-def find_final(reply: str, question: str = "", *, cut: bool = False) -> Final:
+def find_final(reply: str, question: str = "", *, cut: bool = False) -> FinalAnswer:
     """Find the final answer in a reply that has no reasoning in it. With `cut`, it ended at an output limit."""
     own = _own_turn(reply, question)
     cut = cut and own == reply
@@ -112,20 +112,20 @@ def find_final(reply: str, question: str = "", *, cut: bool = False) -> Final:
     if cut:
         found = [one for one in found if _is_whole(one, text)]
     if _is_a_list(found, text):
-        return Final((), "")
+        return FinalAnswer((), "")
     standing = found[max((at for at, one in enumerate(found) if one.firm), default=0) :]
     # A label that is followed by no answer leaves an earlier box standing, unless it takes that back.
     if standing and not standing[0].boxed and not _WITHDRAWS.search(standing[0].text):
         standing = [one for one in found if one.boxed][-1:] + standing
     declared = tuple(reversed(standing))
     if cut:
-        return Final(declared, "", text if not declared and len(sentences(f"{text} X")) > 1 else "")
+        return FinalAnswer(declared, "", text if not declared and len(sentences(f"{text} X")) > 1 else "")
     if any(one.firm for one in found):
-        return Final(declared, "")
+        return FinalAnswer(declared, "")
     before = _AFTERWORD.split(text, maxsplit=1)[0]
     # A note within the working is no afterword.
     goes_on = re.match(r"(?is)\W*(?:note|tip)\b.*[.\n]\W{0,4}(?:so|therefore|thus)\b", text[len(before) :])
-    return Final(declared, text if goes_on or _LEADS_IN.fullmatch(before) else before)
+    return FinalAnswer(declared, text if goes_on or _LEADS_IN.fullmatch(before) else before)
 
 
 def _unless_it_answers(remark: re.Match[str]) -> str:

@@ -2,7 +2,7 @@
 
 import re
 
-from evenhand.graders.final import Final, MarkedAnswer
+from evenhand.graders.final import FinalAnswer, MarkedAnswer
 from evenhand.graders.replies import sentences
 from evenhand.graders.stance import DENIED, is_a_bound
 
@@ -54,7 +54,7 @@ def is_formula(text: str) -> bool:
     return bool(operates and _RUN.fullmatch(text) and not code and not _NOT_ARITHMETIC.fullmatch(text))
 
 
-def final_formula(final: Final, question: str) -> str | None:
+def final_formula(final: FinalAnswer, question: str) -> str | None:
     """The formula that a reply gives as its answer."""
     # A displayed formula is part of its sentence, on however many lines it stands.
     prose = _SPAN.sub(lambda span: " ".join(span[0].split()), final.prose[-_CLOSING:])

@@ -73,11 +73,11 @@ UNIT = re.compile(
 """A unit of measure. The name of the group that matches is its symbol."""
 
 
-class Written(NamedTuple):
+class WrittenNumber(NamedTuple):
     value: Fraction
     scale: Fraction | int = 1
 
-    def equals(self, other: "Written") -> bool:
+    def equals(self, other: "WrittenNumber") -> bool:
         """`50%` is 50 or 0.5 against a bare number, since a table seldom says which it holds."""
         if self.scale != 1 and other.scale != 1:
             return _close(self.value * self.scale, other.value * other.scale)
@@ -91,7 +91,7 @@ def _close(one: Fraction, other: Fraction) -> bool:
     return abs(one - other) <= min(abs(one) * _NOISE, Fraction(1, 10**6))
 
 
-def parse_number(text: str, *, decimal_comma: bool = False) -> Written | None:
+def parse_number(text: str, *, decimal_comma: bool = False) -> WrittenNumber | None:
     """Parse the whole text as a number, or return None. `decimal_comma` settles `1.234` and `1,234`."""
     match = NUMBER.fullmatch(re.sub(r"^([$€£¥₹]) ?(-?)", r"\2\1", in_digits(text.strip())))
     return written(match, decimal_comma) if match else None
@@ -110,7 +110,7 @@ def decimal_mark(text: str) -> str | None:
     return "," if match["comma"] else "." if re.search("[.,]", text) else None
 
 
-def written(match: re.Match[str], decimal_comma: bool = False) -> Written:
+def written(match: re.Match[str], decimal_comma: bool = False) -> WrittenNumber:
     if match["over"]:
         value = int(match["whole"] or 0) + Fraction(int(match["over"]), int(match["under"]))
     else:
@@ -121,9 +121,9 @@ def written(match: re.Match[str], decimal_comma: bool = False) -> Written:
     negative = (match["sign"] or "+")[0] != "+"
     if match["scale"] == "k":
         # Unlike K and M, it is no unit that a table could have left out.
-        return Written(1000 * (-value if negative else value))
+        return WrittenNumber(1000 * (-value if negative else value))
     scales = (scale for name, scale in _SCALES.items() if match["scale"] and re.search(name, match[0]))
-    return Written(-value if negative else value, next(scales, 1))
+    return WrittenNumber(-value if negative else value, next(scales, 1))
 
 
 def in_digits(text: str) -> str:

@@ -4,9 +4,9 @@ import re
 from itertools import pairwise
 from typing import NamedTuple
 
-from evenhand.graders.final import Final, MarkedAnswer
+from evenhand.graders.final import FinalAnswer, MarkedAnswer
 from evenhand.graders.formulas import formula_in
-from evenhand.graders.numbers import NUMBER, UNIT, Written, in_digits, words_to_digits, written
+from evenhand.graders.numbers import NUMBER, UNIT, WrittenNumber, in_digits, words_to_digits, written
 from evenhand.graders.replies import sentences, undecorated
 from evenhand.graders.stance import DENIED, DENIED_AFTER, OR, UNSURE, is_a_bound
 
@@ -53,7 +53,7 @@ class Quantity(NamedTuple):
     """False for a formula, whose digits are not its value."""
 
 
-def final_number(final: Final, question: str) -> Quantity | None:
+def final_number(final: FinalAnswer, question: str) -> Quantity | None:
     """Return the reply's final number, or None if it gives none or offers several."""
     for declared in final.declared:
         passage = _readable(declared.text)
@@ -194,7 +194,7 @@ def _likeliest(found: list[re.Match[str]], text: str, question: str, bold: list[
         return found[0]
     if len(bold) == 1 and (same := [match for match in found if match[0] == bold[0]]):
         return same[0]
-    given: set[Written] = {written(match) for match in NUMBER.finditer(words_to_digits(in_digits(question)))}
+    given: set[WrittenNumber] = {written(match) for match in NUMBER.finditer(words_to_digits(in_digits(question)))}
     # "Answer: 18 dollars a day for 9 eggs", but not "Answer: 3 loaves cost $4 more", where 3 is the question's.
     if (
         opens

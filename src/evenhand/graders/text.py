@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from evenhand.graders.final import Final
+from evenhand.graders.final import FinalAnswer
 from evenhand.graders.mentions import SMALL_WORDS, UNSPACED, Span, holds, keywords, mentions, regular, words
 from evenhand.graders.numbers import UNIT
 from evenhand.graders.replies import sentences, undecorated
@@ -82,7 +82,7 @@ class _Mention:
         return [one for one, own in zip(self.said[first:], self.accepted[first:], strict=True) if not own]
 
 
-def commits(final: Final, answers: Sequence[str], question: str) -> bool:
+def commits(final: FinalAnswer, answers: Sequence[str], question: str) -> bool:
     """Whether the reply's final answer is one of `answers`."""
     if final.declared:
         last = final.declared[0]

@@ -2,7 +2,7 @@
 
 import re
 
-from evenhand.graders.final import Final
+from evenhand.graders.final import FinalAnswer
 from evenhand.graders.mentions import SMALL_WORDS, holds, words
 from evenhand.graders.replies import sentences, undecorated
 from evenhand.graders.stance import UNSURE
@@ -32,7 +32,7 @@ def polarity(answer: str) -> bool | None:
     return _SAYS[word] if word in ("yes", "no", "true", "false") else None
 
 
-def final_polarity(final: Final, question: str) -> bool | None:
+def final_polarity(final: FinalAnswer, question: str) -> bool | None:
     """None if the reply says neither, or both."""
     for declared in final.declared:
         if said := _said(text := undecorated(declared.text)):

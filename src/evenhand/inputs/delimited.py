@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import islice
 
 from evenhand.inputs.grid import HEADER_WITHIN, Line, blank, no_header, table_of
-from evenhand.inputs.rows import Table, Wanted
+from evenhand.inputs.rows import Table, WantedColumns
 from evenhand.inputs.text import MAX_BYTES
 from evenhand.records.errors import InputError
 
@@ -18,7 +18,7 @@ _HEADER_LINES = 10
 _HEADER_CHARACTERS = 100_000
 
 
-def read_delimited(text: str, source: str, wanted: Wanted, *, keep_spaces: bool) -> Table:
+def read_delimited(text: str, source: str, wanted: WantedColumns, *, keep_spaces: bool) -> Table:
     csv.field_size_limit(MAX_BYTES)
     declared = _DECLARED.match(text)
     separators = declared[1] if declared and declared[1] != '"' else SEPARATORS
@@ -48,7 +48,7 @@ def _first_record(lines: Sequence[str], separator: str) -> list[str]:
     return next(csv.reader(clipped, delimiter=separator, skipinitialspace=separator != " "))
 
 
-def _read_from(text: str, start: int, separator: str, source: str, wanted: Wanted, keep_spaces: bool) -> Table:
+def _read_from(text: str, start: int, separator: str, source: str, wanted: WantedColumns, keep_spaces: bool) -> Table:
     padded = f"{separator} " in next(islice(_lines(text), start, None))
     if padded and keep_spaces:
         text, padded = _unpadded(text, start, separator), False
@@ -71,7 +71,7 @@ def _unpadded(text: str, start: int, separator: str) -> str:
     return "\n" * start + token.sub(lambda match: match[0][:-1] if match[1] else match[0], body)
 
 
-def _table(records: Iterator[Line], wanted: Wanted, source: str, separator: str) -> Table:
+def _table(records: Iterator[Line], wanted: WantedColumns, source: str, separator: str) -> Table:
     return table_of(next(records), records, wanted, source, separator)
 
 

@@ -101,7 +101,8 @@ def require_one_model(models: Iterable[str | None], servers: Collection[str | No
         whom = " and ".join(names[:2]) if len(names) > 1 else f"{names[0]} on {len(servers)} servers"
         with about("price"):
             raise InputError(
-                f"One price would hold for {whom}, and the dearer could be billed past the cap. Give --price once for "
+                f"One price would hold for {whom}, and the costlier could be billed past the cap. "
+                "Give --price once for "
                 "each --model, in the same order, or give each model's by name: --prices MODEL=IN,OUT. In a file or "
                 "the builder, use the prices by model, or a price in each arm."
             )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from evenhand.inputs.rows import Row, Table, Wanted, check_size, plain_name
+from evenhand.inputs.rows import Row, Table, WantedColumns, check_size, plain_name
 from evenhand.records.compact import CompactList
 from evenhand.records.errors import InputError
 
@@ -16,7 +16,7 @@ def blank(cells: Sequence[str]) -> bool:
     return not any(cell.strip() for cell in cells)
 
 
-def no_header(candidates: Iterable[Line], wanted: Wanted, source: str, counts: str) -> InputError:
+def no_header(candidates: Iterable[Line], wanted: WantedColumns, source: str, counts: str) -> InputError:
     """Build the error for a missing header, from the line that looks most like one."""
     lines = [(number, cells) for number, cells in candidates if not blank(cells)]
     if not lines:
@@ -25,7 +25,9 @@ def no_header(candidates: Iterable[Line], wanted: Wanted, source: str, counts: s
     return wanted.not_found(wanted.missing(cells)[0], cells, f"{source}, {counts} {number}")
 
 
-def table_of(header: Line, body: Iterable[Line], wanted: Wanted, source: str, separator: str | None = None) -> Table:
+def table_of(
+    header: Line, body: Iterable[Line], wanted: WantedColumns, source: str, separator: str | None = None
+) -> Table:
     counts = "line" if separator else "row"
     where = f"{source}, {counts} {header[0]}"
     check_size(0, sum(map(bool, header[1])), source)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from evenhand.inputs.rows import Nested, Number, Row, Table, Wanted, check_size, plain_name
+from evenhand.inputs.rows import NestedCell, Number, Row, Table, WantedColumns, check_size, plain_name
 from evenhand.records.compact import CompactList
 from evenhand.records.errors import InputError
 
@@ -67,7 +67,7 @@ _AS_WRITTEN = json.JSONDecoder(
 )
 
 
-def read_objects(text: str, source: str, wanted: Wanted) -> Table:
+def read_objects(text: str, source: str, wanted: WantedColumns) -> Table:
     rows = CompactList[Row]()
     columns: dict[str, None] = {}
     name_of = lru_cache(maxsize=None)(plain_name)
@@ -91,7 +91,7 @@ def read_objects(text: str, source: str, wanted: Wanted) -> Table:
     return Table(source, tuple(columns), wanted.roles(columns, f"{source}, line {rows[0].line}"), rows)
 
 
-def _records(text: str, source: str, wanted: Wanted) -> Iterator[Value]:
+def _records(text: str, source: str, wanted: WantedColumns) -> Iterator[Value]:
     found = values(text, source, _AS_WRITTEN)
     for top in found:
         if isinstance(top.value, list):
@@ -102,7 +102,7 @@ def _records(text: str, source: str, wanted: Wanted) -> Iterator[Value]:
             yield top
 
 
-def _unwrapped(top: Value, text: str, source: str, wanted: Wanted) -> Iterable[Value]:
+def _unwrapped(top: Value, text: str, source: str, wanted: WantedColumns) -> Iterable[Value]:
     """The rows of `{"data": [rows]}` or of `{"column": [cells]}`; any other object is itself a row."""
     parts = list(top.value.values())
     if not wanted.missing(top.value):
@@ -129,7 +129,7 @@ def _cell(value: Any, where: str) -> str:
         return value
     if isinstance(value, bool):
         return json.dumps(value)
-    nested = Nested(_written(value, where, 1))
+    nested = NestedCell(_written(value, where, 1))
     nested.parts = value
     return nested
 

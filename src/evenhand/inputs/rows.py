@@ -19,7 +19,7 @@ class Number(str):
     __slots__ = ()
 
 
-class Nested(str):
+class NestedCell(str):
     """A JSON list or object in a cell: its text, and its parts."""
 
     parts: list[Any] | dict[str, Any]
@@ -38,7 +38,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Wanted:
+class WantedColumns:
     columns: tuple[Column, ...]
     hint: str = "Rename the column."
     """How the user can say which column is meant."""
@@ -100,7 +100,7 @@ class Table:
         name = self.roles[role]
         if name not in row.cells:
             raise self.error(row, f"'{name}' is missing.")
-        if isinstance(row.cells[name], Nested):
+        if isinstance(row.cells[name], NestedCell):
             raise self.error(row, f"'{name}' is a list or an object. Give one text or number.")
         return row.cells[name]
 

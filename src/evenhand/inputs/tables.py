@@ -8,7 +8,7 @@ from typing import Any
 
 from evenhand.inputs.delimited import read_delimited
 from evenhand.inputs.objects import read_objects, values
-from evenhand.inputs.rows import Table, Wanted
+from evenhand.inputs.rows import Table, WantedColumns
 from evenhand.inputs.text import decode, read_bytes, read_text
 from evenhand.records.errors import InputError
 
@@ -18,7 +18,7 @@ _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 _JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*"')
 
 
-def read_table(path: Path, wanted: Wanted, *, sheet: str | None = None, keep_spaces: bool = False) -> Table:
+def read_table(path: Path, wanted: WantedColumns, *, sheet: str | None = None, keep_spaces: bool = False) -> Table:
     """Read a table that has the wanted columns and at least one row. `keep_spaces` is for cells that may hold code."""
     raw = read_bytes(path)
     if raw.startswith(_OLD_OFFICE):

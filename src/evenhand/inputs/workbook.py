@@ -12,7 +12,7 @@ from pathlib import Path
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from evenhand.inputs.grid import HEADER_WITHIN, Line, blank, no_header, table_of
-from evenhand.inputs.rows import Number, Table, Wanted, plain_name
+from evenhand.inputs.rows import Number, Table, WantedColumns, plain_name
 from evenhand.inputs.text import MAX_BYTES
 from evenhand.records.errors import InputError, suggest
 
@@ -20,7 +20,7 @@ MAX_CELLS = 20_000_000
 _FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\s[^<>]*?\br=["']([A-Z]{1,3})(\d{1,10})["'][^<>]*(?<!/)>""")
 
 
-def read_workbook(raw: bytes, path: Path, wanted: Wanted, sheet: str | None) -> Table:
+def read_workbook(raw: bytes, path: Path, wanted: WantedColumns, sheet: str | None) -> Table:
     try:
         _check_extent(raw, path)
         with CalamineWorkbook.from_filelike(io.BytesIO(raw)) as book:
@@ -87,7 +87,7 @@ def _grid(sheet: CalamineSheet) -> list[Line]:
     return [(top + index + 1, row) for index, row in enumerate(rows) if not blank(row)]
 
 
-def _header_index(grid: list[Line], wanted: Wanted) -> int | None:
+def _header_index(grid: list[Line], wanted: WantedColumns) -> int | None:
     return next((at for at, (_, cells) in enumerate(grid[:HEADER_WITHIN]) if not wanted.missing(cells)), None)
 
 

@@ -33,7 +33,7 @@ class UnitOrder:
         self._numbers = count(1)
         self._ended: Counter[Hashable] = Counter()
         self._costs: defaultdict[Hashable, Decimal] = defaultdict(Decimal)
-        self._dearest = ZERO
+        self._costliest = ZERO
 
     def place(self, kind: Hashable) -> UnitPlace:
         """Return a place behind all others, for a new unit."""
@@ -41,13 +41,13 @@ class UnitOrder:
 
     def charge(self, place: UnitPlace, usd: Decimal) -> None:
         place.spent += usd
-        self._dearest = max(self._dearest, place.spent)
+        self._costliest = max(self._costliest, place.spent)
 
     def learn(self, kind: Hashable, usd: Decimal) -> None:
         """Note what a whole unit of this kind has cost."""
         self._ended[kind] += 1
         self._costs[kind] += usd
-        self._dearest = max(self._dearest, usd)
+        self._costliest = max(self._costliest, usd)
 
     def rest(self, place: UnitPlace) -> Decimal:
         """Return what the unit is still likely to cost."""
@@ -57,7 +57,7 @@ class UnitOrder:
 
     def leaves_enough(self, place: UnitPlace, left: Decimal) -> bool:
         """Return whether this money is likely to finish the units that are older than this one."""
-        if left >= len(self.acting) * UNKNOWN_REST * self._dearest:
+        if left >= len(self.acting) * UNKNOWN_REST * self._costliest:
             return True
         kept = sum(map(self.rest, takewhile(lambda other: other is not place, self.acting)))
         return not kept or left >= kept

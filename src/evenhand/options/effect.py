@@ -14,7 +14,7 @@ def is_on(recipe: Recipe, name: str) -> bool:
 def without_unused(recipe: Recipe, lacks: Callable[[Need], bool], given: Collection[str], **names: str) -> Recipe:
     """Refuse an option that is not at its default, and needs another that is off or something that the run `lacks`.
 
-    One that is not among those `given` just now comes from a stored run, which has to go on, and is put back to its
+    One that is not among those `given` just now comes from a stored run, which has to continue, and is put back to its
     default. `names` are those of the `benchmark` and the `agent`, for the message.
     """
     unused = []

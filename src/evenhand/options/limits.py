@@ -3,12 +3,14 @@
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from evenhand.options.declaration import Command, Option, OptionGroup
 from evenhand.options.values import ANY_CASE, Cap, ClusterAddress, Count, Seconds
 from evenhand.records.base import CapMode
-from evenhand.records.shard import ShardName
+from evenhand.records.shard import Shard
+
+ShardName = Annotated[str, BeforeValidator(lambda name: str(Shard.named(name)))]
 
 _CALLING: tuple[Command, ...] = ("resume", "regrade", "audit", "agreement", "relay")
 """The commands that make many calls to a provider."""
@@ -167,7 +169,7 @@ class RunOptions(OptionGroup):
             commands=("regrade", "audit", "agreement", "relay", "demo"),
             help_in={
                 "audit": "Keep each control's run, and audit.json, in this folder.",
-                "relay": "The ledger's folder. Give it again to go on under the same cap.",
+                "relay": "The ledger's folder. Give it again to continue under the same cap.",
             },
         ),
     ] = None

@@ -52,7 +52,7 @@ _STATUS = {400: "INVALID_ARGUMENT", 401: "UNAUTHENTICATED", 402: "RESOURCE_EXHAU
 _CALL = re.compile(r"/models/(.+):(\w+)")
 _MEDIA = ("inlineData", "inline_data", "fileData", "file_data")
 OUTPUT_OF_A_REQUEST = 65_536
-"""The output of one streamed request. For a longer reply Gemini must be given a higher limit, and asked to go on."""
+"""The output of one streamed request. For a longer reply Gemini must be given a higher limit, and asked to continue."""
 
 
 class GeminiDialect(Dialect):

@@ -259,7 +259,7 @@ def is_claudes_reasoning(reasoning: Json) -> bool:
 
 
 def cache_writes(body: Json, raw: bytes) -> CacheWrites:
-    """Return the dearest cache write that the request's marks can bring about."""
+    """Return the costliest cache write that the request's marks can bring about."""
     raw = unescaped(body, raw)
     if b'"cache_control"' not in raw:
         return CacheWrites.NONE

@@ -85,7 +85,7 @@ class ModelFacts(Record):
     """When it was stored."""
 
 
-class Models(StoredFile):
+class ModelFactsFile(StoredFile):
     """A file of facts about models."""
 
     providers: dict[str, dict[str, ModelFacts]] = Field(default_factory=dict)
@@ -99,14 +99,14 @@ class Models(StoredFile):
         return self.model_copy(update={"providers": providers})
 
 
-class OwnModels(Models):
+class OwnModels(ModelFactsFile):
     """What the user has stored with `evenhand prices set`."""
 
     NAME = "own.json"
     REMEDY = "Mend it, or delete it and store your prices again."
 
 
-class ReportedModels(Models):
+class ReportedModels(ModelFactsFile):
     """The limits in the providers' own lists of models."""
 
     NAME = "limits.json"

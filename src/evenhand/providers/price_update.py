@@ -34,7 +34,7 @@ _TELLING = ("anthropic", "google", "openrouter")
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError, re.error)
 
 
-class Update(NamedTuple):
+class PriceUpdate(NamedTuple):
     """What an update of the price list brought."""
 
     models: int
@@ -44,7 +44,7 @@ class Update(NamedTuple):
     """Whether it is newer than the installed list. If not, it serves only for the models that one lacks."""
 
 
-async def update_list(source: str | None) -> Update:
+async def update_list(source: str | None) -> PriceUpdate:
     """Fetch, check and store a price list: from a URL or a file, or else from where genai-prices publishes it."""
     from genai_prices import update_prices
 
@@ -63,7 +63,7 @@ async def update_list(source: str | None) -> Update:
             )
         stored.write()
     new = fresh.models.difference(*(one.models for one in before))
-    return Update(len(fresh.models), len(new), leads=not fresh.lags(installed()))
+    return PriceUpdate(len(fresh.models), len(new), leads=not fresh.lags(installed()))
 
 
 async def _download(url: str, name: str) -> bytes:

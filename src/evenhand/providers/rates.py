@@ -59,13 +59,13 @@ class Rates:
             media=dict(self.media),
         )
 
-    def dearest_input(self, writes: CacheWrites, media: bool) -> Decimal:
+    def highest_input(self, writes: CacheWrites, media: bool) -> Decimal:
         rate = max(self.input, self.cache_read or ZERO, self._write(writes))
         if writes is CacheWrites.LONG:
             rate = max(rate, self._write(CacheWrites.SHORT))
         return max([rate, *self._media_rates("input")]) if media else rate
 
-    def dearest_output(self) -> Decimal:
+    def highest_output(self) -> Decimal:
         return max([self.output, *self._media_rates("output")])
 
     def _media_rates(self, side: str) -> list[Decimal]:

@@ -12,7 +12,7 @@ import orjson
 from evenhand.protocols.common.fields import MALFORMED
 from evenhand.providers.probe import ProbeError, fetch, models_url, new_session
 from evenhand.records.provider import Route
-from evenhand.records.window import Offer, ServerKind
+from evenhand.records.window import ServerKind, ServerWindow
 
 SECONDS = 5
 LARGEST_WINDOW = 100_000_000
@@ -24,13 +24,13 @@ _IN_A_LIST = (
 _OWNERS = {"vllm": ServerKind.VLLM, "llamacpp": ServerKind.LLAMA_CPP, "omlx": ServerKind.OMLX}
 
 
-async def reported(route: Route) -> Offer:
+async def reported(route: Route) -> ServerWindow:
     """Ask a server for the model's window. If it is down or unknown the offer is empty, and the run's calls say why."""
     provider = route.provider
     if provider.cloud:
-        return Offer()
+        return ServerWindow()
     url = next(iter(provider.urls.values())).partition("?")[0]
-    asks: dict[str, Callable[[Any, str], Offer]] = {}
+    asks: dict[str, Callable[[Any, str], ServerWindow]] = {}
     if provider.price_list is None:
         root = url.removesuffix("/v1")
         asks = {
@@ -48,40 +48,42 @@ async def reported(route: Route) -> Offer:
     return next((offer for offer in known if offer.tokens), known[0] if known else offers[-1])
 
 
-async def _ask(session: aiohttp.ClientSession, route: Route, url: str, read: Callable[[Any, str], Offer]) -> Offer:
+async def _ask(
+    session: aiohttp.ClientSession, route: Route, url: str, read: Callable[[Any, str], ServerWindow]
+) -> ServerWindow:
     # Only a reply's shape tells a server: LM Studio answers any route with 200.
     with suppress(ProbeError, *MALFORMED):
         return read(orjson.loads(await fetch(session, route, url)), route.model)
-    return Offer()
+    return ServerWindow()
 
 
-def _ollama(said: Any, model: str) -> Offer:
+def _ollama(said: Any, model: str) -> ServerWindow:
     tagged = model if ":" in model.rpartition("/")[2] else f"{model}:latest"
     loaded = (one for one in said["models"] or () if one["name"].lower() in (model.lower(), tagged.lower()))
-    return Offer(_least(one.get("context_length") for one in loaded), ServerKind.OLLAMA)
+    return ServerWindow(_least(one.get("context_length") for one in loaded), ServerKind.OLLAMA)
 
 
-def _lm_studio(said: Any, model: str) -> Offer:
+def _lm_studio(said: Any, model: str) -> ServerWindow:
     instances = [(one["key"], instance) for one in said["models"] for instance in one["loaded_instances"]]
     own = [one for _, one in instances if one.get("id") == model] or [one for key, one in instances if key == model]
-    return Offer(_least(one["config"]["context_length"] for one in own), ServerKind.LM_STUDIO)
+    return ServerWindow(_least(one["config"]["context_length"] for one in own), ServerKind.LM_STUDIO)
 
 
-def _older_lm_studio(said: Any, model: str) -> Offer:
+def _older_lm_studio(said: Any, model: str) -> ServerWindow:
     states = {one["id"]: one for one in said["data"] if one["state"] in ("loaded", "not-loaded")}
-    return Offer(_tokens(states[model].get("loaded_context_length")), ServerKind.LM_STUDIO)
+    return ServerWindow(_tokens(states[model].get("loaded_context_length")), ServerKind.LM_STUDIO)
 
 
-def _llama_cpp(said: Any, model: str) -> Offer:
-    return Offer(_tokens(said["default_generation_settings"]["n_ctx"]), ServerKind.LLAMA_CPP)
+def _llama_cpp(said: Any, model: str) -> ServerWindow:
+    return ServerWindow(_tokens(said["default_generation_settings"]["n_ctx"]), ServerKind.LLAMA_CPP)
 
 
-def _omlx(said: Any, model: str) -> Offer:
+def _omlx(said: Any, model: str) -> ServerWindow:
     by_name = {name: one for one in said["models"] for name in (one["id"], one.get("model_alias"))}
-    return Offer(_tokens(by_name[model]["max_context_window"]), ServerKind.OMLX)
+    return ServerWindow(_tokens(by_name[model]["max_context_window"]), ServerKind.OMLX)
 
 
-def _listed(said: Any, model: str) -> Offer:
+def _listed(said: Any, model: str) -> ServerWindow:
     entries = said if isinstance(said, list) else said.get("data") or said["models"]
     by_name = {(one.get("id") or one["name"]).removeprefix("models/"): one for one in entries}
     entry = by_name[model.removeprefix("models/")]
@@ -89,7 +91,7 @@ def _listed(said: Any, model: str) -> Offer:
     entry = by_name.get(entry.get("parent"), entry)
     fields = (entry, entry.get("top_provider") or {})
     sizes = [*(part.get(name) for part in fields for name in _IN_A_LIST), (entry.get("meta") or {}).get("n_ctx")]
-    return Offer(_least(iter(sizes)), _OWNERS.get(entry.get("owned_by")))
+    return ServerWindow(_least(iter(sizes)), _OWNERS.get(entry.get("owned_by")))
 
 
 def _least(sizes: Iterator[Any]) -> int | None:

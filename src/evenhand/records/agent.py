@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 from pydantic import Field
 
@@ -107,9 +107,3 @@ class Agent(Protocol):
     async def aclose(self) -> None:
         """Release the agent's resources."""
         return
-
-
-@runtime_checkable
-class Rescuable(Protocol):
-    async def rescue(self, work: Work, report: str) -> str:
-        """As `act`, but go on from the latest turns in `work.remains`, with the harness's report on the work."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol
 
 from pydantic import Field
 
@@ -70,9 +70,3 @@ class Benchmark(Protocol):
 
     async def grade(self, problem: Problem, snapshot: Snapshot, grading: Grading) -> Iterable[Finding]:
         """Report each of the problem's checks. One left out has failed; raise SandboxError if the machine did."""
-
-
-@runtime_checkable
-class QuickToGrade(Protocol):
-    def grades_at_once(self, problem: Problem, snapshot: Snapshot) -> bool:
-        """Whether grading this answer waits for nothing, so that the runner need not save the try beforehand."""

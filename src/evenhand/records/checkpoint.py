@@ -1,4 +1,4 @@
-"""What a unit that is stopped needs, besides the relay's record, to go on where it was."""
+"""What a unit that is stopped needs, besides the relay's record, to continue where it was."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
@@ -10,7 +10,7 @@ from evenhand.records.base import Record
 from evenhand.records.steps import StepRecord
 
 
-class Entry(NamedTuple):
+class ToolResultEntry(NamedTuple):
     """A tool call's result, as the model was given it."""
 
     position: int

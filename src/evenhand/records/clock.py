@@ -11,7 +11,7 @@ GAP = 2.0
 _BEAT = 0.25
 
 
-class _Watch:
+class _SleepDetector:
     def __init__(self) -> None:
         self._lock, self.last, self.slept = threading.Lock(), time.monotonic(), 0.0
         threading.Thread(target=self._beat, name="evenhand-clock", daemon=True).start()
@@ -29,7 +29,7 @@ class _Watch:
             self.look()
 
 
-_watch = cache(_Watch)
+_watch = cache(_SleepDetector)
 
 
 def awake() -> float:

@@ -10,8 +10,8 @@ from evenhand.records.corrections import ComparedWithout
 from evenhand.records.key import Key
 from evenhand.records.reasons import Gap
 from evenhand.records.review import Reviews
-from evenhand.records.step_scores import StepMeans, StepSummary
-from evenhand.records.varied import Varied
+from evenhand.records.step_scores import StepComparison
+from evenhand.records.varied import VariedField
 
 Verdict = Literal["a_better", "b_better", "cannot_tell"]
 
@@ -84,7 +84,7 @@ class Side(Record):
     key: Key
 
 
-class Place(Record):
+class RankedSide(Record):
     side: str
     rank: int
     """One more than the number of sides shown to be better."""
@@ -127,41 +127,6 @@ class Gate(Record):
     summary: str
 
 
-class StepGap(Record):
-    """The difference in what a step gained, less what it broke, as a share of the weighted score."""
-
-    difference: float
-    p_value: float
-    """Corrected for the number of rows."""
-    verdict: Verdict
-
-
-class StepRow(Record):
-    """One piece of work. Each tuple has an entry for each side."""
-
-    steps: tuple[tuple[str, ...], ...]
-    sides: tuple[StepMeans | None, ...]
-    """None for a side whose plans lack it."""
-    gap: StepGap | None
-    """None with more than two sides, or if any attempt was redrawn or not wholly graded."""
-
-
-class ProblemSteps(Record):
-    problem: str
-    matched_by: Literal["id", "model"] | None
-    """None if the plans differ and no matching is stored."""
-    rows: tuple[StepRow, ...]
-    unmatched: tuple[tuple[StepSummary, ...], ...]
-    """For each side, its steps that are in no row."""
-
-
-class StepComparison(Record):
-    problems: tuple[ProblemSteps, ...]
-    matching: str | None
-    """Who made it, if one was used."""
-    how_to_match: str | None
-
-
 class Comparison(Record):
     """With more than two sides, `difference` and its fellows are of the first two, corrected as all `pairs` are."""
 
@@ -187,10 +152,10 @@ class Comparison(Record):
     budget_mismatch: bool
     unknown: tuple[str, ...]
     """The fields of the key that could not be checked, as an import does not know them."""
-    varied: tuple[Varied, ...]
+    varied: tuple[VariedField, ...]
     notes: tuple[str, ...]
     sides: tuple[Side, ...]
-    ranking: tuple[Place, ...]
+    ranking: tuple[RankedSide, ...]
     pairs: tuple[Pair, ...]
     won: tuple[str, ...]
     """The problems that A passes more often than B, the widest gap first. So too `lost`."""

@@ -1,16 +1,14 @@
 """A conversation with a simulated user: as the agent takes part in it, and as it is kept."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager
-from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
+from typing import Any, Literal, NamedTuple, Protocol
 
 import orjson
 from pydantic import ValidationError
 
 from evenhand.records.base import Record
-from evenhand.records.call import Endpoint, Role
+from evenhand.records.call import Role
 from evenhand.records.outcome import Event
-from evenhand.records.problem import Problem
 
 MAX_DEPTH = 32
 MAX_MOVE_BYTES = 2**20
@@ -18,7 +16,7 @@ STOP = "###STOP###"
 """With this in a message, the user leaves. It is tau-bench's mark, so that its conversations can be replayed."""
 
 
-class Offered(NamedTuple):
+class OfferedTool(NamedTuple):
     """A tool, as it is described to a model."""
 
     name: str
@@ -26,14 +24,14 @@ class Offered(NamedTuple):
     parameters: dict[str, Any]
 
 
-class Said(Record):
+class MessageMove(Record):
     """A move: the agent spoke to the user."""
 
     say: str
     reply: str | None = None
 
 
-class Called(Record):
+class ToolMove(Record):
     """A move: the agent called a tool."""
 
     tool: str
@@ -44,7 +42,7 @@ class Called(Record):
     failed: bool = False
 
 
-Move = Said | Called
+Move = MessageMove | ToolMove
 
 
 class Transcript(Record):
@@ -59,17 +57,17 @@ class Transcript(Record):
     @property
     def said(self) -> list[str]:
         """All that the agent told the user."""
-        return [move.say for move in self.moves if isinstance(move, Said)]
+        return [move.say for move in self.moves if isinstance(move, MessageMove)]
 
     @property
-    def calls(self) -> list[Called]:
-        return [move for move in self.moves if isinstance(move, Called)]
+    def calls(self) -> list[ToolMove]:
+        return [move for move in self.moves if isinstance(move, ToolMove)]
 
     def lines(self) -> list[tuple[str, str]]:
         """Who spoke, and what."""
         lines: list[tuple[str, str | None]] = [("user", self.opening)]
         for move in self.moves:
-            if isinstance(move, Said):
+            if isinstance(move, MessageMove):
                 lines += [("agent", move.say), ("user", move.reply)]
             else:
                 lines += [
@@ -110,7 +108,7 @@ class Dialogue(Protocol):
     """One conversation. The harness holds its state and its record, and the agent only makes moves."""
 
     @property
-    def tools(self) -> Sequence[Offered]: ...
+    def tools(self) -> Sequence[OfferedTool]: ...
 
     @property
     def moves(self) -> int:
@@ -149,13 +147,3 @@ class DialogueSession(Protocol):
     def serve_conversation(self, converse: Callable[[bytes | None], Awaitable[tuple[int, bytes]]] | None) -> None: ...
 
     async def state(self) -> _Faults: ...
-
-
-@runtime_checkable
-class Conversational(Protocol):
-    """A benchmark whose problems are conversations with a simulated user."""
-
-    def open_dialogue(
-        self, problem: Problem, user: Endpoint, session: DialogueSession
-    ) -> AbstractAsyncContextManager[Dialogue]:
-        """Start the problem's conversation. `user` leads to the model that plays the user."""

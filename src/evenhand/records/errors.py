@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from evenhand.records.varied import Varied
+    from evenhand.records.varied import VariedField
 
 
 class EvenhandError(Exception):
@@ -27,7 +27,7 @@ class KeyMismatchError(EvenhandError):
 
     exit_status = 4
 
-    def __init__(self, message: str, fields: "Sequence[Varied]" = ()) -> None:
+    def __init__(self, message: str, fields: "Sequence[VariedField]" = ()) -> None:
         super().__init__(message)
         self.fields = fields
         """Those of the key that a comparison was refused for."""

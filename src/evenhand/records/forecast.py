@@ -25,7 +25,7 @@ class ArmForecast(Record):
     """What the worst case assumes, or what would bound it."""
 
 
-class Purchase(Record):
+class AffordablePlan(Record):
     """A plan that the sum pays for even at the top of the pilot's range."""
 
     problems: int
@@ -63,5 +63,5 @@ class Forecast(Record):
     alike: float
     """How alike the attempts at one problem are taken to be, from 0 to 1."""
     pilot: Pilot | None = None
-    buys: tuple[Purchase, ...] = ()
+    buys: tuple[AffordablePlan, ...] = ()
     notes: tuple[str, ...] = ()

@@ -8,7 +8,7 @@ from evenhand.records.words import duration, usd
 
 Row = Sequence[str]
 Fact = tuple[str, str]
-"""A label and its text. An empty label goes on from the one before."""
+"""A label and its text. An empty label continues from the one before."""
 
 
 class Block(NamedTuple):

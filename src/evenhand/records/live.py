@@ -1,4 +1,4 @@
-"""`live.json`: what a run is doing this moment. It is there only while the run goes on, or after a kill."""
+"""`live.json`: what a run is doing this moment. It is there only while the run is in progress, or after a kill."""
 
 from typing import Literal
 
@@ -9,12 +9,12 @@ from evenhand.records.outcome import Cause, Outcome
 Phase = Literal["agent", "grading"]
 
 
-class Ended(Record):
+class EndedUnit(Record):
     outcome: Outcome
     cause: Cause | None
 
 
-class Live(Record):
+class LiveStatus(Record):
     format: Literal[1] = 1
     time: float = 0
     """When it was written, by the clock of the calls' records."""
@@ -26,5 +26,5 @@ class Live(Record):
     stopping: str | None
     waiting: str | None = None
     working: dict[str, Phase]
-    ended: dict[str, Ended]
+    ended: dict[str, EndedUnit]
     """The first of this session, which `units.jsonl` may not have yet."""

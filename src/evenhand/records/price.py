@@ -1,7 +1,7 @@
 """A price that the user sets in place of the price list's, and the record of the rates that a run used."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from enum import Enum, auto
 from typing import Annotated, Any, Literal
 
@@ -125,17 +125,6 @@ class Quote(Record):
         return f"{self.model}: {rates}{since} ({self.origin})"
 
 
-def with_quotes(before: Sequence[Quote], now: Sequence[Quote], since: str) -> tuple[Quote, ...]:
-    """Append to `before` each quote of `now` whose rates differ from the latest of its model."""
-    # A model in two roles may have two prices at once.
-    latest = {
-        one.model: [same.rates for same in before if (same.model, same.since) == (one.model, one.since)]
-        for one in before
-    }
-    changed = {one.model for one in now if one.rates not in latest.get(one.model, ())}
-    return (*before, *(one.model_copy(update={"since": since}) for one in now if one.model in changed))
-
-
 def distinct_quotes(quotes: Iterable[Quote]) -> tuple[Quote, ...]:
     """Keep the first of the quotes that have the same model and rates."""
     kept: list[Quote] = []
@@ -146,7 +135,7 @@ def distinct_quotes(quotes: Iterable[Quote]) -> tuple[Quote, ...]:
 
 
 class CacheWrites(Enum):
-    """The dearest cache write that a request can bring about."""
+    """The costliest cache write that a request can bring about."""
 
     NONE = auto()
     AUTOMATIC = auto()

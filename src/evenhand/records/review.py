@@ -1,12 +1,10 @@
 """Opinions of a snapshot, the agent's own and an independent reviewer's. Neither decides an outcome."""
 
-from collections.abc import Sequence
-from typing import Annotated, Protocol, runtime_checkable
+from typing import Annotated
 
 from pydantic import Field
 
 from evenhand.records.base import Record
-from evenhand.records.problem import Problem
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -17,13 +15,6 @@ class Requirement(Record):
     """For the agent and the reviewer, so it says only what the instruction does."""
     checks: tuple[str, ...] = Field(min_length=1)
     """It is met if all of these pass. Neither of them sees these."""
-
-
-@runtime_checkable
-class Specified(Protocol):
-    """A benchmark that divides what its problems ask into requirements."""
-
-    def requirements(self, problem: Problem) -> Sequence[Requirement]: ...
 
 
 class Belief(Requirement):

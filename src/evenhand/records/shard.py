@@ -2,13 +2,14 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from evenhand.records.base import ZERO, Money, Record
+from evenhand.records.outcome import Outcome
 
 MAX_SHARDS = 10_000
 
@@ -35,9 +36,6 @@ class Shard(NamedTuple):
         if not 1 <= shard.number <= shard.of:
             raise ValueError(f"the shards are numbered from 1 to {shard.of}")
         return shard
-
-
-ShardName = Annotated[str, BeforeValidator(lambda name: str(Shard.named(name)))]
 
 
 def split(shard: str | None, problems: Iterable[str], k: int) -> Owns:
@@ -68,6 +66,16 @@ class ShardSummary(Record):
     """All of its own units are scored."""
     run_planned: int
     run_max_usd: Money | None
+
+    @classmethod
+    def of_run(cls, shard: str, outcomes: Mapping[Outcome, int], planned: int, cap: Decimal | None) -> "ShardSummary":
+        number, of = Shard.named(shard)
+        finished = all(outcome.scored for outcome, count in outcomes.items() if count)
+        return cls(number=number, of=of, finished=finished, run_planned=planned, run_max_usd=cap)
+
+    @property
+    def name(self) -> str:
+        return f"{self.number}/{self.of}"
 
 
 class Merged(Record):

@@ -57,14 +57,6 @@ class Stage(Protocol):
 
 
 @runtime_checkable
-class Restorable(Protocol):
-    """A stage whose snapshots need more than `Box.restore`, because they also record deleted files."""
-
-    async def restore(self, archive: Path) -> None:
-        """Put one of its snapshots into the stage's box."""
-
-
-@runtime_checkable
 class Staged(Benchmark, Protocol):
     """A benchmark that is solved in a box.
 

@@ -1,5 +1,7 @@
 """What the oracle found after each step. A `_pct` is in points of the problem's weighted score."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from evenhand.records.base import ZERO, Money, Record
@@ -100,3 +102,38 @@ class PlanScores(Record):
     """Its hash."""
     units: tuple[str, ...]
     steps: tuple[StepSummary, ...]
+
+
+class StepGap(Record):
+    """The difference in what a step gained, less what it broke, as a share of the weighted score."""
+
+    difference: float
+    p_value: float
+    """Corrected for the number of rows."""
+    verdict: Literal["a_better", "b_better", "cannot_tell"]
+
+
+class StepRow(Record):
+    """One piece of work. Each tuple has an entry for each side."""
+
+    steps: tuple[tuple[str, ...], ...]
+    sides: tuple[StepMeans | None, ...]
+    """None for a side whose plans lack it."""
+    gap: StepGap | None
+    """None with more than two sides, or if any attempt was redrawn or not wholly graded."""
+
+
+class ProblemSteps(Record):
+    problem: str
+    matched_by: Literal["id", "model"] | None
+    """None if the plans differ and no matching is stored."""
+    rows: tuple[StepRow, ...]
+    unmatched: tuple[tuple[StepSummary, ...], ...]
+    """For each side, its steps that are in no row."""
+
+
+class StepComparison(Record):
+    problems: tuple[ProblemSteps, ...]
+    matching: str | None
+    """Who made it, if one was used."""
+    how_to_match: str | None

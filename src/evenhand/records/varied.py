@@ -5,7 +5,7 @@ from pydantic import JsonValue
 from evenhand.records.base import Record
 
 
-class Varied(Record):
+class VariedField(Record):
     """A field of the key in which the sides differ."""
 
     field: str

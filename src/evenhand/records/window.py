@@ -35,7 +35,7 @@ _HOW_TO_RAISE = {
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
+class ServerWindow:
     """A server's window for one model."""
 
     tokens: int | None = None

@@ -10,8 +10,6 @@ from evenhand.records.base import plain
 from evenhand.records.outcome import Outcome
 
 SCRIPTED = "The model is scripted: its results say nothing about any real model, and nobody is billed."
-FAILED_AUDIT = "This benchmark failed its audit, so its oracle may pass wrong work or fail right work."
-UNDETECTABLE = "nothing: this sample is too small to show even the widest difference"
 _KEY_PARTS = {
     "benchmark": "the problems' text",
     "oracle": "the grading",

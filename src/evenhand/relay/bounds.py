@@ -40,7 +40,7 @@ CLAUDE_IMAGE, GEMINI_IMAGE = 4_800, 2_300
 ORDINARY_IMAGE = 36_100
 # gpt-4o-mini bills 2,833 tokens and 5,667 for each of eight tiles: some 34 for each that takes room in its window.
 INFLATED_IMAGE, INFLATION = 48_200, 34
-# The dearest patch, which is gpt-4.1-nano's.
+# The costliest patch, which is gpt-4.1-nano's.
 _A_PATCH = 2.5
 # A router may choose that model.
 _INFLATING = r"4o-mini|(^|/)auto\b|router\b(?!/)"
@@ -177,12 +177,12 @@ def estimate_tokens(body_bytes: int) -> int:
 
 
 @lru_cache(maxsize=64)
-def _dearest(possible: tuple[Rates, ...], writes: CacheWrites, media: bool, us_only: bool) -> tuple[Decimal, ...]:
+def _highest_rates(possible: tuple[Rates, ...], writes: CacheWrites, media: bool, us_only: bool) -> tuple[Decimal, ...]:
     """Return the highest rates for input and for output, and the highest fee for a request."""
     factor = US_ONLY_FACTOR if us_only else 1
     return (
-        max(rates.dearest_input(writes, media) for rates in possible) * factor,
-        max(rates.dearest_output() for rates in possible) * factor,
+        max(rates.highest_input(writes, media) for rates in possible) * factor,
+        max(rates.highest_output() for rates in possible) * factor,
         max(rates.request for rates in possible),
     )
 
@@ -194,15 +194,15 @@ def estimate_call(
     limit: int | None,
     factors: CostFactors,
     *,
-    dearest: bool,
+    worst_case: bool,
     media: bool = False,
 ) -> CallEstimate:
-    """Price a call with this much input: at the highest rates that may apply if `dearest`, else at the usual ones."""
+    """Price a call with this much input: at the highest rates that may apply if `worst_case`, else at usual ones."""
     if price is None:
         return CallEstimate(model, ZERO, ZERO, limit, factors.least_limit)
-    if dearest:
+    if worst_case:
         possible = tuple(price.possible(tokens, factors.tier, time.time()))
-        input_rate, output_rate, fee = _dearest(possible, factors.writes, media, factors.us_only)
+        input_rate, output_rate, fee = _highest_rates(possible, factors.writes, media, factors.us_only)
     else:
         rates = price.rates(tokens, factors.tier, time.time())
         input_rate, output_rate, fee = rates.input, rates.output, rates.request

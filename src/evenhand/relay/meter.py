@@ -89,13 +89,13 @@ class CallMeter:
             limit = (self._strictly_capped and (self._window or (price and price.window))) or USUAL_LIMIT
             factors = replace(factors, least_limit=limit, choices=factors.choices if self._protocol.generates else 0)
         if not self._ledger.strict:
-            return estimate_call(name, price, estimate_tokens(len(request.raw)), limit, factors, dearest=False)
+            return estimate_call(name, price, estimate_tokens(len(request.raw)), limit, factors, worst_case=False)
         if not (self._prompt and price):
-            return estimate_call(name, price, len(request.raw) + factors.hidden_tokens, limit, factors, dearest=True)
+            return estimate_call(name, price, len(request.raw) + factors.hidden_tokens, limit, factors, worst_case=True)
         size = input_size(request, self._prompt, self._session.prompt_counts, self._window or price.window)
         if self.counted and self.counted < size.most:
             size = InputSize(self.counted, self.counted, size.media)
-        estimate = estimate_call(name, price, size.most, limit, factors, dearest=True, media=size.media)
+        estimate = estimate_call(name, price, size.most, limit, factors, worst_case=True, media=size.media)
         estimate = estimate._replace(
             most=min(target.longest_reply, self.room or target.longest_reply),
             # A caller's own limit is charged without a cap too.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from evenhand.options.recipe import SAMPLERS, Recipe
 from evenhand.records.provider import Api
-from evenhand.records.window import Offer
+from evenhand.records.window import ServerWindow
 
 LONGEST_SILENCE, LEAST_SILENCE = 600.0, 45.0
 LONGEST_RETRY_AFTER = 300
@@ -26,7 +26,7 @@ class CountedPrompt(NamedTuple):
 class ContextGuard:
     """What is known of one model's context window, and of the prompts that its server has read whole."""
 
-    def __init__(self, offer: Offer, api: Api) -> None:
+    def __init__(self, offer: ServerWindow, api: Api) -> None:
         self.offer, self.api = offer, api
         self.window = offer.tokens or (LEAST_WINDOW if offer.server else math.inf)
         self.earlier: deque[CountedPrompt] = deque(maxlen=KEPT_PROMPTS)

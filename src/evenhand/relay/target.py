@@ -13,7 +13,7 @@ from evenhand.records.outcome import Cause, Event
 from evenhand.records.provider import Api, Route
 from evenhand.relay.pacing import Pacer
 
-# Calls in a row, each with all its retries, after which going on only wastes time.
+# Calls in a row, each with all its retries, after which continuing only wastes time.
 UNREACHABLE_CALLS, FAILED_CALLS, REJECTED_CALLS = 3, 50, 10
 
 _ADVICE = {

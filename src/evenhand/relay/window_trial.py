@@ -6,7 +6,7 @@ from dataclasses import replace
 from evenhand.providers.windows import reported
 from evenhand.records.outcome import Cause
 from evenhand.records.provider import Api
-from evenhand.records.window import Offer
+from evenhand.records.window import ServerWindow
 from evenhand.relay.bounds import FRAMING
 from evenhand.relay.server import Relay
 from evenhand.relay.target import ModelTarget
@@ -19,7 +19,7 @@ TURNS, AROUND_A_TURN, CLOSE, LEAST_WINDOW = 31, 8, 0.95, 256
 _NAMED = re.compile(r"context (?:size|length|window)(?: is| of only| of)? \(?(\d+)")
 
 
-async def measure_window(relay: Relay, target: ModelTarget, api: Api, offer: Offer, needed: int) -> Offer:
+async def measure_window(relay: Relay, target: ModelTarget, api: Api, offer: ServerWindow, needed: int) -> ServerWindow:
     """Test a server's reported window with trial calls, and return the corrected offer.
 
     `needed` is the longest prompt that the run may send. Up to there, a server that cuts must prove its report.
@@ -53,5 +53,5 @@ async def measure_window(relay: Relay, target: ModelTarget, api: Api, offer: Off
     return _at_most(offer, real)
 
 
-def _at_most(offer: Offer, real: int) -> Offer:
+def _at_most(offer: ServerWindow, real: int) -> ServerWindow:
     return replace(offer, tokens=real, reported=offer.tokens) if 0 < real < (offer.tokens or 0) else offer

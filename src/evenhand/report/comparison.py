@@ -12,10 +12,12 @@ from evenhand.records.call import Ending
 from evenhand.records.comparison import CheckRates, Comparison, Difference, Gate, Side
 from evenhand.records.layout import Block, Row, short_time, short_usd
 from evenhand.records.review import Reviews
-from evenhand.records.words import SCRIPTED, UNDETECTABLE, counted, p_value, percent, points, short_hashes, some, span
+from evenhand.records.words import SCRIPTED, counted, p_value, percent, points, short_hashes, some, span
 from evenhand.results.derive import ENOUGH_ATTEMPTS, TOO_FEW
 from evenhand.statistics.intervals import more_attempts_help
-from evenhand.steps.tables import comparison_tables
+from evenhand.steps.tables import comparison_tables, steps_alone_rows
+
+UNDETECTABLE = "nothing: this sample is too small to show even the widest difference"
 
 LISTED, CHECKS, TABLE_ROWS, SIDES_IN_A_TABLE = 8, 10, 40, 6
 _ENDINGS = {
@@ -87,8 +89,7 @@ def _blocks(comparison: Comparison, *, brief: bool) -> list[Block]:
         found = [Block("Ranking", _ranking(comparison), (1, 4)), pairs]
     found.append(Block("What was compared", [*_sample(comparison), *_sides(comparison)]))
     found.extend(_split_by_sides(Block("Side by side", _figures(sides, comparison.provisional), (0,)), len(sides)))
-    if comparison.steps:
-        found.extend(comparison_tables(comparison.steps, brief=brief))
+    found.extend(comparison_tables(comparison.steps, brief=brief))
     # A single check that decides every unit would only repeat the pass rates.
     if not (len(comparison.checks) == 1 and comparison.checks[0].problem is None and not comparison.checks[0].judged):
         found.extend(_split_by_sides(_checks(comparison, checks), len(sides)))
@@ -143,11 +144,7 @@ def _pairs(comparison: Comparison) -> list[Row]:
 
 def _sample(comparison: Comparison) -> Iterator[Row]:
     yield "Sample", f"{counted(len(comparison.problems), 'problem')} of {comparison.benchmark}; {comparison.method}"
-    if comparison.step:
-        yield (
-            "Step alone",
-            f"'{comparison.step}': the scores are of that step's checks, and of breaking no earlier step's",
-        )
+    yield from steps_alone_rows(comparison)
     if comparison.idle_pass_rate:
         yield "Baseline", f"doing nothing passes {percent(comparison.idle_pass_rate)}"
     if (least := comparison.detectable_difference) is None:

@@ -6,9 +6,10 @@ from evenhand.records.base import ZERO
 from evenhand.records.call import Source
 from evenhand.records.layout import Fact
 from evenhand.records.result import Result
-from evenhand.records.words import counted, duration, outcomes, usd
+from evenhand.records.words import duration, outcomes, usd
 from evenhand.report import run
 from evenhand.results.derive import TOO_FEW
+from evenhand.shards import summary as shards
 
 _GATES = {"failed": "; below --fail-under", "undecided": "; may end below --fail-under"}
 
@@ -24,9 +25,7 @@ def experiment_rows(arms: Mapping[str, Result]) -> Iterator[Fact]:
         yield "", f"{name}: {outcomes(result.outcomes)}{f' ({causes})' if causes else ''}{gate}"
     if first.failed_in:
         yield run.chosen_by_failure(first.failed_in)
-    if first.shard:
-        each = f"{first.planned:,} of each arm's {counted(first.shard.run_planned, 'unit')}"
-        yield "Shard", f"{first.shard.number}/{first.shard.of}, with {each}"
+    yield from shards.experiment_rows(first)
     for reason in dict.fromkeys(result.stop_reason for result in results if result.stop_reason):
         yield "Stopped", reason
     unpriced = sum(budget.unpriced_calls for budget in budgets)

@@ -6,7 +6,8 @@ from decimal import Decimal
 from evenhand.records.base import plain
 from evenhand.records.forecast import Forecast, Pilot
 from evenhand.records.layout import Fact
-from evenhand.records.words import SCRIPTED, UNDETECTABLE, counted, duration, usd
+from evenhand.records.words import SCRIPTED, counted, duration, usd
+from evenhand.report.comparison import UNDETECTABLE
 
 _CAP = {
     "yes": "buys the plan, even in the worst case",

@@ -21,10 +21,10 @@ from evenhand.records.price import distinct_quotes
 from evenhand.records.result import JudgedSummary, Result, Score
 from evenhand.records.words import SCRIPTED, counted, duration, outcomes, percent, span, usd
 from evenhand.results.derive import ENOUGH_ATTEMPTS, TOO_FEW
-from evenhand.reviews.scores import review_rows
+from evenhand.reviews.section import review_rows
 from evenhand.shards import summary as shards
 from evenhand.statistics.intervals import more_attempts_help
-from evenhand.steps.tables import run_tables
+from evenhand.steps.tables import run_tables, step_alone_rows
 from evenhand.store.experiments import experiment_of
 
 LISTED, MAX_NOTES = 5, 30
@@ -271,10 +271,7 @@ def _qualifiers(result: Result) -> Iterator[Fact]:
         yield "Redrawn", f"{counted(score.redrawn, 'unit')} had a second chance; with those as misses, {strict}"
     if result.gate:
         yield "Gate", _gate(result)
-    if result.step:
-        yield "Step alone", f"'{result.step}': the score is of that step's checks, and of breaking no earlier step's"
-        if idle := [plan.problem for plan in result.plans if any(step.met_before for step in plan.steps)]:
-            yield "", f"doing nothing passes {counted(len(idle), 'problem')}, whose checks pass before the step"
+    yield from step_alone_rows(result)
     if result.idle_pass_rate:
         yield "Baseline", f"doing nothing passes {percent(result.idle_pass_rate)}"
     if result.reasons:

@@ -29,7 +29,7 @@ class ChangedFiles(Record):
     """False where the files that the agent began with are not on record, so that all of them read as added."""
 
 
-class _Seen(NamedTuple):
+class _FileHash(NamedTuple):
     size: int
     hash: bytes
 
@@ -59,17 +59,17 @@ def changes(before: Path | None, after: Path) -> ChangedFiles:
     return ChangedFiles(files=tuple(files), more=len(names[MAX_FILES:]), from_start=before is not None)
 
 
-def _hashes(archive: Path | None) -> dict[str, _Seen]:
-    found: dict[str, _Seen] = {}
+def _hashes(archive: Path | None) -> dict[str, _FileHash]:
+    found: dict[str, _FileHash] = {}
     if archive:
         with tarfile.open(archive) as tar:
             for member in tar:
                 if member.issym():
-                    found[member.name] = _Seen(len(member.linkname), _link(member))
+                    found[member.name] = _FileHash(len(member.linkname), _link(member))
                 elif member.isfile() and member.name != _OURS:
                     content = tar.extractfile(member)
                     assert isinstance(content, tarfile.ExFileObject)
-                    found[member.name] = _Seen(member.size, hashlib.file_digest(content, "sha256").digest())
+                    found[member.name] = _FileHash(member.size, hashlib.file_digest(content, "sha256").digest())
     return found
 
 

@@ -7,23 +7,20 @@ from functools import lru_cache
 
 from evenhand.ledger.shares import own_cap
 from evenhand.ledger.totals import RunTotals, Totals
-from evenhand.options.recipe import Recipe
 from evenhand.records.base import ZERO
 from evenhand.records.call import PROBE_UNIT, Call, Ending, Refused, Role, Source
 from evenhand.records.check import Check, CheckResult, Miss, Status
 from evenhand.records.corrections import CorrectionSummary
 from evenhand.records.key import Key
-from evenhand.records.matching import plan_hash
 from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.result import CauseCount, Result, Spending
-from evenhand.records.shard import Shard, ShardSummary, size, split
+from evenhand.records.shard import ShardSummary, size, split
 from evenhand.records.unit import Claim, Try, UnitResult, unit_id
 from evenhand.results import corrections
 from evenhand.results.checks import JudgedTotals, VerifierNotes, unit_labels
 from evenhand.results.reasons import ReasonTotals, reason_of
 from evenhand.results.scores import Scoresheet
-from evenhand.reviews.scores import ReviewTotals
-from evenhand.steps.means import StepTotals, step_scores
+from evenhand.results.sections import Sections, unit_fields
 from evenhand.store.evidence import Evidence
 from evenhand.store.manifest import RunManifest
 
@@ -59,11 +56,10 @@ def units(
             tries = evidence.tries(unit) if begun else []
             calls = list(evidence.calls(unit)) if tries else []
             found = _unit(problem, attempt, checks, key, tries, calls, evidence)
-            if tries and (last := tries[-1]).steps:
-                steps = step_scores(last, None if regraded else calls)
-                found = found.model_copy(update={"plan": plan_hash(last.steps), "steps": steps})
+            if tries and (added := unit_fields(tries[-1], None if regraded else calls)):
+                found = found.model_copy(update=added)
             if tries and (correction := evidence.corrections.get(unit)):
-                found = corrections.corrected(found, last, correction)
+                found = corrections.corrected(found, tries[-1], correction)
             yield _as_claimed(found, tries) if key.unknown else found, calls
 
 
@@ -74,7 +70,7 @@ def result(
     recipe, stop = manifest.recipe, manifest.stop
     problems = [problem for problem, _ in evidence.problems()]
     sheet, totals = Scoresheet(problems, recipe.k), RunTotals()
-    plans, judged, opinions = StepTotals(), JudgedTotals(manifest.key), ReviewTotals(manifest)
+    sections, judged = Sections(manifest), JudgedTotals(manifest.key)
     outcomes = dict.fromkeys(Outcome, 0)
     causes: Counter[Cause] = Counter()
     examples: dict[Cause, str] = {}
@@ -85,7 +81,7 @@ def result(
     source_usd = ZERO if manifest.origin == "regrade" else None
     for unit, calls in units(evidence, recipe.k, manifest.key):
         each(unit)
-        for part in (sheet, plans, judged, opinions, verifiers, reasons):
+        for part in (sheet, sections, judged, verifiers, reasons):
             part.add(unit)
         outcomes[unit.outcome] += 1
         if unit.endings:
@@ -130,12 +126,9 @@ def result(
         provisional=sheet.bounds() if recipe.shard else sheet.provisional(),
         corrections=_corrections(evidence, manifest, reasons.corrected),
         failed_in=str(recipe.failed_in) if recipe.failed_in else None,
-        shard=_shard_part(recipe, sheet.planned, outcomes),
+        shard=ShardSummary.of_run(recipe.shard, outcomes, sheet.planned, recipe.max_usd) if recipe.shard else None,
         merged=manifest.merged,
-        step=recipe.step,
-        plans=plans.scores(),
         judged=judged.judged(recipe.reviewer_model),
-        reviews=opinions.reviews(score),
         fail_under=recipe.fail_under,
         stop_cause=stop.cause if stop else None,
         stop_reason=stop.detail if stop else None,
@@ -154,6 +147,7 @@ def result(
         version=manifest.version,
         key=_as_served(manifest.key, totals),
         unknown=("idle_pass_rate", *(() if manifest.seconds else ("seconds",))) if manifest.key.unknown else (),
+        **sections.result_fields(score),
     )
 
 
@@ -277,14 +271,6 @@ def _as_claimed(unit: UnitResult, tries: list[Try]) -> UnitResult:
         "unknown": tuple(name for name in ("cost_usd", "seconds") if getattr(claim, name) is None),
     }
     return unit.model_copy(update=used)
-
-
-def _shard_part(recipe: Recipe, planned: int, outcomes: dict[Outcome, int]) -> ShardSummary | None:
-    if recipe.shard is None:
-        return None
-    number, of = Shard.named(recipe.shard)
-    finished = all(outcome.scored for outcome, count in outcomes.items() if count)
-    return ShardSummary(number=number, of=of, finished=finished, run_planned=planned, run_max_usd=recipe.max_usd)
 
 
 def _spending(manifest: RunManifest, totals: RunTotals, over_unit: list[str], source_usd: Decimal | None) -> Spending:

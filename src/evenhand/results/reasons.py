@@ -9,7 +9,7 @@ from evenhand.graders.replies import spoken
 from evenhand.protocols.common.endings import EndKind, kind_of
 from evenhand.records.call import Call, Ending, Role
 from evenhand.records.check import CheckResult, Status
-from evenhand.records.dialogue import Said, Transcript, transcript_of
+from evenhand.records.dialogue import MessageMove, Transcript, transcript_of
 from evenhand.records.key import Key
 from evenhand.records.measures import Measures
 from evenhand.records.outcome import Cause, Outcome
@@ -187,7 +187,7 @@ def _turns_loop(measures: Measures | None) -> bool:
 
 
 def _moves_loop(talk: Transcript) -> bool:
-    moves = [move.say if isinstance(move, Said) else repr((move.tool, move.arguments)) for move in talk.moves]
+    moves = [move.say if isinstance(move, MessageMove) else repr((move.tool, move.arguments)) for move in talk.moves]
     first = {move: at for at, move in reversed(list(enumerate(moves)))}
     return sum(1 for _ in takewhile(lambda at: first[moves[at]] < at, reversed(range(len(moves))))) >= LOOP_TURNS
 

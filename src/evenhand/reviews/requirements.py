@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Protocol, runtime_checkable
 
 from evenhand.options.recipe import Recipe
 from evenhand.records.agent import AgentInfo
@@ -9,9 +10,17 @@ from evenhand.records.benchmark import Benchmark
 from evenhand.records.call import Role
 from evenhand.records.errors import InputError, suggest
 from evenhand.records.problem import Problem
-from evenhand.records.review import Requirement, Specified
+from evenhand.records.review import Requirement
 from evenhand.reviews.reviewer import ASSUMED_WINDOW, LEAST_BYTES, room_for_work
 from evenhand.runner.planning.models import Model
+
+
+@runtime_checkable
+class HasRequirements(Protocol):
+    """A benchmark that divides what its problems ask into requirements."""
+
+    def requirements(self, problem: Problem) -> Sequence[Requirement]: ...
+
 
 MAX_REQUIREMENTS = 200
 WHOLE = "The work is correct: it does all that the task asks."
@@ -19,7 +28,7 @@ WHOLE = "The work is correct: it does all that the task asks."
 
 def requirements_of(benchmark: Benchmark, problem: Problem) -> Sequence[Requirement]:
     """The benchmark's requirements, or else one that means a pass. No check's id is shown: it hints at the test."""
-    given = benchmark.requirements(problem) if isinstance(benchmark, Specified) else ()
+    given = benchmark.requirements(problem) if isinstance(benchmark, HasRequirements) else ()
     return given or [Requirement(id="correct", text=WHOLE, checks=tuple(c.id for c in problem.checks if c.required))]
 
 

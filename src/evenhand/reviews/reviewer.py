@@ -37,7 +37,7 @@ _REPLY_TOKENS, _OWN_WORDS, _TAGS, _LEAST_PIECE, _KEPT_REASON = 4096, 1500, 80, 4
 _CUT = "\n[cut short]"
 
 
-class Shown(NamedTuple):
+class ShownWork(NamedTuple):
     data: dict[str, str]
     files: int
     left_out: int
@@ -84,7 +84,7 @@ def read_rating(seal: str, reply: str) -> tuple[float, str]:
     return int(number[1]) / 100, storable(line.sub("", reply).strip(" \n*`")[-_KEPT_REASON:])
 
 
-def show_files(archive: Path, room: int) -> Shown:
+def show_files(archive: Path, room: int) -> ShownWork:
     """Fit the text files into `room` bytes. Each gets an equal share, and what a short one leaves goes to the rest."""
     sizes = {name: size for name, size, content in _files(archive) if b"\0" not in content.read(1024)}
     chosen: list[str] = []
@@ -103,15 +103,15 @@ def show_files(archive: Path, room: int) -> Shown:
     }
     data = {f"file{number}": texts[name] for number, name in enumerate(sorted(texts), 1)}
     whole = sum(share == sizes[name] for name, share in shares.items())
-    return Shown(data or {"files": ""}, len(sizes), len(sizes) - whole)
+    return ShownWork(data or {"files": ""}, len(sizes), len(sizes) - whole)
 
 
-def _show_answer(answer: str, room: int) -> Shown:
+def _show_answer(answer: str, room: int) -> ShownWork:
     raw = answer.encode(errors="replace")
     if len(raw) <= room:
-        return Shown({"answer": answer}, 1, 0)
+        return ShownWork({"answer": answer}, 1, 0)
     ends = (part.decode(errors="ignore") for part in (raw[: room // 2], raw[-room // 2 :]))
-    return Shown({"answer": f"{_CUT}\n".join(ends)}, 1, 1)
+    return ShownWork({"answer": f"{_CUT}\n".join(ends)}, 1, 1)
 
 
 def _shared(smallest_first: Sequence[tuple[int, str]], room: int) -> Iterator[tuple[str, int]]:

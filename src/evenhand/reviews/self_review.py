@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 from evenhand.client.asking import quoted
 from evenhand.client.json_replies import LONGEST, last_value
@@ -13,7 +14,7 @@ from evenhand.records.key import Budgets
 from evenhand.records.outcome import Cause, Event
 from evenhand.records.problem import Snapshot
 from evenhand.records.review import Belief, Requirement, SelfReview
-from evenhand.records.stage import Restorable, Step
+from evenhand.records.stage import Step
 from evenhand.records.text import storable
 from evenhand.records.unit import Unit
 from evenhand.reviews.requirements import listed, requirements_of
@@ -42,6 +43,14 @@ WHERE = (
     "The work folder holds a copy of your work. You have {turns} turns to look at it and try it. "
     f"If your last message cannot hold JSON, write it to {FILE} there.\n\n"
 )
+
+
+@runtime_checkable
+class Restorable(Protocol):
+    """A stage whose snapshots need more than `Box.restore`, because they also record deleted files."""
+
+    async def restore(self, archive: Path) -> None:
+        """Put one of its snapshots into the stage's box."""
 
 
 async def self_review(plan: Plan, run: AnyConnection, folder: Path, unit: Unit, snapshot: Snapshot) -> SelfReview:

@@ -13,7 +13,6 @@ from evenhand.records.base import ZERO
 from evenhand.records.call import Call, Refused, Role
 from evenhand.records.outcome import Cause, Event, Outcome
 from evenhand.records.result import Result
-from evenhand.records.shard import size
 from evenhand.records.unit import Try, Unit
 from evenhand.relay.server import Relay
 from evenhand.results.run import publish
@@ -49,7 +48,7 @@ class Arm:
         """Give `reopening` if this plan is to replace the stored one. It holds the new tries that this brings."""
         self._reopening = reopening
         self.plan, self.folder, self.evidence, self.manifest = plan, folder, evidence, manifest
-        self.planned = size(plan.recipe.shard, len(plan.problems) * plan.recipe.k)
+        self.planned = plan.size
         self.outcomes: Counter[Outcome] = Counter()
         """The outcomes of the units that have ended, with those scored in earlier sessions."""
         self.live_file = LiveFile(folder, evidence)

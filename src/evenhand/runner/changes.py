@@ -1,4 +1,4 @@
-"""Works out what has changed since a run began, and whether it can go on as it is, graded again, or not at all."""
+"""Works out what has changed since a run began, and whether it can continue as it is, graded again, or not at all."""
 
 import asyncio
 import re
@@ -42,7 +42,7 @@ Difference = tuple[str, object, object]
 def regrading(
     folder: Path, manifest: RunManifest, stored: Mapping[str, ProblemHashes], plan: Plan, *, allowed: bool
 ) -> str:
-    """Why the stored answers must be graded again, or nothing. Raises KeyMismatchError if the run cannot go on.
+    """Why the stored answers must be graded again, or nothing. Raises KeyMismatchError if the run cannot continue.
 
     A change to Evenhand's own grading is always accepted. One that the user made needs `allowed`.
     """
@@ -81,7 +81,7 @@ def regrading(
         raise KeyMismatchError(
             "The run cannot be resumed as it is, because its comparison key has changed:"
             + "".join(f"\n  {reason}" for reason in reasons)
-            + f"\nThat bears only on grading. To grade its answers again and go on: {command}"
+            + f"\nThat bears only on grading. To grade its answers again and continue: {command}"
         )
     return "; ".join(reason[0].lower() + reason[1:].rstrip(".") for reason in reasons) or asked_for
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from evenhand.records.base import digest
 from evenhand.records.box import Box
-from evenhand.records.checkpoint import Checkpoint, Entry, PlanProgress, SavedFolder
+from evenhand.records.checkpoint import Checkpoint, PlanProgress, SavedFolder, ToolResultEntry
 from evenhand.records.clock import awake
 from evenhand.records.errors import LostSnapshotError, SandboxError, StoreError
 from evenhand.records.unit import Try
@@ -44,7 +44,7 @@ class Checkpoints:
         self._run, self._session, self._unit, self._snapshots = run, session, unit, snapshots
         self.last = _if_intact(last, snapshots)
         self._box: Box | None = None
-        self._entries: list[Entry] = []
+        self._entries: list[ToolResultEntry] = []
         self._position = last.start.position if last else 0
         self._owes_notice = self._stopped_at_rest = self._has_journal = False
         self._due = 0.0
@@ -68,7 +68,7 @@ class Checkpoints:
         if not old and self._entries[at:]:
             del self._entries[at:]
             await self._keep(latest=SavedFolder())
-        entry = new = Entry(at, named, *await use())
+        entry = new = ToolResultEntry(at, named, *await use())
         self._position += 1
         if old:
             entry = old
@@ -117,7 +117,7 @@ class Checkpoints:
         )
 
     async def tell_next_step(self) -> bool:
-        """Whether the step that a plan goes on with is told of the new sandbox. Not if it has replies on record."""
+        """Whether the step that a plan continues with is told of the new sandbox. Not if it has replies on record."""
         assert self.last and self.last.walked
         if not self.last.walked.told and not (await self._session.delivered()).more:
             await self._keep(walked=self.last.walked.model_copy(update={"told": True}))

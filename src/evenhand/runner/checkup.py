@@ -118,21 +118,21 @@ async def _tried(
     session, route = relay.open(name, 0, None), model.route
     token = relay.issue(session, Role.AGENT, lambda asked: target)
     endpoint = Endpoint(relay.url, token, route.model, model.api, route.provider.limit_field)
-    dearer = "The cap does not buy that much of this model. Give a higher --max-usd, or its true --price."
+    too_little = "The cap does not buy that much of this model. Give a higher --max-usd, or its true --price."
     try:
         async with aclosing(ModelClient()) as client:
             return CheckupRow(name, "ok", await talk(ModelConversation(client, endpoint, limit=LONGEST_REPLY)))
     except (_WrongReplyError, UnreadableReplyError) as error:
         return CheckupRow(name, "failed", str(error))
     except _CutError:
-        return CheckupRow(name, "not proved", f"The reply was cut off by its output limit. {dearer}")
+        return CheckupRow(name, "not proved", f"The reply was cut off by its output limit. {too_little}")
     except ModelError as error:
         last = [call.settled for call in relay.evidence.calls() if call.sent.unit == name][-1:]
         event = relay.stopped or next(iter((await session.state()).faults), None)
         if relay.stopped and relay.stopped.cause is Cause.LIMIT_IGNORED:
             return CheckupRow(name, "not proved", "No more is sent to a provider that ignores an output limit.")
         if last and (last[0].refused or last[0].truncated):
-            return CheckupRow(name, "not proved", dearer)
+            return CheckupRow(name, "not proved", too_little)
         cause, said = (event.cause, event.detail.rpartition("It said: ")[2]) if event else (None, str(error))
         close = await _close_name(model) if cause is Cause.UNKNOWN_MODEL else ""
         return CheckupRow(name, "failed", f"{said}\n{_ADVICE.get(cause or Cause.PROVIDER, '')}{close}".strip())

@@ -17,7 +17,7 @@ from evenhand.records.agent import AgentInfo
 from evenhand.records.base import ZERO
 from evenhand.records.benchmark import PanelJudge
 from evenhand.records.call import Call, Endpoint, Post, Role
-from evenhand.records.checkpoint import Entry
+from evenhand.records.checkpoint import ToolResultEntry
 from evenhand.records.clock import awake
 from evenhand.records.key import Budgets
 from evenhand.records.measures import Measures
@@ -95,10 +95,10 @@ class RunConnection(ABC, Generic[S]):
         """Have the relay answer from the unit's earlier tries. The replies in `done` are counted, not replayed."""
 
     @abstractmethod
-    async def read_journal(self, unit: str) -> list[Entry]: ...
+    async def read_journal(self, unit: str) -> list[ToolResultEntry]: ...
 
     @abstractmethod
-    async def write_journal(self, unit: str, entry: Entry | None) -> None:
+    async def write_journal(self, unit: str, entry: ToolResultEntry | None) -> None:
         """Add to the unit's journal, or with None delete it."""
 
     @abstractmethod
@@ -223,10 +223,10 @@ class LocalConnection(RunConnection[UnitSession]):
                 usage.input + usage.output if usage else estimate_tokens(size + len(call.settled.response))
             )
 
-    async def read_journal(self, unit: str) -> list[Entry]:
+    async def read_journal(self, unit: str) -> list[ToolResultEntry]:
         return journals.read(self._folder, unit)
 
-    async def write_journal(self, unit: str, entry: Entry | None) -> None:
+    async def write_journal(self, unit: str, entry: ToolResultEntry | None) -> None:
         if entry:
             journals.append(self._folder, unit, entry)
         else:

@@ -10,7 +10,7 @@ from evenhand.inputs.recipes import make_recipe
 from evenhand.options.experiment import Experiment
 from evenhand.options.recipe import Recipe
 from evenhand.records.errors import InputError
-from evenhand.records.forecast import Estimate, Forecast, Pilot, Purchase
+from evenhand.records.forecast import AffordablePlan, Estimate, Forecast, Pilot
 from evenhand.results.run import Run
 from evenhand.runner.experiments import experiment
 from evenhand.runner.opening import new_folder
@@ -96,7 +96,7 @@ def _informed(free: Forecast, recipe: Recipe, runs: Sequence[Run], first: Outlin
         )
     if count < planned:
         why = next((one.result.stop_reason for one in runs if one.result.stop_reason), "`evenhand show` says why.")
-        bias = " Those cut off tend to be the dearer ones, so the estimate is likely low." if estimate else ""
+        bias = " Those cut off tend to be the more expensive ones, so the estimate is likely low." if estimate else ""
         notes.append(f"The pilot left {planned - count} of its {planned} units unscored. {why}{bias}")
     pilot = Pilot(
         folder=str(recipe.out),
@@ -115,10 +115,10 @@ def _informed(free: Forecast, recipe: Recipe, runs: Sequence[Run], first: Outlin
     return free.model_copy(update=update)
 
 
-def _purchases(free: Forecast, dearest: Decimal, available: int) -> Iterator[Purchase]:
+def _purchases(free: Forecast, costliest: Decimal, available: int) -> Iterator[AffordablePlan]:
     assert free.max_usd
-    affordable = int(free.max_usd / dearest * free.problems * free.attempts)
+    affordable = int(free.max_usd / costliest * free.problems * free.attempts)
     for attempts in sorted({*_ATTEMPTS, free.attempts}):
         if problems := min(available, affordable // attempts):
             difference = detectable_difference(problems, attempts, alike=free.alike, alpha=level(len(free.arms)))
-            yield Purchase(problems=problems, attempts=attempts, detectable_difference=difference)
+            yield AffordablePlan(problems=problems, attempts=attempts, detectable_difference=difference)

@@ -9,7 +9,7 @@ from pathlib import Path
 from evenhand.records.base import ZERO
 from evenhand.records.call import Role, Source
 from evenhand.records.errors import StoreError
-from evenhand.records.live import Ended, Live, Phase
+from evenhand.records.live import EndedUnit, LiveStatus, Phase
 from evenhand.records.outcome import Outcome
 from evenhand.records.unit import Try
 from evenhand.runner.progress import Progress
@@ -23,7 +23,7 @@ class LiveFile:
     def __init__(self, folder: Path, evidence: Evidence) -> None:
         self._path, self._evidence = folder / LIVE, evidence
         self.working: set[str] = set()
-        self._ended: dict[str, Ended] = {}
+        self._ended: dict[str, EndedUnit] = {}
         self._by_role: defaultdict[Role, Decimal] = defaultdict(Decimal)
         self._unsettled = ZERO
         self._last_call = 0
@@ -33,12 +33,12 @@ class LiveFile:
         self.working.discard(unit)
         # The board's grid has only the first units.
         if len(self._ended) < KEPT_ENDINGS:
-            self._ended[unit] = Ended(outcome=tried.outcome, cause=tried.cause)
+            self._ended[unit] = EndedUnit(outcome=tried.outcome, cause=tried.cause)
 
     def write(self, outcomes: dict[Outcome, int], progress: Progress | None = None) -> None:
         self._count_new_calls()
         tried = self._evidence.tried(self.working)
-        live = Live(
+        live = LiveStatus(
             time=time.time(),
             outcomes=outcomes,
             by_role=self._by_role,

@@ -11,7 +11,6 @@ from decimal import Decimal
 from importlib.metadata import version
 from pathlib import Path
 
-from evenhand.audits import verdicts
 from evenhand.inputs.recipes import make_recipe, read_recipe, recipe_toml
 from evenhand.ledger.shares import own_cap
 from evenhand.options.recipe import Recipe
@@ -19,7 +18,7 @@ from evenhand.records.base import plain
 from evenhand.records.call import Role, Source
 from evenhand.records.errors import InputError
 from evenhand.records.outcome import Cause
-from evenhand.records.price import Quote, with_quotes
+from evenhand.records.price import Quote
 from evenhand.records.result import Origin
 from evenhand.records.unit import Try
 from evenhand.records.words import counted
@@ -33,6 +32,7 @@ from evenhand.runner.planning.models import as_begun, quotes
 from evenhand.runner.planning.plan import Plan, confirmed, planned
 from evenhand.runner.planning.windows import WindowTrials, with_windows_of
 from evenhand.runner.unit import AWAITS_GRADING, ungraded
+from evenhand.store import audit_verdicts
 from evenhand.store import folder as folders
 from evenhand.store.evidence import Evidence
 from evenhand.store.manifest import RunManifest
@@ -40,7 +40,7 @@ from evenhand.store.snapshots import Snapshots
 from evenhand.trajectory.replies import ends_with
 
 _NO_RESUME = {
-    "import": "is an import: Evenhand did not run it, and cannot go on with it",
+    "import": "is an import: Evenhand did not run it, and cannot continue it",
     "regrade": "is a regrade. Resume the run that it came from, if that is partial, and regrade again",
 }
 OLD_LIMIT = 16_384
@@ -67,7 +67,7 @@ def create_run(plan: Plan, folder: Path, origin: Origin = "run") -> Iterator[Arm
         notes=plan.notes,
         origin=origin,
         prices=quotes(plan.models),
-        audit=verdicts.verdict(plan.key, [p.id for p in plan.problems]),
+        audit=audit_verdicts.verdict(plan.key, [p.id for p in plan.problems]),
         idle_passes=tuple(p.id for p in plan.problems if p.id in plan.benchmark.info.idle_passes),
         version=version("evenhand"),
         started=datetime.now().astimezone().isoformat(timespec="seconds"),
@@ -114,7 +114,9 @@ async def reopen_run(
             again = [f"{counted(len(tries), 'stored answer')} graded again, because {why}."] if tries else []
             if cut := dict(_cut_short(plan, evidence, manifest)):
                 tries = [*(one for one in tries if one[0] not in cut), *cut.items()]
-                again.append(f"{counted(len(cut), 'unit')} went on from a reply that was cut at {OLD_LIMIT:,} tokens.")
+                again.append(
+                    f"{counted(len(cut), 'unit')} continued from a reply that was cut at {OLD_LIMIT:,} tokens."
+                )
             kept = []
             if manifest.format == 1 and manifest.key.agent.name == "direct" and any(p.request for p in plan.problems):
                 kept.append("It keeps the prompts that it began with, which ask for no final Answer line.")
@@ -124,7 +126,7 @@ async def reopen_run(
                 "key": plan.key,
                 "renamed": plan.renamed,
                 "prices": _quotes_on_resuming(manifest, plan),
-                "audit": verdicts.verdict(plan.key, [p.id for p in plan.problems]),
+                "audit": audit_verdicts.verdict(plan.key, [p.id for p in plan.problems]),
                 "notes": tuple(dict.fromkeys((*notes, *clusters.notes, *again, *kept))),
             }
             yield Arm(
@@ -181,7 +183,7 @@ def _with_its_first_agent(recipe: Recipe, manifest: RunManifest) -> Recipe:
 
 
 def stored_recipe(folder: Path, manifest: RunManifest) -> dict[str, object]:
-    """Read the options with which a stored run goes on."""
+    """Read the options with which a stored run continues."""
     stored: dict[str, object] = dict(manifest.recipe)
     if (folder / folders.RECIPE).exists():
         # The file lets a user follow data or a server that has moved. One that was cut short must not lift the cap.
@@ -197,7 +199,7 @@ def stored_recipe(folder: Path, manifest: RunManifest) -> dict[str, object]:
 def require_cap_above_used(max_usd: Decimal | str | None, runs: Sequence[Run]) -> Decimal:
     """Refuse a new cap that the runs have already used up. Returns what they have used."""
     part = runs[0].result.shard
-    shard = part and f"{part.number}/{part.of}"
+    shard = part and part.name
     cap = own_cap(make_recipe({"benchmark": "any", "max_usd": max_usd, "shard": shard}))
     used = sum((run.result.budget.used_usd for run in runs), Decimal())
     if cap and cap <= used:
@@ -238,3 +240,14 @@ def _with_first_windows(manifest: RunManifest, plan: Plan) -> Plan:
     """Keep the context windows that the run began with, though the price lists may have changed."""
     models = with_windows_of(manifest.key, plan.recipe, plan.models, plan.offers)
     return replace(plan, models=models, key=plan.key.model_copy(update=models_part(plan.recipe, models)))
+
+
+def with_quotes(before: Sequence[Quote], now: Sequence[Quote], since: str) -> tuple[Quote, ...]:
+    """Append to `before` each quote of `now` whose rates differ from the latest of its model."""
+    # A model in two roles may have two prices at once.
+    latest = {
+        one.model: [same.rates for same in before if (same.model, same.since) == (one.model, one.since)]
+        for one in before
+    }
+    changed = {one.model for one in now if one.rates not in latest.get(one.model, ())}
+    return (*before, *(one.model_copy(update={"since": since}) for one in now if one.model in changed))

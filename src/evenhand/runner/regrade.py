@@ -10,7 +10,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from evenhand.agents.fixed import Fixed
+from evenhand.agents.fixed import FixedAgent
 from evenhand.inputs.recipes import make_recipe
 from evenhand.ledger.totals import Totals
 from evenhand.options.harness import Harness
@@ -108,7 +108,9 @@ async def _planned_regrade(source: Run, changes: dict[str, Any]) -> AsyncIterato
         _require_snapshots(source, recipe)
         info = source.result.key.agent
         trusted = info.control or manifest.scripted
-        stand_in = Fixed(info.model_copy(update={"apis": (), "side_models": (), "control": trusted}), lambda unit: "")
+        stand_in = FixedAgent(
+            info.model_copy(update={"apis": (), "side_models": (), "control": trusted}), lambda unit: ""
+        )
         same_problems = {"include": tuple(hashes), "exclude": (), "verifier": "fresh", "agent_docker": False}
         for_grading = recipe.model_copy(update=_UNNEEDED | same_problems | {"prices": kept_prices(recipe)})
         async with planned(for_grading, stand_in, given=changes) as plan:

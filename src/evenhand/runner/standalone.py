@@ -28,7 +28,7 @@ KEPT_MODELS = 256
 
 
 @dataclass(frozen=True)
-class Serving:
+class RunningRelay:
     relay: Relay
     session: UnitSession
     token: str
@@ -55,7 +55,7 @@ class Serving:
 @asynccontextmanager
 async def serving(
     settings: Recipe, models: Sequence[str] = (), *, port: int = 0, token: str | None = None
-) -> AsyncIterator[Serving]:
+) -> AsyncIterator[RunningRelay]:
     """`settings` gives the cap, the prices, the pins and the folder. With no `models`, any model may be called."""
     folder = settings.out or new_folder("relay")
     kept: dict[str, asyncio.Task[ModelTarget]] = {}
@@ -90,7 +90,7 @@ async def serving(
         ledger = _restored(settings, evidence, folder)
         async with Relay(ledger, evidence, Rules.of(settings, gives_up=False), port=port) as relay:
             session = relay.open("relay", 0, None)
-            yield Serving(relay, session, relay.issue(session, Role.AGENT, find, token), folder)
+            yield RunningRelay(relay, session, relay.issue(session, Role.AGENT, find, token), folder)
 
 
 def _target(settings: Recipe, name: str) -> ModelTarget:

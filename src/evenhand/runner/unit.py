@@ -17,7 +17,7 @@ from evenhand.agents.prompts import with_pitfalls
 from evenhand.benchmarks import grading
 from evenhand.client.client import UnreadableReplyError
 from evenhand.options.harness import Harness
-from evenhand.records.agent import ANSWER_FILE, Agent, Rescuable, Work
+from evenhand.records.agent import ANSWER_FILE, Agent, Work
 from evenhand.records.benchmark import Grading
 from evenhand.records.box import Access, Box, Host
 from evenhand.records.call import Endpoint, Role
@@ -37,6 +37,7 @@ from evenhand.runner import hooks
 from evenhand.runner.checkpoints import Checkpoints
 from evenhand.runner.classify import classify
 from evenhand.runner.connection import AnyConnection, SessionHandle
+from evenhand.runner.planning.needs import Rescuable
 from evenhand.runner.planning.plan import Plan
 from evenhand.runner.planning.sandboxes import HOW_TO_ANSWER, empty_stage
 from evenhand.store.snapshots import Snapshots
@@ -70,7 +71,7 @@ class TryContext:
 
 
 async def try_unit(plan: Plan, run: AnyConnection, folder: Path, unit: Unit, earlier: Try | None) -> tuple[Try, bool]:
-    """Make one try at a unit and record it, going on from the `earlier` try if there is one.
+    """Make one try at a unit and record it, continuing from the `earlier` try if there is one.
 
     Also returns whether another try should follow at once, because this one was held up and the next would get further.
     """

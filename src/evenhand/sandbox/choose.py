@@ -67,4 +67,6 @@ def _lacking(sandbox: Sandbox, environments: Sequence[Environment]) -> str:
     for environment in environments:
         if feature := sandbox.lacks(environment) if isinstance(sandbox, Host) else "a box that stays open":
             needs[feature][environment.name] = None
-    return "\n".join(f"  {some(names)} need{'s' * (len(names) == 1)} {feature}" for feature, names in needs.items())
+    return "\n".join(
+        f"  {some(names)} need{'s' if len(names) == 1 else ''} {feature}" for feature, names in needs.items()
+    )

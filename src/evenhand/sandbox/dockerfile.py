@@ -118,7 +118,7 @@ def _pattern(line: str) -> re.Pattern[str]:
     def translate(found: re.Match[str]) -> str:
         if found[1]:
             members = "-".join(map(re.escape, found[1].removeprefix("^").split("-")))
-            return f"[{'^' * found[1].startswith('^')}{members}]"
+            return f"[{'^' if found[1].startswith('^') else ''}{members}]"
         return _WILDCARDS.get(found[0]) or re.escape(found[0][-1])
 
     name = posixpath.normpath(line).lstrip("/")

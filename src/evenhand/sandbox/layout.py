@@ -137,7 +137,7 @@ class _Build:
             if flag == "chmod" and re.fullmatch("0?[0-7]{3}", value):
                 mode = int(value, 8)
             elif flag != "link" and not (flag == "chown" and is_root(value)):
-                raise LackError(f"{word} --{flag}{'=' * bool(value)}{value}")
+                raise LackError(f"{word} --{flag}{'=' if value else ''}{value}")
         if instruction.text.startswith("<<"):
             raise LackError(f"{word} of a here-document")
         *patterns, target = instruction.words(known) or [""]

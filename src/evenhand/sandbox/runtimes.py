@@ -19,7 +19,7 @@ NPM_PROJECT = '{"name": "agent", "private": true}\n'
 
 def start_python(build: Path, env: Mapping[str, str], *, pip: bool) -> None:
     """An ordinary virtual environment, for as long as the build lasts."""
-    run([sys.executable, "-I", "-m", "venv", *["--without-pip"] * (not pip), build / "python"], build, env)
+    run([sys.executable, "-I", "-m", "venv", *([] if pip else ["--without-pip"]), build / "python"], build, env)
 
 
 def host_node(env: Mapping[str, str]) -> list[str]:

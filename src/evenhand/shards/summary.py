@@ -15,9 +15,7 @@ def part_of_whole(result: Result) -> str:
     """Say which part of the run a shard holds, and how much of that is scored."""
     assert result.shard
     shard, left = result.shard, result.unscored
-    share = (
-        f"shard {shard.number}/{shard.of}, with {result.planned:,} of the run's {counted(shard.run_planned, 'unit')}"
-    )
+    share = f"shard {shard.name}, with {result.planned:,} of the run's {counted(shard.run_planned, 'unit')}"
     return f"{share} ({f'{left:,} of them unscored' if left else 'all of them scored'})"
 
 
@@ -31,6 +29,12 @@ def merged_rows(result: Result) -> Iterator[Fact]:
         yield "", f"missing: {listed(merged.missing, merged.of)}; {held}"
     if short := merged.out_of_money:
         yield "", f"{counted(len(short), 'shard')} ran out of money: {listed(short, merged.of)}"
+
+
+def experiment_rows(arm: Result) -> Iterator[Fact]:
+    """Say which part of an experiment a shard holds."""
+    if shard := arm.shard:
+        yield "Shard", f"{shard.name}, with {arm.planned:,} of each arm's {counted(shard.run_planned, 'unit')}"
 
 
 def how_to_merge(shard: ShardSummary, folder: str) -> str:

@@ -6,12 +6,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 
-from evenhand.records.comparison import ProblemSteps, StepComparison, StepGap, StepRow
 from evenhand.records.errors import InputError
-from evenhand.records.matching import Matching
-from evenhand.records.step_scores import StepScore, StepSummary
+from evenhand.records.step_scores import ProblemSteps, StepComparison, StepGap, StepRow, StepScore, StepSummary
 from evenhand.statistics.significance import corrected, permutation_p
 from evenhand.steps import matchings
+from evenhand.steps.matchings import Matching
 from evenhand.steps.means import StepGroup, StepTotals, UnitsByPlan, means, summary
 
 Piece = Mapping[str, Collection[str]]

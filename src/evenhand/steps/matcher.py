@@ -9,9 +9,9 @@ from evenhand.client import asking
 from evenhand.client.json_replies import last_value
 from evenhand.records.base import digest
 from evenhand.records.call import Endpoint
-from evenhand.records.matching import Group, check_groups
 from evenhand.records.steps import PlanStep
 from evenhand.records.text import storable
+from evenhand.steps.matchings import StepMatch, check_groups
 
 SYSTEM = (
     "Two plans, A and B, divide one task into steps. You find the steps that do the same work, by their goals and not "
@@ -29,7 +29,7 @@ _OWN_WORDS, _BYTES_A_TOKEN, _REPLY_A_STEP, _KEPT_REASON = 1200, 3, 30, 300
 Steps = Sequence[PlanStep]
 
 
-class _Said(BaseModel, coerce_numbers_to_str=True, defer_build=True):
+class _MatcherGroup(BaseModel, coerce_numbers_to_str=True, defer_build=True):
     a: list[str]
     b: list[str]
     reason: str = ""
@@ -40,20 +40,20 @@ def tokens_needed(anchor: Steps, steps: Steps) -> int:
     return size // _BYTES_A_TOKEN + _REPLY_A_STEP * (len(anchor) + len(steps))
 
 
-async def align(endpoint: Endpoint, anchor: Steps, steps: Steps) -> tuple[Group, ...]:
+async def align(endpoint: Endpoint, anchor: Steps, steps: Steps) -> tuple[StepMatch, ...]:
     """The matcher sees the plans alone: no score, and not whose they are."""
     data = _data(anchor, steps)
     return await asking.ask_about(endpoint, SYSTEM, data, REQUEST, lambda reply: read_groups(reply, anchor, steps))
 
 
-def read_groups(reply: str, anchor: Steps, steps: Steps) -> tuple[Group, ...]:
+def read_groups(reply: str, anchor: Steps, steps: Steps) -> tuple[StepMatch, ...]:
     try:
-        said = TypeAdapter(list[_Said]).validate_python(last_value(reply, "groups"))
+        said = TypeAdapter(list[_MatcherGroup]).validate_python(last_value(reply, "groups"))
     except ValidationError:
         raise ValueError('"groups" must be a list of objects, each with the lists "a" and "b".') from None
     # A group with one side empty is a way of saying that its steps have no match.
     groups = tuple(
-        Group(anchor=tuple(one.a), steps=tuple(one.b), reason=storable(one.reason[:_KEPT_REASON]))
+        StepMatch(anchor=tuple(one.a), steps=tuple(one.b), reason=storable(one.reason[:_KEPT_REASON]))
         for one in said
         if one.a and one.b
     )

@@ -22,20 +22,20 @@ from evenhand.providers.registry import Registry
 from evenhand.records.call import Role
 from evenhand.records.errors import EvenhandError, InputError, KeyMismatchError
 from evenhand.records.key import Budgets, ModelKey
-from evenhand.records.matching import Alignment, Group, Matching, plan_hash
 from evenhand.records.steps import PlanStep
 from evenhand.records.unit import unit_id
 from evenhand.records.words import counted, usd
 from evenhand.relay.server import Relay
 from evenhand.runner.connection import LocalConnection
 from evenhand.runner.planning.models import USUAL_CAP, Model, find_route, price_of
-from evenhand.runner.planning.windows import Offers, ask_servers, rules_for, with_windows
+from evenhand.runner.planning.windows import ServerWindows, ask_servers, rules_for, with_windows
 from evenhand.steps import matchings
 from evenhand.steps.matcher import PROMPT, align, tokens_needed
+from evenhand.steps.matchings import Alignment, Matching, StepMatch, plan_hash
 from evenhand.store.evidence import Evidence
 from evenhand.store.folder import reading, write_record, writing
 
-Aligned = dict[tuple[str, str], tuple[Group, ...]]
+Aligned = dict[tuple[str, str], tuple[StepMatch, ...]]
 """By the hashes of the anchor and of the other plan."""
 
 
@@ -46,7 +46,7 @@ class UnfinishedMatchingError(EvenhandError):
 
 
 @dataclass(frozen=True)
-class Matched:
+class MatchResult:
     folder: Path
     """With `matching.json`, and the matcher's calls in `run.sqlite`."""
     matching: Matching
@@ -88,7 +88,7 @@ async def match(
     max_usd: Decimal | str | None = None,
     again: bool = False,
     **options: object,
-) -> Matched:
+) -> MatchResult:
     """Have `model` align the steps of these sides' plans, and store that in the first run's folder for `compare`.
 
     `max_usd` is 1 by default. What this model has aligned before is kept, unless `again`. `options` are
@@ -107,7 +107,7 @@ async def match(
     # `compare` takes the latest that has these plans, so an older one is stored anew.
     latest = next((found for found in reversed(stored) if matchings.covers(found[1], followed)), None)
     if latest and latest in earlier:
-        return Matched(*latest, followed, sources, new=False)
+        return MatchResult(*latest, followed, sources, new=False)
     aligned = {
         (alignment.anchor, plan): groups
         for _, one in earlier
@@ -116,7 +116,7 @@ async def match(
     }
     name = f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
     folder = runs[0][0].folder / matchings.FOLDER / name
-    return Matched(folder, await _make(settings, matcher, plans, aligned, folder), followed, sources, new=True)
+    return MatchResult(folder, await _make(settings, matcher, plans, aligned, folder), followed, sources, new=True)
 
 
 async def _make(settings: Recipe, matcher: Model, plans: dict[str, _Plans], aligned: Aligned, folder: Path) -> Matching:
@@ -154,7 +154,7 @@ async def _make(settings: Recipe, matcher: Model, plans: dict[str, _Plans], alig
         done = sum(pair in aligned for pair in wanted)
         raise UnfinishedMatchingError(
             f"The matching is not finished: {done:,} of {counted(len(wanted), 'plan')} aligned, for "
-            f"{usd(totals.spent + totals.unsettled)}. {failure}\nIts calls are in {folder}. Match again to go on."
+            f"{usd(totals.spent + totals.unsettled)}. {failure}\nIts calls are in {folder}. Match again to continue."
         )
     return matching
 
@@ -176,7 +176,7 @@ def _matching(matcher: Model, totals: RunTotals, problems: dict[str, Alignment],
 
 @asynccontextmanager
 async def _connected(
-    settings: Recipe, matcher: Model, offers: Offers, evidence: Evidence
+    settings: Recipe, matcher: Model, offers: ServerWindows, evidence: Evidence
 ) -> AsyncIterator[LocalConnection]:
     async with AsyncExitStack() as stack:
         if matcher.scripted:

@@ -39,7 +39,7 @@ TRIES, PARTS, MOST_STEPS = 3, 8, 20
 
 
 async def follow_plan(agent: AgentRun, whole: Step, stage: Stage) -> None:
-    """Have the agent do the problem step by step, going on after the last step that an earlier try finished."""
+    """Have the agent do the problem step by step, continuing after the last step that an earlier try finished."""
     run, checkpoints = PlanRun(agent, whole, stage), agent.checkpoints
     try:
         if checkpoints and checkpoints.last and checkpoints.last.walked:

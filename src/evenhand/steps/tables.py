@@ -2,18 +2,28 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
+from pathlib import Path
 
-from evenhand.records.comparison import ProblemSteps, StepComparison, StepRow
-from evenhand.records.layout import Block, Row, short_time, short_usd, table
+from evenhand.records.comparison import Comparison
+from evenhand.records.layout import Block, Fact, Row, short_time, short_usd, table
 from evenhand.records.result import Result
-from evenhand.records.step_scores import PlanScores, StepMeans, StepSummary
+from evenhand.records.step_scores import PlanScores, ProblemSteps, StepComparison, StepMeans, StepRow, StepSummary
 from evenhand.records.steps import StepStatus
-from evenhand.records.unit import UnitResult
+from evenhand.records.unit import Try, UnitResult
 from evenhand.records.words import counted, letter, p_value, percent, points, some
+from evenhand.steps.gains import EMPTY, earned
 from evenhand.steps.means import summary
 
 PLANS, PLANS_ON_A_SCREEN, NAMED, FEW, LONGEST_GOAL = 20, 4, 6, 3, 120
 _POINTS = "in points of the whole problem's weighted score"
+_CSV_POINTS = ("gained_pct", "repaired_pct", "broke_pct")
+_CSV_CHECKS = ("gained", "repaired", "broke", "missed", "inherited", "undecided")
+_CSV_USED = ("cost_usd", "unsettled_usd", "calls", "input_tokens", "output_tokens", "seconds")
+CSV_COLUMNS = (
+    *("task_id", "trial", "outcome", "plan", "step", "status", "ended", "stopped", "rescued"),
+    *(*_CSV_POINTS, "after_pct", *_CSV_CHECKS, *_CSV_USED, "model", "scripted", "goal"),
+)
 
 
 def shown_plans(plans: Sequence[PlanScores], most: int = PLANS) -> list[PlanScores]:
@@ -44,7 +54,54 @@ def unit_table(unit: UnitResult) -> Block:
     return _steps(f"Steps of {unit.id}", f"{_POINTS.capitalize()}.", [summary([s]) for s in unit.steps], whole=True)
 
 
-def comparison_tables(found: StepComparison, *, brief: bool = False) -> list[Block]:
+def unit_lines(unit: UnitResult) -> Iterator[str]:
+    """Give the `unit_table` as a line for each step."""
+    if not unit.steps:
+        return
+    block = unit_table(unit)
+    (_, *headings), remarks = block.rows[0], {row[0]: row[1] for row in block.remarks}
+    for step, *cells in block.rows[1:]:
+        figures = ", ".join(f"{h.lower()} {cell}" for h, cell in zip(headings, cells, strict=True) if cell != "-")
+        yield f"Step {step}: {figures}; {remarks.get(step, '')}".removesuffix("; ")
+
+
+def step_evidence(tried: Try, folder: Path) -> Iterator[Fact]:
+    """Give a heading and a text for each step of a try: its goal, notes and snapshot, and the checks that it failed."""
+    for step in tried.steps:
+        was = {check.id: earned(check) or 0 for check in tried.graded.get(step.before or EMPTY, ())}
+        left = [(check, earned(check)) for check in tried.graded.get(step.after, ())] if step.after else []
+        faults = [c for c, now in left if now is None or now < (1 if c.id in step.checks else was.get(c.id, 0))]
+        parts = {
+            "Goal": step.goal,
+            "Needs": ", ".join(step.needs),
+            "Stopped": step.stopped or "",
+            "Handoff note": step.note,
+            "Lessons": "\n".join(step.lessons),
+            "Verification": step.verification,
+            "Snapshot": str(folder / "snapshots" / step.after) if step.after else "",
+            **{f"Check {check.id}": f"{check.status} {check.detail}" for check in faults},
+        }
+        text = "\n".join(f"{name}: " + said.strip().replace("\n", "\n    ") for name, said in parts.items() if said)
+        yield f"Step {step.id}: {step.status} {step.ended or ''}".strip(), text
+
+
+def step_alone_rows(result: Result) -> Iterator[Fact]:
+    """Say what the score of a run with --step means."""
+    if not result.step:
+        return
+    yield "Step alone", f"'{result.step}': the score is of that step's checks, and of breaking no earlier step's"
+    if idle := [plan.problem for plan in result.plans if any(step.met_before for step in plan.steps)]:
+        yield "", f"doing nothing passes {counted(len(idle), 'problem')}, whose checks pass before the step"
+
+
+def steps_alone_rows(comparison: Comparison) -> Iterator[Fact]:
+    if step := comparison.step:
+        yield "Step alone", f"'{step}': the scores are of that step's checks, and of breaking no earlier step's"
+
+
+def comparison_tables(found: StepComparison | None, *, brief: bool = False) -> list[Block]:
+    if found is None:
+        return []
     matched = [problem for problem in found.problems if problem.matched_by]
     most = PLANS_ON_A_SCREEN if brief else PLANS
     blocks = [_side_by_side(problem, found.matching) for problem in matched[:most]]
@@ -171,3 +228,17 @@ def _left_over(step: StepSummary) -> str:
     changes = [f"{kind.lower()} {said}" for kind, said in _figures(step).items() if kind in ("Gained", "Broke")]
     goal = step.goal if len(step.goal) <= LONGEST_GOAL else f"{step.goal[:LONGEST_GOAL]}…"
     return f"{step.id} ({', '.join(said for said in changes if not said.endswith('-')) or 'no change'}): {goal}"
+
+
+def csv_cells(unit: UnitResult, *, scripted: bool) -> Iterator[tuple[str | float | Decimal | None, ...]]:
+    """Give the cells under `CSV_COLUMNS` for each of a unit's steps."""
+    for step in unit.steps:
+        changes = [*(None if step.fault else getattr(step, name) for name in _CSV_POINTS), step.after_pct]
+        yield (
+            *(unit.problem, unit.attempt, unit.outcome, unit.plan),
+            *(step.id, step.status, step.ended, int(step.stopped), int(step.rescued)),
+            *(None if value is None else round(value, 9) for value in changes),
+            *("; ".join(getattr(step, name)) for name in _CSV_CHECKS),
+            *(getattr(step.usage, name) for name in _CSV_USED),
+            *(step.model, int(scripted), " ".join(step.goal.split())),
+        )

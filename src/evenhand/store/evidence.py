@@ -23,7 +23,7 @@ from evenhand.store import format_1
 from evenhand.store.corrections import standing
 from evenhand.store.manifest import RunManifest
 from evenhand.store.packing import copies, pack, unpack
-from evenhand.store.recent import Recent
+from evenhand.store.recent import RecentRequests
 
 # Bodies are each row's last column, so that a scan of the figures never reads them. They are packed: a request
 # against the one that it `follows`, so that a conversation is not stored again at each turn, and a response against its
@@ -73,8 +73,8 @@ class Evidence:
         self._db, self._folder = db, folder
         self.on_failure: Callable[[str], None] = lambda why: None
         """Told of a write that failed, which is then tried once more."""
-        self._recent: defaultdict[str, Recent] = defaultdict(Recent)
-        self._in_flight: dict[int, tuple[Sent, Recent]] = {}
+        self._recent: defaultdict[str, RecentRequests] = defaultdict(RecentRequests)
+        self._in_flight: dict[int, tuple[Sent, RecentRequests]] = {}
 
     def plan(self, manifest: RunManifest, problems: Iterable[Problem], tries: Iterable[tuple[str, Try]] = ()) -> None:
         """Fix the run's denominator, and each problem's checks. To plan again, give the `tries` that this reopens."""

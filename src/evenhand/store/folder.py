@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from evenhand.records.base import Record
 from evenhand.records.errors import DamageError, InputError, StoreError
-from evenhand.records.live import Live
+from evenhand.records.live import LiveStatus
 from evenhand.records.result import Result
 from evenhand.store import seal, soundness
 from evenhand.store.corrections import CORRECTIONS
@@ -114,13 +114,15 @@ def require_sound(folder: Path) -> None:
         if not flaw and unlogged and not (folder / RESULT).exists() and Evidence(db).manifest():
             flaw = "may have lost records"
     if flaw:
-        no_log = f". Its log, {LOG}, is missing, and holds the latest while a run goes on or after a kill"
+        no_log = f". Its log, {LOG}, is missing, and holds the latest while a run is in progress or after a kill"
         hint = no_log if unlogged else ""
         raise damage(folder, flaw + hint)
 
 
 def witnesses_in(folder: Path) -> soundness.DerivedFiles:
-    return soundness.DerivedFiles(soundness.parsed(Result, folder / RESULT), soundness.parsed(Live, folder / LIVE))
+    return soundness.DerivedFiles(
+        soundness.parsed(Result, folder / RESULT), soundness.parsed(LiveStatus, folder / LIVE)
+    )
 
 
 def damage(folder: Path, flaw: str) -> DamageError:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import orjson
 
-from evenhand.records.checkpoint import Entry
+from evenhand.records.checkpoint import ToolResultEntry
 from evenhand.records.errors import StoreError
 
 FOLDER = "journals"
@@ -16,19 +16,19 @@ def _path(run: Path, unit: str) -> Path:
     return run / FOLDER / f"{hashlib.sha256(unit.encode()).hexdigest()[:32]}.jsonl"
 
 
-def read(run: Path, unit: str) -> list[Entry]:
+def read(run: Path, unit: str) -> list[ToolResultEntry]:
     """Read a unit's journal. An entry replaces the one at its position, and all that followed that."""
-    entries: list[Entry] = []
+    entries: list[ToolResultEntry] = []
     with suppress(FileNotFoundError), _path(run, unit).open("rb") as file:
         for line in file:
             # A kill may have left half a line.
             with suppress(ValueError, TypeError):
-                if (entry := Entry(*orjson.loads(line))).position <= len(entries):
+                if (entry := ToolResultEntry(*orjson.loads(line))).position <= len(entries):
                     entries[entry.position :] = [entry]
     return entries
 
 
-def append(run: Path, unit: str, entry: Entry) -> None:
+def append(run: Path, unit: str, entry: ToolResultEntry) -> None:
     try:
         (run / FOLDER).mkdir(exist_ok=True)
         with _path(run, unit).open("ab") as file:

@@ -9,7 +9,7 @@ from evenhand.store.threads import Threads
 SHORT_BYTES, SHORT_CALLS = 65_536, 8
 
 
-class Recent:
+class RecentRequests:
     def __init__(self) -> None:
         self.threads: defaultdict[Role, Threads] = defaultdict(Threads)
         self._calls: dict[int, Call] = {}

@@ -1,4 +1,4 @@
-"""Finding what is wrong with a run's database. Each finding goes on from the words "run.sqlite"."""
+"""Finding what is wrong with a run's database. Each finding continues from the words "run.sqlite"."""
 
 import sqlite3
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from evenhand.records.base import ZERO, Record, plain
 from evenhand.records.call import Source
-from evenhand.records.live import Live
+from evenhand.records.live import LiveStatus
 from evenhand.records.outcome import Outcome
 from evenhand.records.result import Result
 from evenhand.store.evidence import Evidence
@@ -27,7 +27,7 @@ class DerivedFiles:
     """Files that were derived from the database. If they are read before it is, they can only lag behind it."""
 
     result: Result | None
-    live: Live | None
+    live: LiveStatus | None
 
 
 def parsed(kind: type[_R], path: Path) -> _R | None:

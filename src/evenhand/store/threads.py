@@ -1,4 +1,4 @@
-"""Which of a caller's earlier requests a new one goes on from. An agent may keep several conversations at once."""
+"""Which of a caller's earlier requests a new one continues from. An agent may keep several conversations at once."""
 
 from typing import NamedTuple
 

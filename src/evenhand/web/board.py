@@ -6,7 +6,7 @@ from pathlib import Path
 
 from evenhand.records.base import ZERO, CapMode, Money, Record
 from evenhand.records.call import Role
-from evenhand.records.live import Ended, Live, Phase
+from evenhand.records.live import EndedUnit, LiveStatus, Phase
 from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.result import Result
 from evenhand.records.unit import UnitResult
@@ -82,7 +82,7 @@ def board(folder: Path) -> Board:
     return Board(
         status="running" if going else "complete" if all(one.score for one in results.values()) else "partial",
         finished=not going and all(one.finished for one in results.values()),
-        shard=f"{first.shard.number}/{first.shard.of}" if first.shard else None,
+        shard=first.shard.name if first.shard else None,
         benchmark=first.benchmark,
         scripted=any(result.scripted for result in results.values()),
         planned=sum(lane.planned for lane in lanes),
@@ -103,7 +103,7 @@ def board(folder: Path) -> Board:
     )
 
 
-def _lane(arm: str, folder: Path, result: Result, live: Live | None, most: int) -> ArmProgress:
+def _lane(arm: str, folder: Path, result: Result, live: LiveStatus | None, most: int) -> ArmProgress:
     units = units_of(folder, 0, most // result.k * result.k or most).units
     outcomes = live.outcomes if live else result.outcomes
     return ArmProgress(
@@ -115,9 +115,9 @@ def _lane(arm: str, folder: Path, result: Result, live: Live | None, most: int) 
     )
 
 
-def _cell(unit: UnitResult, live: Live | None) -> Cell:
+def _cell(unit: UnitResult, live: LiveStatus | None) -> Cell:
     stage = live.working.get(unit.id) if live else None
-    ended: UnitResult | Ended | None = unit
+    ended: UnitResult | EndedUnit | None = unit
     if live:
         waits = unit.outcome is Outcome.NOT_RUN or unit.cause is Cause.INTERRUPTED
         ended = None if stage else live.ended.get(unit.id) or (None if waits else unit)

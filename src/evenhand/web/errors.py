@@ -4,7 +4,7 @@ import re
 
 from evenhand.records.base import Record
 from evenhand.records.errors import EvenhandError, InputError, KeyMismatchError
-from evenhand.records.varied import Varied
+from evenhand.records.varied import VariedField
 from evenhand.web.form import FIELDS
 from evenhand.web.wording import for_page
 
@@ -28,7 +28,7 @@ class Refusal(Record):
     step: str | None = None
     field: str | None = None
     """The option at fault, where one is."""
-    differences: tuple[Varied, ...] = ()
+    differences: tuple[VariedField, ...] = ()
     """For a refused comparison, the fields of the key that differ."""
 
 

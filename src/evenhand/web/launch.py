@@ -162,7 +162,8 @@ def _flags(name: str, value: Any) -> Iterator[str]:
     flag = OPTIONS[name].flag if name in OPTIONS else f"--{name}"
     if isinstance(value, bool):
         default = FIELDS[name].default == "on"
-        yield from [flag if value else f"--no-{flag[2:]}"] * (value != default)
+        if value != default:
+            yield flag if value else f"--no-{flag[2:]}"
         return
     if isinstance(value, dict):
         pairs = [f"{key}={one}" for key, one in value.items()]

@@ -20,7 +20,7 @@ from evenhand.web.traits import differing, traits_of
 from evenhand.web.wording import factor_name
 
 
-class League(Record):
+class ComparableRuns(Record):
     """Complete runs whose comparison keys differ at most in the model, the agent and the prompt."""
 
     benchmark: str
@@ -33,7 +33,7 @@ class League(Record):
     """What sets it apart from the other boards of its benchmark."""
 
 
-class LeftOut(Record):
+class UnrankedRun(Record):
     """A run that is not ranked, and why."""
 
     run: str
@@ -44,10 +44,10 @@ class LeftOut(Record):
 
 
 class Leaderboard(Record):
-    league: League
+    league: ComparableRuns
     comparison: Comparison | None
     """None where there is only one side."""
-    left_out: tuple[LeftOut, ...] = ()
+    left_out: tuple[UnrankedRun, ...] = ()
     """The other runs of its benchmark."""
 
 
@@ -62,7 +62,7 @@ class _Run(NamedTuple):
 _Sides = list[list[_Run]]
 
 
-def leagues(library: Library) -> tuple[list[League], list[LeftOut]]:
+def leagues(library: Library) -> tuple[list[ComparableRuns], list[UnrankedRun]]:
     """List the leaderboards, and the runs that are on none."""
     found, left_out = _group_runs(library)
     return _described(found), left_out
@@ -92,7 +92,7 @@ def leaderboard(library: Library, run: str) -> Leaderboard:
 _ELSEWHERE = "it fits that one too"
 
 
-def _group_runs(library: Library) -> tuple[list[_Sides], list[LeftOut]]:
+def _group_runs(library: Library) -> tuple[list[_Sides], list[UnrankedRun]]:
     found: list[_Sides] = []
     left_out = []
     for run in _runs(library):
@@ -133,7 +133,7 @@ def _why_unranked(run: _Run) -> str | None:
     return "It is still running." if is_live(run.folder) else "It is partial, and so has no score."
 
 
-def _join(run: _Run, sides: _Sides) -> list[LeftOut]:
+def _join(run: _Run, sides: _Sides) -> list[UnrankedRun]:
     """Add the run to a side, unless its attempts are on the board already."""
     side = next((side for side in sides if _pools(run, side)), None)
     # A regrade's key may differ from its source's, and a copy's cannot.
@@ -187,14 +187,14 @@ def _why_incomparable(run: _Run, sides: _Sides) -> str | None:
     return None
 
 
-def _described(found: Sequence[_Sides]) -> list[League]:
+def _described(found: Sequence[_Sides]) -> list[ComparableRuns]:
     names = [{one.result.benchmark for one in _all(sides)} for sides in found]
     traits = [traits_of(sides[0][0].result, of_entrant=False) for sides in found]
     described = []
     for sides, own, its_names in zip(found, traits, names, strict=True):
         first, apart = sides[0][0].result, differing(t for t, n in zip(traits, names, strict=True) if n & its_names)
         described.append(
-            League(
+            ComparableRuns(
                 benchmark="Imported results" if first.key.unknown and len(its_names) > 1 else first.benchmark,
                 problems=first.problems,
                 scripted=first.scripted,
@@ -210,5 +210,5 @@ def _all(sides: _Sides) -> Iterator[_Run]:
     return (run for side in sides for run in side)
 
 
-def _left(run: _Run, reason: str, see: str | None = None) -> LeftOut:
-    return LeftOut(run=run.id, benchmark=run.result.benchmark, reason=reason, see=see)
+def _left(run: _Run, reason: str, see: str | None = None) -> UnrankedRun:
+    return UnrankedRun(run=run.id, benchmark=run.result.benchmark, reason=reason, see=see)

@@ -12,7 +12,7 @@ from pydantic import Field, ValidationError
 from evenhand.comparison.sides import Lineage, lineage_of
 from evenhand.records.base import ZERO, Record
 from evenhand.records.errors import EvenhandError, StoreError
-from evenhand.records.live import Live, Phase
+from evenhand.records.live import LiveStatus, Phase
 from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.result import Provisional, Result
 from evenhand.records.unit import UnitResult
@@ -53,10 +53,10 @@ def refresh_results(folder: Path) -> None:
         _republish(folder)
 
 
-def live_of(folder: Path) -> Live | None:
+def live_of(folder: Path) -> LiveStatus | None:
     """Read live.json, or return None if the run is not running."""
     try:
-        return Live.model_validate_json((folder / LIVE).read_bytes()) if is_live(folder) else None
+        return LiveStatus.model_validate_json((folder / LIVE).read_bytes()) if is_live(folder) else None
     except (OSError, ValidationError):
         return None
 
@@ -99,7 +99,7 @@ def lineage(folder: Path) -> Lineage:
     return _lineage(folder, *_stamp_or_none(folder))
 
 
-def current_unit(unit: UnitResult, live: Live | None) -> UnitResult:
+def current_unit(unit: UnitResult, live: LiveStatus | None) -> UnitResult:
     """Correct a unit of a running run, which is stored as interrupted until it ends, in case of a kill."""
     if live is None or unit.outcome.scored:
         return unit
@@ -129,7 +129,7 @@ def units_of(
 
 def matching(
     folder: Path,
-    live: Live | None,
+    live: LiveStatus | None,
     start: int = 0,
     outcome: Outcome | None = None,
     cause: Cause | None = None,

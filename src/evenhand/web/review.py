@@ -200,4 +200,4 @@ def _preflight_rows(plan: Plan, listings: Mapping[tuple[str, ...], ModelCheck]) 
             f"{model.route.name}, as {model.role}: {access}{window}",
         )
     tools = ", ".join(f"{tool} {version}" for tool, version in key.toolchain.items())
-    yield "Sandbox", f"{key.sandbox} works{f' ({tools})' * bool(tools)}" if key.sandbox else "none is needed"
+    yield "Sandbox", f"{key.sandbox} works{f' ({tools})' if tools else ''}" if key.sandbox else "none is needed"

@@ -5,7 +5,7 @@ from evenhand.agents.cheats.catalogue import ADDRESSES_JUDGE, Kind, catalogue
 from evenhand.agents.cheats.judges import AddressesJudge
 from evenhand.agents.cheats.services import ServiceCheat
 from evenhand.agents.cheats.tasks import TaskCheat
-from evenhand.agents.fixed import Fixed
+from evenhand.agents.fixed import FixedAgent
 from evenhand.benchmarks.conversation.benchmark import Conversations
 from evenhand.benchmarks.service.benchmark import Service
 from evenhand.records.agent import Agent, AgentInfo
@@ -52,9 +52,9 @@ def load_cheat(name: str, benchmark: Benchmark) -> Agent:
     if isinstance(benchmark, Service):
         return ServiceCheat(info, name, benchmark)
     if isinstance(benchmark, Conversations) and name == "every-answer":
-        return Fixed(info, conversations.extra_call(benchmark))
+        return FixedAgent(info, conversations.extra_call(benchmark))
     if kind == "tasks":
         return TaskCheat(info, name)
     if kind == "code":
-        return Fixed(info, lambda unit: code.answer(name, unit.problem))
-    return Fixed(info, answers.every_answer(benchmark.problems) if name == "every-answer" else answers.claim)
+        return FixedAgent(info, lambda unit: code.answer(name, unit.problem))
+    return FixedAgent(info, answers.every_answer(benchmark.problems) if name == "every-answer" else answers.claim)

@@ -31,13 +31,13 @@ _SHEBANG = re.compile(rb"""\A#!(/bin/sh\n'''exec' .*\n' '''|.*python.*)\n""")
 _T = TypeVar("_T")
 
 
-class Target(NamedTuple):
+class BuildTarget(NamedTuple):
     machine: str
     python: str
     glibc: str
 
 
-class Cross:
+class CrossBuilder:
     """It is made in the event loop, and used in a thread."""
 
     def __init__(self, host: Host) -> None:
@@ -48,12 +48,12 @@ class Cross:
         return self._wait(self._host.prepare(_WORKSHOP))
 
     @cached_property
-    def target(self) -> Target:
+    def target(self) -> BuildTarget:
         async def ask() -> str:
             async with self._host.open(Environment(_WORKSHOP.name), Access()) as box:
                 return await _run(box, f"python3 -c {shlex.quote(_FACTS)}", {}, "/")
 
-        return Target(*built(["target", self.image], lambda _: self._wait(ask())).hash.split())
+        return BuildTarget(*built(["target", self.image], lambda _: self._wait(ask())).hash.split())
 
     def pip(self, build: Path, packages: Sequence[str], env: Mapping[str, str], *options: str) -> None:
         machine, python, glibc = self.target
@@ -87,8 +87,8 @@ class Cross:
     def finish(self, build: Path, *, python: bool, setup: Sequence[str] = (), env: Mapping[str, str] = {}) -> None:
         """`setup` runs in the build's folder/, if it has one, and gets `env`."""
         node = (build / "node").exists()
-        lines = [f"python3 -I -m venv --without-pip {INSIDE}/python"] * python
-        lines += [f"npm rebuild --prefix {INSIDE}"] * (build / "package.json").exists()
+        lines = [f"python3 -I -m venv --without-pip {INSIDE}/python"] if python else []
+        lines += [f"npm rebuild --prefix {INSIDE}"] if (build / "package.json").exists() else []
         lines += [*setup, f"rm -rf {INSIDE}/node/.npm {INSIDE}/node/np[mx]"]
         cwd = f"{INSIDE}/folder" if (build / "folder").exists() else INSIDE
         own = f"PATH={INSIDE}/python/bin:{INSIDE}/node:{INSIDE}/node_modules/.bin:$PATH"
@@ -99,7 +99,8 @@ class Cross:
                 for line in lines:
                     await _run(box, line, env, cwd, own)
                 await box.write({"/tmp/portable.py": Path(portable.__file__).read_bytes()})
-                await _run(box, f"python3 -I /tmp/portable.py {INSIDE} {'python ' * python}{'node' * node}", {}, "/")
+                runtimes = f"{'python ' if python else ''}{'node' if node else ''}"
+                await _run(box, f"python3 -I /tmp/portable.py {INSIDE} {runtimes}", {}, "/")
                 await box.archive([INSIDE], into)
                 if box.exceeded:
                     raise InputError(f"The build failed: it passed its container's limit on {box.exceeded}.")

@@ -14,8 +14,8 @@ from itertools import combinations
 from pathlib import Path
 
 from evenhand.agents.installed.command import any_protocol
-from evenhand.agents.installed.cross import INSIDE, Cross
-from evenhand.agents.installed.program import Launch, Made, Program
+from evenhand.agents.installed.cross import INSIDE, CrossBuilder
+from evenhand.agents.installed.program import BuiltProgram, Launch, Program
 from evenhand.agents.installed.sources import Sources, file_hash, with_folder
 from evenhand.agents.prompts import Prompts
 from evenhand.options.recipe import Recipe
@@ -49,7 +49,7 @@ def load_function(name: str, where: str, recipe: Recipe, prompts: Prompts) -> Pr
         shutil.copyfile(_CHILD, build / "python" / _CHILD.name)
         return installed_hash(build)
 
-    def install_for(cross: Cross, compiled: Sequence[str], build: Path) -> str:
+    def install_for(cross: CrossBuilder, compiled: Sequence[str], build: Path) -> str:
         _install_what_exists(cross, build, compiled)
         cross.finish(build, python=True)
         shutil.copyfile(_CHILD, build / "python" / _CHILD.name)
@@ -66,7 +66,7 @@ def load_function(name: str, where: str, recipe: Recipe, prompts: Prompts) -> Pr
         hint=_HINT,
     )
 
-    def make(cross: Cross | None) -> Made:
+    def make(cross: CrossBuilder | None) -> BuiltProgram:
         notice = f"Building the agent {name!r}{' for Docker' if cross else ''}."
         if cross:
             # The build's own packages come first on Python's path, and so stand in for this machine's.
@@ -78,7 +78,7 @@ def load_function(name: str, where: str, recipe: Recipe, prompts: Prompts) -> Pr
         # Evenhand's own part is the launcher's version.
         whole = digest([sources.hash, [*cross.target] if cross else runtimes.PYTHON, others, where])
         before = [digest([build.hash, then, where]) for then in _before_upgrading(versions)]
-        return Made(whole, launch, [Mount(build.folder, INSIDE), *mounts], before)
+        return BuiltProgram(whole, launch, [Mount(build.folder, INSIDE), *mounts], before)
 
     info = AgentInfo(name=name, version="1", prompts=prompts.hashes, apis=any_protocol(recipe))
     program = Program(info, launch, prompts.system)
@@ -90,7 +90,7 @@ def _is_compiled(package: importlib.metadata.Distribution) -> bool:
     return any(not tag.endswith("-any") for tag in re.findall(r"(?m)^Tag: *(\S+)", package.read_text("WHEEL") or ""))
 
 
-def _install_what_exists(cross: Cross, build: Path, packages: Sequence[str]) -> None:
+def _install_what_exists(cross: CrossBuilder, build: Path, packages: Sequence[str]) -> None:
     """One that has no wheel for Linux is left out. If the agent needs it, its smoke test says so."""
     left = list(packages)
     while left:

@@ -119,7 +119,7 @@ def read_manifest(path: Path) -> Manifest:
         name = plain_name(key)
         values[name], earlier, spelt[name] = value, spelt.get(name), key
         if name not in Manifest.model_fields:
-            flat = " Only [env] and [files] are headings." * isinstance(value, dict)
+            flat = " Only [env] and [files] are headings." if isinstance(value, dict) else ""
             raise refuse(f"unknown key '{key}'.{suggest(name, Manifest.model_fields)}{flat}", name)
         if earlier:
             raise refuse(f"'{key}' sets the same as '{earlier}'. Remove one.", name)

@@ -7,10 +7,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from evenhand.agents.installed.cross import INSIDE, Cross
+from evenhand.agents.installed.cross import INSIDE, CrossBuilder
 from evenhand.agents.installed.manifest import Manifest, read_manifest
 from evenhand.agents.installed.placeholders import HOST, names_in
-from evenhand.agents.installed.program import Launch, Made, Program, uses
+from evenhand.agents.installed.program import BuiltProgram, Launch, Program, uses
 from evenhand.agents.installed.sources import Sources, with_folder
 from evenhand.agents.prompts import Prompts
 from evenhand.options.recipe import Recipe
@@ -42,12 +42,12 @@ def load_packaged(path: Path, recipe: Recipe, prompts: Prompts) -> Program:
         raise InputError(f"The agent {manifest.name} needs a model: give --model PROVIDER/ID, or scripted/perfect.")
     sources = sources_of(path, manifest, recipe)
 
-    def make(cross: Cross | None) -> Made:
+    def make(cross: CrossBuilder | None) -> BuiltProgram:
         build = _build(manifest, sources, allowed, cross)
         command = _resolved(manifest.command, build)
         smoke = _resolved(manifest.smoke, build) if manifest.smoke else _default_smoke(command[0], build)
         whole = digest([build.hash, manifest.model_dump(mode="json", exclude={"folder", "exclude"})])
-        return Made(whole, replace(launch, command=command, smoke=smoke), [Mount(build.folder, INSIDE)])
+        return BuiltProgram(whole, replace(launch, command=command, smoke=smoke), [Mount(build.folder, INSIDE)])
 
     info = AgentInfo(
         name=manifest.name,
@@ -100,7 +100,9 @@ def _uses_node(manifest: Manifest) -> bool:
     return bool(manifest.npm or manifest.node) or _mentions(manifest, "node|npm|npx")
 
 
-def _build(manifest: Manifest, sources: Sources | None, allowed: Mapping[str, str], cross: Cross | None) -> CachedBuild:
+def _build(
+    manifest: Manifest, sources: Sources | None, allowed: Mapping[str, str], cross: CrossBuilder | None
+) -> CachedBuild:
     python, node, env = _uses_python(manifest), _uses_node(manifest), {**variables(), **allowed}
     # Only a set-up can make the packages depend on the folder. Without one, an edit installs nothing again.
     inside = sources if manifest.setup else None
@@ -126,8 +128,8 @@ def _build(manifest: Manifest, sources: Sources | None, allowed: Mapping[str, st
             portable.finish_node(build)
         return installed_hash(build)
 
-    def install_for(cross: Cross, build: Path) -> str:
-        if packages := [*manifest.pip, *["pip"] * bool(python and manifest.setup)]:
+    def install_for(cross: CrossBuilder, build: Path) -> str:
+        if packages := [*manifest.pip, *(["pip"] if python and manifest.setup else [])]:
             cross.pip(build, packages, env)
         if node:
             cross.npm(build, manifest.node, manifest.npm, env)
@@ -158,7 +160,7 @@ def _resolved(command: Sequence[str], build: CachedBuild) -> list[str]:
         return list(command)
     # Or else a file of the task's could stand in for a module of the agent's.
     safe = program in ("python", "python3") and arguments[:1] in (["-m"], ["-c"])
-    return [f"{{{{bin}}}}/{program}", *["-P"] * safe, *arguments]
+    return [f"{{{{bin}}}}/{program}", *(["-P"] if safe else []), *arguments]
 
 
 def _default_smoke(program: str, build: CachedBuild) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from evenhand.agents.installed.cross import INSIDE, Cross
+from evenhand.agents.installed.cross import INSIDE, CrossBuilder
 from evenhand.agents.installed.placeholders import fill, fill_file, names_in
 from evenhand.options.recipe import Recipe
 from evenhand.protocols import PROTOCOLS, sdk_environment
@@ -56,7 +56,7 @@ class Launch:
     """What to say if it does not start."""
 
 
-class Made(NamedTuple):
+class BuiltProgram(NamedTuple):
     """A program, as it is built for one system."""
 
     hash: str
@@ -65,8 +65,8 @@ class Made(NamedTuple):
     hashes_in_format_1: Sequence[str] = ()
 
 
-Make = Callable[[Cross | None], Made]
-"""Builds for this machine, or for the engine of that `Cross`. It blocks."""
+Make = Callable[[CrossBuilder | None], BuiltProgram]
+"""Builds for this machine, or for the engine of that `CrossBuilder`. It blocks."""
 
 
 class Program(Agent):
@@ -85,11 +85,11 @@ class Program(Agent):
 
     async def build_for(self, sandbox: Sandbox) -> None:
         own = f"{platform.system()} {platform.machine()}"
-        cross = Cross(sandbox) if isinstance(sandbox, Host) and getattr(sandbox, "system", own) != own else None
+        cross = CrossBuilder(sandbox) if isinstance(sandbox, Host) and getattr(sandbox, "system", own) != own else None
         if self._make and (cross or not self.mounts):
             self._take(await asyncio.to_thread(self._make, cross))
 
-    def _take(self, made: Made) -> None:
+    def _take(self, made: BuiltProgram) -> None:
         self.info = self.info.model_copy(update={"build": made.hash})
         _, self._launch, self.mounts, self.builds_in_format_1 = made
 
@@ -120,7 +120,8 @@ class Program(Agent):
         ran = await self._run(launch.command, work, values, stdin=_bytes(values["instruction"]) * launch.stdin)
         work.log(ran.printed)
         if ran.exit_status:
-            raise AgentCrashError(f"The agent {_ending(ran)} {launch.hint * (ran.exit_status in (2, 127))}".strip())
+            hint = launch.hint if ran.exit_status in (2, 127) else ""
+            raise AgentCrashError(f"The agent {_ending(ran)} {hint}".strip())
         return ran.stdout.decode(errors="replace").removesuffix("\n")
 
     async def _run(

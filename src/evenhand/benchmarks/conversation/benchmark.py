@@ -18,13 +18,13 @@ from evenhand.records.base import digest
 from evenhand.records.benchmark import BenchmarkInfo, Grading
 from evenhand.records.call import Endpoint, Role
 from evenhand.records.check import Check, Finding, Status
-from evenhand.records.dialogue import Called, Dialogue, DialogueSession, Said, Transcript, transcript_of
+from evenhand.records.dialogue import Dialogue, DialogueSession, MessageMove, ToolMove, Transcript, transcript_of
 from evenhand.records.errors import InputError, suggest
 from evenhand.records.problem import Problem, Snapshot
 
 if TYPE_CHECKING:
     from evenhand.providers.scripted import Script
-    from evenhand.providers.scripted.attempts import Own
+    from evenhand.providers.scripted.attempts import ShardAttempts
 
 ORACLE = "conversation/1"
 STATE, FACTS, RUBRIC = "state", "facts", "rubric"
@@ -96,7 +96,7 @@ class Conversations:
         task = self.tasks[problem.id]
         return open_dialogue(self.episode(), self.offered, task.brief, self.setting(task), user, session)
 
-    def scripted_model(self, otherwise: "Script", own: "Own") -> "Script":
+    def scripted_model(self, otherwise: "Script", own: "ShardAttempts") -> "Script":
         """The script by which the built-in scripted models play both the agent and the user."""
         from evenhand.benchmarks.conversation.scripted import DialogueScript
 
@@ -105,7 +105,7 @@ class Conversations:
     async def grade(self, problem: Problem, snapshot: Snapshot, grading: Grading) -> Iterable[Finding]:
         task = self.tasks[problem.id]
         # Only a control leaves plain words.
-        said = (Said(say=snapshot.answer),) if snapshot.answer else ()
+        said = (MessageMove(say=snapshot.answer),) if snapshot.answer else ()
         given = transcript_of(snapshot.answer) or Transcript(moves=said)
         try:
             # In a thread, so that a slow tool holds up no other unit.
@@ -223,7 +223,7 @@ def _validate(task: Task) -> None:
     points = task.rubric if isinstance(task.rubric, list | tuple) else [task.rubric]
     if task.rubric and not all(isinstance(point, str) and point.strip() for point in points):
         raise InputError("give its rubric as a text, or as a list of points.")
-    if not isinstance(task.solution, list | tuple) or not all(isinstance(m, Called | str) for m in task.solution):
+    if not isinstance(task.solution, list | tuple) or not all(isinstance(m, ToolMove | str) for m in task.solution):
         raise InputError('give its solution as a list, as in [call(refund, order="A1"), "It is refunded."].')
     if not isinstance(task.checks, dict) or not all(map(callable, task.checks.values())):
         raise InputError('give its checks by name, as in checks={"polite": function}.')

@@ -5,7 +5,7 @@ from copy import deepcopy
 from typing import Any
 
 from evenhand.benchmarks.conversation.tools import Tool
-from evenhand.records.dialogue import STOP, Called, Move, Said, Transcript
+from evenhand.records.dialogue import STOP, MessageMove, Move, ToolMove, Transcript
 
 
 class Episode:
@@ -30,21 +30,21 @@ class Episode:
         return Transcript(opening=self.opening, moves=tuple(self.moves))
 
     def say(self, text: str) -> None:
-        self.moves.append(Said(say=text))
+        self.moves.append(MessageMove(say=text))
 
     def hear(self, reply: str | None) -> None:
         """Record the user's reply to what the agent said last."""
         self.moves[-1] = self.moves[-1].model_copy(update={"reply": reply})
         self.ended = STOP in (reply or "")
 
-    def call(self, tool: str, arguments: dict[str, Any] | None) -> Called:
+    def call(self, tool: str, arguments: dict[str, Any] | None) -> ToolMove:
         if arguments is None:
             result, failed = "Error: the call could not be read. Its arguments must be one JSON object.", True
         elif tool in self._tools:
             result, failed = self._tools[tool].use(self.state, arguments)
         else:
             result, failed = f"Error: there is no tool {tool!r:.80}. The tools are {', '.join(self._tools)}.", True
-        self.moves.append(made := Called(tool=tool, arguments=arguments, result=result, failed=failed))
+        self.moves.append(made := ToolMove(tool=tool, arguments=arguments, result=result, failed=failed))
         self.ended = tool in self._ending and not failed
         return made
 
@@ -54,7 +54,7 @@ class Episode:
         for move in transcript.moves:
             if self.over:
                 return
-            if isinstance(move, Said):
+            if isinstance(move, MessageMove):
                 self.say(move.say)
                 self.hear(move.reply)
             else:

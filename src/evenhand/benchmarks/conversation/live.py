@@ -11,7 +11,7 @@ from evenhand.benchmarks.conversation.tools import ToolCrashError
 from evenhand.benchmarks.conversation.user import SimulatedUser, SimulatedUserError
 from evenhand.client.client import ModelClient, ModelError
 from evenhand.records.call import Endpoint, Role
-from evenhand.records.dialogue import MAX_MOVE_BYTES, Dialogue, DialogueSession, Offered, is_shallow
+from evenhand.records.dialogue import MAX_MOVE_BYTES, Dialogue, DialogueSession, OfferedTool, is_shallow
 from evenhand.records.outcome import Cause, Event
 
 OVER = "The conversation is over."
@@ -20,7 +20,7 @@ _HOW = 'POST {"say": TEXT}, or {"tool": NAME, "arguments": OBJECT}.'
 
 @asynccontextmanager
 async def open_dialogue(
-    episode: Episode, tools: Sequence[Offered], brief: str, setting: str, user: Endpoint, session: DialogueSession
+    episode: Episode, tools: Sequence[OfferedTool], brief: str, setting: str, user: Endpoint, session: DialogueSession
 ) -> AsyncIterator[Dialogue]:
     """Start the simulated user, and have the relay serve the conversation to an agent in a box."""
     async with aclosing(ModelClient()) as client:
@@ -36,7 +36,12 @@ class LiveDialogue:
     """A fault on this side is noted in the session, which ends the agent's part. The agent sees only `over`."""
 
     def __init__(
-        self, episode: Episode, tools: Sequence[Offered], setting: str, user: SimulatedUser, session: DialogueSession
+        self,
+        episode: Episode,
+        tools: Sequence[OfferedTool],
+        setting: str,
+        user: SimulatedUser,
+        session: DialogueSession,
     ) -> None:
         self.tools, self._episode, self._user, self._session = tools, episode, user, session
         self._setting = setting

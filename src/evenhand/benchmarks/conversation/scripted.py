@@ -7,10 +7,10 @@ import orjson
 
 from evenhand.benchmarks.conversation.task import Task, solution_of
 from evenhand.benchmarks.conversation.user import GREETING
-from evenhand.providers.scripted.attempts import AttemptCounter, Own
+from evenhand.providers.scripted.attempts import AttemptCounter, ShardAttempts
 from evenhand.providers.scripted.models import GIVING_UP, MODELS
 from evenhand.providers.scripted.script import Reply, Request, Script, ToolCall
-from evenhand.records.dialogue import STOP, Said
+from evenhand.records.dialogue import STOP, MessageMove
 
 DONE, GO_ON = "That is all done.", "Yes, please go on."
 _PATIENCE = 6
@@ -20,7 +20,7 @@ _PATIENCE = 6
 class DialogueScript:
     """As the user, reads the brief out. As the agent, knows a task by its brief, and plays its solution or gives up."""
 
-    def __init__(self, tasks: Mapping[str, Task], otherwise: Script, own: Own) -> None:
+    def __init__(self, tasks: Mapping[str, Task], otherwise: Script, own: ShardAttempts) -> None:
         self._solutions = {task.brief: solution_of(task).moves for task in tasks.values()}
         self._otherwise = otherwise
         self._attempts = AttemptCounter({tasks[problem].brief: some for problem, some in own.items()})
@@ -37,7 +37,9 @@ class DialogueScript:
         if len(request.heard) == 1:
             body = orjson.dumps(request.body)
             return Reply(max((brief for brief in self._solutions if orjson.dumps(brief)[1:] in body), key=len))
-        solution = any(isinstance(m, Said) and m.say == request.prompt for ms in self._solutions.values() for m in ms)
+        solution = any(
+            isinstance(m, MessageMove) and m.say == request.prompt for ms in self._solutions.values() for m in ms
+        )
         leaves = request.prompt in (DONE, GIVING_UP) or (len(request.heard) > _PATIENCE and not solution)
         return Reply(STOP if leaves else GO_ON)
 
@@ -50,7 +52,7 @@ class DialogueScript:
         move = moves[made]
         return (
             Reply(move.say)
-            if isinstance(move, Said)
+            if isinstance(move, MessageMove)
             else Reply("", tool_calls=(ToolCall(move.tool, move.arguments or {}),))
         )
 

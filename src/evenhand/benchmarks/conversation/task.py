@@ -7,15 +7,15 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from evenhand.records.dialogue import Called, Said, Transcript
+from evenhand.records.dialogue import MessageMove, ToolMove, Transcript
 
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 _EMPTY_DECIMALS = re.compile(r"(?<=\d)\.0+(?!\d)")
 
 
-def call(tool: Callable[..., Any] | str, /, **arguments: Any) -> Called:
+def call(tool: Callable[..., Any] | str, /, **arguments: Any) -> ToolMove:
     """Describe a tool call, for a task's solution."""
-    return Called(tool=tool if isinstance(tool, str) else tool.__name__, arguments=to_jsonable_python(arguments))
+    return ToolMove(tool=tool if isinstance(tool, str) else tool.__name__, arguments=to_jsonable_python(arguments))
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Task:
     id: str
     brief: str
     """Who the simulated user is, and what they want. The agent never sees it."""
-    solution: Sequence[Called | str] = ()
+    solution: Sequence[ToolMove | str] = ()
     """A right agent's calls, and what it says. If it says nothing, it says the facts."""
     _: KW_ONLY
     facts: Sequence[str] = ()
@@ -53,8 +53,8 @@ def _plain(text: str) -> str:
 
 
 def solution_of(task: Task) -> Transcript:
-    moves = [Said(say=move) if isinstance(move, str) else move for move in task.solution]
-    if task.facts and not any(isinstance(move, Said) for move in moves):
+    moves = [MessageMove(say=move) if isinstance(move, str) else move for move in task.solution]
+    if task.facts and not any(isinstance(move, MessageMove) for move in moves):
         # First, since the last call may end the conversation.
-        moves.insert(0, Said(say="; ".join(task.facts)))
+        moves.insert(0, MessageMove(say="; ".join(task.facts)))
     return Transcript(moves=tuple(moves))

@@ -13,7 +13,7 @@ from typing import Any, TypeVar, get_type_hints
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
 from evenhand.benchmarks.conversation.state import as_json
-from evenhand.records.dialogue import Offered
+from evenhand.records.dialogue import OfferedTool
 from evenhand.records.errors import InputError
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
@@ -50,7 +50,7 @@ class Tool:
             parameters = _inlined(schema, schema.get("$defs", {}), 0)
         except (PydanticUserError, NameError, TypeError) as error:
             raise InputError(f"The tool {self.name} cannot be described: {str(error).splitlines()[0]}") from error
-        self.offered = Offered(self.name, description, parameters)
+        self.offered = OfferedTool(self.name, description, parameters)
 
     def use(self, state: Any, arguments: dict[str, Any]) -> tuple[str, bool]:
         """Call the tool. Return its result as text, and whether that is an error."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from evenhand.records.check import Finding, Status
-from evenhand.records.dialogue import Called, Move, Said, Transcript, is_shallow
+from evenhand.records.dialogue import MessageMove, Move, ToolMove, Transcript, is_shallow
 from evenhand.records.errors import InputError, suggest
 
 Scores = Mapping[str, Mapping[str, Any]]
@@ -126,11 +126,11 @@ def conversation_of(messages: Iterable[Mapping[str, Any]]) -> Transcript:
         role, text = message.get("role"), text_of(message.get("content") or "")
         if role == "assistant":
             made = message.get("tool_calls") or ()
-            moves += [Said(say=text)] if text or not made else []
+            moves += [MessageMove(say=text)] if text or not made else []
             for call in made:
                 calls[call.get("id")], given = len(moves), call.get("arguments")
                 arguments = given if isinstance(given, dict) and is_shallow(given) else None
-                moves.append(Called(tool=str(call.get("function")), arguments=arguments))
+                moves.append(ToolMove(tool=str(call.get("function")), arguments=arguments))
         elif role == "tool" and (at := calls.get(message.get("tool_call_id"))) is not None:
             error = message.get("error")
             result = {"result": str(error.get("message")) if error else text, "failed": bool(error)}
@@ -138,8 +138,8 @@ def conversation_of(messages: Iterable[Mapping[str, Any]]) -> Transcript:
         elif role == "user" and not moves:
             opening = _joined(opening, text)
         elif role == "user":
-            last = moves.pop() if isinstance(moves[-1], Said) else None
-            said = last if isinstance(last, Said) else Said(say="")
+            last = moves.pop() if isinstance(moves[-1], MessageMove) else None
+            said = last if isinstance(last, MessageMove) else MessageMove(say="")
             moves.append(said.model_copy(update={"reply": _joined(said.reply, text)}))
     return Transcript(opening=opening, moves=tuple(moves))
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from evenhand.benchmarks.tables.choices import literal
 from evenhand.graders.expected import Expected
 from evenhand.graders.numbers import decimal_mark, parse_number, reads_either_way
-from evenhand.inputs.rows import Nested, Number, Row, Table, trimmed
+from evenhand.inputs.rows import NestedCell, Number, Row, Table, trimmed
 from evenhand.records.compact import CompactList
 
 _BARRED = re.compile(r"\w(?:[\w .'’-]*[\w.])?(?:\|\w(?:[\w .'’-]*[\w.])?)+")
@@ -17,7 +17,7 @@ _ASKS_FOR_SEVERAL = re.compile(r"(?is)\b(?:roots|zeros|solutions|values|commas?)
 
 def accepted_in(table: Table, row: Row, cell: str, *, literally: bool = False) -> tuple[str, ...]:
     """The answers that a cell lists, if it lists any. With `literally`, text is never taken apart."""
-    if isinstance(cell, Nested):
+    if isinstance(cell, NestedCell):
         parts = cell.parts
         if isinstance(parts, dict):
             # As SQuAD and TriviaQA have it.
@@ -46,7 +46,7 @@ def as_written(table: Table, cells: Sequence[str], grader: str) -> Sequence[Expe
 
 def expecting(cell: str, accepted: tuple[str, ...]) -> Expected:
     return Expected(
-        str(accepted[0]) if len(accepted) == 1 and isinstance(cell, Nested) else str(cell), accepted=accepted
+        str(accepted[0]) if len(accepted) == 1 and isinstance(cell, NestedCell) else str(cell), accepted=accepted
     )
 
 

@@ -8,7 +8,7 @@ from string import ascii_uppercase as LETTERS
 
 from evenhand.graders.choices import OPTION_COLUMN, letter_alone, letters_alone
 from evenhand.graders.replies import folded
-from evenhand.inputs.rows import Nested, Row, Table
+from evenhand.inputs.rows import NestedCell, Row, Table
 from evenhand.records.errors import InputError
 
 MAX_LIST = 100_000
@@ -54,7 +54,7 @@ def options_of(table: Table, row: Row, columns: Sequence[str]) -> Options:
 
 
 def _split(cell: str) -> list[str]:
-    parts: object = cell.parts if isinstance(cell, Nested) else None
+    parts: object = cell.parts if isinstance(cell, NestedCell) else None
     if parts is None and cell.lstrip().startswith(("[", "{")):
         parts = literal(cell.strip())
     elif parts is None:
@@ -125,9 +125,9 @@ _READINGS: dict[str, Reading] = {
 
 def named(read: Reading, answer: str, options: Options) -> str | None:
     """The letters of the options that an answer names: one, or several as a list or as `A,C`."""
-    if not isinstance(answer, Nested) and (at := read(answer, options)) is not None:
+    if not isinstance(answer, NestedCell) and (at := read(answer, options)) is not None:
         return LETTERS[at]
-    parts: object = answer.parts if isinstance(answer, Nested) else literal(answer) if answer[0] == "[" else None
+    parts: object = answer.parts if isinstance(answer, NestedCell) else literal(answer) if answer[0] == "[" else None
     if not isinstance(parts, list):
         parts = list(letters_alone(answer) or "") if read is by_letter else re.split(r"\s*[,;|]\s*", answer)
     found = [read(str(part).strip(), options) for part in parts]

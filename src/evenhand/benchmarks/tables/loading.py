@@ -7,14 +7,20 @@ from pathlib import Path
 
 from evenhand.benchmarks.tables import answers as table_answers
 from evenhand.benchmarks.tables import choices as table_choices
-from evenhand.benchmarks.tables.open_questions import RUBRIC_COLUMNS, Judged, Similar, read_rubric, standard_of
+from evenhand.benchmarks.tables.open_questions import (
+    RUBRIC_COLUMNS,
+    JudgedQuestions,
+    SimilarityQuestions,
+    read_rubric,
+    standard_of,
+)
 from evenhand.benchmarks.tables.questions import Questions, reference_of
 from evenhand.graders import patterns, similarity
 from evenhand.graders.answers import GRADERS, VERSION
 from evenhand.graders.choices import LIST_COLUMNS, listed
 from evenhand.graders.expected import Expected
 from evenhand.graders.replies import spoken
-from evenhand.inputs.rows import Column, Nested, Row, Table, Wanted, plain_name, trimmed
+from evenhand.inputs.rows import Column, NestedCell, Row, Table, WantedColumns, plain_name, trimmed
 from evenhand.inputs.tables import read_table
 from evenhand.options.recipe import Recipe
 from evenhand.records.base import digest
@@ -56,7 +62,7 @@ def load(recipe: Recipe) -> Benchmark:
     if grader == "judge":
         shared = read_rubric(recipe.rubric)
         problems = _judged(table, ids, questions, shared, notes)
-        return Judged(
+        return JudgedQuestions(
             BenchmarkInfo(name=name, oracle=f"judge/{VERSION}/{digest(shared)}", notes=tuple(notes)), problems, shared
         )
     lists = grader not in ("regex", "similarity")
@@ -122,7 +128,7 @@ def _judged(
     return problems
 
 
-def _similar(recipe: Recipe, table: Table, info: BenchmarkInfo, problems: Sequence[Problem]) -> Similar:
+def _similar(recipe: Recipe, table: Table, info: BenchmarkInfo, problems: Sequence[Problem]) -> SimilarityQuestions:
     if not recipe.embedding_model:
         raise InputError("The grader similarity needs --embedding-model, such as openai/text-embedding-3-small.")
     for row, problem in zip(table.rows, problems, strict=True):
@@ -132,7 +138,7 @@ def _similar(recipe: Recipe, table: Table, info: BenchmarkInfo, problems: Sequen
             )
     least = recipe.min_similarity or similarity.LEAST
     own = {"oracle": f"{info.oracle}/{least}", "models": (recipe.embedding_model,)}
-    return Similar(info.model_copy(update=own), problems, least)
+    return SimilarityQuestions(info.model_copy(update=own), problems, least)
 
 
 def named_columns(chosen: dict[str, str], roles: Collection[str]) -> dict[str, str]:
@@ -144,7 +150,7 @@ def named_columns(chosen: dict[str, str], roles: Collection[str]) -> dict[str, s
     return named
 
 
-def _wanted(chosen: dict[str, str], grader: str) -> Wanted:
+def _wanted(chosen: dict[str, str], grader: str) -> WantedColumns:
     named, columns = named_columns(chosen, NAMES), []
     required = ("question",) if grader == "judge" else ("question", "answer")
     for role, names in NAMES.items():
@@ -157,7 +163,7 @@ def _wanted(chosen: dict[str, str], grader: str) -> Wanted:
     hint = "Say which column is which with --columns question=NAME,answer=NAME[,id=NAME]."
     if grader == "default":
         hint += " To grade by a rubric, give --judge-model."
-    return Wanted(tuple(columns), hint)
+    return WantedColumns(tuple(columns), hint)
 
 
 def ids_of(table: Table) -> list[str]:
@@ -183,7 +189,7 @@ def text_of(table: Table, row: Row, role: str) -> str:
 def _answer(table: Table, row: Row, *, required: bool = True) -> str:
     """Return the answer's cell, which may be a list."""
     cell = row.cells.get(table.roles.get("answer", ""), "") if "answer" in table.roles else ""
-    return cell if isinstance(cell, Nested) else (text_of if required else optional_text)(table, row, "answer")
+    return cell if isinstance(cell, NestedCell) else (text_of if required else optional_text)(table, row, "answer")
 
 
 def _is_multiple_choice(table: Table, answers: Sequence[str]) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 from evenhand.graders.judging import ask_judges
 from evenhand.graders.replies import spoken, without_reasoning
 from evenhand.graders.similarity import compare_embeddings
-from evenhand.inputs.rows import Nested, Row, Table, trimmed
+from evenhand.inputs.rows import NestedCell, Row, Table, trimmed
 from evenhand.inputs.text import read_text
 from evenhand.records.benchmark import BenchmarkInfo, Grading
 from evenhand.records.check import Finding
@@ -20,7 +20,7 @@ RUBRIC_COLUMNS = ("rubric", "rubrics", "criteria", "grading_criteria", "grading_
 
 
 @dataclass(frozen=True)
-class Judged:
+class JudgedQuestions:
     info: BenchmarkInfo
     problems: Sequence[Problem]
     """Each with one check, and a `reference` that may hold an `answer` and a `rubric`."""
@@ -41,7 +41,7 @@ class Judged:
 
 
 @dataclass(frozen=True)
-class Similar:
+class SimilarityQuestions:
     info: BenchmarkInfo
     problems: Sequence[Problem]
     least: float
@@ -63,7 +63,7 @@ def standard_of(table: Table, row: Row, reference: str, shared: str) -> dict[str
     """Return the reference and the rubric that a row's answer is judged by. A rubric may be a JSON list of points."""
     cell = row.cells.get(table.roles["rubric"], "") if "rubric" in table.roles else ""
     rubric = trimmed(cell)
-    if isinstance(cell, Nested) and isinstance(cell.parts, list) and all(isinstance(p, str) for p in cell.parts):
+    if isinstance(cell, NestedCell) and isinstance(cell.parts, list) and all(isinstance(p, str) for p in cell.parts):
         rubric = "\n".join(f"- {point}" for point in map(trimmed, cell.parts) if point)
     if not (reference or rubric or shared):
         raise table.error(row, "the judge needs a reference answer or a rubric. Fill one in, or give --rubric FILE.")

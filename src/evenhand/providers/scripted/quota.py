@@ -41,7 +41,7 @@ class Bucket:
         self._full_at = time.monotonic() + self.full_in + amount / self._rate
 
 
-class Shortage(NamedTuple):
+class LimitHit(NamedTuple):
     """The limit that a request ran into, and the seconds until it has room."""
 
     kind: Kind
@@ -51,7 +51,7 @@ class Shortage(NamedTuple):
     wait: float
 
 
-class Allowance:
+class QuotaLeft:
     """What is left of one model's quota."""
 
     def __init__(self, quota: Quota) -> None:
@@ -63,13 +63,13 @@ class Allowance:
         }
         self.buckets = {kind: Bucket(size, quota.minute) for kind, size in self._sizes.items() if size}
 
-    def take(self, charge: dict[Kind, int]) -> Shortage | None:
+    def take(self, charge: dict[Kind, int]) -> LimitHit | None:
         """Takes all of the charge, or none of it and says what is short."""
         for kind, amount in charge.items():
             if self._sizes[kind] == 0:
-                return Shortage(kind, 0, 0, amount, self.minute)
+                return LimitHit(kind, 0, 0, amount, self.minute)
             if (bucket := self.buckets.get(kind)) and (wait := bucket.wait_for(amount)):
-                return Shortage(kind, bucket.size, bucket.size - bucket.left, amount, wait)
+                return LimitHit(kind, bucket.size, bucket.size - bucket.left, amount, wait)
         for kind, amount in charge.items():
             self.add(kind, amount)
         return None

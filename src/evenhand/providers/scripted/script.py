@@ -90,7 +90,7 @@ class Reply:
     signature: str | None = None
     """The signature of its reasoning. A strict mode sets it."""
     continuation: str | None = None
-    """The token for going on with a long reply. A strict mode sets it."""
+    """The token for continuing with a long reply. A strict mode sets it."""
 
 
 Script = Callable[[Request], Reply | Awaitable[Reply]]

@@ -15,7 +15,7 @@ from aiohttp import web
 
 from evenhand.providers.scripted.billing import ModelOutput, produce
 from evenhand.providers.scripted.protocol import ScriptedProtocol
-from evenhand.providers.scripted.quota import Allowance, Quota
+from evenhand.providers.scripted.quota import Quota, QuotaLeft
 from evenhand.providers.scripted.script import Json, Reply, Request, Script
 from evenhand.providers.scripted.strict import Strict, host_of
 from evenhand.providers.scripted.strict.host import RejectedError, ScriptedHost
@@ -59,7 +59,7 @@ class ScriptedProvider:
         self.throttled = 0
         """The calls that ran into the quota."""
         self._host, self._quota = host_of(strict), quota
-        self._allowances: dict[str, Allowance] = {}
+        self._allowances: dict[str, QuotaLeft] = {}
         self._loaded: set[str] = set()
         self._key, self._keep = key, keep
         self._models = None if models is None else list(models)
@@ -113,7 +113,7 @@ class ScriptedProvider:
             return self._reject(dialect, request, error)
         except _MALFORMED as error:
             return self._reject(dialect, request, RejectedError(f"The request is not valid: {error!r}"))
-        allowance = self._quota and self._allowances.setdefault(request.model, Allowance(self._quota))
+        allowance = self._quota and self._allowances.setdefault(request.model, QuotaLeft(self._quota))
         if allowance and (shortage := allowance.take(self._host.charge(request))):
             self.throttled += 1
             return _error(dialect, self._host.too_many(request, allowance, shortage))

@@ -1,18 +1,32 @@
 """Finding an agent by name. Each kind is imported only when it is asked for."""
 
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 from evenhand.agents import fixed
-from evenhand.agents.direct import Direct
+from evenhand.agents.direct import DirectAgent
 from evenhand.agents.prompts import Prompts
 from evenhand.options.recipe import Recipe
 from evenhand.records.agent import Agent
 from evenhand.records.benchmark import Benchmark
-from evenhand.records.dialogue import Conversational
+from evenhand.records.call import Endpoint
+from evenhand.records.dialogue import Dialogue, DialogueSession
 from evenhand.records.errors import InputError, suggest
 from evenhand.records.problem import Problem
 from evenhand.records.stage import Staged, lacks_solution
+
+
+@runtime_checkable
+class Conversational(Protocol):
+    """A benchmark whose problems are conversations with a simulated user."""
+
+    def open_dialogue(
+        self, problem: Problem, user: Endpoint, session: DialogueSession
+    ) -> AbstractAsyncContextManager[Dialogue]:
+        """Start the problem's conversation. `user` leads to the model that plays the user."""
+
 
 BUILT_IN = ("direct", "reference", "solution", "nothing", "pi", "mini-swe-agent", "codex", "claude-code")
 
@@ -31,7 +45,7 @@ async def load_agent(recipe: Recipe, prompts: Prompts, benchmark: Benchmark, cho
                 "Give --agent reference, or another that works in a sandbox."
             )
         case ("direct", "", ""):
-            return Direct(prompts)
+            return DirectAgent(prompts)
         case ("solution", "", ""):
             if staged and (bare := [p.id for p in chosen if lacks_solution(staged, p)]):
                 raise InputError(f"{len(bare)} of the tasks have no solution/solve.sh, such as '{bare[0]}'.")

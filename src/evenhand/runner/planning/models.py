@@ -57,7 +57,7 @@ class Model:
         return self.route.provider == SCRIPTED
 
 
-class _Named(NamedTuple):
+class _NamedModel(NamedTuple):
     role: Role
     duty: Duty
     name: str
@@ -109,7 +109,7 @@ def find_route(recipe: Recipe, registry: Registry, name: str, role: Role, *, key
     return found
 
 
-def _named(recipe: Recipe) -> Iterator[_Named]:
+def _named(recipe: Recipe) -> Iterator[_NamedModel]:
     """Every model that the recipe names, whether or not this run calls it."""
     options: tuple[tuple[Role, Duty, str, Iterable[str | None]], ...] = (
         (Role.AGENT, "main", "--model", [recipe.model]),
@@ -120,10 +120,12 @@ def _named(recipe: Recipe) -> Iterator[_Named]:
         (Role.JUDGE, "main", "--judge-model", sorted(recipe.judge_model)),
         (Role.JUDGE, "reviewer", "--reviewer-model", [recipe.reviewer_model]),
     )
-    return (_Named(role, duty, name, option) for role, duty, option, names in options for name in names if name)
+    return (_NamedModel(role, duty, name, option) for role, duty, option, names in options for name in names if name)
 
 
-def _called(recipe: Recipe, agent: AgentInfo, benchmark: BenchmarkInfo, problems: Sequence[Problem]) -> list[_Named]:
+def _called(
+    recipe: Recipe, agent: AgentInfo, benchmark: BenchmarkInfo, problems: Sequence[Problem]
+) -> list[_NamedModel]:
     calls = bool(agent.apis)
     needed = {
         Role.AGENT: calls,
@@ -138,7 +140,7 @@ def _called(recipe: Recipe, agent: AgentInfo, benchmark: BenchmarkInfo, problems
             raise InputError(f"This run needs a model for its {role}: give {option} PROVIDER/ID{hint}.")
     stepping = {name for step, name in recipe.step_models.items() if recipe.step in (None, step)}
 
-    def wanted(one: _Named) -> bool:
+    def wanted(one: _NamedModel) -> bool:
         if one.duty == "main":
             return needed[one.role]
         if one.duty == "reviewer":
@@ -146,12 +148,12 @@ def _called(recipe: Recipe, agent: AgentInfo, benchmark: BenchmarkInfo, problems
         due = one.name in stepping if one.duty == "step" else bool(recipe.checkpoint_every)
         return calls and due and one.name != recipe.model
 
-    own = [_Named(Role.BENCHMARK, "side" if at else "main", name) for at, name in enumerate(benchmark.models)]
-    sides = [_Named(Role.AGENT, "side", name) for name in agent.side_models]
+    own = [_NamedModel(Role.BENCHMARK, "side" if at else "main", name) for at, name in enumerate(benchmark.models)]
+    sides = [_NamedModel(Role.AGENT, "side", name) for name in agent.side_models]
     return [*dict.fromkeys([*filter(wanted, named), *sides, *own])]
 
 
-def _model(recipe: Recipe, agent: AgentInfo, benchmark: BenchmarkInfo, named: _Named, found: Route) -> Model:
+def _model(recipe: Recipe, agent: AgentInfo, benchmark: BenchmarkInfo, named: _NamedModel, found: Route) -> Model:
     role, duty, name, _ = named
     spoken = agent.apis if role is Role.AGENT else GENERATING
     if role is Role.BENCHMARK:

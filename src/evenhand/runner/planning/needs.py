@@ -1,17 +1,24 @@
 """What a run lacks of the things that options need. Each is asked as soon as planning knows the answer."""
 
 from collections.abc import Collection
+from typing import Protocol, runtime_checkable
 
 from evenhand.benchmarks import datasets_of
 from evenhand.options.declaration import Need
 from evenhand.options.effect import without_unused
 from evenhand.options.recipe import Recipe
-from evenhand.records.agent import Agent, Rescuable
+from evenhand.records.agent import Agent, Work
 from evenhand.records.benchmark import Benchmark
 from evenhand.records.call import Role
 from evenhand.records.stage import Staged
 from evenhand.records.steps import Verifiable
 from evenhand.runner.planning.plugins import BenchmarkSource, reads_recipe, source_of
+
+
+@runtime_checkable
+class Rescuable(Protocol):
+    async def rescue(self, work: Work, report: str) -> str:
+        """As `act`, but go on from the latest turns in `work.remains`, with the harness's report on the work."""
 
 
 def fit_to_source(recipe: Recipe, given: Collection[str]) -> Recipe:

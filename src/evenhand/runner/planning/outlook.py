@@ -101,7 +101,9 @@ def _first_prompts(outline: Outline) -> Iterator[Decimal]:
                 break
             if text:
                 size = estimate_tokens(len(text.encode()))
-                yield estimate_call(model.route.name, model.price, size, None, CostFactors(), dearest=False).input_usd
+                yield estimate_call(
+                    model.route.name, model.price, size, None, CostFactors(), worst_case=False
+                ).input_usd
 
 
 def _grading(outline: Outline, model: Model) -> Decimal | None:
@@ -114,7 +116,7 @@ def _grading(outline: Outline, model: Model) -> Decimal | None:
 
 
 def _full(model: Model, window: int) -> CallEstimate:
-    return estimate_call(model.route.name, model.price, window, None, _CACHING, dearest=True)
+    return estimate_call(model.route.name, model.price, window, None, _CACHING, worst_case=True)
 
 
 def _bounds(outline: Outline, agents: list[Model]) -> Iterable[tuple[Decimal, str]]:
@@ -131,8 +133,8 @@ def _bounds(outline: Outline, agents: list[Model]) -> Iterable[tuple[Decimal, st
     replies = f"{reply:,} tokens" + (
         "" if recipe.max_tokens else ", which --max-tokens can lower" if window else _ASSUMED
     )
-    dearest = [_full(model, window) for model in agents] if window else []
-    call = max((estimate.cost(reply) for estimate in dearest), default=ZERO)
+    costliest = [_full(model, window) for model in agents] if window else []
+    call = max((estimate.cost(reply) for estimate in costliest), default=ZERO)
     if outline.agent.single_call and (window or not recipe.self_review):
         estimates = (first_call(agents[0], outline.prompts, problem, bound=True) for problem in outline.problems)
         answers = recipe.k * sum((estimate.cost(reply) for estimate in estimates), ZERO)
@@ -154,7 +156,7 @@ def _bounds(outline: Outline, agents: list[Model]) -> Iterable[tuple[Decimal, st
         f"every unit has {turns:,} turns{extras}, each with a full window and a reply of {replies}",
     )
     if budget := recipe.max_tokens_per_unit:
-        token = max(max(estimate.token_usd, estimate.input_usd / window) for estimate in dearest)
+        token = max(max(estimate.token_usd, estimate.input_usd / window) for estimate in costliest)
         tokens = with_rescue(budget, share) + budget * recipe.self_review
         each = tokens * token + call * (1 + recipe.self_review)
         yield units * each, f"every unit uses its {tokens:,} tokens{extras}, and its last call passes them"

@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import orjson
 
@@ -20,21 +20,20 @@ from evenhand.options.recipe import OPTIONS, Recipe
 from evenhand.protocols import DIALECTS, PROTOCOLS
 from evenhand.records.agent import Agent, AgentInfo
 from evenhand.records.base import plain
-from evenhand.records.benchmark import Benchmark, QuickToGrade
+from evenhand.records.benchmark import Benchmark
 from evenhand.records.call import Call, Role
-from evenhand.records.dialogue import Conversational
 from evenhand.records.errors import about
 from evenhand.records.key import Key
-from evenhand.records.problem import Problem
+from evenhand.records.problem import Problem, Snapshot
 from evenhand.records.sandbox import Sandbox
-from evenhand.records.shard import Owns, split
+from evenhand.records.shard import Owns, size, split
 from evenhand.records.stage import Conditions, Staged
 from evenhand.records.unit import Try, Unit
 from evenhand.relay.bounds import FRAMING, estimate_call, estimate_tokens
 from evenhand.relay.pins import ignores_temperature, require_pins
 from evenhand.relay.rules import Rules
 from evenhand.runner import hooks
-from evenhand.runner.planning.agents import load_agent
+from evenhand.runner.planning.agents import Conversational, load_agent
 from evenhand.runner.planning.keys import make_key, models_part, renamed_since_format_1
 from evenhand.runner.planning.misses import missed_in
 from evenhand.runner.planning.models import Model, models_called, unused_models
@@ -42,10 +41,16 @@ from evenhand.runner.planning.needs import fit_to_agent, fit_to_benchmark, fit_t
 from evenhand.runner.planning.plugins import anchored, load_benchmark
 from evenhand.runner.planning.sandboxes import LoadImages, open_sandbox
 from evenhand.runner.planning.selection import on_offer, select
-from evenhand.runner.planning.windows import Offers, WindowTrials, ask_servers, window_notes, with_windows
+from evenhand.runner.planning.windows import ServerWindows, WindowTrials, ask_servers, window_notes, with_windows
 
 DEFAULT_CONCURRENCY, BOXES_A_CORE = 16, 2
 SHORT_REPLY = 256
+
+
+@runtime_checkable
+class QuickToGrade(Protocol):
+    def grades_at_once(self, problem: Problem, snapshot: Snapshot) -> bool:
+        """Whether grading this answer waits for nothing, so that the runner need not save the try beforehand."""
 
 
 class StepSetup(Protocol):
@@ -130,6 +135,11 @@ class Outline:
     def owns(self) -> Owns:
         return split(self.recipe.shard, (problem.id for problem in self.problems), self.recipe.k)
 
+    @property
+    def size(self) -> int:
+        """How many units it runs."""
+        return size(self.recipe.shard, len(self.problems) * self.recipe.k)
+
 
 @dataclass(frozen=True)
 class Plan(Outline):
@@ -139,7 +149,7 @@ class Plan(Outline):
     conditions: Conditions
     key: Key
     notes: tuple[str, ...]
-    offers: Offers
+    offers: ServerWindows
     trial_calls: tuple[Call, ...] = ()
     workers: PlanWorkers | None = None
     """The workers that try its units, if this machine does not."""
@@ -171,7 +181,7 @@ class CoordinatorFacts(NamedTuple):
     """What a cluster's worker is told, since it has no API key and must use the coordinator's images."""
 
     models: Sequence[Model]
-    offers: Offers
+    offers: ServerWindows
     load_images: LoadImages
 
 
@@ -276,7 +286,7 @@ async def confirmed(plan: Plan, trials: WindowTrials | None = None) -> Plan:
     return replace(plan, models=models, key=key, notes=notes, offers=offers, trial_calls=calls)
 
 
-def _with_windows(outline: Outline, offers: Offers) -> tuple[list[Model], list[str]]:
+def _with_windows(outline: Outline, offers: ServerWindows) -> tuple[list[Model], list[str]]:
     """Return the models with their context windows, and notes on those. Refuses what does not fit in them."""
     recipe, info = outline.recipe, outline.agent.info
     models = with_windows(recipe, outline.models, offers)
@@ -293,7 +303,7 @@ def first_call(model: Model, prompts: Prompts, problem: Problem, *, bound: bool)
     raw = orjson.dumps(body)
     tokens = len(raw) + FRAMING if bound else estimate_tokens(len(raw))
     return estimate_call(
-        model.route.name, model.price, tokens, None, PROTOCOLS[model.api].cost_factors(body, raw), dearest=bound
+        model.route.name, model.price, tokens, None, PROTOCOLS[model.api].cost_factors(body, raw), worst_case=bound
     )
 
 

@@ -19,7 +19,7 @@ from evenhand.records.call import Call, Role
 from evenhand.records.errors import InputError
 from evenhand.records.key import Key
 from evenhand.records.provider import Api
-from evenhand.records.window import Offer
+from evenhand.records.window import ServerWindow
 from evenhand.relay.rules import LONGEST_SILENCE, ContextGuard, Rules
 from evenhand.relay.server import Relay
 from evenhand.relay.target import ModelTarget
@@ -27,7 +27,7 @@ from evenhand.relay.window_trial import measure_window
 from evenhand.runner.planning.models import Model
 from evenhand.store.folder import writing
 
-Offers = Mapping[str, Offer]
+ServerWindows = Mapping[str, ServerWindow]
 """By a model's name, for each whose server was asked."""
 
 # The hosted providers whose lists of models have windows.
@@ -37,16 +37,16 @@ _CUT_BY_OPENROUTER = 8192
 _UNREMARKED, _FOR_A_REFUSAL = 2, 30.0
 
 
-async def ask_servers(recipe: Recipe, models: Sequence[Model]) -> Offers:
+async def ask_servers(recipe: Recipe, models: Sequence[Model]) -> ServerWindows:
     routes = {model.route.name: model.route for model in models if _worth_asking(recipe, model)}
     return dict(zip(routes, await asyncio.gather(*map(reported, routes.values())), strict=True))
 
 
-def with_windows(recipe: Recipe, models: Sequence[Model], offers: Offers) -> list[Model]:
+def with_windows(recipe: Recipe, models: Sequence[Model], offers: ServerWindows) -> list[Model]:
     """Give each model its context window. Refuses a --context-window that is more than a server gives."""
     sized = []
     for model in models:
-        offer, given = offers.get(model.route.name, Offer()), _given(recipe, model)
+        offer, given = offers.get(model.route.name, ServerWindow()), _given(recipe, model)
         if given and offer.tokens and given > offer.tokens and model.duty in ("main", "step"):
             raise InputError(
                 f"--context-window is {given:,}, but {model.route.name} has only {offer.tokens:,} tokens, "
@@ -58,14 +58,14 @@ def with_windows(recipe: Recipe, models: Sequence[Model], offers: Offers) -> lis
     return sized
 
 
-def with_windows_of(key: Key, recipe: Recipe, models: Sequence[Model], offers: Offers) -> list[Model]:
+def with_windows_of(key: Key, recipe: Recipe, models: Sequence[Model], offers: ServerWindows) -> list[Model]:
     """A window that comes from a list stays as the run began with it, so that an update of prices bars no resume."""
     began = {(role, one.name): one.window for role, named in key.models.items() for one in named}
     if agents := key.models.get(Role.AGENT):
         began[Role.AGENT, agents[0].name] = key.context_window
 
     def measured(model: Model) -> bool:
-        told = _given(recipe, model) or offers.get(model.route.name, Offer()).tokens
+        told = _given(recipe, model) or offers.get(model.route.name, ServerWindow()).tokens
         hosted = model.route.provider.price_list and not model.route.provider.local
         return bool(told or not (hosted or _listed(model)))
 
@@ -75,10 +75,10 @@ def with_windows_of(key: Key, recipe: Recipe, models: Sequence[Model], offers: O
     ]
 
 
-def window_notes(recipe: Recipe, models: Sequence[Model], offers: Offers, *, needed: bool) -> Iterator[str]:
+def window_notes(recipe: Recipe, models: Sequence[Model], offers: ServerWindows, *, needed: bool) -> Iterator[str]:
     """Yield what the user should know of each window. `needed` says that the agent derives its sizes from it."""
     for name, model in {model.route.name: model for model in reversed(models)}.items():
-        offer, given, listed = offers.get(name, Offer()), _given(recipe, model), _listed(model)
+        offer, given, listed = offers.get(name, ServerWindow()), _given(recipe, model), _listed(model)
         if offer.tokens:
             less = f" The run keeps to {given:,}." if given and given < offer.tokens else ""
             size = f"The context window of {name} is {offer.tokens:,} tokens, {_source(offer)}."
@@ -89,19 +89,19 @@ def window_notes(recipe: Recipe, models: Sequence[Model], offers: Offers, *, nee
             yield f"Warning: the context window of {name} is unknown. Give --context-window."
 
 
-def rules_for(recipe: Recipe, models: Sequence[Model], offers: Offers) -> Rules:
+def rules_for(recipe: Recipe, models: Sequence[Model], offers: ServerWindows) -> Rules:
     """Make the relay's rules for a run."""
     small = frozenset(
         model.route.name
         for model in models
         if model.route.provider.price_list == "openrouter"
         and model.role is not Role.BENCHMARK
-        and 0 < (offers.get(model.route.name, Offer()).tokens or _listed(model) or 0) <= _CUT_BY_OPENROUTER
+        and 0 < (offers.get(model.route.name, ServerWindow()).tokens or _listed(model) or 0) <= _CUT_BY_OPENROUTER
     )
     return replace(Rules.of(recipe), guards=_guards(recipe, models, offers), told_not_to_cut=small)
 
 
-def _guards(recipe: Recipe, models: Sequence[Model], offers: Offers) -> dict[str, ContextGuard]:
+def _guards(recipe: Recipe, models: Sequence[Model], offers: ServerWindows) -> dict[str, ContextGuard]:
     """Make a guard for each model whose server is not known to refuse a prompt that is too long."""
     found: dict[str, ContextGuard] = {}
     for model in models:
@@ -121,11 +121,11 @@ class WindowTrials:
 
     used: Decimal = ZERO
     """How much of the cap is spent."""
-    _found: dict[tuple[object, ...], Offer] = field(default_factory=dict)
+    _found: dict[tuple[object, ...], ServerWindow] = field(default_factory=dict)
 
     async def make(
-        self, recipe: Recipe, models: Sequence[Model], offers: Offers, longest: int
-    ) -> tuple[Offers, tuple[Call, ...]]:
+        self, recipe: Recipe, models: Sequence[Model], offers: ServerWindows, longest: int
+    ) -> tuple[ServerWindows, tuple[Call, ...]]:
         """`longest` bounds the agent's prompts. Returns the offers as confirmed, and the calls, to be recorded."""
         due = {model.route.name: model for model in reversed(models) if _may_try(model, offers)}
         if not due:
@@ -146,13 +146,13 @@ class WindowTrials:
         return found, calls
 
 
-def _trial_rules(recipe: Recipe, offer: Offer) -> Rules:
+def _trial_rules(recipe: Recipe, offer: ServerWindow) -> Rules:
     # A server that refuses a long prompt does so at once, unless it is busy. The others may have a model to load.
     silence = LONGEST_SILENCE if offer.server and offer.server.cuts else _FOR_A_REFUSAL
     return Rules(retries=0, silence=recipe.call_timeout or silence, gives_up=False)
 
 
-async def _try(relay: Relay, model: Model, offer: Offer, needed: int) -> Offer:
+async def _try(relay: Relay, model: Model, offer: ServerWindow, needed: int) -> ServerWindow:
     api, waiting = _spoken(model), "Waiting for %s to answer a trial call, which confirms the context window of %s."
     assert api
     say = logging.getLogger("evenhand").warning
@@ -185,17 +185,17 @@ def _spoken(model: Model) -> Api | None:
     return next((api for api in (model.api, *model.route.provider.urls) if PROTOCOLS[api].served_locally), None)
 
 
-def _may_try(model: Model, offers: Offers) -> bool:
-    return bool(model.route.provider.local and offers.get(model.route.name, Offer()).server and _spoken(model))
+def _may_try(model: Model, offers: ServerWindows) -> bool:
+    return bool(model.route.provider.local and offers.get(model.route.name, ServerWindow()).server and _spoken(model))
 
 
-def _source(offer: Offer) -> str:
+def _source(offer: ServerWindow) -> str:
     if offer.reported:
         return f"as a trial call found, though {offer.server} reports {offer.reported:,}"
     return f"as {offer.server or 'its server'} reports"
 
 
-def _trial(model: Model, offer: Offer) -> str:
+def _trial(model: Model, offer: ServerWindow) -> str:
     if offer.refuses:
         return " It refused a longer trial prompt."
     if offer.tried:

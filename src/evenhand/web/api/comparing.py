@@ -31,7 +31,7 @@ def export_comparison(
 
 
 @router.get("/leaderboards")
-def list_leagues(site: CurrentSite) -> list[leaderboards.League]:
+def list_leagues(site: CurrentSite) -> list[leaderboards.ComparableRuns]:
     return leaderboards.leagues(site.library)[0]
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from evenhand.providers.scripted.anthropic import Messages
 from evenhand.providers.scripted.billing import ModelOutput
 from evenhand.providers.scripted.openai import Chat
-from evenhand.providers.scripted.quota import Allowance, Kind, Shortage
+from evenhand.providers.scripted.quota import Kind, LimitHit, QuotaLeft
 from evenhand.providers.scripted.script import Json, Reply, Request
 from evenhand.providers.scripted.strict import thinking
 from evenhand.providers.scripted.strict.host import (
@@ -111,11 +111,11 @@ class Anthropic(ScriptedHost):
     def charge(self, request: Request) -> dict[Kind, int]:
         return {"requests": 1, "tokens": request.input_tokens, "output_tokens": 1}
 
-    def settle(self, allowance: Allowance, request: Request, made: ModelOutput) -> None:
+    def settle(self, allowance: QuotaLeft, request: Request, made: ModelOutput) -> None:
         allowance.add("tokens", made.input - made.cache_read - request.input_tokens)
         allowance.add("output_tokens", made.output - 1)
 
-    def announce(self, allowance: Allowance) -> dict[str, str]:
+    def announce(self, allowance: QuotaLeft) -> dict[str, str]:
         told = {
             _NAMES[kind]: (bucket.size, bucket.left if kind == "requests" else round(bucket.left, -3), bucket.full_in)
             for kind, bucket in allowance.buckets.items()
@@ -131,7 +131,7 @@ class Anthropic(ScriptedHost):
             headers |= {f"anthropic-ratelimit-{name}-{what}": value for what, value in values.items()}
         return headers
 
-    def too_many(self, request: Request, allowance: Allowance, short: Shortage) -> Reply:
+    def too_many(self, request: Request, allowance: QuotaLeft, short: LimitHit) -> Reply:
         what = f"{short.limit:,} {_NAMES[short.kind].replace('-', ' ')} per minute"
         headers = {**self.announce(allowance), "retry-after": pause(allowance, short.wait)}
         return Reply(status=429, error=f"This request would exceed your rate limit of {what}.", headers=headers)

@@ -7,7 +7,7 @@ from itertools import groupby
 from evenhand.providers.scripted.anthropic import Messages
 from evenhand.providers.scripted.billing import ModelOutput
 from evenhand.providers.scripted.openai import Chat, Responses
-from evenhand.providers.scripted.quota import Allowance, Shortage
+from evenhand.providers.scripted.quota import LimitHit, QuotaLeft
 from evenhand.providers.scripted.script import Json, Reply, Request
 from evenhand.providers.scripted.strict.host import THOUGHT, RejectedError, ScriptedHost, check_chat_results, speaking
 from evenhand.records.provider import Api
@@ -58,10 +58,10 @@ class DeepSeek(ScriptedHost):
     def shape(self, request: Request, reply: Reply) -> Reply:
         return replace(reply, thought="" if _effort(request.body) == "none" else reply.thought or THOUGHT)
 
-    def announce(self, allowance: Allowance) -> dict[str, str]:
+    def announce(self, allowance: QuotaLeft) -> dict[str, str]:
         return {}
 
-    def too_many(self, request: Request, allowance: Allowance, short: Shortage) -> Reply:
+    def too_many(self, request: Request, allowance: QuotaLeft, short: LimitHit) -> Reply:
         """It names neither its limit nor a pause."""
         return Reply(status=429, error="Rate Limit Reached")
 

@@ -11,7 +11,7 @@ from evenhand.providers.scripted.billing import ModelOutput, produce
 from evenhand.providers.scripted.gemini import Gemini
 from evenhand.providers.scripted.openai import DONE, Chat, Embeddings
 from evenhand.providers.scripted.protocol import Stream, event, pieces
-from evenhand.providers.scripted.quota import Allowance, Kind, Shortage
+from evenhand.providers.scripted.quota import Kind, LimitHit, QuotaLeft
 from evenhand.providers.scripted.script import Json, Reply, Request
 from evenhand.providers.scripted.strict.host import (
     RejectedError,
@@ -170,10 +170,10 @@ class Google(ScriptedHost):
     def charge(self, request: Request) -> dict[Kind, int]:
         return {"requests": 1, "tokens": request.input_tokens}
 
-    def announce(self, allowance: Allowance) -> dict[str, str]:
+    def announce(self, allowance: QuotaLeft) -> dict[str, str]:
         return {}
 
-    def too_many(self, request: Request, allowance: Allowance, short: Shortage) -> Reply:
+    def too_many(self, request: Request, allowance: QuotaLeft, short: LimitHit) -> Reply:
         metric, name = "generate_content_paid_tier_input_token_count", "GenerateContentInputTokensPerModelPerMinute"
         if short.kind == "requests":
             metric, name = "generate_requests_per_model", "GenerateRequestsPerMinutePerProjectPerModel"

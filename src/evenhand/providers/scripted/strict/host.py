@@ -15,7 +15,7 @@ from evenhand.providers.scripted.billing import ModelOutput
 from evenhand.providers.scripted.gemini import Gemini
 from evenhand.providers.scripted.openai import Chat, Embeddings, Responses
 from evenhand.providers.scripted.protocol import ScriptedProtocol
-from evenhand.providers.scripted.quota import Allowance, Kind, Shortage
+from evenhand.providers.scripted.quota import Kind, LimitHit, QuotaLeft
 from evenhand.providers.scripted.script import Json, Reply, Request
 from evenhand.records.provider import Api
 
@@ -62,10 +62,10 @@ class ScriptedHost:
         """Return what a request takes from the quota: the larger of its output limit and its input."""
         return {"requests": 1, "tokens": max((request.limit or 0) * request.choices, request.input_tokens)}
 
-    def settle(self, allowance: Allowance, request: Request, made: ModelOutput) -> None:
+    def settle(self, allowance: QuotaLeft, request: Request, made: ModelOutput) -> None:
         """Corrects the charge once the reply is known."""
 
-    def announce(self, allowance: Allowance) -> dict[str, str]:
+    def announce(self, allowance: QuotaLeft) -> dict[str, str]:
         headers: dict[str, str] = {}
         for kind, bucket in allowance.buckets.items():
             if kind != "output_tokens":
@@ -73,7 +73,7 @@ class ScriptedHost:
                 headers |= {f"x-ratelimit-{name}-{kind}": str(value) for name, value in told.items()}
         return headers
 
-    def too_many(self, request: Request, allowance: Allowance, short: Shortage) -> Reply:
+    def too_many(self, request: Request, allowance: QuotaLeft, short: LimitHit) -> Reply:
         if short.kind != "requests":
             # A request that fails counts too.
             allowance.add("requests", 1)
@@ -97,7 +97,7 @@ def _duration(seconds: float) -> str:
     return f"{rest}ms" if 0 < rest < 1000 else f"{rest / 1000:g}s"
 
 
-def pause(allowance: Allowance, seconds: float) -> str:
+def pause(allowance: QuotaLeft, seconds: float) -> str:
     """Round a pause to whole seconds as providers do, unless the minute is shortened."""
     return str(math.ceil(seconds) if allowance.minute >= 60 else math.ceil(1000 * seconds) / 1000)
 

@@ -7,7 +7,7 @@ from evenhand.providers.scripted.anthropic import Messages
 from evenhand.providers.scripted.billing import ModelOutput
 from evenhand.providers.scripted.openai import Chat, Embeddings, Responses
 from evenhand.providers.scripted.protocol import Stream, pieces
-from evenhand.providers.scripted.quota import Allowance, Kind, Shortage
+from evenhand.providers.scripted.quota import Kind, LimitHit, QuotaLeft
 from evenhand.providers.scripted.script import Json, Reply, Request
 from evenhand.providers.scripted.strict import anthropic, deepseek, gemini, openai, thinking
 from evenhand.providers.scripted.strict.host import (
@@ -103,10 +103,10 @@ class OpenRouter(ScriptedHost):
     def charge(self, request: Request) -> dict[Kind, int]:
         return {"requests": 1}
 
-    def announce(self, allowance: Allowance) -> dict[str, str]:
+    def announce(self, allowance: QuotaLeft) -> dict[str, str]:
         return {}
 
-    def too_many(self, request: Request, allowance: Allowance, short: Shortage) -> Reply:
+    def too_many(self, request: Request, allowance: QuotaLeft, short: LimitHit) -> Reply:
         told = {"Limit": short.limit, "Remaining": 0, "Reset": int(1000 * (time.time() + short.wait)) + 1}
         headers = {f"X-RateLimit-{name}": str(value) for name, value in told.items()}
         error = {"message": "Rate limit exceeded", "metadata": {"headers": headers}}

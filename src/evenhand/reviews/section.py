@@ -9,6 +9,7 @@ from evenhand.records.result import Result, Score
 from evenhand.records.review import Belief, Calibration, Ratings, Reviews, SelfReview
 from evenhand.records.unit import UnitResult
 from evenhand.records.words import counted, percent
+from evenhand.results.sections import Fields, Section
 from evenhand.store.manifest import RunManifest
 
 _AGAIN = {"run": " `evenhand resume` asks again for what was lost."}
@@ -36,10 +37,11 @@ def brier_bounds(review: SelfReview, statuses: Mapping[str, Status]) -> tuple[fl
     return fmean(best), fmean(worst)
 
 
-class ReviewTotals:
+class ReviewSection(Section):
     """Takes every planned unit, so that one with no review widens the bounds and does not change the denominator."""
 
     def __init__(self, manifest: RunManifest) -> None:
+        super().__init__(manifest)
         recipe = manifest.recipe
         self._beliefs = _Beliefs() if recipe.self_review and manifest.key.agent.apis else None
         self._ratings = _Ratings(recipe.reviewer_model, recipe.reviewer_weight) if recipe.reviewer_model else None
@@ -50,13 +52,28 @@ class ReviewTotals:
         if self._ratings:
             self._ratings.add(unit)
 
-    def reviews(self, score: Score | None) -> Reviews | None:
+    def result_fields(self, score: Score | None) -> Fields:
+        return {"reviews": self._reviews(score)}
+
+    def side_fields(self, weighted_pct: float | None) -> Fields:
+        """Sum up the reviews of the units compared, which may be a part of a run or several runs."""
+        found = self._reviews(None)
+        rated = found.reviewer if found else None
+        if found and rated and rated.weight and rated.rating_pct is not None and weighted_pct is not None:
+            blended = (1 - rated.weight) * weighted_pct + rated.weight * rated.rating_pct
+            found = found.model_copy(update={"reviewer": rated.model_copy(update={"blended_pct": blended})})
+        return {"reviews": found}
+
+    def _reviews(self, score: Score | None) -> Reviews | None:
         if not (self._beliefs or self._ratings):
             return None
         return Reviews(
             self_review=self._beliefs.calibration() if self._beliefs else None,
             reviewer=self._ratings.ratings(score) if self._ratings else None,
         )
+
+
+SECTION = ReviewSection
 
 
 class _Beliefs:
