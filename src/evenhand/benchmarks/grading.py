@@ -47,7 +47,7 @@ def result_of(check: Check, finding: Finding) -> CheckResult:
     # Through bytes, since an answer's own error message may hold what JSON cannot.
     text = finding.detail[:MAX_DETAIL].encode(errors="backslashreplace").decode()
     planned: dict[str, Any] = vars(check) | {"judged": check.judged or finding.judged}
-    found = {name: getattr(finding, name) for name in ("status", "credit", "ballots", "miss", "labels")}
+    found = {name: getattr(finding, name) for name in ("status", "credit", "ballots", "miss", "labels", "metrics")}
     return CheckResult(**planned, **found, detail=text)
 
 

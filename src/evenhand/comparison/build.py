@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from statistics import fmean
 
 from evenhand.comparison import ranking, verdicts
@@ -12,12 +13,23 @@ from evenhand.comparison.keys import unknown_fields
 from evenhand.comparison.ranking import SideOutcomes
 from evenhand.comparison.tally import Attempts, Tally, common_checks
 from evenhand.records.check import Status
-from evenhand.records.comparison import CheckRates, Comparison, Gate, LeftOutProblems, Pair, ProblemRates, Side
+from evenhand.records.comparison import (
+    CheckRates,
+    ComparedSlice,
+    Comparison,
+    Gate,
+    LeftOutProblems,
+    Pair,
+    ProblemRates,
+    Side,
+    SliceGap,
+)
 from evenhand.records.key import Key
 from evenhand.records.result import Result
 from evenhand.records.varied import VariedField
 from evenhand.records.words import letter
 from evenhand.results.sections import Sections
+from evenhand.results.slices import Slices
 from evenhand.statistics.intervals import interval_either_way
 
 
@@ -44,13 +56,19 @@ def comparison(
     provisional: bool,
     max_drop: float | None,
     unmatched: Sequence[Attempts] = (),
+    by: Slices | None = None,
 ) -> Comparison:
     """Test and rank the sides. `unmatched` holds the baseline's attempts at the problems that are left out."""
     tallies = [one.tally for one in tallied]
+    ranking.share_groups([[tally.problems[name] for name in problems] for tally in tallies], unmatched)
     columns = [
         SideOutcomes([tally.problems[name] for name in problems], undecided=tally.undecided) for tally in tallies
     ]
-    sides = tuple(_side(letter(n), one, columns[n]) for n, one in enumerate(tallied))
+    attempts = [{name: tally.problems[name].count for name in problems} for tally in tallies]
+    for column, tally, counts in zip(columns, tallies, attempts, strict=True):
+        column.metrics = {name: tally.metrics.means(name, counts) for name in tally.metrics.names}
+    sides = tuple(_side(letter(n), one, columns[n], attempts[n]) for n, one in enumerate(tallied))
+    tests = math.comb(len(sides), 2) * sum(map(len, (by or {}).values()))
     pairs = ranking.pairs(columns)
     rates = [fmean(side.bounds or ()) if side.pass_rate is None else side.pass_rate for side in sides]
     places, first = ranking.ranking(rates, pairs), pairs[0]
@@ -79,7 +97,7 @@ def comparison(
         depends_on_redrawn=any(pair.depends_on_redrawn for pair in pairs),
         depends_on_unscored=any(pair.depends_on_unscored for pair in pairs),
         detectable_difference=ranking.detectable(columns),
-        method=verdicts.method(len(problems), len(pairs)),
+        method=verdicts.method(columns[0].groups, len(pairs)),
         gate=gate,
         benchmark=results[0][0].benchmark,
         provisional=provisional,
@@ -97,7 +115,34 @@ def comparison(
         gap=gap_between((letter(a), letter(b)), (tallies[a], tallies[b]), problems),
         checks=tuple(_checks(tallies, len(problems))),
         problems=tuple(_problem(name, [tally.problems[name] for tally in tallies]) for name in problems),
+        by={
+            column: {value: _slice(tallies, some, tests) for value, some in values.items()}
+            for column, values in (by or {}).items()
+        },
     )
+
+
+def _slice(tallies: Sequence[Tally], problems: Sequence[str], tests: int) -> ComparedSlice:
+    columns = [SideOutcomes([tally.problems[name] for name in problems]) for tally in tallies]
+    rates = [_rates(column) for column in columns]
+    return ComparedSlice(
+        problems=len(problems),
+        pass_rates=tuple(low if low == high else None for (low, high), _ in rates),
+        intervals=tuple(interval for _, interval in rates),
+        pairs=tuple(
+            SliceGap(**dict(ranking.difference(a, b, tests)), a=letter(i), b=letter(j))
+            for (i, a), (j, b) in combinations(enumerate(columns), 2)
+        ),
+    )
+
+
+def _rates(column: SideOutcomes) -> tuple[tuple[float, float], tuple[float, float]]:
+    """Return the bounds of a side's pass rate, and its interval."""
+    counts = column.observed.attempts
+    k = int(counts.max())
+    low, high = (math.fsum(passes * k / counts) / (len(counts) * k) for passes in column.observed[:2])
+    fewest, most = ((passes * k / counts).tolist() for passes in column.either_way[:2])
+    return (low, high), interval_either_way(fewest, most, k, column.groups)[0]
 
 
 def _problem(name: str, sides: Sequence[Attempts]) -> ProblemRates:
@@ -109,7 +154,7 @@ def _gate(pair: Pair, a: SideOutcomes, b: SideOutcomes, unmatched: Sequence[Atte
     """Decide `--max-drop`. The gate must also hold if the candidate fails every problem that is left out."""
     gate, trials = verdicts.gate(pair, max_drop), [(a, b)]
     if unmatched:
-        misses = [Attempts(scores=[0.0] * attempts.count) for attempts in unmatched]
+        misses = [Attempts(group=attempts.group, scores=[0.0] * attempts.count) for attempts in unmatched]
         trials.append((SideOutcomes([*a.problems, *misses]), SideOutcomes([*b.problems, *unmatched])))
         if gate.status == "passed":
             gate = verdicts.gate_with_left_out(ranking.difference(*trials[1]), len(unmatched), max_drop)
@@ -123,11 +168,8 @@ def _gate(pair: Pair, a: SideOutcomes, b: SideOutcomes, unmatched: Sequence[Atte
     return gate
 
 
-def _side(side: str, tallied: TalliedSide, column: SideOutcomes) -> Side:
-    tally, counts = tallied.tally, column.observed.attempts
-    k = int(counts.max())
-    low, high = (math.fsum(passes * k / counts) / (len(counts) * k) for passes in column.observed[:2])
-    fewest, most = ((passes * k / counts).tolist() for passes in column.either_way[:2])
+def _side(side: str, tallied: TalliedSide, column: SideOutcomes, attempts: dict[str, int]) -> Side:
+    tally, ((low, high), interval) = tallied.tally, _rates(column)
     weighted = None if tally.undecided or tally.unscored else 100 * fmean(column.scores)
     return Side(
         letter=side,
@@ -139,11 +181,12 @@ def _side(side: str, tallied: TalliedSide, column: SideOutcomes) -> Side:
         redrawn=tally.redrawn,
         unscored=tally.unscored,
         endings=dict(tally.endings),
-        attempts=(int(counts.min()), k),
+        attempts=(min(attempts.values()), max(attempts.values())),
         pass_rate=None if tally.unscored else low,
         bounds=(low, high) if tally.unscored else None,
-        interval=interval_either_way(fewest, most, k)[0],
+        interval=interval,
         weighted_score_pct=weighted,
+        metrics={} if tally.unscored else tally.metrics.metrics(attempts, column.groups),
         usage=tally.usage(),
         key=tallied.key,
         **tallied.sections.side_fields(weighted),

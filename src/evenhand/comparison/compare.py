@@ -11,6 +11,7 @@ from evenhand.comparison.build import TalliedSide, comparison
 from evenhand.comparison.keys import for_comparing, pooled, require_comparable
 from evenhand.comparison.sides import Given, StoredRun, find_sides, names
 from evenhand.comparison.tally import Tally
+from evenhand.options.values import as_columns
 from evenhand.records.comparison import Comparison, LeftOutProblems
 from evenhand.records.errors import InputError, KeyMismatchError
 from evenhand.records.outcome import Cause
@@ -19,6 +20,7 @@ from evenhand.records.unit import UnitResult
 from evenhand.records.words import letter
 from evenhand.results import derive
 from evenhand.results.sections import Compared, Sections, comparison_fields
+from evenhand.results.slices import Slices, slices
 from evenhand.store.evidence import ProblemHashes
 from evenhand.store.experiments import experiment_of, read_layout
 from evenhand.store.folder import reading
@@ -34,6 +36,7 @@ def compare(
     max_drop: float | None = None,
     only: Collection[str] | None = None,
     corrections: bool = True,
+    by: str | Sequence[str] = (),
 ) -> Comparison:
     """Compare two sides, or rank more. A side is a run's folder or a list of them; an experiment gives its arms.
 
@@ -43,6 +46,7 @@ def compare(
     Every verdict holds whichever way the redrawn and the unscored units fall.
     `only` holds the ids of the units to use, which makes the result provisional.
     Without `corrections`, every verdict is the grader's.
+    `by` names columns, for a comparison within each of their values. By default, those that the runs were scored by.
     Raises KeyMismatchError if the runs are not alike.
     """
     runs, experiment = find_sides(sides)
@@ -86,8 +90,9 @@ def compare(
     # Only the baseline's problems can hide a drop. One that is new in the candidate has nothing to drop from.
     hidden = {*left_out.changed, *left_out.missing} if max_drop is not None else set()
     unmatched = list(_tally_side("", runs[1], hidden, None, corrections).tally.problems.values()) if hidden else []
+    parts = _slices([run for side in runs for run in side], as_columns(by), used)
     found = comparison(
-        tallied, used, varied, left_out, provisional=only is not None, max_drop=max_drop, unmatched=unmatched
+        tallied, used, varied, left_out, provisional=only is not None, max_drop=max_drop, unmatched=unmatched, by=parts
     )
     idle = {problem for side in runs for run in side for problem in run.manifest.idle_passes}.intersection(used)
     unsure = {name for one in tallied for name, attempts in one.tally.problems.items() if attempts.unsure}
@@ -99,6 +104,16 @@ def compare(
         as_graded = compare(sides, vary=vary, max_drop=max_drop, only=only, corrections=False, **loosened)
         found = caveats.with_corrections(found, as_graded, corrected)
     return caveats.chosen_by_failure(found, failed_in) if failed_in else found
+
+
+def _slices(runs: Sequence[StoredRun], by: Sequence[str], problems: Sequence[str]) -> Slices:
+    """Divide the problems by these columns. Where the runs' tags differ, those of the first run that has one count."""
+    columns = by or next((run.manifest.recipe.by for run in runs if run.manifest.recipe.by), ())
+    tags: dict[str, dict[str, str]] = {problem: {} for problem in problems}
+    for run in runs if columns else ():
+        with reading(run.folder) as evidence:
+            tags |= {one.id: one.tags | tags[one.id] for one in evidence.described() if one.id in tags}
+    return slices(columns, tags.items())
 
 
 def _require_gate(max_drop: float | None, sides: int, only: object) -> None:

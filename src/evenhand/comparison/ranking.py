@@ -1,7 +1,7 @@
 """Testing every pair of sides, with a correction for the number of pairs, and ranking the sides."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 from statistics import fmean, harmonic_mean
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from evenhand.comparison.tally import Attempts
 from evenhand.records.comparison import Difference, Pair, RankedSide
 from evenhand.records.words import letter
 from evenhand.statistics import either_way, significance
+from evenhand.statistics.groups import Groups, joined
 from evenhand.statistics.significance import ALIKE, ALPHA, SHARED, Floats, Test, corrected
 
 Counts = NDArray[np.int64]
@@ -24,6 +25,7 @@ class PassBounds(NamedTuple):
     fewest: Counts
     most: Counts
     attempts: Counts
+    groups: Groups
 
     def minus(self, other: "PassBounds") -> tuple[Floats, Floats]:
         """Return each problem's difference in pass rate, at its lowest and at its highest."""
@@ -38,19 +40,34 @@ class SideOutcomes:
 
     def __init__(self, problems: Sequence[Attempts], *, undecided: bool = False) -> None:
         self.problems, self.undecided = problems, undecided
+        self.groups = groups = Groups([one.group for one in problems])
+        self.metrics: Mapping[str, Sequence[Sequence[float]]] = {}
+        """As `MetricTotals.means` gives them."""
         rows = [(one.count, one.passes, one.redrawn_passes, one.redrawn_misses, one.unscored) for one in problems]
         attempts, passes, lucky, unlucky, self.unscored = np.array(rows).T
         self.partial, self.redrawn = bool(self.unscored.any()), bool((lucky + unlucky).any())
         # These differ in how they count the redrawn units. All leave the unscored ones open.
-        self.observed = PassBounds(passes, passes + self.unscored, attempts)
-        self.as_misses = PassBounds(passes - lucky, passes - lucky + self.unscored, attempts)
-        self.as_passes = PassBounds(passes + unlucky, passes + unlucky + self.unscored, attempts)
-        self.either_way = PassBounds(self.as_misses.fewest, self.as_passes.most, attempts)
+        self.observed = PassBounds(passes, passes + self.unscored, attempts, groups)
+        self.as_misses = PassBounds(passes - lucky, passes - lucky + self.unscored, attempts, groups)
+        self.as_passes = PassBounds(passes + unlucky, passes + unlucky + self.unscored, attempts, groups)
+        self.either_way = PassBounds(self.as_misses.fewest, self.as_passes.most, attempts, groups)
         self.scores = np.array([fmean(one.scores) for one in problems])
         self.lowest, self.highest = (
             np.array([fmean(one.scores_with(end)) for one in problems]) if self.partial or self.redrawn else self.scores
             for end in (0, 1)
         )
+
+
+def share_groups(sides: Sequence[Sequence[Attempts]], unmatched: Sequence[Attempts] = ()) -> None:
+    """Give all sides the same groups: problems that are together on any side are together on all.
+
+    `unmatched` are further problems of the second side.
+    """
+    problems = [*zip(*sides, strict=True), *((Attempts(), one) for one in unmatched)]
+    names = [[f"{side} {one.group}" for side, one in enumerate(each) if one.group] for each in problems]
+    for each, group in zip(problems, joined(names), strict=True):
+        for attempts in each:
+            attempts.group = group or ""
 
 
 def pairs(columns: Sequence[SideOutcomes]) -> tuple[Pair, ...]:
@@ -78,7 +95,19 @@ def _pair(first: str, a: SideOutcomes, second: str, b: SideOutcomes, count: int)
         redrawn_as_misses=strict,
         depends_on_redrawn=on_redrawn,
         depends_on_unscored=on_unscored,
+        metrics=dict(_metrics(a, b, count)),
     )
+
+
+def _metrics(a: SideOutcomes, b: SideOutcomes, count: int) -> Iterator[tuple[str, Difference]]:
+    """Test each metric that both sides have. With one problem there is no paired test."""
+    names = [name for name in a.metrics if name in b.metrics and len(a.problems) > 1]
+    open_a, open_b = (side.unscored / side.observed.attempts for side in (a, b))
+    for name in names:
+        (ours, our_low, our_high), (theirs, their_low, their_high) = (np.array(s.metrics[name]) for s in (a, b))
+        ends, tests = (our_low - their_high - open_b, our_high + open_a - their_low), count * len(names)
+        test = either_way.over_groups(*ends, ALPHA / tests, a.groups)
+        yield name, _judged(test, tests, ours - theirs - open_b, ours - theirs + open_a)
 
 
 def difference(a: SideOutcomes, b: SideOutcomes, count: int = 1) -> Difference:
@@ -96,7 +125,7 @@ def at_best(a: SideOutcomes, b: SideOutcomes, count: int = 1) -> Difference:
     if len(a.problems) == 1:
         return tested(ours._replace(fewest=ours.most), theirs._replace(most=theirs.fewest), count)
     gaps = ours.minus(theirs)
-    return _judged(either_way.paired_at_best(*gaps, ALPHA / count), count, *gaps)
+    return _judged(either_way.over_groups(*gaps, ALPHA / count, a.groups, at_best=True), count, *gaps)
 
 
 def ranking(rates: Sequence[float], found: Sequence[Pair]) -> tuple[RankedSide, ...]:
@@ -118,11 +147,17 @@ def ranking(rates: Sequence[float], found: Sequence[Pair]) -> tuple[RankedSide, 
 def detectable(columns: Sequence[SideOutcomes]) -> float | None:
     """Return the least difference that a sample of this size finds, if problems behave as for the two best sides."""
     a, b = sorted(columns, key=lambda column: -fmean(column.observed.fewest / column.observed.attempts))[:2]
-    size = len(a.problems), round(harmonic_mean([attempts.count for attempts in (*a.problems, *b.problems)]))
-    alpha, scored = significance.level(len(columns)), [side.observed.attempts - side.unscored for side in (a, b)]
+
+    def by_group(counts: Counts) -> Counts:
+        return np.array(a.groups.totals(counts.tolist()), int)
+
+    # A group is taken as one problem, with all the attempts at its problems.
+    planned = [int(count) for side in (a, b) for count in by_group(side.observed.attempts)]
+    size = max(round(a.groups.effective_count), min(a.groups.count, 2)), round(harmonic_mean(planned))
+    alpha, scored = significance.level(len(columns)), [by_group(s.observed.attempts - s.unscored) for s in (a, b)]
     if not (seen := (scored[0] > 0) & (scored[1] > 0)).any():
         return significance.detectable_difference(*size, alpha=alpha)
-    sides = [(side.observed.fewest[seen], counts[seen]) for side, counts in zip((a, b), scored, strict=True)]
+    sides = [(by_group(s.observed.fewest)[seen], counts[seen]) for s, counts in zip((a, b), scored, strict=True)]
     rates = [(passes / counts).tolist() for passes, counts in sides]
     alike = _alike(*sides[0]), _alike(*sides[1])
     shared = significance.estimate_shared(rates[0], rates[1], alike)
@@ -139,14 +174,14 @@ def _alike(passes: Counts, attempts: Counts) -> float:
 
 def _test(a: PassBounds, b: PassBounds, alpha: float) -> Test:
     if len(a.attempts) > 1:
-        return either_way.paired(*a.minus(b), alpha)
+        return either_way.over_groups(*a.minus(b), alpha, a.groups)
     ours, theirs = ((side.fewest.item(), side.most.item()) for side in (a, b))
     return either_way.fisher(ours, a.attempts.item(), theirs, b.attempts.item(), alpha)
 
 
 def _weighted(a: SideOutcomes, b: SideOutcomes, count: int) -> Difference:
     if len(a.problems) > 1:
-        test = either_way.paired(a.lowest - b.highest, a.highest - b.lowest, ALPHA / count)
+        test = either_way.over_groups(a.lowest - b.highest, a.highest - b.lowest, ALPHA / count, a.groups)
     else:
         ours, theirs = ((one.scores_with(0), one.scores_with(1)) for one in (*a.problems, *b.problems))
         test = either_way.permutation(ours, theirs, ALPHA / count)

@@ -11,7 +11,7 @@ from evenhand.records.comparison import SideUsage
 from evenhand.records.outcome import Outcome
 from evenhand.records.reasons import Reason
 from evenhand.records.unit import Tokens, UnitResult
-from evenhand.results.scores import weighted
+from evenhand.results.scores import MetricTotals, weighted
 
 
 def common_checks(checks: Iterable[str], problems: int) -> set[str]:
@@ -27,6 +27,7 @@ class Attempts:
     redrawn_passes: int = 0
     redrawn_misses: int = 0
     unscored: int = 0
+    group: str = ""
     scores: list[float] = field(default_factory=list)
     """The weighted score of each, which is 0 for one that is unscored."""
     unsure: set[int] | None = None
@@ -59,6 +60,7 @@ class Tally:
         self.reasons: Counter[tuple[str, Reason]] = Counter()
         """By problem."""
         self.corrected = 0
+        self.metrics = MetricTotals()
         self.units = self.passed = self.redrawn = self.unscored = 0
         self.endings: Counter[Ending] = Counter()
         self.undecided = False
@@ -70,6 +72,7 @@ class Tally:
     def add(self, unit: UnitResult, unknown: Collection[str] = ()) -> None:
         """`unknown` names what its run did not see it use."""
         passed, attempts = unit.outcome is Outcome.PASSED, self.problems[unit.problem]
+        attempts.group = attempts.group or unit.group
         self.units += 1
         self.corrected += bool(unit.correction)
         if unit.reason:
@@ -92,6 +95,7 @@ class Tally:
             self.checks[unit.problem, check.id, check.status] += 1
             if check.judged:
                 self.judged.add((unit.problem, check.id))
+        self.metrics.add(unit)
         if unit.endings:
             self.endings.update(unit.endings)
         tokens = unit.tokens.get(Role.AGENT, Tokens())

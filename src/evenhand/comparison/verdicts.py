@@ -9,6 +9,7 @@ from evenhand.records.result import Result
 from evenhand.records.varied import VariedField
 from evenhand.records.words import counted, percent, points, some, unknown_in_words
 from evenhand.results.derive import ENOUGH_ATTEMPTS, TOO_FEW
+from evenhand.statistics.groups import Groups
 
 FAILED_AUDIT = "This benchmark failed its audit, so its oracle may pass wrong work or fail right work."
 
@@ -156,9 +157,13 @@ def _drop(max_drop: float) -> str:
     return f"a drop of more than {max_drop:g} point{'s' if max_drop != 1 else ''}"
 
 
-def method(problems: int, pairs: int) -> str:
+def method(groups: Groups, pairs: int) -> str:
     tests = "t test, paired by problem"
-    if problems == 1:
+    if groups.shared:
+        tests = f"t test, paired over {groups.count:,} groups of problems"
+    elif groups.single:
+        tests += ", within one group"
+    elif groups.count == 1:
         tests = "Fisher's exact test on the attempts at one problem, and a permutation test on their weighted scores"
     return tests + (f"; Bonferroni's correction for {pairs:,} pairs" if pairs > 1 else "")
 

@@ -3,10 +3,11 @@
 import csv
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
-from evenhand.inputs.grid import HEADER_WITHIN, Line, blank, no_header, table_of
+from evenhand.inputs.grid import HEADER_WITHIN, Line, blank, no_header, positional_table, table_of
 from evenhand.inputs.rows import Table, WantedColumns
 from evenhand.inputs.text import MAX_BYTES
 from evenhand.records.errors import InputError
@@ -23,6 +24,11 @@ def read_delimited(text: str, source: str, wanted: WantedColumns, *, keep_spaces
     declared = _DECLARED.match(text)
     separators = declared[1] if declared and declared[1] != '"' else SEPARATORS
     top = list(islice(_lines(text), HEADER_WITHIN))
+    if wanted.positions:
+        separator = _even_separator(text, int(bool(declared)), separators, source, max(wanted.positions))
+        records = _records(text, int(bool(declared)), separator, source, padded=not keep_spaces, quotes=True)
+        if found := positional_table(records, wanted, source, separator):
+            return found
     tried: list[Line] = []
     for start in range(bool(declared), len(top)):
         splits = {separator: _first_record(top[start : start + _HEADER_LINES], separator) for separator in separators}
@@ -36,6 +42,23 @@ def read_delimited(text: str, source: str, wanted: WantedColumns, *, keep_spaces
             return table
         tried.append((start + 1, max(splits.values(), key=len)))
     raise no_header(tried, wanted, source, "line")
+
+
+def _even_separator(text: str, start: int, separators: str, source: str, least: int) -> str:
+    """With no header to go by, find the separator that splits each of the first rows into enough cells."""
+    widths: dict[str, set[int]] = {}
+    for separator in separators:
+        with suppress(_QuoteError):
+            rows = islice(_records(text, start, separator, source, padded=True, quotes=True), HEADER_WITHIN)
+            widths[separator] = {len(cells) for _, cells in rows if not blank(cells)} or {0}
+    even = [separator for separator, found in widths.items() if len(found) == 1 and min(found) >= max(least, 2)]
+    if len(even) > 1 and "\t" not in even:
+        raise InputError(
+            f"{source} has no header, and both {even[0]!r} and {even[1]!r} could separate its cells. "
+            f"Add a header, or a first line such as sep={even[0]}"
+        )
+    # Where none does, the likeliest gives the most useful error.
+    return "\t" if "\t" in even else even[0] if even else max(widths, key=lambda one: min(widths[one]), default=",")
 
 
 def _lines(text: str) -> Iterator[str]:

@@ -1,8 +1,11 @@
 """From lines of cells, as in a CSV file or a sheet, to rows under a header."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
 
-from evenhand.inputs.rows import Row, Table, WantedColumns, check_size, plain_name
+from evenhand.inputs.rows import Row, Table, WantedColumns, check_size, plain_name, trimmed
 from evenhand.records.compact import CompactList
 from evenhand.records.errors import InputError
 
@@ -25,9 +28,24 @@ def no_header(candidates: Iterable[Line], wanted: WantedColumns, source: str, co
     return wanted.not_found(wanted.missing(cells)[0], cells, f"{source}, {counts} {number}")
 
 
-def table_of(
-    header: Line, body: Iterable[Line], wanted: WantedColumns, source: str, separator: str | None = None
-) -> Table:
+def positional_table(lines: Iterator[Line], wanted: WantedColumns, source: str, separator: str | None = None) -> Table | None:
+    """Read a table whose columns are given by their places. Returns None if the numbers are its columns' names."""
+    number, cells = next((line for line in lines if not blank(line[1])), (1, ()))
+    if not wanted.missing(cells) and all(re.fullmatch(r"\w*", cell.strip()) for cell in cells):
+        return None
+    where = f"{source}, {'line' if separator else 'row'} {number}"
+    if min(wanted.positions) < 1 or max(wanted.positions) > len(cells):
+        raise InputError(f"{where}: --columns gives places that it lacks. Its columns are 1 to {len(cells)}.")
+    is_header = all(plain_name(cells[at - 1]) in wanted.usual_names for at in wanted.positions)
+    header = [wanted.positions.get(at, cell if is_header else str(at)) for at, cell in enumerate(cells, 1)]
+    table = table_of(
+        (number, header), lines if is_header else chain([(number, cells)], lines), wanted, source, separator
+    )
+    note = f"{where} was taken as the header." if is_header else f"{where} was taken as a problem, and not as a header."
+    return replace(table, notes=(note, *table.notes))
+
+
+def table_of(header: Line, body: Iterable[Line], wanted: WantedColumns, source: str, separator: str | None = None) -> Table:
     counts = "line" if separator else "row"
     where = f"{source}, {counts} {header[0]}"
     check_size(0, sum(map(bool, header[1])), source)
@@ -62,4 +80,5 @@ def table_of(
             notes["unnamed"] = f"{source}, {counts} {number}: cells in a column with no name were left out."
         rows.append(Row(number, {name: cells[position] for name, position in positions.items()}))
         check_size(len(rows), 0, source)
-    return Table(source, tuple(positions), roles, rows, separator, counts, tuple(notes.values()))
+    spelt = {name: trimmed(str(header[1][position])) for name, position in positions.items()}
+    return Table(source, tuple(positions), roles, rows, separator, counts, tuple(notes.values()), spelt)

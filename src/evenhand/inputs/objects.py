@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from evenhand.inputs.rows import NestedCell, Number, Row, Table, WantedColumns, check_size, plain_name
+from evenhand.inputs.rows import Constant, NestedCell, Number, Row, Table, WantedColumns, check_size, plain_name
 from evenhand.records.compact import CompactList
 from evenhand.records.errors import InputError
 
@@ -69,7 +69,7 @@ _AS_WRITTEN = json.JSONDecoder(
 
 def read_objects(text: str, source: str, wanted: WantedColumns) -> Table:
     rows = CompactList[Row]()
-    columns: dict[str, None] = {}
+    columns: dict[str, str] = {}
     name_of = lru_cache(maxsize=None)(plain_name)
     for line, _, value in _records(text, source, wanted):
         where = f"{source}, line {line}"
@@ -79,16 +79,16 @@ def read_objects(text: str, source: str, wanted: WantedColumns) -> Table:
         for key, part in value.items():
             if (name := name_of(key)) in cells or key == value.repeated:
                 raise InputError(f"{where}: duplicate column '{name}'. Rename or remove one of the two.")
-            cells[name] = _cell(part, where)
+            cells[name] = cell_of(part, where)
+            columns.setdefault(name, key.strip())
             if _HALF_CHARACTER.search(cells[name]) or _HALF_CHARACTER.search(name):
                 raise InputError(f"{where}: {name!a} holds half of a \\u surrogate pair, which is not text.")
         if any(cell.strip() for cell in cells.values()):
             rows.append(Row(line, cells))
-            columns |= dict.fromkeys(cells)
             check_size(len(rows), len(columns), source)
     if not rows:
         raise InputError(f"{source} has no rows.")
-    return Table(source, tuple(columns), wanted.roles(columns, f"{source}, line {rows[0].line}"), rows)
+    return Table(source, tuple(columns), wanted.roles(columns, f"{source}, line {rows[0].line}"), rows, spelt=columns)
 
 
 def _records(text: str, source: str, wanted: WantedColumns) -> Iterator[Value]:
@@ -122,13 +122,14 @@ def _unwrapped(top: Value, text: str, source: str, wanted: WantedColumns) -> Ite
     return values(text, source, _AS_WRITTEN, lists[0]) if lists else [top]
 
 
-def _cell(value: Any, where: str) -> str:
+def cell_of(value: Any, where: str) -> str:
+    """Make a cell of a JSON value whose numbers are `Number`."""
     if value is None:
-        return ""
+        return Constant()
     if isinstance(value, str):
         return value
     if isinstance(value, bool):
-        return json.dumps(value)
+        return Constant(json.dumps(value))
     nested = NestedCell(_written(value, where, 1))
     nested.parts = value
     return nested

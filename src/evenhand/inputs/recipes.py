@@ -10,6 +10,7 @@ import tomli_w
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from evenhand.inputs.folders import SUFFIXES
 from evenhand.inputs.rows import plain_name
 from evenhand.inputs.toml import BACKSLASH_HINT, TomlFile
 from evenhand.options.recipe import OPTIONS, Recipe
@@ -18,7 +19,7 @@ from evenhand.records.price import PriceOverride
 from evenhand.records.words import reason_of
 
 _PATHS = [name for name, field in Recipe.model_fields.items() if field.annotation == Path | None]
-_TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".gz", ".xlsx"}
+_TABLE_SUFFIXES = {*SUFFIXES, ".txt", ".gz"}
 
 
 class RecipeFile(TomlFile):

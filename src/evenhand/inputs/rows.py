@@ -1,9 +1,11 @@
 """A table as read, whatever its format: rows of text that know their line, and the columns that the caller wants."""
 
+import json
+import math
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from evenhand.records.errors import InputError, suggest
@@ -15,6 +17,12 @@ _SPACES = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\u200b\u200e\
 
 class Number(str):
     """A cell that its file stores as a number, so its point is known to be a decimal point."""
+
+    __slots__ = ()
+
+
+class Constant(str):
+    """A cell that its file stores as true, false or null. Null is the empty text."""
 
     __slots__ = ()
 
@@ -35,6 +43,8 @@ class Column:
     required: bool = True
     ranked: int = 1
     """So many of the first names win over any later one. Two of the rest together are ambiguous."""
+    spare: int = 0
+    """So many of the last names count only if the table has none of the others."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +52,10 @@ class WantedColumns:
     columns: tuple[Column, ...]
     hint: str = "Rename the column."
     """How the user can say which column is meant."""
+    positions: dict[int, str] = field(default_factory=dict)
+    """For a table that may have no header: the names to give its columns, by their place from 1."""
+    usual_names: frozenset[str] = frozenset()
+    """A first row that has one of these at each of `positions` is a header after all."""
 
     def missing(self, header: Iterable[str]) -> list[Column]:
         names = {plain_name(cell) for cell in header}
@@ -54,7 +68,8 @@ class WantedColumns:
         found = {}
         for column in self.columns:
             present = [name for name in column.names if name in names]
-            if len(present) > 1 and present[0] not in column.names[: column.ranked]:
+            rivals = [name for name in present if name in column.names[: len(column.names) - column.spare]]
+            if len(rivals) > 1 and present[0] not in column.names[: column.ranked]:
                 raise InputError(
                     f"{where}: both '{present[0]}' and '{present[1]}' could be the {column.role}. {self.hint}"
                 )
@@ -76,6 +91,8 @@ class Row(NamedTuple):
     """Where it starts, counted from 1. In a workbook, its row."""
     cells: dict[str, str]
     """By plain name. An object in a JSON file may lack some that others have."""
+    file: str = ""
+    """In a table made of several files, the one that it is from."""
 
 
 @dataclass(frozen=True)
@@ -88,9 +105,15 @@ class Table:
     separator: str | None = None
     counts: str = "line"
     notes: tuple[str, ...] = ()
+    spelt: dict[str, str] = field(default_factory=dict)
+    """Each column's name as the file has it, by its plain name."""
 
     def place(self, row: Row) -> str:
-        return f"{self.source}, {self.counts} {row.line}"
+        return f"{row.file or self.source}, {self.counts} {row.line}"
+
+    def values(self, row: Row) -> dict[str, Any]:
+        """The row under the file's own column names, with the types that the file gives its cells."""
+        return {self.spelt.get(name, name): typed(cell) for name, cell in row.cells.items()}
 
     def error(self, row: Row, message: str) -> InputError:
         return InputError(f"{self.place(row)}: {message}")
@@ -122,6 +145,25 @@ class Table:
                 raise self.error(row, f"duplicate {role} '{value}', first used on {self.counts} {seen[value]}.")
             seen[value] = row.line
         return list(seen)
+
+
+def typed(cell: Any) -> Any:
+    """Convert a cell, or a part of one, to plain JSON. A number too large for 64 bits stays text."""
+    if type(cell) is str:
+        return cell
+    if isinstance(cell, NestedCell):
+        return typed(cell.parts)
+    if isinstance(cell, list):
+        return [typed(part) for part in cell]
+    if isinstance(cell, dict):
+        return {name: typed(part) for name, part in cell.items()}
+    if isinstance(cell, Constant):
+        return json.loads(cell.lower() or "null")
+    if not isinstance(cell, Number):
+        return cell
+    if cell.lstrip("-").isdigit():
+        return int(cell) if len(cell) < 21 and abs(int(cell)) < 2**63 else str(cell)
+    return float(cell) if math.isfinite(float(cell)) else str(cell)
 
 
 def trimmed(text: str) -> str:

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from evenhand.inputs.grid import HEADER_WITHIN, Line, blank, no_header, table_of
-from evenhand.inputs.rows import Number, Table, WantedColumns, plain_name
+from evenhand.inputs.grid import HEADER_WITHIN, Line, blank, no_header, positional_table, table_of
+from evenhand.inputs.rows import Constant, Number, Table, WantedColumns, plain_name
 from evenhand.inputs.text import MAX_BYTES
 from evenhand.records.errors import InputError, suggest
 
@@ -28,6 +28,11 @@ def read_workbook(raw: bytes, path: Path, wanted: WantedColumns, sheet: str | No
     except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, OSError) as error:
         raise InputError(f"Cannot read {path} as an xlsx workbook: {error}. Save it again as .xlsx.") from error
 
+    if wanted.positions and (filled := [name for name, grid in grids.items() if grid]):
+        if len(filled) > 1:
+            raise InputError(f"{path} has cells on several sheets: {', '.join(filled)}. Choose one with --sheet.")
+        if found := positional_table(iter(grids[filled[0]]), wanted, f"{path}, sheet '{filled[0]}'"):
+            return found
     headers = {name: at for name, grid in grids.items() if (at := _header_index(grid, wanted)) is not None}
     if len(headers) > 1:
         raise InputError(f"{path} has a table on several sheets: {', '.join(headers)}. Choose one with --sheet.")
@@ -84,7 +89,7 @@ def _grid(sheet: CalamineSheet) -> list[Line]:
             for row in rows[first - top + 1 : last - top + 1]:
                 if not blank(row):
                     row[column - left] = rows[first - top][column - left]
-    return [(top + index + 1, row) for index, row in enumerate(rows) if not blank(row)]
+    return [(top + index + 1, [""] * left + row) for index, row in enumerate(rows) if not blank(row)]
 
 
 def _header_index(grid: list[Line], wanted: WantedColumns) -> int | None:
@@ -94,7 +99,7 @@ def _header_index(grid: list[Line], wanted: WantedColumns) -> int | None:
 def _shown(value: object) -> str:
     match value:
         case bool():
-            return "TRUE" if value else "FALSE"
+            return Constant("TRUE" if value else "FALSE")
         case int() | float():
             # A spreadsheet shows 15 digits, which hides the noise in 0.1 + 0.2.
             return Number(int(value) if float(value).is_integer() else format(Decimal(f"{value:.15g}"), "f"))

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field, field_validator
 
 from evenhand.options.declaration import Need, Option, OptionGroup
-from evenhand.options.values import Count, as_names, as_text
+from evenhand.options.values import Count, as_columns, as_names, as_text
 from evenhand.records.errors import suggest
 
 COLUMN_ROLES = ("question", "answer", "id", "choices", "example", "rubric", "response", "label", "reference")
@@ -124,6 +124,19 @@ class ProblemOptions(OptionGroup):
         ),
     ] = None
 
+    by: Annotated[
+        tuple[str, ...],
+        Option(
+            "Scores by column",
+            "COLUMN",
+            "Also give the score for each value of this column, such as topic.",
+            key=None,
+            arms="shared",
+            commands=("regrade",),
+        ),
+    ] = ()
+
+    _by = field_validator("by", mode="before")(as_columns)
     _patterns = field_validator("include", "exclude", mode="before")(as_names)
 
     @field_validator("levels", mode="before")

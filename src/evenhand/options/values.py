@@ -29,6 +29,11 @@ def as_names(value: Any) -> list[Any]:
     return [as_text(name) for name in (value if isinstance(value, list | tuple) else [value])]
 
 
+def as_columns(value: Any) -> tuple[Any, ...]:
+    """One column's name, or several."""
+    return tuple(dict.fromkeys(name.strip() if isinstance(name, str) else name for name in as_names(value)))
+
+
 def _address(given: object) -> str | None:
     if given is None or (text := str(given).strip().lower()) == "none":
         return None

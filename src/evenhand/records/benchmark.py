@@ -36,6 +36,8 @@ class BenchmarkInfo(Record):
     """What a unit gets without `--max-turns`."""
     notes: tuple[str, ...] = ()
     """What the user should know of how the data was read."""
+    by: tuple[str, ...] = ()
+    """The tags by which a run is scored if it has no `--by`."""
 
 
 class PanelJudge(NamedTuple):

@@ -1,7 +1,7 @@
 """A check as planned, and as it came out."""
 
 from enum import StrEnum
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -62,6 +62,8 @@ class Finding(Record):
     miss: Miss | None = None
     labels: tuple[str, ...] = ()
     """What was learnt of the grading itself while it went on: LIVE, FLAKY or OWN_TOOLS."""
+    metrics: dict[str, Annotated[float, Field(ge=0, le=1)]] = Field(default_factory=dict)
+    """Further figures by name. Each gets a mean and an interval in the run's score."""
 
 
 class CheckResult(Check):
@@ -71,3 +73,4 @@ class CheckResult(Check):
     ballots: tuple[Ballot, ...] = ()
     miss: Miss | None = None
     labels: tuple[str, ...] = ()
+    metrics: dict[str, float] = Field(default_factory=dict)

@@ -9,6 +9,7 @@ from evenhand.records.call import Ending
 from evenhand.records.corrections import ComparedWithout
 from evenhand.records.key import Key
 from evenhand.records.reasons import Gap
+from evenhand.records.result import Metric
 from evenhand.records.review import Reviews
 from evenhand.records.step_scores import StepComparison
 from evenhand.records.varied import VariedField
@@ -43,6 +44,8 @@ class Pair(Difference):
     """No winner is named, though there is one for some outcomes of the redrawn units."""
     depends_on_unscored: bool = False
     """No winner is named, though finishing the runs may bring one."""
+    metrics: dict[str, Difference] = Field(default_factory=dict)
+    """Of the metrics that both sides have, corrected for their number too."""
 
 
 class SideUsage(Record):
@@ -79,6 +82,8 @@ class Side(Record):
     bounds: tuple[float, float] | None = None
     interval: tuple[float, float]
     weighted_score_pct: float | None
+    metrics: dict[str, Metric] = Field(default_factory=dict)
+    """Empty while any unit is unscored."""
     usage: SideUsage
     reviews: Reviews | None = None
     key: Key
@@ -112,6 +117,22 @@ class ProblemRates(Record):
     attempts: tuple[int, ...]
     unscored: tuple[int, ...] = ()
     """Empty unless there are any."""
+
+
+class SliceGap(Difference):
+    a: str
+    b: str
+
+
+class ComparedSlice(Record):
+    """The problems that have one value in a column. Each tuple but `pairs` has an entry for each side."""
+
+    problems: int
+    pass_rates: tuple[float | None, ...]
+    """None while any unit is unscored."""
+    intervals: tuple[tuple[float, float], ...]
+    pairs: tuple[SliceGap, ...]
+    """Corrected for the number of pairs in all the slices of all columns."""
 
 
 class LeftOutProblems(Record):
@@ -173,3 +194,4 @@ class Comparison(Record):
     without_corrections: ComparedWithout | None = None
     chosen_by_failure: bool = False
     """Its problems are those that an earlier run missed, so it says nothing of the whole benchmark."""
+    by: dict[str, dict[str, ComparedSlice]] = Field(default_factory=dict)

@@ -1,12 +1,39 @@
 """One thing to solve, and what an agent leaves of its attempt."""
 
+import base64
 from collections.abc import Iterable
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
 from evenhand.records.base import Record, digest
 from evenhand.records.check import Check
+
+_UNCOUNTED = {"tags", "request", "identity", "row", "hidden", "row_is_graded", "group", "context", "context_column"}
+_ATTACHED = {"history", "images", "tools"}
+
+
+class Image(Record):
+    """An image that a question comes with."""
+
+    media_type: str
+    source: str
+    """A data URL, a web address, or the absolute path of a file."""
+    hash: str
+    """Of its content, or of its web address."""
+    column: str = ""
+
+    def url(self) -> str:
+        """A data URL, or its web address."""
+        if self.source.startswith(("data:", "http://", "https://")):
+            return self.source
+        return f"data:{self.media_type};base64,{base64.b64encode(Path(self.source).read_bytes()).decode()}"
+
+
+class ChatMessage(Record):
+    role: Literal["system", "user", "assistant"]
+    text: str
 
 
 class Problem(Record):
@@ -25,6 +52,45 @@ class Problem(Record):
     """How a reply should end, for the agent `direct` to ask. It counts with that agent."""
     identity: JsonValue = None
     """Counts in place of `reference`, where that covers more than bears on a result."""
+    row: dict[str, JsonValue] = Field(default_factory=dict)
+    """Its whole row, under the table's own column names."""
+    hidden: tuple[str, ...] = ()
+    """The columns of `row` that an agent must not see."""
+    row_is_graded: bool = False
+    """A grader is given the row, so all of the row counts."""
+    group: str = ""
+    """Problems of one group are one sampling unit."""
+    context: str = ""
+    """Text that the prompt shows before the question. It counts as the tag `context_column` would in a template."""
+    context_column: str = ""
+    history: tuple[ChatMessage, ...] = ()
+    """The messages that come before the instruction."""
+    images: tuple[Image, ...] = ()
+    tools: tuple[dict[str, JsonValue], ...] = ()
+    """Those that the model is offered, each with a `name`, a `description` and `parameters`."""
+
+    @property
+    def inputs(self) -> dict[str, JsonValue]:
+        """The row as an agent may have it: without its answer, and with its images as URLs."""
+        if not self.row:
+            return {"id": self.id, "question": self.instruction, **self.tags, **self.fields}
+        shown = {name: value for name, value in self.row.items() if name not in self.hidden}
+        for column in {image.column for image in self.images} & shown.keys():
+            urls: list[JsonValue] = [image.url() for image in self.images if image.column == column]
+            shown[column] = urls if isinstance(shown[column], list) or len(urls) > 1 else urls[0]
+        return shown
+
+    @property
+    def reported_tags(self) -> dict[str, str]:
+        """The tags, without those that only repeat the question or its options."""
+        repeated = (self.fields.get("question"), self.fields.get("choices"))
+        return {name: value for name, value in self.tags.items() if value not in repeated}
+
+    @property
+    def asked(self) -> str:
+        """The hash of the instruction, with the messages, images and tools that go with it."""
+        attached = self._attached()
+        return digest([self.instruction, attached] if attached else self.instruction)
 
     @property
     def hash(self) -> str:
@@ -48,7 +114,14 @@ class Problem(Record):
         return self.fields.get(column, self.tags.get(column, ""))
 
     def _counted(self) -> dict[str, Any]:
-        return self.model_dump(exclude={"tags", "request", "identity"})
+        row = {"row": self.row or self.tags} if self.row_is_graded else {}
+        return self.model_dump(exclude=_UNCOUNTED | _ATTACHED) | self._attached() | row
+
+    def _attached(self) -> dict[str, Any]:
+        if not (self.history or self.images or self.tools):
+            return {}
+        history = [[message.role, message.text] for message in self.history]
+        return {"history": history, "images": [image.hash for image in self.images], "tools": self.tools}
 
     @model_validator(mode="after")
     def _can_fail(self) -> Self:
@@ -63,6 +136,8 @@ class Snapshot(Record):
     """All that the oracle sees of an attempt."""
 
     answer: str = ""
+    value: JsonValue = None
+    """The object that the agent returned, if it returned more than text."""
     cut: bool = False
     """The answer is a reply that ended at an output limit."""
     archives: tuple[str, ...] = ()

@@ -24,6 +24,22 @@ Audited = Literal["passed", "failed", "none"]
 """What an audit on this machine has found of the benchmark's hash."""
 
 
+class Metric(Record):
+    mean: float
+    interval: tuple[float, float]
+    missing: int = 0
+    """The units that did not report it. They count as 0."""
+
+
+class Slice(Record):
+    """The score of the problems that have one value in a column."""
+
+    pass_rate: float
+    interval: tuple[float, float]
+    problems: int
+    metrics: dict[str, Metric] = Field(default_factory=dict)
+
+
 class Score(Record):
     pass_rate: float
     interval: tuple[float, float]
@@ -38,6 +54,11 @@ class Score(Record):
     pass_hat_k: dict[str, float]
     redrawn: int
     pass_rate_redrawn_as_misses: float
+    groups: int | None = None
+    """How many sampling units the problems form, if some share one."""
+    metrics: dict[str, Metric] = Field(default_factory=dict)
+    by: dict[str, dict[str, Slice]] = Field(default_factory=dict)
+    """For each column of `--by`, and each of its values."""
 
 
 class Provisional(Record):

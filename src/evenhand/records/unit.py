@@ -115,6 +115,12 @@ class UnitResult(WithUnknowns):
     reason: Reason | None = None
     """Why it did not pass."""
     detail: str = ""
+    question: str = ""
+    """The problem's instruction. Empty in a run whose database is of format 3 or earlier, as are `tags`."""
+    reply: str = ""
+    tags: dict[str, str] = Field(default_factory=dict)
+    group: str = ""
+    metrics: dict[str, float] = Field(default_factory=dict)
     cost_usd: Money = ZERO
     unsettled_usd: Money = ZERO
     unpriced_calls: int = 0

@@ -12,6 +12,7 @@ from evenhand.records.outcome import Outcome
 from evenhand.records.result import Result
 from evenhand.records.unit import UnitResult, unit_id
 from evenhand.results import derive
+from evenhand.statistics.groups import Groups
 from evenhand.statistics.intervals import interval_either_way
 from evenhand.store.evidence import Evidence
 from evenhand.store.manifest import RunManifest
@@ -82,6 +83,7 @@ def overview(evidence: Evidence, manifest: RunManifest) -> Overview:
     """Read a run once, for its result and for the lists of an exported report."""
     k = manifest.recipe.k
     planned = {problem: [check.id for check in checks] for problem, checks in evidence.problems()}
+    groups: defaultdict[str, list[str]] = defaultdict(list)
     common = common_checks((check for checks in planned.values() for check in checks), len(planned))
     # A shard holds only some of a problem's attempts.
     outcomes: defaultdict[str, list[Outcome]] = defaultdict(lambda: [Outcome.NOT_RUN] * k)
@@ -99,6 +101,7 @@ def overview(evidence: Evidence, manifest: RunManifest) -> Overview:
             name = check if check in common else f"{unit.problem}: {check}"
             if first:
                 passes[name].append(0)
+                groups[name].append(unit.group)
                 undecided[name] += k
             status = found.get(check, Status.FAIL) if unit.outcome.scored else Status.SKIPPED
             passes[name][-1] += status is Status.PASS
@@ -122,20 +125,26 @@ def overview(evidence: Evidence, manifest: RunManifest) -> Overview:
         lost=[LostProblem(row, list(_misses(evidence, row))) for row in lost[:MAX_LOST]],
         also_lost=[clipped(row.problem, 80) for row in lost[MAX_LOST:MAX_NAMED]],
         problems_lost=len(lost),
-        checks=[_rate(c, passes[c], redrawn[c], undecided[c], k, c in judged) for c in weakest[:MAX_CHECKS]],
+        checks=[_rate(c, passes[c], groups[c], redrawn[c], undecided[c], k, c in judged) for c in weakest[:MAX_CHECKS]],
         checks_in_all=len(passes),
     )
 
 
 def _rate(
-    check: str, passes: list[int], redrawn: list[tuple[int, bool]], undecided: int, k: int, judged: bool
+    check: str,
+    passes: list[int],
+    groups: list[str],
+    redrawn: list[tuple[int, bool]],
+    undecided: int,
+    k: int,
+    judged: bool,
 ) -> CheckRate:
     """Give a check's pass rate. `redrawn` has each redrawn unit's place in `passes`, and whether it passed."""
     fewest, most = passes.copy(), passes.copy()
     for place, passed in redrawn:
         fewest[place] -= passed
         most[place] += not passed
-    interval = None if undecided else interval_either_way(fewest, most, k)[0]
+    interval = None if undecided else interval_either_way(fewest, most, k, Groups(groups))[0]
     return CheckRate(check, sum(passes), len(passes) * k, undecided, interval, judged)
 
 

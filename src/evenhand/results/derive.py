@@ -21,7 +21,8 @@ from evenhand.results.checks import JudgedTotals, VerifierNotes, unit_labels
 from evenhand.results.reasons import ReasonTotals, reason_of
 from evenhand.results.scores import Scoresheet
 from evenhand.results.sections import Sections, unit_fields
-from evenhand.store.evidence import Evidence
+from evenhand.results.slices import slices
+from evenhand.store.evidence import Evidence, StoredProblem
 from evenhand.store.manifest import RunManifest
 
 ENOUGH_ATTEMPTS = 5
@@ -48,14 +49,15 @@ def units(
     regraded = (manifest := evidence.manifest()) is not None and manifest.origin == "regrade"
     owns = split(manifest.recipe.shard if manifest else None, (problem for problem, _ in evidence.problems()), k)
     begun = evidence.begun()
-    for problem, checks in evidence.problems(only):
+    for stored in evidence.described(only):
+        problem = stored.id
         for attempt in (attempt for attempt in range(k) if owns(problem, attempt)):
             unit = unit_id(problem, attempt)
             if keep and not keep(unit):
                 continue
             tries = evidence.tries(unit) if begun else []
             calls = list(evidence.calls(unit)) if tries else []
-            found = _unit(problem, attempt, checks, key, tries, calls, evidence)
+            found = _unit(stored, attempt, key, tries, calls, evidence)
             if tries and (added := unit_fields(tries[-1], None if regraded else calls)):
                 found = found.model_copy(update=added)
             if tries and (correction := evidence.corrections.get(unit)):
@@ -68,8 +70,9 @@ def result(
 ) -> Result:
     """Add up a run's units and calls. `each` is called with every unit, so that a caller needs no second pass."""
     recipe, stop = manifest.recipe, manifest.stop
-    problems = [problem for problem, _ in evidence.problems()]
-    sheet, totals = Scoresheet(problems, recipe.k), RunTotals()
+    problems = {problem.id: problem.group for problem in evidence.described()}
+    by = slices(recipe.by, ((problem.id, problem.tags) for problem in evidence.described()))
+    sheet, totals = Scoresheet(list(problems), recipe.k, problems, by), RunTotals()
     sections, judged = Sections(manifest), JudgedTotals(manifest.key)
     outcomes = dict.fromkeys(Outcome, 0)
     causes: Counter[Cause] = Counter()
@@ -179,29 +182,28 @@ def _used_in_source(evidence: Evidence, unit: UnitResult) -> Claim:
 
 
 def _unit(
-    problem: str,
-    attempt: int,
-    checks: tuple[Check, ...],
-    key: Key,
-    tries: list[Try],
-    calls: list[Call],
-    evidence: Evidence,
+    problem: StoredProblem, attempt: int, key: Key, tries: list[Try], calls: list[Call], evidence: Evidence
 ) -> UnitResult:
-    last = _with_all_checks(tries[-1], checks) if tries else _not_run(checks)
+    last = _with_all_checks(tries[-1], problem.checks) if tries else _not_run(problem.checks)
     totals, endings = Totals(), dict(last.endings)
     for call in calls:
         totals.add(call)
         if call.sent.role is Role.AGENT and (ending := call.ending):
             endings[ending] = endings.get(ending, 0) + 1
     return UnitResult(
-        id=unit_id(problem, attempt),
-        problem=problem,
+        id=unit_id(problem.id, attempt),
+        problem=problem.id,
         attempt=attempt,
         redrawn=last.redrawn or _was_redrawn(last, calls),
         outcome=last.outcome,
         cause=last.cause,
         reason=reason_of(last, calls, key, evidence),
         detail=last.detail,
+        question=problem.question,
+        reply=last.snapshot.answer if last.snapshot else "",
+        tags=problem.tags,
+        group=problem.group,
+        metrics={name: value for check in last.checks for name, value in check.metrics.items()},
         cost_usd=totals.spent,
         unsettled_usd=totals.unsettled,
         unpriced_calls=totals.unpriced,
@@ -209,7 +211,7 @@ def _unit(
         endings=endings,
         tries=len(tries),
         seconds=round(last.seconds, 3),
-        labels=unit_labels(key.labels.get(problem, ()), last.checks),
+        labels=unit_labels(key.labels.get(problem.id, ()), last.checks),
         measures=last.measures,
         checks=last.checks,
         self_review=last.self_review,

@@ -1,11 +1,12 @@
 """Opening a run's folder, finished or not, and writing its `result.json` and `units.jsonl`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from evenhand.options.values import as_columns
 from evenhand.records.call import Call, Role
 from evenhand.records.errors import InputError
 from evenhand.records.result import Result
@@ -51,12 +52,15 @@ class Run:
         return found.atif if found else None
 
 
-def show(folder: str | PathLike[str]) -> Run:
-    """Open a run. The result is derived from the evidence, so it is current also after a kill."""
+def show(folder: str | PathLike[str], *, by: str | Sequence[str] = ()) -> Run:
+    """Open a run. The result is derived from the evidence, so it is current also after a kill.
+
+    `by` names the columns to score it by, in place of the run's own.
+    """
     path = Path(folder)
     require_sound(path)
     with reading(path) as evidence:
-        return Run(path, derive.result(evidence, manifest_of(evidence, path)))
+        return Run(path, derive.result(evidence, manifest_of(evidence, path, by)))
 
 
 def publish(folder: Path) -> Result:
@@ -70,8 +74,11 @@ def publish(folder: Path) -> Result:
     return result
 
 
-def manifest_of(evidence: Evidence, folder: Path) -> RunManifest:
+def manifest_of(evidence: Evidence, folder: Path, by: str | Sequence[str] = ()) -> RunManifest:
+    """Read a run's manifest. `by` replaces the columns that it is scored by."""
     manifest = evidence.manifest()
     if manifest is None:
         raise InputError(f"{folder} holds no planned run. It is a relay's ledger, or was stopped before it began.")
+    if by:
+        return manifest.model_copy(update={"recipe": manifest.recipe.model_copy(update={"by": as_columns(by)})})
     return manifest

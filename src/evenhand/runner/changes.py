@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from evenhand.comparison.keys import grading_change, written
-from evenhand.records.base import digest
 from evenhand.records.call import Role
 from evenhand.records.errors import KeyMismatchError
 from evenhand.records.key import Key
@@ -108,7 +107,7 @@ def window_differences(old: Key, new: Key) -> list[Difference]:
 
 
 def _asks_otherwise(problem: Problem, was: ProblemHashes, plan: Plan, first_format: bool) -> bool:
-    if digest(problem.instruction) != was.instruction:
+    if problem.asked != was.instruction:
         return True
     if first_format:
         # It kept no hash of the cells that a template shows, so the whole row must be as it was.

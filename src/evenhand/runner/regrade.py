@@ -16,7 +16,6 @@ from evenhand.ledger.totals import Totals
 from evenhand.options.harness import Harness
 from evenhand.options.recipe import Recipe, require_taken, taken_by
 from evenhand.records import versions
-from evenhand.records.base import digest
 from evenhand.records.call import Role
 from evenhand.records.errors import InputError
 from evenhand.records.key import Key
@@ -114,7 +113,7 @@ async def _planned_regrade(source: Run, changes: dict[str, Any]) -> AsyncIterato
         same_problems = {"include": tuple(hashes), "exclude": (), "verifier": "fresh", "agent_docker": False}
         for_grading = recipe.model_copy(update=_UNNEEDED | same_problems | {"prices": kept_prices(recipe)})
         async with planned(for_grading, stand_in, given=changes) as plan:
-            asked = {p.id: (digest(p.instruction), p.shown(hashes[p.id].shown)) for p in plan.problems}
+            asked = {p.id: (p.asked, p.shown(hashes[p.id].shown)) for p in plan.problems}
             if changed := [name for name, now in asked.items() if now != hashes[name][1:]]:
                 raise InputError(
                     f"The instruction of {len(changed)} of the problems has changed, such as '{changed[0]}', so their "

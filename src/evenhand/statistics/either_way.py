@@ -10,13 +10,24 @@ from collections.abc import Sequence
 import numpy as np
 
 from evenhand.statistics import significance
+from evenhand.statistics.groups import Groups
 from evenhand.statistics.significance import Floats, Test
 
 Scores = tuple[Sequence[float], Sequence[float]]
 """The attempts at one problem, at their lowest and at their highest."""
 
 
-def paired(lowest: Floats, highest: Floats, alpha: float) -> Test:
+def over_groups(lowest: Floats, highest: Floats, alpha: float, groups: Groups, *, at_best: bool = False) -> Test:
+    """Run `paired`, or `paired_at_best`, on the sampling units. The result is still per problem."""
+    test = paired_at_best if at_best else paired
+    if not groups.shared:
+        return test(lowest, highest, alpha)
+    lowest, highest = (np.array(groups.differences(ends.tolist())) for ends in (lowest, highest))
+    found, scale = test(lowest, highest, alpha, groups.padding), groups.scale
+    return Test(found.difference * scale, max(found.low * scale, -1), min(found.high * scale, 1), found.p_value)
+
+
+def paired(lowest: Floats, highest: Floats, alpha: float, padding: float = 1) -> Test:
     """Each problem's difference lies between its `lowest` and its `highest`.
 
     The worst way need not be the lowest one, since the variance moves too, and to find the greatest variance is
@@ -27,12 +38,12 @@ def paired(lowest: Floats, highest: Floats, alpha: float) -> Test:
     from scipy.special import stdtr, stdtrit
 
     if not (unsure := highest > lowest).any():
-        return significance.paired(lowest, alpha)
+        return significance.paired(lowest, alpha, padding=padding)
     n, middles, widths = len(lowest), (lowest + highest)[unsure] / 2, (highest - lowest)[unsure]
     order = np.argsort(-middles)
     middles, steps = middles[order], widths[order] / (n + 1)
     ends = lowest.sum() / (n + 1) + steps.cumsum()
-    squares = ((lowest**2).sum() + 1) / (n + 1) + (2 * middles * steps).cumsum()
+    squares = ((lowest**2).sum() + padding**2) / (n + 1) + (2 * middles * steps).cumsum()
     # On a leg, n * error**2 is offset + 2 * middle * mean - mean**2.
     offsets, critical = squares - 2 * middles * ends, stdtrit(n, 1 - alpha / 2)
     reach = np.sqrt((offsets + middles**2) / (1 + critical**2 / n))
@@ -44,7 +55,7 @@ def paired(lowest: Floats, highest: Floats, alpha: float) -> Test:
     return Test((lowest + highest).mean() / 2, max(low, -1), min(high, 1), 2 * stdtr(n, -t))
 
 
-def paired_at_best(lowest: Floats, highest: Floats, alpha: float) -> Test:
+def paired_at_best(lowest: Floats, highest: Floats, alpha: float, padding: float = 1) -> Test:
     """The test whose interval starts highest. It may lie between two ways, and so be a little better than any."""
     from scipy.optimize import brentq
     from scipy.special import stdtrit
@@ -55,11 +66,12 @@ def paired_at_best(lowest: Floats, highest: Floats, alpha: float) -> Test:
         """Positive if a difference at this level adds more to the mean than to the margin."""
         values = np.clip(level, lowest, highest)
         mean = values.sum() / (n + 1)
-        variance = ((values**2).sum() + 1) / (n + 1) - mean**2
+        variance = ((values**2).sum() + padding**2) / (n + 1) - mean**2
         return float(mean + math.sqrt(n * variance) / critical - level)
 
     # The lower end is concave in the differences, so where no single one can raise it, nothing can.
-    return significance.paired(np.clip(1 if gain(1) >= 0 else brentq(gain, -1, 1), lowest, highest), alpha)
+    best = np.clip(1 if gain(1) >= 0 else brentq(gain, -1, 1), lowest, highest)
+    return significance.paired(best, alpha, padding=padding)
 
 
 def fisher(a: tuple[int, int], attempts_a: int, b: tuple[int, int], attempts_b: int, alpha: float) -> Test:

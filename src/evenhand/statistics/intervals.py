@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from evenhand.statistics.groups import Groups
+
 Z = 1.959963984540054
 TAIL = 0.025
 WILSON_FROM = 5
@@ -12,8 +14,15 @@ LEAST_GAIN, LEAST_GAIN_SHARE = 0.02, 0.1
 """More attempts help if they narrow the interval by two percentage points, and by a tenth of its width."""
 
 
-def pass_rate_interval(passes: Sequence[float], k: int) -> tuple[tuple[float, float], str]:
+def pass_rate_interval(
+    passes: Sequence[float], k: int, groups: Groups | None = None
+) -> tuple[tuple[float, float], str]:
     """Return the interval and the name of its method, from each problem's passes in `k` attempts."""
+    if groups and groups.shared:
+        return _over_groups(passes, k, groups)
+    if groups and groups.single:
+        interval, method = pass_rate_interval(passes, k)
+        return interval, f"{method}, which are all of one group"
     n, rates = len(passes), [count / k for count in passes]
     if n == 1:
         return _clopper_pearson(passes[0], k), "Clopper-Pearson over the attempts at one problem"
@@ -26,10 +35,28 @@ def pass_rate_interval(passes: Sequence[float], k: int) -> tuple[tuple[float, fl
     return _wilson(sum(passes) / (n * k), n * mean * (1 - mean) / variance), "Wilson over problems"
 
 
-def interval_either_way(fewest: Sequence[float], most: Sequence[float], k: int) -> tuple[tuple[float, float], str]:
+def _over_groups(passes: Sequence[float], k: int, groups: Groups) -> tuple[tuple[float, float], str]:
+    """The same interval with each group as one problem. A group weighs by its size, so the pass rate stays as it is."""
+    n, rate, over = (
+        groups.effective_count,
+        math.fsum(passes) / (len(passes) * k),
+        f"{groups.count:,} groups of problems",
+    )
+    if n < WILSON_FROM:
+        return _clopper_pearson(rate * n, n), f"Clopper-Pearson over {over}"
+    mean = (n * rate + 2) / (n + 4)
+    gaps = (total / k - size * mean for total, size in zip(groups.totals(passes), groups.sizes, strict=True))
+    squares = math.fsum(gap * gap for gap in gaps) * (n / len(passes)) ** 2
+    variance = (squares + 2 * mean**2 + 2 * (1 - mean) ** 2) / (n + 4)
+    return _wilson(rate, n * mean * (1 - mean) / variance), f"Wilson over {over}"
+
+
+def interval_either_way(
+    fewest: Sequence[float], most: Sequence[float], k: int, groups: Groups | None = None
+) -> tuple[tuple[float, float], str]:
     """Return an interval that holds for any passes between these. A further pass never lowers either end."""
-    (low, high), method = pass_rate_interval(fewest, k)
-    return (low, high if most == fewest else pass_rate_interval(most, k)[0][1]), method
+    (low, high), method = pass_rate_interval(fewest, k, groups)
+    return (low, high if most == fewest else pass_rate_interval(most, k, groups)[0][1]), method
 
 
 def more_attempts_help(problems: int, k: int, more: int, rate: float, both_pass: float | None) -> bool:
@@ -62,7 +89,7 @@ def _wilson(rate: float, size: float) -> tuple[float, float]:
     return (centre - half if rate > 0 else 0.0), (centre + half if rate < 1 else 1.0)
 
 
-def _clopper_pearson(passes: float, size: int) -> tuple[float, float]:
+def _clopper_pearson(passes: float, size: float) -> tuple[float, float]:
     from scipy.special import betaincinv
 
     low = betaincinv(passes, size - passes + 1, TAIL) if passes > 0 else 0

@@ -51,14 +51,17 @@ def corrected(difference: float, p_value: float, tests: int) -> tuple[float, Ver
     return p_value, "cannot_tell" if p_value >= ALPHA else "a_better" if difference > 0 else "b_better"
 
 
-def paired(differences: ArrayLike, alpha: float = ALPHA, *, counts: ArrayLike = 1) -> Test:
-    """A t test on each problem's difference, along the last axis. `counts` is how many problems have each."""
+def paired(differences: ArrayLike, alpha: float = ALPHA, *, counts: ArrayLike = 1, padding: float = 1) -> Test:
+    """A t test on each problem's difference, along the last axis. `counts` is how many problems have each.
+
+    For groups of problems, give `Groups.differences` and `Groups.padding`.
+    """
     from scipy.special import stdtr, stdtrit
 
     values, weights = np.broadcast_arrays(np.asarray(differences, float), counts)
     n, total = weights.sum(-1), (weights * values).sum(-1)
     # With +1 and -1 added at half weight, a few problems that happen to agree do not look like certainty.
-    mean, squares = total / (n + 1), (weights * values**2).sum(-1) + 1
+    mean, squares = total / (n + 1), (weights * values**2).sum(-1) + padding**2
     error = np.sqrt((squares - total * mean) / (n * (n + 1)))
     half = stdtrit(np.max(n), 1 - alpha / 2) * error
     return Test(total / n, np.maximum(mean - half, -1), np.minimum(mean + half, 1), 2 * stdtr(n, -abs(mean) / error))

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import orjson
 from pydantic import TypeAdapter
 
-from evenhand.records.base import digest, plain
+from evenhand.records.base import plain
 from evenhand.records.call import Call, Ending, Refused, Role, Sent, Settled, Source, Usage
 from evenhand.records.check import Check
 from evenhand.records.corrections import Correction
@@ -44,6 +44,7 @@ MIGRATIONS = [
     ],
     ["ALTER TABLE problems ADD COLUMN shown TEXT"],
     ["ALTER TABLE settlements ADD COLUMN ending TEXT"],
+    [f"ALTER TABLE problems ADD COLUMN {column} TEXT" for column in ("sampling_group", "tags", "question")],
 ]
 
 _CALLS = """SELECT unit, try, role, model, path, started, booked_usd, limit_asked, limit_sent, sampler, {request},
@@ -67,6 +68,16 @@ class ProblemHashes(NamedTuple):
     """Of each tag that the run's template showed."""
 
 
+class StoredProblem(NamedTuple):
+    """What a run keeps of a problem for its results. Formats 1 to 3 kept only the first two."""
+
+    id: str
+    checks: tuple[Check, ...]
+    group: str
+    tags: dict[str, str]
+    question: str
+
+
 class Evidence:
     def __init__(self, db: sqlite3.Connection, folder: Path | None = None) -> None:
         """With its `folder`, it also offers the corrections that lie beside it."""
@@ -80,14 +91,17 @@ class Evidence:
         """Fix the run's denominator, and each problem's checks. To plan again, give the `tries` that this reopens."""
         columns = manifest.key.columns
         rows = (
-            (p.id, p.hash, digest(p.instruction), _CHECKS.dump_json(p.checks).decode(), _json(p.shown(columns)))
+            (
+                *(p.id, p.hash, p.asked, _CHECKS.dump_json(p.checks).decode(), _json(p.shown(columns))),
+                *(p.group, _json(p.reported_tags), p.instruction),
+            )
             for p in problems
         )
         try:
             with self._db:
                 self._db.execute("BEGIN")
                 self._db.execute("DELETE FROM problems")
-                self._db.executemany("INSERT INTO problems VALUES (NULL, ?, ?, ?, ?, ?)", rows)
+                self._db.executemany("INSERT INTO problems VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
                 for unit, tried in tries:
                     self.put_try(unit, tried)
                 self.put_manifest(manifest)
@@ -165,14 +179,18 @@ class Evidence:
         for problem, checks in self._db.execute(query, {"only": only}):
             yield problem, _checks(checks)
 
+    def described(self, only: str | None = None) -> Iterator[StoredProblem]:
+        more = "sampling_group, tags, question" if self._format > 3 else "NULL, NULL, NULL"
+        query = f"SELECT id, checks, {more} FROM problems WHERE :only IS NULL OR id = :only ORDER BY position"
+        for problem, checks, group, tags, question in self._db.execute(query, {"only": only}):
+            yield StoredProblem(problem, _checks(checks), group or "", orjson.loads(tags or "{}"), question or "")
+
     def hashes(self) -> dict[str, ProblemHashes]:
         # Format 1 has no last column.
         rows, renamed = self._db.execute("SELECT * FROM problems ORDER BY position"), format_1.renamed()
         return {
-            problem: ProblemHashes(
-                renamed.get(whole, whole), instruction, orjson.loads(next(filter(None, shown), "{}"))
-            )
-            for _, problem, whole, instruction, _, *shown in rows
+            problem: ProblemHashes(renamed.get(whole, whole), instruction, orjson.loads((more and more[0]) or "{}"))
+            for _, problem, whole, instruction, _, *more in rows
         }
 
     def tries(self, unit: str) -> list[Try]:
@@ -224,9 +242,13 @@ class Evidence:
         return Evidence(self._db)
 
     @cached_property
+    def _format(self) -> int:
+        return int(self._db.execute("PRAGMA user_version").fetchone()[0])
+
+    @property
     def _ending(self) -> str:
         """Return the SQL for a reply's ending. Formats 1 and 2 have no such column."""
-        return "ending" if self._db.execute("PRAGMA user_version").fetchone()[0] > 2 else "NULL"
+        return "ending" if self._format > 2 else "NULL"
 
     def _write(self, statement: str, values: Sequence[Any], *, again: bool = True) -> int:
         alone = not self._db.in_transaction

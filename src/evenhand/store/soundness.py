@@ -54,7 +54,7 @@ def garbled_rows(db: sqlite3.Connection) -> str | None:
     try:
         evidence.manifest()
         tries = (evidence.tries(unit) for (unit,) in db.execute(_TOUCHED))
-        for rows in (evidence.problems(), evidence.calls(bodies=True), tries):
+        for rows in (evidence.described(), evidence.calls(bodies=True), tries):
             sum(1 for _ in rows)
     except GARBLED:
         return "is damaged (a record in it is garbled)"

@@ -6,6 +6,7 @@ import re
 from itertools import islice
 from pathlib import Path
 
+from evenhand.inputs.folders import SUFFIXES
 from evenhand.options.recipe import Recipe
 from evenhand.records.base import Record
 from evenhand.records.errors import InputError, StoreError, about
@@ -15,7 +16,6 @@ from evenhand.store.folder import replacing
 from evenhand.store.home import home
 from evenhand.web.wording import for_page
 
-SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".xlsx")
 OFFERED, ROWS, CELL = 200, 5, 600
 
 

@@ -54,8 +54,18 @@ _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|S
 
 def load(recipe: Recipe) -> Benchmark:
     path = Path(recipe.benchmark)
-    grader, name = _grader(recipe), Path(path.name.removesuffix(".gz")).stem
-    table = read_table(path, _wanted(recipe.columns, grader), sheet=recipe.sheet)
+    name = path.resolve().name if path.expanduser().is_dir() else Path(path.name.removesuffix(".gz")).stem
+    return from_table(read_table(path, wanted_by(recipe), sheet=recipe.sheet), recipe, name)
+
+
+def wanted_by(recipe: Recipe) -> WantedColumns:
+    """The columns to look for, given the recipe's graders and its `--columns`."""
+    return _wanted(recipe.columns, _grader(recipe))
+
+
+def from_table(table: Table, recipe: Recipe, name: str) -> Benchmark:
+    """Make a benchmark of a table that was read with `wanted_by`."""
+    grader = _grader(recipe)
     notes = list(table.notes)
     ids = ids_of(table)
     questions = CompactList(text_of(table, row, "question") for row in table.rows)
@@ -217,7 +227,7 @@ def _choice_request(expected: Sequence[Expected]) -> str:
 def _problem(
     table: Table, grader: str, request: str, row: Row, name: str, question: str, expected: Expected
 ) -> Problem:
-    hidden = {table.roles.get(role) for role in ("answer", "example", "rubric")}
+    hidden = [table.roles[role] for role in ("answer", "example", "rubric") if role in table.roles]
     tags = {column: cell.strip() for column, cell in row.cells.items() if column not in hidden}
     fields, instruction = {"question": str(question), "id": name}, str(question)
     if expected.options:
@@ -240,6 +250,8 @@ def _problem(
         tags=tags,
         request=ANSWER_REQUEST if asks else "",
         reference=reference_of(expected),
+        row=table.values(row),
+        hidden=tuple(table.spelt.get(column, column) for column in hidden),
     )
 
 

@@ -32,6 +32,7 @@ from evenhand.records.unit import Try, Unit
 from evenhand.relay.bounds import FRAMING, estimate_call, estimate_tokens
 from evenhand.relay.pins import ignores_temperature, require_pins
 from evenhand.relay.rules import Rules
+from evenhand.results.slices import slices
 from evenhand.runner import hooks
 from evenhand.runner.planning.agents import Conversational, load_agent
 from evenhand.runner.planning.keys import make_key, models_part, renamed_since_format_1
@@ -215,6 +216,9 @@ async def outlined(
             if source:
                 # By name, so that a resume or a worker needs nothing of that run, which may have changed or gone.
                 recipe = recipe.model_copy(update={"include": tuple(problem.id for problem in problems)})
+        with about("by"):
+            recipe = recipe.model_copy(update={"by": recipe.by or benchmark.info.by})
+            slices(recipe.by, ((problem.id, problem.reported_tags) for problem in problems))
         with about("system_prompt" if recipe.system_prompt else "prompt_template"):
             asks = recipe.answer_line and recipe.agent in (None, "direct")
             prompts = Prompts.load(recipe.system_prompt, recipe.prompt_template, problems, asks=asks)

@@ -94,7 +94,7 @@ def _locate(name: str) -> str:
         return BENCHMARKS[name.lower()]
     if prefix := prefix_of(name):
         return f"{prefix.module}:load"
-    if Path(name).expanduser().is_dir():
+    if Path(name).expanduser().is_dir() and not tables_in(Path(name)):
         return TASKS
     if Path(name).expanduser().exists():
         return TABLE

@@ -1,0 +1,69 @@
+"""Problems that count as one sampling unit, such as the questions on one passage."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import TypeVar
+
+Name = TypeVar("Name", bound=Hashable)
+
+
+class Groups:
+    """Which problems are together, from each one's label. A problem without a label is alone.
+
+    If all are in one group, each is taken alone, and what is found holds for that group only.
+    """
+
+    def __init__(self, labels: Sequence[str]) -> None:
+        places: dict[str | int, int] = {}
+        self.index = [places.setdefault(label or at, len(places)) for at, label in enumerate(labels)]
+        """Each problem's sampling unit, numbered in order of appearance."""
+        self.single = len(places) == 1 < len(labels)
+        if self.single:
+            self.index = list(range(len(labels)))
+        self.count = max(self.index, default=-1) + 1
+        self.shared = self.count < len(labels)
+        self.sizes = self.totals([1] * len(labels))
+
+    def totals(self, values: Iterable[float]) -> list[float]:
+        """Add up a figure of each problem within each sampling unit."""
+        totals = [0.0] * self.count
+        for place, value in zip(self.index, values, strict=True):
+            totals[place] += value
+        return totals
+
+    def differences(self, differences: Iterable[float]) -> list[float]:
+        """Turn each problem's difference into each sampling unit's, between -1 and 1.
+
+        Their mean, times `scale`, is the mean over problems.
+        """
+        largest = max(self.sizes)
+        return [total / largest for total in self.totals(differences)]
+
+    @property
+    def scale(self) -> float:
+        return self.count * max(self.sizes) / len(self.index)
+
+    @property
+    def effective_count(self) -> float:
+        """How many groups of equal size would say as much (Kish's effective sample size)."""
+        return len(self.index) ** 2 / sum(size * size for size in self.sizes)
+
+    @property
+    def padding(self) -> float:
+        """Among `differences`, what a typical problem's group would have if one side won all of it."""
+        return len(self.index) / self.effective_count / max(self.sizes)
+
+
+def joined(memberships: Sequence[Sequence[Name]]) -> list[Name | None]:
+    """Give problems that share any name, also through others, one of those names. A problem with none gets None."""
+    parent: dict[Name, Name] = {}
+
+    def root(name: Name) -> Name:
+        while (above := parent.setdefault(name, name)) != name:
+            parent[name] = parent[above]
+            name = above
+        return name
+
+    for names in memberships:
+        for name in names[1:]:
+            parent[root(name)] = root(names[0])
+    return [root(names[0]) if names else None for names in memberships]
