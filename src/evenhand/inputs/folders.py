@@ -16,6 +16,7 @@ FILE_COLUMN = "file"
 MAX_FILES, MAX_DEPTH = 10_000, 3
 # What Hugging Face saves beside a data set.
 _NOT_TABLES = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"}
+_OF_A_TASK = {"task.toml", "task.yaml", "instruction.md", "dataset.toml", "test.sh", "solve.sh"}
 _SHARD = re.compile(r"[-_]\d+-of-\d+(?:-[0-9a-f]+)?$")
 _SPLIT = re.compile(r"(?<![a-z])(train|test|validation|valid|val|dev)(?=[/.]|-\d)")
 
@@ -24,7 +25,7 @@ def tables_in(folder: Path) -> list[Path]:
     """The table files in a folder and below it, in order. A folder that holds a task has none."""
     found = []
     for inside, names in _walk(folder):
-        if "task.toml" in names or "instruction.md" in names:
+        if _OF_A_TASK.intersection(name.lower().removesuffix(".txt") for name in names):
             return []
         wanted = (name for name in names if name.lower().removesuffix(".gz").endswith(SUFFIXES))
         found += [inside / name for name in wanted if name not in _NOT_TABLES and not name.startswith((".", "~$"))]

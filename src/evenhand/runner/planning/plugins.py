@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from evenhand.benchmarks import BENCHMARKS, FORMS, prefix_of
+from evenhand.inputs.folders import tables_in
 from evenhand.options.recipe import Recipe
 from evenhand.records.benchmark import Benchmark, BenchmarkInfo
 from evenhand.records.box import Environment
