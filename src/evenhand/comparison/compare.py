@@ -101,7 +101,7 @@ def compare(
     found = found.model_copy(update={"idle_pass_rate": len(idle) / len(used), **added})
     if any(corrected := [one.tally.corrected for one in tallied]):
         loosened = {"allow_budget_mismatch": allow_budget_mismatch, "common": common, "trust_import": trust_import}
-        as_graded = compare(sides, vary=vary, max_drop=max_drop, only=only, corrections=False, **loosened)
+        as_graded = compare(sides, vary=vary, max_drop=max_drop, only=only, corrections=False, by=by, **loosened)
         found = caveats.with_corrections(found, as_graded, corrected)
     return caveats.chosen_by_failure(found, failed_in) if failed_in else found
 

@@ -13,6 +13,7 @@ from starlette.responses import HTMLResponse, Response
 
 from evenhand.benchmarks import BENCHMARKS
 from evenhand.benchmarks.tables.loading import GRADER_NAMES
+from evenhand.inputs.folders import SUFFIXES
 from evenhand.options.values import Effort
 from evenhand.records.comparison import Comparison
 from evenhand.records.errors import EvenhandError, InputError, KeyMismatchError
@@ -188,7 +189,7 @@ def builder_page(site: CurrentSite, request: Request) -> HTMLResponse:
     shown = {name: value for name, value in draft.items() if name != "price"}
     with suppress(InputError):
         shown = as_form(draft)
-    kept = {"draft": as_form(shown), "recipes": builder.list_recipes(), "models": models, "suffixes": tables.SUFFIXES}
+    kept = {"draft": as_form(shown), "recipes": builder.list_recipes(), "models": models, "suffixes": SUFFIXES}
     return rendered(request, "builder.html", steps=STEPS, fields=list(FIELDS.values()), offers=offers, **kept)
 
 
