@@ -28,7 +28,9 @@ def no_header(candidates: Iterable[Line], wanted: WantedColumns, source: str, co
     return wanted.not_found(wanted.missing(cells)[0], cells, f"{source}, {counts} {number}")
 
 
-def positional_table(lines: Iterator[Line], wanted: WantedColumns, source: str, separator: str | None = None) -> Table | None:
+def positional_table(
+    lines: Iterator[Line], wanted: WantedColumns, source: str, separator: str | None = None
+) -> Table | None:
     """Read a table whose columns are given by their places. Returns None if the numbers are its columns' names."""
     number, cells = next((line for line in lines if not blank(line[1])), (1, ()))
     if not wanted.missing(cells) and all(re.fullmatch(r"\w*", cell.strip()) for cell in cells):
@@ -45,7 +47,9 @@ def positional_table(lines: Iterator[Line], wanted: WantedColumns, source: str, 
     return replace(table, notes=(note, *table.notes))
 
 
-def table_of(header: Line, body: Iterable[Line], wanted: WantedColumns, source: str, separator: str | None = None) -> Table:
+def table_of(
+    header: Line, body: Iterable[Line], wanted: WantedColumns, source: str, separator: str | None = None
+) -> Table:
     counts = "line" if separator else "row"
     where = f"{source}, {counts} {header[0]}"
     check_size(0, sum(map(bool, header[1])), source)
