@@ -22,8 +22,8 @@ Urls = Annotated[
     typer.Option(
         "--url",
         metavar="URL",
-        help="Up to and including the version, with any query. PROTOCOL=URL sets one of chat, responses, embeddings, "
-        "messages and gemini; a bare URL sets all; PROTOCOL= drops one. Repeatable.",
+        help="Up to and including the version, with any query. A bare URL sets every protocol, PROTOCOL=URL sets one "
+        "(such as chat=URL), and PROTOCOL= drops one. `evenhand providers list` shows the protocols. Repeatable.",
     ),
 ]
 KeyEnv = Annotated[

@@ -25,20 +25,18 @@ def write_units(result: Result, units: Iterable[UnitResult], arm: str | None = N
     """Yield the header, and then a row for each unit."""
     arms = [arm] if arm else []
     yield ",".join([*["arm"] * len(arms), *COLUMNS]) + "\n"
-    # A regrade's agent spent its money and time in another run.
-    regraded = result.origin == "regrade"
     agent = None if "agent" in result.key.unknown else result.agent
     for unit in units:
         scored, tokens = unit.outcome.scored, unit.tokens.values()
-        counted = not regraded and any(used.input or used.output for used in tokens)
+        counted = "tokens" not in unit.unknown and any(used.input or used.output for used in tokens)
         yield line(
             *(*arms, unit.problem, unit.attempt, int(unit.outcome is Outcome.PASSED) if scored else None),
             *(unit.outcome, unit.cause, *(weighted(unit.checks) if scored else (None, None)), int(unit.redrawn)),
-            None if regraded or unit.unpriced_calls else unit.cost_usd,
+            None if "cost_usd" in unit.unknown or unit.unpriced_calls else unit.cost_usd,
             unit.unsettled_usd or None,
             sum(used.input for used in tokens) if counted else None,
             sum(used.output for used in tokens) if counted else None,
-            None if regraded or "seconds" in unit.unknown else unit.seconds,
+            None if "seconds" in unit.unknown else unit.seconds,
             *(agent, result.model, int(result.scripted), clipped(" ".join(unit.detail.split()))),
             sum(check.judged for check in unit.checks),
             _brier(unit) if scored else None,

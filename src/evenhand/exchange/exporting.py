@@ -109,6 +109,8 @@ def _run(run: Path, kind: str, arm: str | None = None) -> Iterator[str]:
             yield from (page if kind == "html" else markdown).write(overview(evidence, manifest))
         else:
             units = (unit for unit, _ in derive.units(evidence, manifest.recipe.k, manifest.key))
+            if manifest.origin == "regrade" and kind == "csv":
+                units = (derive.with_source_usage(evidence, unit) for unit in units)
             result = derive.result(evidence, manifest)
             if kind == "steps" and not arm and not result.plans and manifest.recipe.plan_source == "none":
                 raise InputError(f"{run} has no steps: its units followed no plan. --plan-source gives them one.")

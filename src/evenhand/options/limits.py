@@ -233,9 +233,9 @@ class ProviderOptions(OptionGroup):
     allow_model_change: Annotated[
         bool,
         Option(
-            "Go on if the provider serves another model",
+            "Continue if the provider serves another model",
             "",
-            "Go on if the replies begin to name another model.",
+            "Continue if the replies begin to name another model.",
             key=None,
             flag="--allow-model-change",
             commands=("resume", "regrade", "agreement"),

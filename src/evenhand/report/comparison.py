@@ -13,6 +13,7 @@ from evenhand.records.comparison import CheckRates, Comparison, Difference, Gate
 from evenhand.records.layout import Block, Row, short_time, short_usd
 from evenhand.records.review import Reviews
 from evenhand.records.words import SCRIPTED, counted, p_value, percent, points, short_hashes, some, span
+from evenhand.report.key_fields import field_name
 from evenhand.results.derive import ENOUGH_ATTEMPTS, TOO_FEW
 from evenhand.statistics.intervals import more_attempts_help
 from evenhand.steps.tables import comparison_tables, steps_alone_rows
@@ -164,7 +165,7 @@ def _sides(comparison: Comparison) -> Iterator[Row]:
         for field in fields[:LISTED]:
             each = zip(comparison.sides, field.values, strict=True)
             values = "; ".join(f"{side.letter} {written(value)}" for side, value in each)
-            yield "", f"  {field.field}: {short_hashes(values)}"
+            yield "", f"  {field_name(field.field)}: {short_hashes(values)}"
         if len(fields) > LISTED:
             yield "", f"  {_more(len(fields), LISTED)}"
     if not (varied or comparison.budget_mismatch or comparison.unknown):

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from evenhand.benchmarks import BENCHMARKS, FORMS
-from evenhand.options.recipe import OPTIONS, DeclaredOption
+from evenhand.options.recipe import OPTIONS, DeclaredOption, taken_by
 from evenhand.records.base import Record
 
 Kind = Literal["text", "many", "pairs", "choice", "switch", "toml", "rates"]
@@ -74,3 +74,5 @@ _ALL = [
     _of_launch("arms", "Arms", "toml", hint="[[arms]] tables in TOML, to compare any other option."),
 ]
 FIELDS = {field.name: field for field in sorted(_ALL, key=lambda field: (STEPS.index(field.step), bool(field.group)))}
+RESUME_FIELDS = [FIELDS[name] for name in taken_by("resume") if name != "max_usd"]
+"""What the resume form offers beside the spending cap."""

@@ -13,11 +13,11 @@ from evenhand.records.comparison import Comparison
 from evenhand.records.errors import EvenhandError, KeyMismatchError
 from evenhand.records.key import Budgets, Key
 from evenhand.records.result import Result
+from evenhand.report.key_fields import factor_name
 from evenhand.web.errors import NotFoundError
 from evenhand.web.library import Library
 from evenhand.web.result_files import is_live, lineage, manifest, result_of
 from evenhand.web.traits import differing, traits_of
-from evenhand.web.wording import factor_name
 
 
 class ComparableRuns(Record):

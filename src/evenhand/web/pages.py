@@ -20,6 +20,7 @@ from evenhand.records.errors import EvenhandError, InputError, KeyMismatchError
 from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.unit import UnitResult
 from evenhand.report.comparison import comparison_view
+from evenhand.report.experiment import experiment_rows
 from evenhand.report.page import styles
 from evenhand.runner.planning.agents import BUILT_IN
 from evenhand.store import seen
@@ -31,11 +32,11 @@ from evenhand.web.board import board
 from evenhand.web.errors import ConflictError, refusal
 from evenhand.web.form import FIELDS, STEPS
 from evenhand.web.launch import as_form
-from evenhand.web.library import RunSummary, why_incomplete
+from evenhand.web.library import RunSummary, arms_of, why_incomplete
 from evenhand.web.paging import Paging
 from evenhand.web.render import live_page
 from evenhand.web.render import page as rendered
-from evenhand.web.result_files import is_live, live_of, matching, units_of
+from evenhand.web.result_files import is_live, live_of, matching, result_of, units_of
 from evenhand.web.site import CurrentSite, Site
 from evenhand.web.wording import for_page
 
@@ -175,7 +176,9 @@ def experiment_page(site: CurrentSite, request: Request, experiment: str) -> HTM
     found = runs.get_experiment(site, experiment)
     folder = site.library.experiment(experiment)
     shown = {"board": board(folder), "lost": why_incomplete(folder), **_of(site, found.comparison)}
-    return rendered(request, "experiment.html", whole=found, **shown)
+    said = experiment_rows({name: result_of(arm) for name, arm in arms_of(folder).items()})
+    rows = [(for_page(label), for_page(text)) for label, text in said]
+    return rendered(request, "experiment.html", whole=found, rows=rows, **shown)
 
 
 @router.get("/new")

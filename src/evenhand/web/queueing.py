@@ -1,11 +1,13 @@
 """Put launches and resumes in the queue, and report each job's status."""
 
 from contextlib import suppress
+from decimal import Decimal
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import Field
+from pydantic import WrapValidator, create_model
 
-from evenhand.options.values import Cap
+from evenhand.options.recipe import Recipe, taken_by
 from evenhand.records.errors import EvenhandError, about
 from evenhand.records.job import Job, State
 from evenhand.results.run import Run
@@ -24,12 +26,26 @@ from evenhand.web.wording import for_page
 from evenhand.web.worker import has_begun
 
 
-class Resume(RequestBody):
-    max_usd: Cap | None = None
-    """The new total, with what was spent."""
-    concurrency: int | None = Field(default=None, ge=1, le=4096)
+def _optional(name: str) -> Any:
+    """The type of an option of the recipe, with its checks and its help, as a field that may be left out."""
+    field = Recipe.model_fields[name]
+    # The `none` of --cluster has to reach the resume, for which None means that nothing changes.
+    kept = WrapValidator(lambda given, check: given if (value := check(given)) is None else value)
+    return Annotated[field.annotation, *field.metadata, kept] | None, None
+
+
+class _Regrade(RequestBody):
     regrade: bool | None = None
     """Take a change to grading: grade the stored answers again."""
+
+
+if TYPE_CHECKING:
+
+    class Resume(_Regrade):
+        max_usd: Decimal | None = None
+
+else:
+    Resume = create_model("Resume", __base__=_Regrade, **{name: _optional(name) for name in taken_by("resume")})
 
 
 class JobStatus(Job):

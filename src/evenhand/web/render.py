@@ -19,10 +19,12 @@ from evenhand.records.layout import short_time
 from evenhand.records.text import printable
 from evenhand.records.words import short_hashes
 from evenhand.report import page as reports
+from evenhand.report.key_fields import factor_name, field_name
 from evenhand.report.run import ENDINGS, run_view
 from evenhand.steps.tables import unit_table
 from evenhand.store.seen import id_of
 from evenhand.web import events, wording
+from evenhand.web.form import RESUME_FIELDS
 from evenhand.web.traits import budgets_in_words
 
 
@@ -76,8 +78,9 @@ def _environment() -> Environment:
     pages.globals = {**shared.globals, "steps_of": unit_table, "readable": readable, "transcript_of": transcript_of}
     pages.globals |= {"url": url, "id_of": lambda folder: id_of(Path(folder)), "ENDINGS": ENDINGS}
     pages.globals |= {"ids_of": lambda folders: [id_of(Path(one)) for one in folders], "BOXES": wording.COMPARE_BOXES}
+    pages.globals["RESUME_FIELDS"] = RESUME_FIELDS
     pages.globals["view_of"] = lambda result: run_view(result).reworded(wording.for_page)
-    words = (wording.for_page, short_hashes, wording.factor_name, wording.field_name, budgets_in_words)
+    words = (wording.for_page, short_hashes, factor_name, field_name, budgets_in_words)
     pages.filters |= {word.__name__: word for word in words}
     return pages
 

@@ -4,30 +4,13 @@ import re
 
 from evenhand.records.text import printable
 from evenhand.records.words import short_hashes
+from evenhand.report.key_fields import field_name
 from evenhand.runner.arm import UNENDED
 from evenhand.web.form import FIELDS
 
 COMPARE_BOXES = {
     "common": "Only the problems in common",
     "trust_import": "Take what the import does not say on trust",
-}
-_FACTORS = {
-    "budgets": "the limits per problem",
-    "common": "the problems",
-    "oracle": "the way of grading",
-    "runner": "Evenhand's version",
-    "prompt": "prompt",
-}
-_KEY_FIELDS = {
-    "benchmark": "The benchmark's content",
-    "problems": "The choice of problems",
-    "agent.prompts.system": "The system prompt's text",
-    "agent.prompts.template": "The prompt template's text",
-    "agent.prompts.request": "The request for a final answer",
-    "models.agent.name": "Model",
-    "models.agent.served": "Model, as served",
-    "budgets.usd": "Spending cap per problem (USD)",
-    **{f"budgets.{name}": f"{name} per problem" for name in ("calls", "tokens", "turns", "seconds")},
 }
 _SENTENCES = [
     (r"^Run cap$", "Spending cap"),
@@ -61,16 +44,6 @@ def for_page(message: str) -> str:
     parts = re.split(r"(\bevenhand [a-z]+[^\n]*)", message)
     parts[::2] = [_FLAG.sub(_field, part) for part in parts[::2]]
     return printable(short_hashes("".join(parts)))
-
-
-def factor_name(factor: str) -> str:
-    return _FACTORS.get(factor) or (FIELDS[factor].label.lower() if factor in FIELDS else factor.replace("_", " "))
-
-
-def field_name(path: str) -> str:
-    """Label a field of the comparison key, given its dotted name."""
-    words = _KEY_FIELDS.get(path) or factor_name(path.removeprefix("sampler.").removeprefix("harness."))
-    return (words[:1].upper() + words[1:]).replace(".", " ")
 
 
 def _field(flag: re.Match[str]) -> str:
