@@ -15,6 +15,7 @@ import pytest
 import evenhand
 from evenhand.comparison.sides import lineage_of
 from evenhand.inputs.recipes import read_recipe
+from evenhand.options.recipe import taken_by
 from evenhand.providers.scripted import Reply, ScriptedProvider
 from evenhand.results.changes import MAX_FILE_BYTES, changes
 from tests.runs import asked, recipe, result_in, right, table, units_in
@@ -48,11 +49,18 @@ async def test_runs_are_listed_wherever_they_were_made_and_a_partial_one_has_no_
     assert "No score" in page and "What to do next" in page and "95% interval" not in page
     assert "Ended by the run&#39;s spending cap" in await client.page(f"/runs/{partial['id']}/live")
     assert (await client.send("POST", f"/api/v1/runs/{partial['id']}/resume", {"max_usd": "0.000001"})).status == 422
+    assert all(f'name="{name}"' in page for name in taken_by("resume"))
+    for refused in ({"retries": -1}, {"temperature": 0}, {"cluster": "tcp://head"}):
+        assert (await client.send("POST", f"/api/v1/runs/{partial['id']}/resume", refused)).status == 422
+    changes = {"retries": "7", "allow_model_change": "true", "cluster": "none"}
+    job = await client.api("POST", f"/runs/{partial['id']}/resume", changes)
+    assert job["changes"] == {"retries": 7, "allow_model_change": True, "cluster": "none"}
 
     (experiment,) = {run["experiment"] for run in found.values()} - {None}
     stored = json.loads((FIXTURES / "experiment-format-1" / "comparison.json").read_text())
     assert (await client.get(f"/experiments/{experiment}"))["comparison"]["verdict"] == stored["verdict"]
-    assert "Score against cost" in await client.page(f"/experiments/{experiment}")
+    page = await client.page(f"/experiments/{experiment}")
+    assert "Score against cost" in page and " over all arms" in page and "Model: A scripted/" in page
 
     assert (await client.get("/runs", search="AWAY good"))["total"] == 1
     shutil.rmtree(whole.folder)

@@ -13,8 +13,8 @@ Whoever holds it can run code on every machine of the cluster, so guard it like 
 
 Copy it to those machines, and start Dask in the folder that holds it:
 
-  dask scheduler --protocol tls --host HEAD {tls}
-  dask worker tls://HEAD:8786 --host NODE {tls}
+  dask scheduler --protocol tls --host HEAD {tls} --dashboard-address 127.0.0.1:8787
+  dask worker tls://HEAD:8786 --host NODE {tls} --dashboard-address 127.0.0.1:0
 
 Then run with --cluster tls://HEAD:8786{also}."""
 
@@ -28,6 +28,6 @@ def certificate(out: Annotated[Text, option("FILE", "Where to write it, if not i
     path = Path(out).expanduser().absolute() if out else certificates.usual_path()
     certificates.write(path)
     name = shlex.quote(path.name)
-    tls = f"--tls-ca-file {name} --tls-cert {name} --dashboard-address 127.0.0.1:0"
+    tls = f"--tls-ca-file {name} --tls-cert {name}"
     also = f", and {certificates.VARIABLE}={shlex.quote(str(path))}" if path != certificates.usual_path() else ""
     print(printable(_NEXT.format(path=path, days=certificates.DAYS, tls=tls, also=also)))

@@ -1,5 +1,6 @@
 """What a comparison says, in sentences."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -194,6 +195,22 @@ def cautions(
             f"Imported results ({', '.join(imports)}): these are unknown, and may differ between the sides: "
             f"{unknown_in_words(unknown)}.{paired}"
         )
+    yield from _of_protocols(sides, results)
+
+
+def _of_protocols(sides: Sequence[Side], results: Sequence[Sequence[Result]]) -> Iterator[str]:
+    """Say where one agent called one model over different protocols. Between agents or models, that is part of them."""
+    used: defaultdict[tuple[str, str | None], dict[tuple[str, str], None]] = defaultdict(dict)
+    for side, runs in zip(sides, results, strict=True):
+        for run in (run for run in runs if run.protocols):
+            used[run.agent, run.model][_and(run.protocols), side.letter] = None
+    for (_, model), seen in used.items():
+        if len({protocols for protocols, _ in seen}) > 1:
+            each = ", ".join(f"{protocols} for {side}" for protocols, side in seen)
+            yield (
+                f"{model} was called over different protocols: {each}. A difference may come from that alone, since "
+                "they differ in their defaults and in how much of a model's reasoning they carry between turns."
+            )
 
 
 def notes(

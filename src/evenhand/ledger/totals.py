@@ -49,6 +49,8 @@ class RunTotals(Totals):
         self.refusals: Counter[Refused] = Counter()
         self.served: defaultdict[tuple[Role, str], set[str]] = defaultdict(set)
         self.samplers: list[dict[str, Any]] = []
+        self.paths: set[str] = set()
+        """Those of the agent's calls that got a reply."""
         self.overrun = ZERO
         self.lowered = 0
 
@@ -66,6 +68,8 @@ class RunTotals(Totals):
             self.served[sent.role, sent.model].add(end.served)
         self.lowered += sent.limit_sent != sent.limit_asked
         if sent.role is Role.AGENT:
+            if end.replied:
+                self.paths.add(sent.path)
             own = sent.sampler if sent.limit_sent == sent.limit_asked else _as_asked(sent.sampler, sent.limit_asked)
             if own not in self.samplers and len(self.samplers) < KEPT_SAMPLERS:
                 self.samplers.append(own)

@@ -13,6 +13,7 @@ from evenhand.records.gaps import WithUnknowns
 from evenhand.records.key import Key
 from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.price import Quote
+from evenhand.records.provider import Api
 from evenhand.records.reasons import Reason
 from evenhand.records.review import Reviews
 from evenhand.records.shard import Merged, ShardSummary
@@ -155,6 +156,8 @@ class Result(WithUnknowns):
     tokens: dict[Role, Tokens]
     samplers_sent: tuple[dict[str, Any], ...]
     """The distinct sampler settings in the agent's calls, as the relay forwarded them."""
+    protocols: tuple[Api, ...] = ()
+    """Those over which the agent's conversations went."""
     notes: tuple[str, ...]
     started: str
     seconds: float

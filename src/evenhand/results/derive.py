@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from evenhand.ledger.shares import own_cap
 from evenhand.ledger.totals import RunTotals, Totals
+from evenhand.protocols import conversation_protocol
 from evenhand.records.base import ZERO
 from evenhand.records.call import PROBE_UNIT, Call, Ending, Refused, Role, Source
 from evenhand.records.check import Check, CheckResult, Miss, Status
@@ -139,6 +140,7 @@ def result(
         prices=manifest.prices,
         tokens=totals.tokens,
         samplers_sent=tuple(totals.samplers),
+        protocols=tuple(sorted({found.api for path in totals.paths if (found := conversation_protocol(path))})),
         notes=(
             *manifest.notes,
             *verifiers.notes(),
