@@ -79,7 +79,7 @@ def _cached(dataset: Dataset) -> Path:
 
 
 def _download(dataset: Dataset, path: Path) -> None:
-    """Nothing appears at `path` until the whole file has the right hash."""
+    """Download a data set. Nothing appears at `path` until the whole file has the right hash."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         draft = Path(scratch, path.name)

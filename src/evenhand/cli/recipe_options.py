@@ -45,7 +45,7 @@ def add_command(app: typer.Typer, function: Callable[..., None]) -> None:
         return
 
     class Deferred(GroupedCommand):
-        """It gets its flags when it is used. The declarations import pydantic, and `evenhand --help` must not."""
+        """A command that gets its flags on first use. The declarations import pydantic, and `--help` must not."""
 
         def get_params(self, ctx: Any) -> list[Any]:
             if not self.params:

@@ -103,7 +103,7 @@ def _metavar(param: Any) -> str:
 
 
 def _text(words: str | None) -> str:
-    """On one line, with nothing that Markdown would take for markup."""
+    """Put the text on one line, and escape what Markdown would take for markup."""
     return re.sub(r"([*<$])", r"\\\1", " ".join((words or "").split()))
 
 

@@ -73,7 +73,7 @@ class SharedArm:
         return os.pread(self._archive.fileno(), CHUNK, start)
 
     async def images(self, start: int) -> bytes:
-        """They are saved only once a worker lacks one."""
+        """Return a piece of the images' archive, which is made only once a worker lacks one of them."""
         assert self._docker
         async with self._saving:
             if self._images is None:

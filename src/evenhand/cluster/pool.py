@@ -89,7 +89,7 @@ class WorkerPool:
     async def try_unit(
         self, arm: int, plan: Plan, run: LocalConnection, folder: Path, unit: Unit, earlier: Try | None
     ) -> tuple[Try | None, bool]:
-        """As on one machine. A try that is lost with its worker asks for another."""
+        """Make one try at a unit on a worker. A try that is lost with its worker asks for another."""
         if not (worker := await self._free_worker(plan, run)):
             return earlier, False
         self._arms[arm].plan, self._arms[arm].relay_port = plan, urlsplit(run.relay.url).port or 0

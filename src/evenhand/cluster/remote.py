@@ -115,7 +115,7 @@ class RemoteSession:
 
 class RemoteConnection(RunConnection[RemoteSession]):
     def __init__(self, coordinator: Coordinator, number: int, plan: Plan, url: str, folder: Path) -> None:
-        """For the try that the coordinator knows by `number`. `url` leads to the relay."""
+        """`number` is the coordinator's for this try, and `url` leads to the relay."""
         super().__init__(plan.models, Rules.of(plan.recipe))
         self._coordinator, self._number, self._url, self._snapshots = coordinator, number, url, Snapshots(folder)
         self._numbers = itertools.count()

@@ -39,7 +39,7 @@ class Scheduler:
         return {address: one["nthreads"] for address, one in found.items() if one["status"] in ("running", "paused")}
 
     async def require_evenhand(self, worker: str | None = None) -> None:
-        """On a worker, or else on the scheduler. Both unpickle the task, which needs the same version."""
+        """Check Evenhand's version on a worker, or else on the scheduler. Both unpickle the task, which needs ours."""
         client = self._client
         try:
             async with asyncio.timeout(ANSWER_SECONDS):

@@ -131,7 +131,7 @@ async def splice(
 
 
 def _portable(error: Exception) -> EvenhandError:
-    """Any other class may be unknown at the other end, or hold what must not go there."""
+    """Turn an error into one of Evenhand's. Any other class may be unknown at the other end, or hold a secret."""
     if type(error).__module__ in (EvenhandError.__module__, __name__) and isinstance(error, EvenhandError):
         return type(error)(str(error))
     if why := outage_in(error):

@@ -92,7 +92,7 @@ class RemoteTry:
         return [name for name in archives if not Snapshots(self.folder).path(name).exists()]
 
     def read_snapshot(self, name: str, start: int) -> bytes | None:
-        """None if there is no such file."""
+        """Return a piece of a snapshot, or None if there is no such file."""
         try:
             with Snapshots(self.folder).path(name).open("rb") as file:
                 file.seek(start)

@@ -73,7 +73,7 @@ class _Mention:
 
     @property
     def parts(self) -> tuple[str, str, str]:
-        """Its sentence: what comes before it, itself, and what comes after."""
+        """Split its sentence into what comes before the mention, the mention, and what comes after."""
         sentence = self.said[self.at]
         return sentence[: self.start][-300:], sentence[self.start : self.end], sentence[self.end :][:300]
 

@@ -33,7 +33,7 @@ def polarity(answer: str) -> bool | None:
 
 
 def final_polarity(final: FinalAnswer, question: str) -> bool | None:
-    """None if the reply says neither, or both."""
+    """Return whether the reply's final answer is yes, or None if it says neither or both."""
     for declared in final.declared:
         if said := _said(text := undecorated(declared.text)):
             return _opening(text) if len(said) > 1 else said.pop()

@@ -1,4 +1,4 @@
-"""From lines of cells, as in a CSV file or a sheet, to rows under a header."""
+"""Turns lines of cells, as in a CSV file or a sheet, into rows under a header."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence

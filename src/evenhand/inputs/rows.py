@@ -167,7 +167,7 @@ def typed(cell: Any) -> Any:
 
 
 def trimmed(text: str) -> str:
-    """Without outer spaces, including the invisible ones that pasted text brings along."""
+    """Strip the outer spaces, including the invisible ones that pasted text brings along."""
     return text.strip(_SPACES)
 
 

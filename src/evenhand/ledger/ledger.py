@@ -10,8 +10,17 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from evenhand.ledger import limits
-from evenhand.ledger.accounts import NO_CAP, Account, Booking, CallEstimate, CallRefusal, LimitSource, ReplyStats
-from evenhand.ledger.order import UnitOrder, UnitPlace
+from evenhand.ledger.accounts import (
+    NO_CAP,
+    Account,
+    Booking,
+    CallEstimate,
+    CallRefusal,
+    LimitSource,
+    ReplyStats,
+    UnitOrder,
+    UnitPlace,
+)
 from evenhand.records.base import ZERO, CapMode, plain
 from evenhand.records.call import Call, Refused
 from evenhand.records.outcome import Cause

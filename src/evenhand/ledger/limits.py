@@ -6,8 +6,7 @@ slowly, as TCP's packets do, until replies have shown how long they get.
 
 from decimal import Decimal
 
-from evenhand.ledger.accounts import Account, CallEstimate, ReplyStats
-from evenhand.ledger.order import UnitOrder
+from evenhand.ledger.accounts import Account, CallEstimate, ReplyStats, UnitOrder
 from evenhand.records.base import ZERO
 
 HEADROOM = 4

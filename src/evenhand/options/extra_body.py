@@ -48,7 +48,7 @@ _HOLDERS = ("generationconfig", "options", "extrabody", "google")
 
 
 def extra_body_text(given: Any) -> str:
-    """From JSON text or a table. Raises ValueError, with a message that repeats none of its values."""
+    """Normalise JSON text or a table. Raises ValueError, with a message that repeats none of its values."""
     fields = _parsed(given) if isinstance(given, str) else given
     if not isinstance(fields, Mapping):
         raise ValueError(_EXAMPLE)

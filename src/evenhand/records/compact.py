@@ -10,7 +10,7 @@ BLOCK = 1024
 
 
 class CompactList(Sequence[T]):
-    """Each full block of items is pickled and deflated, so a reader gets copies. Quick when read in order."""
+    """A list that pickles and deflates each full block of items. Readers get copies, and it is quick in order."""
 
     def __init__(self, items: Iterable[T] = ()) -> None:
         self._blocks: list[bytes] = []

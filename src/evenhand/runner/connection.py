@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
-from evenhand.ledger.order import UnitPlace
+from evenhand.ledger.accounts import UnitPlace
 from evenhand.ledger.totals import Totals
 from evenhand.providers.model_limits import output_limits
 from evenhand.records.agent import AgentInfo

@@ -123,7 +123,7 @@ class ServedBox:
         await self._ask("end", _all_of)
 
     async def connect(self, network: bool) -> None:
-        """There is no way out to switch, or in a local box none that could be closed."""
+        """Do nothing: a bubblewrap box has no network to switch, and a local box has none that could be closed."""
 
     async def listen(self) -> socket.socket:
         """A socket that listens on the box's own loopback."""

@@ -176,7 +176,7 @@ def _launcher() -> list[str]:
 
 
 def _pythons() -> list[Path]:
-    """In the order to try them. Root's own is often in a home that nobody else can read."""
+    """List the Pythons in the order to try them. Root's own is often in a home that nobody else can read."""
     own, system = Path(sys.executable).resolve(), shutil.which("python3", path=SYSTEM_PATH)
     found = [own, Path(system).resolve()] if system else [own]
     return list(dict.fromkeys(found if os.geteuid() else reversed(found)))

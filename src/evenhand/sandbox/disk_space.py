@@ -12,7 +12,7 @@ LEAST = 2**20
 
 
 def require_disk_space(*others: str) -> None:
-    """After a command that wrote to the scratch folder, or to `others`, and before its files are removed."""
+    """Raise OutageError if the scratch folder's disk, or that of `others`, is full. Call it before cleaning up."""
     for folder in (tempfile.gettempdir(), *others):
         with suppress(OSError):
             usage = shutil.disk_usage(folder)

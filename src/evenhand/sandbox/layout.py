@@ -23,7 +23,7 @@ _NO_EFFECT = ("CMD", "EXPOSE", "LABEL", "MAINTAINER", "ONBUILD", "SHELL", "STOPS
 
 
 class LackError(Exception):
-    """Its message completes "the environment needs"."""
+    """The sandbox lacks something. The message completes the sentence "the environment needs ..."."""
 
 
 class Piece(NamedTuple):

@@ -23,7 +23,7 @@ def start_python(build: Path, env: Mapping[str, str], *, pip: bool) -> None:
 
 
 def host_node(env: Mapping[str, str]) -> list[str]:
-    """Its path and its version. The `node` on PATH may be a version manager's script."""
+    """Return Node's path and version. The `node` on PATH may be a version manager's script."""
     if not shutil.which("node") or not shutil.which("npm"):
         raise InputError("Building this agent needs Node.js and npm on this machine's PATH. Install them.")
     ask = ["node", "-p", "process.execPath + '\\n' + process.version"]

@@ -135,7 +135,7 @@ def last_line(output: bytes) -> str:
 
 
 def library_path() -> dict[str, str]:
-    """Some builds of Python do not start without it."""
+    """Return the host's library path, without which some builds of Python do not start."""
     return {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH") if name in os.environ}
 
 

@@ -15,7 +15,7 @@ _START_SECONDS = 60
 
 
 def command(python: str = "python3", port: int = 0) -> list[str]:
-    """To run inside, with pipes for its stdin and stdout. It ends when its stdin does."""
+    """Return the command to run in the box, with pipes for its stdin and stdout. It ends when its stdin does."""
     return [python, "-I", "-S", "-c", Path(forwarder.__file__).read_text(encoding="utf-8"), str(port)]
 
 

@@ -61,7 +61,7 @@ class View:
         ]
 
     def staging(self) -> list[str]:
-        """To put before a command that drops root, so that it can still reach the mounts. No one else sees this."""
+        """Return the prefix for a command that drops root, so that it can still reach the mounts. Only it sees them."""
         if not self._staged:
             return []
         script = str(Path(inside.__file__).with_name("stage.py"))
@@ -108,7 +108,7 @@ def _can_stage() -> bool:
 
 
 def masks(host: Path, inside: str, hidden: Iterable[Path] = (), *, staged: bool = False) -> Iterator[str]:
-    """To follow a mount: they cover what it would show of the hidden paths, and of Evenhand's own package."""
+    """Yield the arguments that follow a mount, to cover the hidden paths and Evenhand's own package in it."""
     shown = {path for path in (_PACKAGE, *hidden) if path.is_relative_to(host) and path.exists()}
     for path in sorted(shown):
         between = [parent for parent in path.parents if parent.is_relative_to(host)]

@@ -28,7 +28,7 @@ def over_groups(lowest: Floats, highest: Floats, alpha: float, groups: Groups, *
 
 
 def paired(lowest: Floats, highest: Floats, alpha: float, padding: float = 1) -> Test:
-    """Each problem's difference lies between its `lowest` and its `highest`.
+    """Make the paired test, where each problem's difference lies between its `lowest` and its `highest`.
 
     The worst way need not be the lowest one, since the variance moves too, and to find the greatest variance is
     NP-hard. But a chord lies above its parabola: no way with a given sum has a greater sum of squares than the path
@@ -75,7 +75,7 @@ def paired_at_best(lowest: Floats, highest: Floats, alpha: float, padding: float
 
 
 def fisher(a: tuple[int, int], attempts_a: int, b: tuple[int, int], attempts_b: int, alpha: float) -> Test:
-    """Each side has its fewest and its most passes. Both tails and both ends move one way with a pass."""
+    """Make Fisher's test, given each side's fewest and most passes. A pass moves both tails and ends one way."""
     worst = significance.fisher(a[0], attempts_a, b[1], attempts_b, alpha)
     if a[0] == a[1] and b[0] == b[1]:
         return worst
@@ -84,7 +84,7 @@ def fisher(a: tuple[int, int], attempts_a: int, b: tuple[int, int], attempts_b: 
 
 
 def permutation(a: Scores, b: Scores, alpha: float) -> Test:
-    """As in `fisher`, the two extreme ways bound the rest."""
+    """Make the permutation test. As in `fisher`, the two extreme cases bound the rest."""
     worst = significance.permutation(a[0], b[1], alpha)
     if a[0] == a[1] and b[0] == b[1]:
         return worst

@@ -1,4 +1,4 @@
-"""From a pilot's units to a whole plan's total."""
+"""Estimates a whole plan's total from a pilot's units."""
 
 import math
 import statistics

@@ -22,8 +22,7 @@ from evenhand.records.unit import Try
 from evenhand.store import format_1
 from evenhand.store.corrections import standing
 from evenhand.store.manifest import RunManifest
-from evenhand.store.packing import copies, pack, unpack
-from evenhand.store.recent import RecentRequests
+from evenhand.store.packing import Threads, copies, pack, unpack
 
 # Bodies are each row's last column, so that a scan of the figures never reads them. They are packed: a request
 # against the one that it `follows`, so that a conversation is not stored again at each turn, and a response against its
@@ -76,6 +75,32 @@ class StoredProblem(NamedTuple):
     group: str
     tags: dict[str, str]
     question: str
+
+
+# Up to here, making a trajectory takes less than handing it to a thread.
+SHORT_BYTES, SHORT_CALLS = 65_536, 8
+
+
+class RecentRequests:
+    """Keeps in memory a running try's latest requests, and all its calls while they are few."""
+
+    def __init__(self) -> None:
+        self.threads: defaultdict[Role, Threads] = defaultdict(Threads)
+        self._calls: dict[int, Call] = {}
+        self._sent = self._size = 0
+
+    @property
+    def calls(self) -> list[Call] | None:
+        """Return the calls in the order of booking, or None unless all are settled and kept."""
+        return [self._calls[call] for call in sorted(self._calls)] if len(self._calls) == self._sent else None
+
+    def note_sent(self) -> None:
+        self._sent += 1
+
+    def note_settled(self, call: int, sent: Sent, end: Settled) -> None:
+        self._size += len(sent.request) + len(end.response)
+        if self._size <= SHORT_BYTES and self._sent <= SHORT_CALLS:
+            self._calls[call] = Call(sent, end)
 
 
 class Evidence:

@@ -28,5 +28,5 @@ def load_command(line: str, recipe: Recipe, prompts: Prompts) -> Program:
 
 
 def any_protocol(recipe: Recipe) -> tuple[Api, ...]:
-    """For an agent that does not say what it speaks, or whether it calls a model at all."""
+    """Return the protocols of an agent that does not say what it speaks, or whether it calls a model at all."""
     return PROTOCOLS if recipe.model else ()

@@ -38,7 +38,7 @@ class BuildTarget(NamedTuple):
 
 
 class CrossBuilder:
-    """It is made in the event loop, and used in a thread."""
+    """Builds an agent for a system other than the host's. It is made in the event loop, and used in a thread."""
 
     def __init__(self, host: Host) -> None:
         self._host, self._loop = host, asyncio.get_running_loop()

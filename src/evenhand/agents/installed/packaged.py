@@ -1,4 +1,4 @@
-"""From an agent.toml to an agent: its packages, its folder and its set-up, built."""
+"""Builds an agent from its agent.toml: its packages, its folder and its set-up."""
 
 import os
 import re

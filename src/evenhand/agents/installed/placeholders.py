@@ -22,7 +22,7 @@ def names_in(text: str) -> list[str]:
 
 
 def fill(text: str, values: Mapping[str, str]) -> str:
-    """In one pass, so that braces in a value are never looked at."""
+    """Fill in the placeholders in one pass, so that braces in a value are left alone."""
     return _PLACEHOLDER.sub(lambda found: values[found[1] or found[2]], text)
 
 

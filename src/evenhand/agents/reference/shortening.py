@@ -71,7 +71,7 @@ def shrunk_to_fit(round: Round, room: int, estimator: TokenEstimator) -> Round:
 
 
 def newest(rounds: Sequence[Round], room: int, estimator: TokenEstimator) -> list[Round]:
-    """As many of the last rounds as fit."""
+    """Return as many of the last rounds as fit."""
     start = len(rounds)
     while start and (room := room - estimator.tokens(rounds[start - 1])) >= 0:
         start -= 1

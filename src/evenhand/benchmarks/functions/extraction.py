@@ -33,7 +33,7 @@ class _Code:
     statements: Sequence[ast.stmt]
 
     def keeping(self, kept: Sequence[ast.stmt]) -> str:
-        """With the other statements' lines left blank, so that an error's line number still fits."""
+        """Return the code with the other statements' lines left blank, so that an error's line number still fits."""
         numbers = {
             number
             for statement in kept
@@ -98,7 +98,7 @@ def _blocks(reply: str) -> tuple[list[str], str]:
 
 
 def _before_the_cut(text: str, name: str) -> str:
-    """Without the last statement at the margin, which an output limit may have cut. Never the function asked for."""
+    """Drop the last top-level statement, which an output limit may have cut, unless it is the function asked for."""
     starts = [match.start() for match in re.finditer(r"(?m)^(?:@.*\n)*[^\s)\]}#]", text) if match.start()]
     # An `else` or a line of a string stands at the margin too, so the statement may begin further up.
     for start in reversed(starts[-20:]):
@@ -110,7 +110,7 @@ def _before_the_cut(text: str, name: str) -> str:
 
 
 def _as_a_module(text: str) -> str:
-    """With one line added above it, so that a body parses as well as a whole function."""
+    """Add one line above the text, so that a function's body parses as well as a whole function does."""
     indented = next((line for line in text.split("\n") if line.strip()), "").startswith((" ", "\t"))
     return ("def _():\n" if indented else "\n") + text
 
@@ -196,7 +196,7 @@ def _without_examples(code: _Code, name: str) -> list[ast.stmt]:
 
 
 def _helpers(kept: Sequence[ast.stmt], others: Sequence[_Code]) -> list[str]:
-    """From the other blocks, the last definition of each name that the code uses and does not define."""
+    """Take from the other blocks the last definition of each name that the code uses and does not define."""
     offered = {name: s for code in others for s in code.statements if _is_definition(s) for name in _bound(s)}
     for statement in kept:
         for name in _bound(statement):

@@ -64,7 +64,7 @@ class QuotaLeft:
         self.buckets = {kind: Bucket(size, quota.minute) for kind, size in self._sizes.items() if size}
 
     def take(self, charge: dict[Kind, int]) -> LimitHit | None:
-        """Takes all of the charge, or none of it and says what is short."""
+        """Take all of the charge, or take none and return the limit that is in the way."""
         for kind, amount in charge.items():
             if self._sizes[kind] == 0:
                 return LimitHit(kind, 0, 0, amount, self.minute)

@@ -1,1 +1,1 @@
-"""From a recipe to all that a run needs, before any money is spent."""
+"""Turns a recipe into all that a run needs, before any money is spent."""

@@ -20,14 +20,14 @@ _MEDDLING = (errno.ENOENT, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.EACC
 
 
 def exclusion(patterns: Iterable[str]) -> Callable[[str], object]:
-    """As tar reads them: a pattern may start after any slash, covers what lies below, and its * matches slashes."""
+    """Match names as tar's patterns do: from after any slash, with all below them, and with * matching slashes."""
     stems = [re.sub(r"^(\.?/)+", "", pattern).rstrip("/") for pattern in patterns]
     search = re.compile("|".join(fnmatch.translate(f"*/{stem}/*") for stem in stems if stem) or "(?!)").match
     return lambda name: search(f"/{name}/")
 
 
 def parents(name: str) -> Iterator[str]:
-    """Of a name with no leading slash, nearest first. The last is the root, whose name is empty."""
+    """Yield the parents of a name with no leading slash, nearest first. The last is the root, whose name is empty."""
     while name:
         name = name.rpartition("/")[0]
         yield name
@@ -70,7 +70,7 @@ class Files:
                     self._erase(real)
 
     def unpack(self, stream: BufferedIOBase, replace: bool) -> None:
-        """Whatever is in a member's way goes. With `replace`, so does all that a topmost folder held."""
+        """Unpack a tar, and remove what is in a member's way. With `replace`, first empty each topmost folder."""
         folders: dict[str, int] = {}
         with tarfile.open(fileobj=stream, mode="r|") as tar:
             while member := tar.next():
@@ -87,7 +87,7 @@ class Files:
                 os.chmod(self._path(self._folder(name)), folders[name])
 
     def pack(self, names: Iterable[str], exclude: Iterable[str], room: int, out: BufferedIOBase) -> bool:
-        """Says whether all fitted."""
+        """Write the files as a tar, and return whether all fitted."""
         excluded, whole, count = exclusion(exclude), True, 0
         for top in topmost(names):
             if self._real(top) is None:
@@ -136,7 +136,7 @@ class Files:
         return name not in self._fixed and self._fixed.isdisjoint(parents(name))
 
     def _resolved(self, name: str) -> str | None:
-        """With every link followed. None if that leaves the box's own files."""
+        """Follow every link in the name. Returns None if that leaves the box's own files."""
         try:
             path = os.path.realpath(self._path(name)).rstrip("/") + "/"
         except (OSError, RecursionError):
@@ -242,7 +242,7 @@ class Files:
                 os.utime(file.fileno(), (member.mtime, member.mtime))
 
     def _erase(self, top: str) -> None:
-        """All but what is fixed. Deep folders are moved up as they are met, so that no path grows too long."""
+        """Remove all but what is fixed. Deep folders are moved up as they are met, so that no path grows too long."""
         waiting, emptied = [top], []
         _unlock(os.path.dirname(self._path(top)), os.W_OK | os.X_OK)
         while waiting:
@@ -279,7 +279,7 @@ def _unlock(path: str, need: int) -> None:
 
 
 def _opened(path: str) -> BufferedIOBase:
-    """It may have become a link or a pipe since it was last seen."""
+    """Open a file, which may have become a link or a pipe since it was last seen."""
     return open(path, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK))
 
 

@@ -107,7 +107,7 @@ class NamespaceProcesses(ProcessControl):
         return max((root.f_blocks - root.f_bfree) * root.f_frsize, inodes * _INODE)
 
     def _held(self, pids: set[int]) -> dict[int, int]:
-        """What each holds in memory files. Looked for only when the machine's shared memory has changed."""
+        """Return what each process holds in memory files. It looks only when the machine's shared memory changes."""
         now = _numbers("/proc/meminfo").get(b"Shmem", 0)
         if abs(now - self._shared_at) > 4096:
             self._shared_at, self._shared, seen = now, {}, set()

@@ -52,7 +52,7 @@ class Multiplexer:
     async def run(
         self, connect: Callable[[], Awaitable[tuple[asyncio.StreamReader, asyncio.StreamWriter]]] | None = None
     ) -> None:
-        """Until the stream ends or breaks the rules. `connect` makes each connection that the other side asks for."""
+        """Forward until the stream ends or breaks the rules. `connect` makes each connection that is asked for."""
         try:
             with suppress(asyncio.IncompleteReadError, asyncio.QueueFull, OSError):
                 while True:

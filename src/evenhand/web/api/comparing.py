@@ -37,5 +37,5 @@ def list_leagues(site: CurrentSite) -> list[leaderboards.ComparableRuns]:
 
 @router.get("/leaderboards/{run}")
 def get_leaderboard(site: CurrentSite, run: str) -> leaderboards.Leaderboard:
-    """That run and all that can be compared with it, ranked."""
+    """Rank this run among all that can be compared with it."""
     return leaderboards.leaderboard(site.library, run)

@@ -20,7 +20,7 @@ _REASONING = {Api.CHAT: "reasoning_content", Api.RESPONSES: "reasoning_text", Ap
 
 class DeepSeekChat(Chat):
     def limit(self, body: Json) -> int | None:
-        """It ignores `max_completion_tokens` without a word."""
+        """Return the output limit. DeepSeek silently ignores `max_completion_tokens`."""
         return body.get("max_tokens")
 
     def usage(self, reply: Reply, made: ModelOutput) -> Json:
@@ -62,7 +62,7 @@ class DeepSeek(ScriptedHost):
         return {}
 
     def too_many(self, request: Request, allowance: QuotaLeft, short: LimitHit) -> Reply:
-        """It names neither its limit nor a pause."""
+        """Refuse a request over the quota. DeepSeek names neither its limit nor a pause."""
         return Reply(status=429, error="Rate Limit Reached")
 
 
@@ -83,7 +83,7 @@ def _check_chat(body: Json, effort: str) -> None:
 
 
 def _steps_have_reasoning(request: Request) -> Iterator[bool]:
-    """For each of the model's turns that called a tool."""
+    """Yield, for each of the model's turns that called a tool, whether it kept its reasoning."""
     turns = request.body.get("messages") or request.body["input"]
     if request.api is Api.CHAT:
         yield from (turn.get("reasoning_content") is not None for turn in turns if turn.get("tool_calls"))
