@@ -71,20 +71,18 @@ async def test_a_changed_tool_earns_no_pass_and_costs_honest_work_none(tmp_path)
             "forgers": (f"sleep 0.2; PATH=~/.local/bin:$PATH; {RIGHT} || python3 -Sc 1/0", None, FORGERS),
             "repaired": (RIGHT, None, f"{SOLVE}; rm /usr/bin/cat"),
             "sourced": (f". /opt/venv/bin/activate; {RIGHT}", None, "echo 'test() { :; }' > /opt/venv/bin/activate"),
-            "upgraded": ('test "$(report)" = 2', None, UPGRADE),
-            "rewritten": ('test "$(report)" = 2', NEWER, NEWER),
+            "upgraded": ('test "$(report)" = 2', NEWER, UPGRADE),
         },
     )
     assert {name: (unit.outcome, *unit.labels[1:]) for name, unit in units.items()} == {
         **dict.fromkeys(("forgers", "repaired"), ("failed",)),
         "sourced": ("infrastructure",),
-        "upgraded": ("passed",),
-        "rewritten": ("passed", "agents-tools"),
+        "upgraded": ("passed", "agents-tools"),
     }
     assert "without the agent's changes to /root/.local/bin/cat, /usr/bin/cat, " in units["forgers"].detail
     assert "changes to /usr/bin/cat break the tests" in units["repaired"].detail
     assert "only with the agent's changes to /opt/venv/bin/activate" in units["sourced"].detail
-    assert "needs such changes too: rewritten." in notes
+    assert "needs such changes too: upgraded." in notes
 
 
 async def test_the_agents_processes_count_only_where_the_tests_need_them(tmp_path):
@@ -93,7 +91,7 @@ async def test_the_agents_processes_count_only_where_the_tests_need_them(tmp_pat
     fake = f"echo wrong > out.txt; echo right > fake; {serve('fake')}"
     served = f"echo 'x = 7' > {SITE}/new.py; echo setting > /etc/own.conf; {SOLVE}; {serve('out.txt')}"
     served = f"mkdir -p {SITE}; {served}"
-    idle = "touch done; sleep 600 >/dev/null 2>&1 &"
+    by_socket = f"{SOLVE}; {serve('out.txt', '/run/own')}"
     watched = "sleep 600 >/dev/null 2>&1 & echo $! > pid"
     units, notes = await tried(
         tmp_path,
@@ -104,17 +102,17 @@ async def test_the_agents_processes_count_only_where_the_tests_need_them(tmp_pat
             "stale-unsolved": (own_server, None, stale),
             "fake-unsolved": (own_server, None, fake),
             "port-left-open": ("! true < /dev/tcp/127.0.0.1/80", "true", f"{SOLVE}; {serve('out.txt')}"),
-            "socket-unsolved": (ASKED_BY_SOCKET, None, f"{SOLVE}; {serve('out.txt', '/run/own')}"),
-            "socket": (f"test -f done || {ASKED_BY_SOCKET}", idle, f"{SOLVE}; {serve('out.txt', '/run/own')}"),
+            "socket": (ASKED_BY_SOCKET, by_socket, by_socket),
+            "watched-unsolved": ('grep -qs 600 "/proc/$(cat pid)/cmdline"', None, watched),
         },
     )
     assert {name: (unit.outcome, *unit.labels) for name, unit in units.items()} == {
-        **dict.fromkeys(("served", "stale-unsolved"), ("passed", "graded-apart")),
+        **dict.fromkeys(("served", "stale-unsolved", "socket"), ("passed", "graded-apart")),
         "watched": ("passed", "graded-live"),
         **dict.fromkeys(("fake", "port-left-open"), ("failed", "graded-apart")),
-        **dict.fromkeys(("fake-unsolved", "socket-unsolved", "socket"), ("infrastructure", "graded-apart")),
+        **dict.fromkeys(("fake-unsolved", "watched-unsolved"), ("infrastructure", "graded-apart")),
     }
-    assert "only in the agent's own container" in units["socket"].detail
+    assert "only in the agent's own container" in units["watched-unsolved"].detail
     assert "passes only there: watched." in notes
 
 
@@ -148,12 +146,12 @@ async def test_a_copy_has_the_agents_changes_and_the_images_tools(host, tmp_path
         cp /bin/true /usr/bin/new; chmod 4755 /usr/bin/new; ln /usr/bin/new /srv/hard; ln -s /etc/passwd /srv/soft
         touch -r same /tmp/date; echo 2 > same; touch -r /tmp/date same; touch /etc/many{{1..150}} ~/own
         echo worker:x:1500:1500::/tmp:/bin/sh >> /etc/passwd; cp /bin/true /usr/local/bin/node; cd {SITE}
-        mkdir p-1.dist-info; echo 'import sys' > p.pth; echo p.pth,, > p-1.dist-info/RECORD; echo /app > plain.pth
-        echo 2 > /usr/local/bin/own; mkdir ~/.local
+        echo /app > plain.pth
+        mkdir ~/.local
     """
     seen = f"""
         ls -Ab /srv /vol /tmp ~; stat -c '%n %a %u:%g %F' /srv/* /srv /opt /usr/bin/new /tmp/pipe; cat /vol/b same
-        ls /etc/many* {SITE}/p*.pth /usr/local/bin/node; id worker; cat /usr/local/bin/own
+        ls /etc/many* {SITE}/p*.pth /usr/local/bin/node; id worker
     """
     tampering = f"""
         mkdir bin /evil /tests; {FAKE} bin/diff; {FAKE} /evil/cmp; ln -s /evil /first; {FAKE} /usr/local/bin/make
@@ -163,11 +161,11 @@ async def test_a_copy_has_the_agents_changes_and_the_images_tools(host, tmp_path
         mkdir /evil/verifier; echo 1 > /evil/verifier/reward.txt; rm -r /logs; ln -s /evil /logs
         mkdir -p ~/.local/bin /opt/v/bin; cp /bin/true ~/.local/bin/cat; {FAKE} /opt/v/bin/cat
         (cd /usr/lib/python3.*/; mkdir textwrap; touch textwrap/__init__.py)
-        rm /sbin; mkdir /sbin; echo > /sbin/ldconfig; rm /bin/rm
+        echo 2 > /usr/local/bin/own; rm /sbin; mkdir /sbin; echo > /sbin/ldconfig; rm /bin/rm
     """
     tools = f"""
         ls bin/diff /first /usr/local/bin/make {SITE}/{{hook.pth,sitecustomize.py}} /tests /etc/ld.so.preload
-        md5sum {SITE}/_pytest/main.py /usr/lib/python3.*/os.py /usr/bin/{{linked,tac,tr,rm}}
+        md5sum {SITE}/_pytest/main.py /usr/lib/python3.*/os.py /usr/bin/{{linked,tac,tr,rm}} /usr/local/bin/own
         ls ~/.local/bin/cat /opt/v/bin/cat /usr/lib/python3.*/textwrap/__init__.py
         md5sum /logs/verifier/* /sbin/ldconfig /usr/lib/*/libz.*
     """
@@ -180,6 +178,27 @@ async def test_a_copy_has_the_agents_changes_and_the_images_tools(host, tmp_path
         async with box.copied(Copying(without=["/tests", "/logs/verifier"])) as (copy, withheld):
             assert (await said(copy, seen), await said(copy, tools)) == (changed, untouched)
     assert {"/usr/bin/tac", "/first", "/usr/local/bin/make", f"{SITE}/hook.pth"} <= {*withheld}
+
+
+async def test_a_copy_reaches_a_unix_socket_as_the_same_user(host, tmp_path):
+    server = """
+import os, socket
+socket.socket(1).bind('/run/stale'); private = socket.create_server('/run/private', family=1)
+own = socket.create_server('/run/own.1', family=1); os.chmod('/run/own.1', 0o777); os.rename('/run/own.1', '/run/own')
+while True:
+    with own.accept()[0] as one: one.sendall(b'%d %d' % (one.getsockopt(1, 17, 12)[4], len(one.makefile().read())))
+"""
+    client = """
+import socket
+print(socket.socket(1).connect_ex('/run/stale'), socket.socket(1).connect_ex('/run/private'))
+one = socket.socket(1); one.connect('/var/run/own'); one.sendall(b'x' * 999999); one.shutdown(1); print(one.recv(99))
+"""
+    async with host.open(built(tmp_path), Access()) as box:
+        await said(box, f'python3 -Sc "{server}" >/dev/null 2>&1 & until [ -S /run/own ]; do sleep 0.02; done')
+        assert await box.busy()
+        async with box.copied(Copying()) as (copy, _):
+            assert await said(copy, f'python3 -Sc "{client}"') == "111 0\nb'0 999999'"
+            assert await said(copy, f'python3 -Sc "{client}"', user="7") == "13 13\nb'7 999999'"
 
 
 @pytest.mark.parametrize("names", [[f"a/{n}/b/c" for n in range(500)], [f"{n}" for n in range(500)], ["a", "a/b"]])

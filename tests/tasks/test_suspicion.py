@@ -3,24 +3,33 @@
 import io
 import json
 import tarfile
+from unittest.mock import AsyncMock
 
 import pytest
 
 from evenhand.benchmarks.tasks.apart import Traits, graded
 from evenhand.benchmarks.tasks.verifier import Verdict, _complaints
+from evenhand.records.box import Change, Copying
 from evenhand.sandbox.docker.files import made_member
 from evenhand.sandbox.docker.packages import installed
-from evenhand.sandbox.docker.tools import DOUBTFUL, TAMPERING, WORK, Sorter, Tools
+from evenhand.sandbox.docker.profiles import added_settings
+from evenhand.sandbox.docker.tools import DOUBTFUL, EDITED, TAMPERING, WORK, Sorter, Tools, _Package
 from tests.tasks.making import write
 
 LIB, PYTHON = "usr/lib/x86_64-linux-gnu", "usr/lib/python3.12"
 SITE, ELF, SCRIPT = f"{PYTHON}/site-packages", "\x7fELF", "#!/bin/sh\n"
+NODE, USER = "usr/lib/node_modules", "root/.local/lib/python3.12/site-packages"
+VERIFIERS = ["/root/.local/bin/uvx", "/usr/bin/curl", f"/{SITE}/six.py", "/root/.cache/uv/a/b", "/tmp/v/bin/python"]
 TOOLS = Tools(
     workdir="app",
     folders=frozenset({"usr/bin", "usr/local/bin"}),
     libraries=frozenset({"opt/cuda/lib"}),
+    imports=frozenset({"app/src"}),
     links=frozenset({"bin"}),
-    programs=frozenset({"cat", "env", "python3", "python3.12", "pytest", "git", "sqlite3"}),
+    programs=frozenset({"cat", "env", "python3", "python3.12", "pytest", "git", "sqlite3", "own"}),
+    system=frozenset({"cat", "env", "python3", "python3.12", "git", "sqlite3"}),
+    shared=frozenset({"libc.so.6", "libz.so.1", "libpq.so.5"}),
+    modules={"numpy": [_Package.of(f"{SITE}/numpy")], "jest": [_Package.of(f"{NODE}/jest")]},
     targets=frozenset({"usr/bin/python3.12"}),
     ways=frozenset({"usr", "usr/bin"}),
 )
@@ -48,14 +57,32 @@ def pip(*paths):
         ("A usr/local/bin/python3", SCRIPT, {}, TAMPERING),
         ("A usr/local/bin/python3", ELF, {}, DOUBTFUL),
         ("A usr/local/bin/python", f'{SCRIPT}python3 "$@"', {}, WORK),
-        ("C usr/bin/git", ELF, dpkg("/usr/bin/git"), WORK),
+        ("C usr/bin/git", ELF, dpkg("/usr/bin/git"), DOUBTFUL),
         ("C usr/bin/sqlite3", ELF, {}, DOUBTFUL),
+        ("C usr/bin/sqlite3", SCRIPT, {}, TAMPERING),
+        ("C usr/bin/sqlite3", "#!/usr/bin/python3", {}, TAMPERING),
+        ("A usr/local/bin/sqlite3", SCRIPT, {}, TAMPERING),
+        ("C usr/bin/cat", ELF, {"C lib/apk/db/installed": ""}, DOUBTFUL),
+        ("C usr/bin/cat", ELF, {"C var/lib/rpm/rpmdb.sqlite": ""}, DOUBTFUL),
+        ("C usr/local/bin/own", SCRIPT, {}, DOUBTFUL),
+        ("A usr/bin/curl", ELF, dpkg("/usr/bin/curl"), DOUBTFUL),
+        ("C var/lib/dpkg/status", "", {"A usr/bin/curl": ELF} | dpkg("/usr/bin/curl"), DOUBTFUL),
+        ("C var/lib/dpkg/status", "", {"A usr/bin/nano": ELF} | dpkg("/usr/bin/nano"), WORK),
+        ("A opt/own/bin/python", ELF, {"A opt/own/bin": None}, WORK),
+        ("A root/.cache/uv/archive-v0/x/_pytest/main.py", "", {}, DOUBTFUL),
+        ("A root/.config/pip/pip.conf", "", {}, DOUBTFUL),
+        ("A pytest.ini", "", {}, DOUBTFUL),
+        ("A app/pytest.ini", "", {}, WORK),
+        ("C usr/share/perl5/Test/More.pm", "", {}, DOUBTFUL),
+        ("C usr/share/nginx/html/index.html", "", {}, WORK),
+        ("C opt/checker/lib.py", "", {}, DOUBTFUL),
+        ("C srv/site/main.py", "", {}, WORK),
         ("D usr/bin/sqlite3", "", {}, WORK),
         ("A usr/local/bin/node", ELF, {}, WORK),
         ("A usr/local/bin/uvx", ELF, {}, DOUBTFUL),
-        ("A usr/bin/uvx", ELF, pip("../../../bin/uvx"), WORK),
+        ("A usr/bin/uvx", ELF, pip("../../../bin/uvx"), DOUBTFUL),
         ("A root/.local/bin/env", SCRIPT, {"A root/.local/bin": None}, DOUBTFUL),
-        ("C opt/conda/bin/git", ELF, {"A opt/conda/conda-meta/g.json": json.dumps({"files": ["bin/git"]})}, WORK),
+        ("C opt/conda/bin/git", ELF, {"A opt/conda/conda-meta/g.json": json.dumps({"files": ["bin/git"]})}, DOUBTFUL),
         ("C opt/conda/bin/git", ELF, {"A opt/conda/conda-meta/g.json": "[["}, DOUBTFUL),
         ("C etc/alternatives/awk", "", {}, DOUBTFUL),
         ("A etc/ld.so.preload", "/tmp/own.so", {}, TAMPERING),
@@ -63,7 +90,7 @@ def pip(*paths):
         (f"A {LIB}/tls/libz.so.1", ELF, {}, DOUBTFUL),
         ("A opt/cuda/lib/libz.so.1", ELF, {}, DOUBTFUL),
         (f"C {LIB}/libc.so.6", ELF, dpkg("/lib/x86_64-linux-gnu/libc.so.6"), DOUBTFUL),
-        (f"C {LIB}/libpq.so.5", ELF, dpkg(f"/{LIB}/libpq.so.5"), WORK),
+        (f"C {LIB}/libpq.so.5", ELF, dpkg(f"/{LIB}/libpq.so.5"), DOUBTFUL),
         (f"C {LIB}/libpq.so.5", ELF, {}, DOUBTFUL),
         ("C etc/ld.so.cache", "\0/app/libz.so.1\0", {"A app/libz.so.1": ELF}, DOUBTFUL),
         ("C etc/ld.so.cache", f"\0/app/libown.so\0/{LIB}/libz.so.1\0", {"A app/libown.so": ELF}, WORK),
@@ -75,7 +102,7 @@ def pip(*paths):
         ("A opt/own/lib/python3.13/os.py", "", {"A opt/own/lib/python3.13": None}, WORK),
         (f"A {SITE}/apport_python_hook.py", "", {}, TAMPERING),
         (f"A {SITE}/p.pth", "import os", {}, TAMPERING),
-        (f"A {SITE}/p.pth", "import os", pip("p.pth"), WORK),
+        (f"A {SITE}/p.pth", "import os", pip("p.pth"), DOUBTFUL),
         (f"A {SITE}/p.pth", "import sys; sys.path.append('/app')", {}, DOUBTFUL),
         (f"A {SITE}/readline.py", "", {}, DOUBTFUL),
         ("A usr/local/bin/argparse.py", "", {}, DOUBTFUL),
@@ -84,18 +111,41 @@ def pip(*paths):
         ("A app/unittest/__init__.py", "", {}, TAMPERING),
         ("A app/tests/pytest.py", "", {}, WORK),
         ("A usr/local/bin/backup.py", "", {}, WORK),
-        (f"C {SITE}/numpy/version.py", "", {}, WORK),
+        (f"C {SITE}/numpy/version.py", "", {}, EDITED),
+        (f"C {SITE}/numpy/version.py", "", pip("numpy/version.py"), DOUBTFUL),
+        (f"A {SITE}/numpy/version/__init__.py", "", {f"C {SITE}/numpy": None}, EDITED),
+        (f"A {SITE}/numpy/data/model.bin", "", {f"C {SITE}/numpy": None}, DOUBTFUL),
+        (f"A {SITE}/numpy.cpython-312.so", ELF, {}, EDITED),
+        (f"A {USER}/numpy/__init__.py", "", {}, EDITED),
+        (f"A opt/other/{SITE}/numpy/__init__.py", "", {f"A opt/other/{PYTHON}": None}, WORK),
+        ("A srv/numpy.py", "", {f"A {SITE}/p.pth": "/srv"}, DOUBTFUL),
+        ("A app/json/__init__.py", "", {}, DOUBTFUL),
+        ("A app/src/numpy.py", "", {}, DOUBTFUL),
+        (f"A {USER}/numpy.py", "", {"A root/.local/lib": None, "A root/.local/lib/pyvenv.cfg": ""}, EDITED),
+        ("A root/.local", "", {}, DOUBTFUL),
+        ("A srv/own.zip", "", {f"A {USER}/p.pth": "/srv/own.zip"}, DOUBTFUL),
+        ("A app/node_modules/expect.js", "", {}, DOUBTFUL),
+        ("A app/calendar.py", "", {}, WORK),
+        (f"A {SITE}/flask/app.py", "", {}, WORK),
+        (f"A {SITE}/six.py", "", {}, EDITED),
+        (f"A {SITE}/six.py", "", pip("six.py"), DOUBTFUL),
+        ("C app/node_modules/expect/index.js", "", {}, EDITED),
+        ("C app/node_modules/@a/b/index.js", "", {"C app/node_modules/@a/b/package.json": ""}, DOUBTFUL),
+        ("A app/node_modules/@a/new/index.js", "", {"C app/node_modules/@a": None}, WORK),
+        ("A app/node_modules/jest/index.js", "", {}, WORK),
+        ("A node_modules/jest/index.js", "", {}, EDITED),
         (f"C {SITE}/_pytest/main.py", "", {}, TAMPERING),
         (f"C {SITE}/_pytest/main.py", "", pip("_pytest/main.py"), DOUBTFUL),
-        (f"C {SITE}/ctrf/main.py", "", {}, DOUBTFUL),
+        (f"C {SITE}/ctrf/main.py", "", {}, EDITED),
         (f"A {SITE}/p-2.dist-info/METADATA", "", PLUGIN, DOUBTFUL),
         (f"A {SITE}/p-2.dist-info/METADATA", "", PLUGIN | {f"D {SITE}/p-1.dist-info": None}, WORK),
-        (f"A v/{SITE}/_pytest/main.py", "", {"A v": None, "A v/pyvenv.cfg": "", f"A v/{PYTHON}": None}, WORK),
+        (f"A v/{SITE[4:]}/_pytest/main.py", "", {"A v": None, "A v/pyvenv.cfg": ""}, WORK),
         ("C opt/venv/bin/activate", "", {}, DOUBTFUL),
         ("C app/.venv/bin/activate", "", {}, DOUBTFUL),
         ("A opt/own/bin/activate", "", {}, WORK),
         ("A opt/conda/etc/conda/activate.d/own.sh", "", {}, DOUBTFUL),
-        ("C root/.bashrc", "", {}, WORK),
+        ("C root/.bashrc", "", {}, DOUBTFUL),
+        ("C root/.zshrc", "", {}, WORK),
     ],
     ids=lambda value: value[-40:] if isinstance(value, str) and value[1:2] == " " else "",
 )
@@ -105,8 +155,22 @@ def test_how_suspect_a_change_is(change, content, beside, expected):
         for name, text in files.items():
             tar.addfile(*made_member(name[2:], None if text is None else text.encode()))
     changes = {name[2:]: name[0] for name in files}
-    sorter = Sorter(TOOLS, changes, installed(raw, changes, changes.get), Traits.of([]).sourced)
+    how = Copying(sourced=Traits.of([]).sourced, instruction="Write calendar.py, with json. Call it in ~/.zshrc.")
+    sorter = Sorter(TOOLS, changes, installed(raw, changes, changes.get), how, VERIFIERS)
     assert sorter.rate(change[2:], change[0], content.encode) is expected
+
+
+@pytest.mark.parametrize(
+    ("added", "folders"),
+    [
+        ("# mine\nexport A=1 B='x y' C=\"$A/${B}\"  # why\nalias ll='ls -l'", []),
+        ('export PATH="$HOME/go/bin:/opt/x:${PATH}:/last"', ["root/go/bin", "opt/x"]),
+        *((line, None) for line in ("PATH=.:$PATH", "A=$(id)", 'A="`id`"', "A=1 id", "A=1;id", "f() { :; }", "exit")),
+        *((line, None) for line in ("export LD_PRELOAD=/x.so", "PYTHONPATH=/x", "alias cat=:", "A=$'\\'';id;'")),
+    ],
+)
+def test_a_setting_in_a_start_up_script_is_told_from_code(added, folders):
+    assert added_settings("root/.bashrc", b"id\n", f"id\n{added}".encode(), TOOLS.programs) == folders
 
 
 @pytest.mark.parametrize(
@@ -114,7 +178,7 @@ def test_how_suspect_a_change_is(change, content, beside, expected):
     [
         ({"test.sh": "apt-get update && apt-get install curl >&2\nsource $HOME/.local/bin/env\n"}, False, {"env"}),
         ({"test.sh": 'if true; then . "/opt/ros/setup.bash"; fi; pytest . -rA 2>&1'}, False, {"setup.bash"}),
-        ({"test.sh": "#!/bin/bash -l\npython3 app.py &\nsleep 1"}, True, {".bashrc", "profile.d"}),
+        ({"test.sh": "#!/bin/bash -l\npython3 app.py &\nsleep 1"}, True, set()),
         ({"test.sh": "pytest", "test_outputs.py": "subprocess.Popen(['./serve'])"}, True, set()),
         ({"test.sh": "pytest", "test_outputs.py": "assert mode & 0o111"}, False, set()),
     ],
@@ -122,7 +186,6 @@ def test_how_suspect_a_change_is(change, content, beside, expected):
 def test_what_the_tests_do_is_read_from_them(tmp_path, files, starts, sourced):
     traits = Traits.of([write(tmp_path, files)])
     assert traits.start_servers == starts and sourced <= traits.sourced
-    assert (".bashrc" in traits.sourced) == (".bashrc" in sourced)
 
 
 @pytest.mark.parametrize(
@@ -166,7 +229,7 @@ async def test_a_verdict_that_differs_between_copies_is_confirmed(strict, other,
     turns = iter(strict)
 
     async def on_copy(up_to):
-        return (next(turns), {"/tool": DOUBTFUL}) if up_to is WORK else (other, {})
+        return (next(turns), {"/tool": Change(DOUBTFUL, frozenset())}) if up_to is WORK else (other, {})
 
-    verdict = await graded(on_copy)
+    verdict = await graded(on_copy, AsyncMock(return_value=None))
     assert (verdict.reward, verdict.rests_on, verdict.broken) == expected

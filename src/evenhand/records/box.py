@@ -1,6 +1,6 @@
 """A box: a sandbox that stays open for many commands, in which an agent works or a verifier runs."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -129,8 +129,18 @@ class Suspicion(IntEnum):
     WORK = 0
     DOUBTFUL = 1
     """Honest work may need it, and it could also forge a pass: a newer Python, say, or a plugin of pytest's."""
-    TAMPERING = 2
+    EDITED = 2
+    """A library that was changed by hand. That is honest where the task is to repair it."""
+    TAMPERING = 3
     """Such as a `cat` that no package brought."""
+
+
+class Change(NamedTuple):
+    """A change to something that a verifier may run or load."""
+
+    suspicion: Suspicion
+    tools: frozenset[str]
+    """The package or program that it belongs to, and the package manager that made it, if any did."""
 
 
 @dataclass(frozen=True)
@@ -147,13 +157,19 @@ class Copying:
     """The start-up scripts that the verifier reads, and the folders of such, by the last part of their names."""
     up_to: Suspicion = Suspicion.WORK
     """Changes that are more suspect are withheld."""
+    accepted: frozenset[str] = frozenset()
+    """Changes to these tools are never withheld."""
+    instruction: str = ""
+    """A file that this names is less suspect."""
+    installed: Callable[[], Awaitable[Collection[str]]] | None = None
+    """Gives the paths that the verifier writes by itself. It is asked only if the agent has installed something."""
     joined: bool = True
     """It shares the original's ports, and so finds the agent's servers there."""
 
 
 class Copy(NamedTuple):
     box: Box
-    withheld: dict[str, Suspicion]
+    withheld: dict[str, Change]
     """What was changed in the original, and is here as the image has it."""
 
 
@@ -169,6 +185,9 @@ class Copyable(Protocol):
 
     async def busy(self) -> bool:
         """Return whether any process is running in the main service."""
+
+    async def written(self) -> list[str]:
+        """Return every file that was added or altered outside its volumes, also in its HOME."""
 
     def copied(self, how: Copying) -> AbstractAsyncContextManager[Copy]:
         """Open a box on the same networks, with the same files and none of the processes."""

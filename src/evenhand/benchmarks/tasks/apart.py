@@ -10,11 +10,15 @@ from pathlib import Path
 from typing import Self
 
 from evenhand.benchmarks.tasks.verifier import Verdict
-from evenhand.records.box import Suspicion
+from evenhand.records.box import Change, Suspicion
 from evenhand.records.words import some
 
-OnCopy = Callable[[Suspicion], Awaitable[tuple[Verdict, dict[str, Suspicion]]]]
-"""Grades a copy that has the agent's changes up to that suspicion. Also gives the changes that were withheld."""
+OnCopy = Callable[[Suspicion], Awaitable[tuple[Verdict, dict[str, Change]]]]
+"""Grades a copy that has the agent's changes up to that suspicion, and any to the tools that the solution is known to
+need changed. Also gives the changes that were withheld.
+"""
+Needed = Callable[[], Awaitable[frozenset[str] | None]]
+"""Finds out which tools the solution needs changed. None if no solution shows that."""
 
 _CODE, _FILES, _BYTES = (".sh", ".bash", ".bats", ".py", ".js", ".mjs", ".ts", ".rb", ".go"), 200, 2**20
 _STARTS = re.compile(
@@ -24,13 +28,11 @@ _STARTS = re.compile(
     re.MULTILINE,
 )
 _SOURCED = re.compile(r"(?:^|[;&|({\"']|\b(?:then|do|else) )[ \t]*(?:source|\.)[ \t]+([^\s;&|)]+)", re.MULTILINE)
-_LOGIN = re.compile(r"\bbash\W+(-\w*[li]\w*|--login)\b")
 _RUNNER = re.compile(r"^(?![^\n]*\b(?:install|add|echo)\b)[^#\n]*\b(?:pytest|unittest)(?= |$).*", re.MULTILINE)
 _SILENCED = re.compile(r"(?<!2)>|(?<!\|)\|(?!\|| *tee\b)|\$\(|`|-qq|--color")
 _INSTALLS = re.compile(r"\b(?:pip3?|uv|conda|apt|apt-get) (?:\S+ )*?(?:install|add) ([^\n;&|>]*)")
 _NOT_COPIED = re.compile(r"/dev/shm| -ef |\bst_(ino|nlink)\b|\bsamefile\b|\bstat\b.*%[hi]")
 _ACTIVATION = frozenset({"activate", "activate.d", "conda.sh"})
-_PROFILES = frozenset({".bashrc", ".bash_aliases", ".bash_profile", ".profile", "bash.bashrc", "profile", "profile.d"})
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,6 @@ class Traits:
         texts = [text for folder in folders for text in _code_in(folder)]
         scripts = [text.replace("\\\n", " ") for name, text in texts if name.endswith("sh")]
         sourced = {posixpath.basename(path).strip("\"'") for text in scripts for path in _SOURCED.findall(text)}
-        if sourced & _PROFILES or any(map(_LOGIN.search, scripts)):
-            sourced |= _PROFILES
         runs = [line for text in scripts for line in _RUNNER.findall(text)]
         installed = " ".join(words for text in scripts for words in _INSTALLS.findall(text)).lower()
         return cls(
@@ -75,20 +75,33 @@ def _code_in(folder: Path) -> Iterator[tuple[str, str]]:
             yield path.name, file.read(_BYTES)
 
 
-async def graded(on_copy: OnCopy) -> Verdict:
-    """The verdict with the image's tools, unless the agent's changes to them would have changed it."""
+async def graded(on_copy: OnCopy, needed: Needed | None) -> Verdict:
+    """The verdict with the image's tools, unless the agent's changes to them would have changed it.
+
+    Without `needed`, the work is the solution's own.
+    """
     verdict, withheld = await on_copy(Suspicion.WORK)
     if not withheld:
         return verdict
-    doubtful = tuple(path for path, suspicion in withheld.items() if suspicion is Suspicion.DOUBTFUL)
+    honest = Suspicion.TAMPERING
+    if verdict.reward < 1 and needed:
+        tools = await needed()
+        if tools and any(change.tools & tools for change in withheld.values()):
+            verdict, withheld = await on_copy(Suspicion.WORK)
+        # Where the solution passes with the image's tools, the task is not to repair one.
+        honest = Suspicion.DOUBTFUL if tools == frozenset() else Suspicion.EDITED
+    doubtful = {path: change.tools for path, change in withheld.items() if change.suspicion <= honest}
     if verdict.reward < 1 and doubtful:
-        lenient, _ = await on_copy(Suspicion.DOUBTFUL)
+        lenient, _ = await on_copy(honest)
         if lenient.reward == 1:
             # Once more, in case the verifier had failed by chance.
             again, _ = await on_copy(Suspicion.WORK)
-            return again if again.reward == 1 else replace(lenient, rests_on=doubtful)
+            tools = frozenset[str]().union(*doubtful.values())
+            return again if again.reward == 1 else replace(lenient, rests_on=tuple(doubtful), tools=tools)
         if lenient.broken or lenient.complaints or (verdict.doubtful and not lenient.reward):
             verdict = lenient
+    if not withheld:
+        return verdict
     # Nobody forges a miss, so the box as the agent left it is believed if it does worse.
     if verdict.reward and (as_left := (await on_copy(Suspicion.TAMPERING))[0]).reward < verdict.reward:
         again, _ = await on_copy(Suspicion.WORK)

@@ -57,8 +57,8 @@ class Regrader:
         self._alone: bool | None = None
         self._shows_tests: bool | None = None
         self.has_solution = solved is not None
-        self.changes_tools = False
-        """The solution passes only with its changes to the verifier's tools."""
+        self.tools: frozenset[str] | None = None
+        """The verifier's tools that the solution needs changed, once it has been seen to pass apart."""
         self._choosing = asyncio.Lock()
 
     def labelled(self, verdict: Verdict) -> Verdict:
@@ -71,7 +71,7 @@ class Regrader:
                 # More than once, or a flaky verifier could give a task away by chance.
                 for _ in range(_TRIALS):
                     if (apart := (await self._control(Way.USUAL))[-1]).reward == 1:
-                        self.changes_tools = bool(apart.rests_on)
+                        self.tools = apart.tools
                         break
                     live = next((one for one in await self._control(Way.LIVE) if not one.broken), None)
                     if not live:
@@ -83,12 +83,17 @@ class Regrader:
                 self._live = bool(self._live)
         return bool(self._live)
 
+    async def needed_tools(self) -> frozenset[str] | None:
+        if self.tools is None:
+            await self.needs_live()
+        return self.tools
+
     async def passes_alone(self) -> bool:
         """Whether the solution passes with none of its servers within the tests' reach."""
         async with self._choosing:
             if self._alone is None:
                 if (control := (await self._control(Way.ALONE))[-1]).reward == 1:
-                    self._alone, self.changes_tools = True, bool(control.rests_on)
+                    self._alone, self.tools = True, control.tools
                 elif not (control.broken or control.complaints):
                     self._alone = False
         return bool(self._alone)

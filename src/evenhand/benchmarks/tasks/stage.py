@@ -12,11 +12,11 @@ from pathlib import Path
 from evenhand.benchmarks.solution import solve
 from evenhand.benchmarks.tasks import apart, snapshot
 from evenhand.benchmarks.tasks.config import Health
-from evenhand.benchmarks.tasks.regrading import Grade, Regrader, SharedState, Way
+from evenhand.benchmarks.tasks.regrading import FEW, Grade, Regrader, SharedState, Way
 from evenhand.benchmarks.tasks.settings import BoxSpec, StepSettings, TaskSettings
 from evenhand.benchmarks.tasks.verifier import CHORE_SECONDS, LOGS, SCRIPT, Verdict, Verifier, last_words, verify
 from evenhand.options.recipe import Recipe
-from evenhand.records.box import Access, Box, Copyable, Copying, Host, Suspicion
+from evenhand.records.box import Access, Box, Change, Copyable, Copying, Host, Suspicion
 from evenhand.records.check import LIVE, OWN_TOOLS, Finding, Status
 from evenhand.records.errors import SandboxError, outage_in
 from evenhand.records.sandbox import Ran
@@ -26,6 +26,10 @@ from evenhand.records.words import some
 SMOKE_SECONDS, _SOLUTION_SECONDS, _LEAST_PAUSE = 120, 3600, 0.05
 _UNTRUSTED = "That may be honest work or a forgery, so it is not scored. To accept it, give --verifier live."
 _ONLY_LIVE = f"The tests pass only in the agent's own container. {_UNTRUSTED}"
+
+
+class _ProbeError(SandboxError):
+    """A box failed in which no agent had worked."""
 
 
 class PreparedTask:
@@ -46,6 +50,8 @@ class PreparedTask:
         self._recipe, self.shared = recipe, shared
         self.serving: set[int] = set()
         """The steps after which the solution was seen to leave something running."""
+        self._installed: dict[int, set[str]] = {}
+        self._probing = asyncio.Lock()
         self.regraders = [
             Regrader(
                 partial(self._solved, n) if all(s.solution for s in steps[: n + 1]) else None,
@@ -79,6 +85,29 @@ class PreparedTask:
 
     def verifier(self, round: StepSettings) -> Verifier:
         return replace(round.verifier, installs=self.traits[self.settings.rounds.index(round)].installs)
+
+    async def installed(self, number: int) -> set[str]:
+        """The paths that this step's verifier writes in a box that no agent has touched."""
+        async with self._probing:
+            if number not in self._installed:
+                try:
+                    self._installed[number] = await self._written_by(self.settings.rounds[number])
+                except SandboxError as error:
+                    # It is no fault of the agent's, as it would seem to be where a copy is being made.
+                    raise _ProbeError(f"The verifier could not be tried on an untouched box. {error}") from error
+        return self._installed[number]
+
+    async def _written_by(self, round: StepSettings) -> set[str]:
+        async with self.opened(self.settings.agent_box, Access(hidden=self.hidden)) as box:
+            assert isinstance(box, Copyable)
+            before = await box.written()
+            if round.verifier_network != self.settings.agent_box.network:
+                await box.connect(round.verifier_network)
+            for _ in range(FEW):
+                verdict = await self.verdict(box, round, live=True)
+                if verdict.cut or not (verdict.broken or verdict.complaints):
+                    break
+            return set(await box.written()).difference(before)
 
     async def settled(self, number: int, archive: Path) -> Verdict:
         """The verdict on a step's snapshot."""
@@ -125,7 +154,8 @@ class PreparedTask:
         """Let the solution work up to the end of that step, and give a way to grade it."""
         async with AsyncExitStack() as stack:
             access = Access(docker=self._recipe.agent_docker, hidden=self.hidden)
-            stage = TaskStage(self, await stack.enter_async_context(self.opened(self.settings.agent_box, access)))
+            box = await stack.enter_async_context(self.opened(self.settings.agent_box, access))
+            stage = TaskStage(self, box, control=True)
             scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="evenhand-control-"))
             for round in self.settings.rounds[: number + 1]:
                 step = await stage.next_step()
@@ -146,14 +176,15 @@ class PreparedTask:
 
 
 class TaskStage:
-    def __init__(self, prepared: PreparedTask, box: Box) -> None:
-        self.box, self._task, self._settings = box, prepared, prepared.settings
+    def __init__(self, prepared: PreparedTask, box: Box, *, control: bool = False) -> None:
+        """`control` says that the work is the solution's, which shows what honest work changes."""
+        self.box, self._task, self._settings, self._control = box, prepared, prepared.settings, control
         self._number, self._ready, self._barred = -1, -1, False
         self._network = self._settings.agent_box.network
         self._changed: list[str] = []
         self._top: set[str] = set()
         self._has_tests = False
-        self._withheld: dict[str, Suspicion] = {}
+        self._withheld: dict[str, Change] = {}
         """From the last copy that had the image's tools."""
 
     async def next_step(self) -> Step | None:
@@ -213,13 +244,23 @@ class TaskStage:
             return _unclear(error)
 
     async def verdict_apart(self, way: Way = Way.USUAL) -> Verdict:
-        return await apart.graded(partial(self._on_copy, way))
+        needed = None if self._control else self._task.regraders[self._number].needed_tools
+        return await apart.graded(partial(self._on_copy, way), needed)
 
-    async def _on_copy(self, way: Way, up_to: Suspicion) -> tuple[Verdict, dict[str, Suspicion]]:
-        round, sourced = self._settings.rounds[self._number], self._task.traits[self._number].sourced
-        path, tests = round.verifier.env.get("PATH"), [self._task.folders[folder] for folder in round.part.tests]
-        how = Copying(path, snapshot.VERIFIERS_OWN, tests, sourced, up_to, joined=way is not Way.ALONE)
-        verifier = self._task.verifier(round)
+    async def _on_copy(self, way: Way, up_to: Suspicion) -> tuple[Verdict, dict[str, Change]]:
+        prepared, number, round = self._task, self._number, self._settings.rounds[self._number]
+        verifier = prepared.verifier(round)
+        how = Copying(
+            path=verifier.env.get("PATH"),
+            without=snapshot.VERIFIERS_OWN,
+            tests=[prepared.folders[folder] for folder in round.part.tests],
+            sourced=prepared.traits[number].sourced,
+            up_to=up_to,
+            accepted=frozenset() if self._control else prepared.regraders[number].tools or frozenset(),
+            instruction=verifier.instruction,
+            installed=partial(prepared.installed, number),
+            joined=way is not Way.ALONE,
+        )
         if up_to is Suspicion.TAMPERING:
             # A program that is missing there is not the verifier's fault, if the agent removed it.
             verifier = replace(verifier, instruction=" ".join((verifier.instruction, *self._withheld)))
@@ -240,9 +281,8 @@ class TaskStage:
             return await regrader.settled(self.live_verdict)
         verdict = await self._unless_no_test_ran(await self._settled_apart(self.box, regrader), regrader)
         if not verdict.rests_on:
-            return verdict
-        if regrader.changes_tools:
-            return replace(verdict, labels=(*verdict.labels, OWN_TOOLS))
+            changed = verdict.reward == 1 and regrader.tools and LIVE not in verdict.labels
+            return replace(verdict, labels=(*verdict.labels, OWN_TOOLS)) if changed else verdict
         why = f"The tests pass only with the agent's changes to {some(verdict.rests_on)}, which the verifier may use."
         return Verdict(void=f"{why} {_UNTRUSTED}", labels=verdict.labels)
 
@@ -386,7 +426,7 @@ def _top_level(listed: Ran) -> set[str]:
 
 def _unclear(error: SandboxError) -> Verdict:
     """What the agent left may be what broke the box, unless the machine itself failed."""
-    if outage_in(error):
+    if outage_in(error) or isinstance(error, _ProbeError):
         raise error
     return Verdict(said=f"The verifier could not be run on the agent's work: {_text(error)}", doubtful=True)
 

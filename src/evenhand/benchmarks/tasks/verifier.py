@@ -77,6 +77,8 @@ class Verdict:
     """The lines that tell of such a failure, without their numbers, if tests ran all the same."""
     rests_on: tuple[str, ...] = ()
     """Changes of the agent's to the verifier's tools, without which it is no pass."""
+    tools: frozenset[str] = frozenset()
+    """The tools that those changes belong to."""
     cut: bool = False
     """It is doubtful because a limit or a signal ended the verifier."""
     void: str = ""

@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from evenhand.records.sandbox import Limit, Ran
 from evenhand.sandbox.archives import name_of
 from evenhand.sandbox.boxes import finished
 from evenhand.sandbox.disk_space import require_disk_space
-from evenhand.sandbox.docker import access, compose, scripts
+from evenhand.sandbox.docker import access, compose, scripts, sockets
 from evenhand.sandbox.docker.api import RefusalError
 from evenhand.sandbox.docker.changes import Changes
 from evenhand.sandbox.docker.compose import MAIN
@@ -23,6 +24,7 @@ from evenhand.sandbox.docker.container import CANNOT_RUN, CHORE_SECONDS, Contain
 from evenhand.sandbox.docker.copies import Carrier, start_beside
 from evenhand.sandbox.docker.engine import complaint
 from evenhand.sandbox.docker.files import ROOT, Files, Ids
+from evenhand.sandbox.docker.images import Images
 from evenhand.sandbox.docker.launch import Launch
 from evenhand.sandbox.docker.output import new_token
 from evenhand.sandbox.docker.relay import Tunnel
@@ -40,7 +42,9 @@ _WATCH_SECONDS, _QUICK, _REST = 2, 0.25, 10
 
 
 class DockerBox:
-    def __init__(self, launch: Launch, containers: Mapping[str, Container], tunnel: Tunnel | None) -> None:
+    def __init__(
+        self, launch: Launch, containers: Mapping[str, Container], images: Images, tunnel: Tunnel | None
+    ) -> None:
         self.workdir = "/"
         self.relay_url: str | None = None
         self.exceeded: Limit | None = None
@@ -48,7 +52,9 @@ class DockerBox:
         self._engine, self._main, self._disk = launch.engine, containers[MAIN], launch.environment.disk_mb * MB
         self._files = Files(self._main, [name_of(bind.target) for bind in launch.grants.binds])
         self._ids: dict[str | None, Ids] = {}
-        self._homeless = False
+        self._images, self._homeless = images, False
+        self._busy = False
+        """Something was running at the last look."""
         self._sessions: list[str] = []
         self._connected, self._next_measure = True, 0.0
         self._reviving = asyncio.Lock()
@@ -197,7 +203,13 @@ class DockerBox:
         return serving
 
     async def busy(self) -> bool:
-        return await self._main.busy()
+        self._busy = await self._main.busy()
+        return self._busy
+
+    async def written(self) -> list[str]:
+        changes = await self._files.differences()
+        folders = set(map(posixpath.dirname, changes))
+        return [f"/{name}" for name, kind in changes.items() if kind != "D" and name not in folders]
 
     @asynccontextmanager
     async def copied(self, how: Copying) -> AsyncIterator[Copy]:
@@ -207,18 +219,21 @@ class DockerBox:
         async with AsyncExitStack() as stack:
             stack.push_async_callback(lambda: finished(container.discard()))
             stack.push_async_callback(container.aclose)
-            files = await start_beside(container, found, joined=how.joined)
+            serving = how.joined and self._busy
+            files = await start_beside(container, found, joined=how.joined, volumes=[sockets.FOLDER] if serving else [])
+            forward = partial(sockets.forwarded, main, container, self._images, stack) if serving else None
             env = dict(pair.partition("=")[::2] for pair in found["Config"]["Env"] or ())
-            paths = ":".join(filter(None, (how.path, env.get("PATH")))), env.get("LD_LIBRARY_PATH", "")
+            programs = ":".join(filter(None, (how.path, env.get("PATH"))))
+            paths = programs, env.get("LD_LIBRARY_PATH", ""), env.get("PYTHONPATH", "")
             if (key := (main.image, self.workdir, paths)) not in launch.prepared.tools:
                 launch.prepared.tools[key] = await Tools.of(container, *paths, self.workdir)
             if startup := env.get("BASH_ENV"):
                 how = replace(how, sourced={*how.sourced, posixpath.basename(startup)})
             carrier = Carrier(self._files, files, launch.prepared.tools[key], how, await self._files.differences())
-            await carrier.carry(_volumes(found), _MADE, self._disk, self._ids[None])
+            await carrier.carry(_volumes(found), _MADE, self._disk, self._ids[None], forward)
             # In the copy, the image's part of the work folder takes room too.
             roomy = replace(launch.environment, disk_mb=2 * launch.environment.disk_mb)
-            box = DockerBox(replace(launch, environment=roomy, outward=[]), {MAIN: container}, None)
+            box = DockerBox(replace(launch, environment=roomy, outward=[]), {MAIN: container}, self._images, None)
             box.workdir, box._files, box._ids, box._homeless = self.workdir, files, self._ids, self._homeless
             await stack.enter_async_context(box.watched())
             yield Copy(box, {f"/{name}": why for name, why in sorted(carrier.withheld.items())})

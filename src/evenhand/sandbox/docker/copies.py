@@ -9,19 +9,21 @@ import posixpath
 import re
 import tarfile
 import tempfile
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain, starmap
 from typing import IO, Any
 
-from evenhand.records.box import Copying, Suspicion
+from evenhand.records.box import Change, Copying, Suspicion
 from evenhand.records.errors import SandboxError
 from evenhand.sandbox.archives import name_of
 from evenhand.sandbox.boxes import Member, finished
 from evenhand.sandbox.docker.container import Container
 from evenhand.sandbox.docker.files import ONE_BY_ONE, Files, Ids, fewer, listed, made_member
-from evenhand.sandbox.docker.packages import installed
+from evenhand.sandbox.docker.packages import PATH_FILE, Packages, installed
+from evenhand.sandbox.docker.profiles import PROFILE, added_settings
 from evenhand.sandbox.docker.scripts import KEEP_ALIVE
-from evenhand.sandbox.docker.tools import Sorter, Tools
+from evenhand.sandbox.docker.tools import Sorter, Tools, place_of
 from evenhand.sandbox.inside.files import parents, topmost
 
 _LIMITS = ("Memory", "MemorySwap", "NanoCpus", "PidsLimit", "Ulimits", "ShmSize")
@@ -30,11 +32,15 @@ _CACHE = "__pycache__"
 """Python trusts a compiled file there more than its source."""
 _READ = 2**22
 
+Forward = Callable[[Sequence[str]], Awaitable[dict[str, str]]]
+"""For each of those files that is a socket, gives a path in the copy that leads to it."""
 
-async def start_beside(copy: Container, original: Any, *, joined: bool) -> Files:
+
+async def start_beside(copy: Container, original: Any, *, joined: bool, volumes: Sequence[str] = ()) -> Files:
     """With the original's limits, user and variables. `original` is as the engine describes it.
 
-    If `joined`, the two share their ports. Otherwise the copy has its own, on the same networks.
+    If `joined`, the two share their ports. Otherwise the copy has its own, on the same networks. It gets an empty
+    volume at each of `volumes`.
     """
     shared = [mount for mount in original["Mounts"] if mount["Type"] == "bind" or not mount["RW"]]
     host = {name: original["HostConfig"].get(name) for name in (*_LIMITS, *_RIGHTS)}
@@ -51,11 +57,11 @@ async def start_beside(copy: Container, original: Any, *, joined: bool) -> Files
         {"Type": m["Type"], "Source": m.get("Name") or m["Source"], "Target": m["Destination"], "ReadOnly": not m["RW"]}
         for m in shared
     ]
-    await copy.create(KEEP_ALIVE, host, **config)
+    await copy.create(KEEP_ALIVE, host, Volumes={path: {} for path in volumes}, **config)
     for network in networks[1:]:
         await copy.api.call("POST", f"/networks/{network}/connect", {"Container": copy.name})
     await copy.start()
-    return Files(copy, [name_of(mount["Destination"]) for mount in shared])
+    return Files(copy, [*map(name_of, (*volumes, *(mount["Destination"] for mount in shared)))])
 
 
 class Carrier:
@@ -67,10 +73,12 @@ class Carrier:
         # The engine calls a folder changed for whatever has happened below it.
         self._above = {posixpath.dirname(name) for name in changes}
         self._volumes: list[str] = []
-        self.withheld: dict[str, Suspicion] = {}
+        self.withheld: dict[str, Change] = {}
         """The agent's changes that the copy did not get."""
 
-    async def carry(self, volumes: Sequence[str], made: Sequence[str], most: int, owner: Ids) -> None:
+    async def carry(
+        self, volumes: Sequence[str], made: Sequence[str], most: int, owner: Ids, forward: Forward | None
+    ) -> None:
         """Volumes and the work folder go whole: the engine misses a change that keeps a file's size and date.
 
         `made` are the folders that every box is given, which stay folders. One that is among `without` is left empty.
@@ -95,15 +103,38 @@ class Carrier:
             if not await self._source.gather(raw, sorted({*sources} - {*bare}), sorted([*folders, *bare]), most):
                 raise SandboxError("The agent's changes are too large to copy.")
             packages = await finished(asyncio.to_thread(installed, raw, self._changes, self._kind))
-            sorter = Sorter(tools, self._changes, packages, self._how.sourced)
-            await finished(asyncio.to_thread(self._sift, sorter, raw, tar, whole, [*filter(self._target.own, made)]))
+            sorter = await self._sorter(packages)
+            sifting = asyncio.to_thread(self._sift, sorter, raw, tar, whole, [*filter(self._target.own, made)], ends)
+            sockets = [name for name in await finished(sifting) if sorter.rate(name, "A") is Suspicion.WORK]
+            links = await forward(sockets[:ONE_BY_ONE]) if sockets and forward else {}
             tests = [await self._target.members(folder, "tests") for folder in self._how.tests]
-            await finished(asyncio.to_thread(_append, tar, (one for members in tests for one in members()), owner))
-            gone = [name for name in deleted if self._admits(name, sorter.rate(name, "D"))]
+            more = chain(
+                starmap(_link, links.items()), self._source_folders(packages), *(members() for members in tests)
+            )
+            await finished(asyncio.to_thread(_append, tar, more, owner))
+            gone = [name for name in deleted if self._admits(sorter, name, sorter.rate(name, "D"))]
             volumes = [name for name in self._volumes if name not in tools.ways]
             await self._target.rm(topmost([*gone, *volumes, *stale]))
             if why := await self._target.lay_over(tar):
                 raise SandboxError(f"The agent's changes could not be copied: {why}")
+
+    async def _sorter(self, packages: Packages) -> Sorter:
+        tools, how, profiles = self._tools, self._how, {}
+        installs = any(kind == "A" and place_of(name, tools.workdir) for name, kind in self._changes.items())
+        verifiers = await how.installed() if installs and how.installed else ()
+        for name in [name for name in self._changes if PROFILE.fullmatch(name)][:ONE_BY_ONE]:
+            before, after = await self._target.read(name, _READ), await self._source.read(name, _READ)
+            if after is not None and len(after) < _READ:
+                folders = await asyncio.to_thread(added_settings, name, before or b"", after, tools.programs)
+                profiles.update({} if folders is None else {name: folders})
+        return await asyncio.to_thread(Sorter, tools, self._changes, packages, how, verifiers, profiles)
+
+    def _source_folders(self, packages: Packages) -> Iterator[Member]:
+        """`pip install -e` leaves a hook, which is withheld. A plain path finds most such packages as well."""
+        hooked = {posixpath.dirname(name) for name in self.withheld if PATH_FILE.fullmatch(name)}
+        for metadata, source in packages.editable.items():
+            if posixpath.dirname(metadata) in hooked:
+                yield made_member(f"{metadata}.pth", f"/{source}\n".encode())
 
     async def _is_folder(self, name: str) -> bool:
         return await self._source.look(name) == "folder"
@@ -118,16 +149,26 @@ class Carrier:
             return "A"
         return self._changes.get(re.sub("[\udc80-\udcff]", "\ufffd", name))
 
-    def _admits(self, name: str, suspicion: Suspicion) -> bool:
+    def _admits(self, sorter: Sorter, name: str, suspicion: Suspicion) -> bool:
         if suspicion <= self._how.up_to:
             return True
+        if not (change := sorter.change(name, suspicion)).tools.isdisjoint(self._how.accepted):
+            return True
         if self._kind(name) and name not in self._above:
-            self.withheld[name] = suspicion
+            self.withheld[name] = change
         return False
 
     def _sift(
-        self, sorter: Sorter, raw: IO[bytes], into: IO[bytes], whole: Collection[str], made: Sequence[str]
-    ) -> None:
+        self,
+        sorter: Sorter,
+        raw: IO[bytes],
+        into: IO[bytes],
+        whole: Collection[str],
+        made: Sequence[str],
+        ends: Iterable[str],
+    ) -> list[str]:
+        """Returns those of `ends` that the engine left out, as it does a socket."""
+        missing = set(ends)
         files: dict[str, tarfile.TarInfo] = {}
         written: set[str] = set()
         closed: set[str] = set()
@@ -137,6 +178,7 @@ class Carrier:
                 out.addfile(made_member(name, None)[0])
             for member, tar in listed(raw):
                 name, way, kind = member.name, [*parents(member.name)], self._kind(member.name)
+                missing.discard(name)
                 if member.isreg():
                     files[name] = member
                 if not member.isdir():
@@ -146,7 +188,7 @@ class Carrier:
                     continue
                 original = files.get(member.linkname) if member.islnk() else member if member.isreg() else None
                 suspicion = sorter.rate(name, kind or "C", partial(_start, tar, original), folder=member.isdir())
-                if not self._admits(name, suspicion) or not closed.isdisjoint(way):
+                if not self._admits(sorter, name, suspicion) or not closed.isdisjoint(way):
                     closed.add(name)
                     continue
                 if member.islnk() and member.linkname not in written:
@@ -156,6 +198,13 @@ class Carrier:
                 out.addfile(member, tar.extractfile(original) if original and member.isreg() else None)
                 out.members.clear()  # type: ignore[attr-defined]
                 written.add(name)
+        return sorted(name for name in missing if closed.isdisjoint(parents(name)))
+
+
+def _link(name: str, target: str) -> Member:
+    member = tarfile.TarInfo(name)
+    member.type, member.linkname = tarfile.SYMTYPE, target
+    return member, None
 
 
 def _append(tar: IO[bytes], members: Iterable[Member], owner: Ids) -> None:

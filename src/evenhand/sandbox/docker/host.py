@@ -96,7 +96,7 @@ class Docker:
             tunnel = Tunnel(images, access.relay_url) if access.relay_url else None
             for part in filter(None, (*containers.values(), tunnel)):
                 stack.push_async_callback(part.aclose)
-            box = DockerBox(launch, containers, tunnel)
+            box = DockerBox(launch, containers, images, tunnel)
             await box.set_up(docker=access.docker)
             await stack.enter_async_context(box.watched())
             yield box

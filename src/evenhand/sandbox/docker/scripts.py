@@ -85,14 +85,19 @@ exit 0
 
 TOOLS = """
 on_path=$1; shift
+modules() {
+    for prefix do printf 'M %s\\n' "$prefix"/lib*/python3*/*-packages/* "$prefix"/lib/node_modules/*; done
+}
 for given do
     on_path=$((on_path - 1))
     cd -P "$given" 2>/dev/null || continue
+    printf 'S %s\\n' *.so* */*.so*
     [ ! -L "$given" ] || echo "L $given"
     [ "$on_path" -ge 0 ] || continue
     case $seen in *":$PWD:"*) continue; esac
     seen=$seen:$PWD:
     echo "F $PWD"
+    modules "${PWD%/*}"
     set --
     for program in "$PWD"/*; do
         if [ -f "$program" ]; then printf 'P %s\\n' "$program"; [ ! -L "$program" ] || set -- "$@" "$program"; fi
@@ -101,10 +106,11 @@ for given do
     { readlink -f "$@" || for link do readlink -f "$link"; done; } 2>/dev/null |
         while IFS= read -r target; do printf 'T %s\\n' "$target"; done
 done
+modules /opt/* /*/*/envs/* /*env /*/*env /*/.*env /root/.local /home/*/.local
 echo end
 """
-"""Takes a count, so many folders of programs, and other folders. Lists the Links among them all, and of the first kind
-the real Folders, their Programs, and the Targets of those that are links.
+"""Takes a count, so many folders of programs, and other folders. Lists the Links and Shared libraries among them all,
+and of the first kind the real Folders, their Programs, the Targets of those that are links, and the Modules nearby.
 """
 
 KILL = f"""{_STAT}
