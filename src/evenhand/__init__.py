@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from evenhand.exchange.importing import import_results
     from evenhand.graders.judging import ask_judges
     from evenhand.graders.similarity import compare_embeddings
+    from evenhand.notebook.evaluation import evaluate
     from evenhand.options.experiment import Experiment
     from evenhand.options.recipe import Recipe
     from evenhand.records.agreement import Agreement
@@ -19,7 +20,14 @@ if TYPE_CHECKING:
     from evenhand.records.call import Call, Endpoint, Role
     from evenhand.records.check import Check, Finding, Status
     from evenhand.records.comparison import Comparison
-    from evenhand.records.errors import DamageError, EvenhandError, InputError, KeyMismatchError, SandboxError
+    from evenhand.records.errors import (
+        DamageError,
+        EvenhandError,
+        InputError,
+        KeyMismatchError,
+        SandboxError,
+        SetupError,
+    )
     from evenhand.records.forecast import Forecast
     from evenhand.records.outcome import Cause, Outcome
     from evenhand.records.problem import Problem, Snapshot
@@ -69,6 +77,7 @@ __all__ = [
     "Run",
     "Sandbox",
     "SandboxError",
+    "SetupError",
     "Snapshot",
     "Status",
     "UnitResult",
@@ -77,6 +86,7 @@ __all__ = [
     "audit",
     "compare",
     "compare_embeddings",
+    "evaluate",
     "experiment",
     "export",
     "export_text",
@@ -106,6 +116,7 @@ _HOMES = {
     "exchange": "importing exporting",
     "steps": "matching",
     "shards": "merging",
+    "notebook": "evaluation",
 }
 
 

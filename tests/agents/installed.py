@@ -83,5 +83,6 @@ async def attempt(folder, agent, sandbox="bubblewrap", benchmark=None, **more):
     return run, run.tries(unit.id)[-1]
 
 
-async def load(agent, system=None, **more):
-    return await load_installed(agent, Recipe(**{"benchmark": "starter"} | more), Prompts(system, {}))
+async def load(agent, system=None, problems=(), **more):
+    recipe = Recipe(**{"benchmark": "starter"} | more)
+    return await load_installed(agent, recipe, Prompts(system, {}), problems)

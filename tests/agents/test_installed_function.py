@@ -1,6 +1,5 @@
 """`module:object` agents."""
 
-import json
 import sys
 
 import pytest
@@ -50,40 +49,15 @@ async def test_a_coroutine_uses_the_users_packages_and_returns_its_answer(tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("name", "seen"),
-    [
-        ("mine", ["mine.py"]),
-        ("loose.mine", ["loose/mine.py"]),
-        ("kit.mine", ["kit/__init__.py", "kit/mine.py", "kit/prompt.txt"]),
-    ],
-)
-@full_size
-async def test_only_its_own_module_or_package_is_there(tmp_path, name, seen):
-    code = f"""
-import json, pathlib
-def solve(task):
-    root = pathlib.Path(__file__).parents[{name.count(".")}]
-    found = sorted(str(path.relative_to(root)) for path in root.rglob("*") if path.is_file())
-    return json.dumps([found, pathlib.Path({str(tmp_path / ".env")!r}).exists()])
-"""
-    others = dict.fromkeys(
-        [".env", "test_mine.py", "loose/other.py", "kit/__init__.py", "kit/prompt.txt", "kit/.env"], ""
-    )
-    write(tmp_path, others | dict.fromkeys(["mine.py", "loose/mine.py", "kit/mine.py"], code))
-    _, tried = await attempt(tmp_path, f"{name}:solve")
-    assert json.loads(tried.snapshot.answer) == [seen, False]
-
-
-@pytest.mark.parametrize(
     ("code", "cause", "detail"),
     [
         ("def solve(task): raise ValueError('stuck')", Cause.AGENT_CRASH, "ValueError: stuck"),
-        ("import helpers\ndef solve(task): pass", Cause.SANDBOX, "No module named 'helpers'. Only its own module"),
+        ("import absent\ndef solve(task): pass", Cause.SANDBOX, "No module named 'absent'"),
         ("def solve(): pass", Cause.SANDBOX, "callable with one argument"),
     ],
 )
 async def test_a_crash_is_the_agents_and_a_failure_to_start_is_not(tmp_path, code, cause, detail):
-    write(tmp_path, {"mine.py": code, "helpers.py": ""})
+    write(tmp_path, {"mine.py": code})
     _, tried = await attempt(tmp_path, "mine:solve")
     assert tried.cause is cause
     assert detail in tried.detail
@@ -120,7 +94,8 @@ async def test_an_entry_point_gives_it_a_name(tmp_path, monkeypatch):
         ("mine:slove", None, "defines no 'slove'. Did you mean 'solve'"),
         ("broken:solve", None, "not valid Python.*line 1"),
         ("mine:", None, "not module:object"),
-        ("mine.py:solve", None, "such as my_agent:solve"),
+        ("mine.py", None, "such as mine.py:solve"),
+        ("absent.py:solve", None, "no file absent.py"),
         ("mine:solve", "Be brief.", "--system-prompt would be lost"),
     ],
 )

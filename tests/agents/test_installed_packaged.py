@@ -223,7 +223,7 @@ async def test_an_alias_goes_to_the_runs_model_a_side_model_to_itself_and_no_oth
     command = ["python3", "-c", CALLS, "{{model}}", "small-1", "critic", "large"]
     agent = agent_toml(tmp_path / "a", protocols=["chat"], command=command, aliases="small-*", side_models="lab/critic")
     async with ScriptedProvider(lambda request: Reply()) as provider:
-        _, tried = await attempt(tmp_path, agent, **register(provider, monkeypatch))
+        _, tried = await attempt(tmp_path, agent, setup_check=False, **register(provider, monkeypatch))
     assert [request.model for request in provider.requests] == ["m", "m", "critic"]
     assert tried.cause is Cause.FORBIDDEN_MODEL
 

@@ -5,9 +5,11 @@ from evenhand.client.client import ModelClient
 from evenhand.client.conversation import ModelConversation
 from evenhand.protocols import DIALECTS
 from evenhand.protocols.common.turns import ToolResult, ToolSpec
-from evenhand.records.agent import Agent, AgentInfo, Work
+from evenhand.records.agent import Agent, AgentInfo, SetupFault, Work
 from evenhand.records.errors import AgentCrashError
+from evenhand.records.problem import Problem
 from evenhand.records.sandbox import Sandbox
+from evenhand.records.unit import Try
 
 
 class ChatAgent(Agent):
@@ -47,17 +49,18 @@ class ChatProgram(Agent):
     needs_box = True
 
     def __init__(self, program: Agent) -> None:
-        self.info, self.mounts, self._program = program.info, program.mounts, program
+        self.info, self.mounts, self.program = program.info, program.mounts, program
+        self.application, self.notes = program.application, program.notes
 
     async def build_for(self, sandbox: Sandbox) -> None:
-        await self._program.build_for(sandbox)
-        self.info, self.mounts = self._program.info, self._program.mounts
+        await self.program.build_for(sandbox)
+        self.info, self.mounts = self.program.info, self.program.mounts
 
     async def set_up(self, work: Work) -> None:
-        await self._program.set_up(work)
+        await self.program.set_up(work)
 
     async def act(self, work: Work) -> str:
-        said = await self._program.act(work)
+        said = await self.program.act(work)
         if not (work.dialogue and work.dialogue.moves):
             raise AgentCrashError(
                 "The agent ended with no move made. It takes part through task.conversation, "
@@ -65,5 +68,9 @@ class ChatProgram(Agent):
             )
         return said
 
+    def setup_fault(self, problem: Problem, tried: Try) -> SetupFault | None:
+        # Its answer is the conversation's record, which says nothing of its set-up.
+        return self.program.setup_fault(problem, tried.model_copy(update={"snapshot": None}))
+
     async def aclose(self) -> None:
-        await self._program.aclose()
+        await self.program.aclose()

@@ -53,7 +53,7 @@ class Display:
         with _READER_GONE:
             self._stack.close()
         if self._latest and not self._live:
-            self.say(_line(self._latest, ended=True))
+            self.say(progress_line(self._latest, ended=True))
 
     def say(self, text: str) -> None:
         with _READER_GONE:
@@ -73,7 +73,7 @@ class Display:
                 self._live.update(_panel(progress), refresh=True)
         elif time.monotonic() >= self._due or (progress.waiting and not (earlier and earlier.waiting)):
             self._due = time.monotonic() + PLAIN_EVERY
-            self.say(_line(progress))
+            self.say(progress_line(progress))
 
     def _begin(self, progress: Progress) -> None:
         manifest = progress.manifest
@@ -99,7 +99,7 @@ def _panel(progress: Progress) -> str:
     return "\n".join([bar, outcomes(progress.outcomes), _money(progress), *waiting])
 
 
-def _line(progress: Progress, *, ended: bool = False) -> str:
+def progress_line(progress: Progress, *, ended: bool = False) -> str:
     left = "" if ended else progress.waiting or _time_left(progress)
     return _joined(_count(progress), outcomes(progress.outcomes), _money(progress), left)
 

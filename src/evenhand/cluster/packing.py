@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from evenhand.agents.installed import agent_file
-from evenhand.agents.installed.function import find_module
+from evenhand.agents.installed.function import Function, find_module
 from evenhand.agents.installed.manifest import read_manifest
 from evenhand.agents.installed.packaged import sources_of
 from evenhand.agents.installed.sources import Sources
@@ -100,6 +100,8 @@ class Packer:
         if name.startswith("replay:"):
             path = Path(name.removeprefix("replay:"))
             return {"agent": ("replay:", self._copy(path, [path]))}
+        if isinstance(program := getattr(plan.agent, "program", plan.agent), Function):
+            return self._function(name, program.files.given)
         if name.startswith("command:") or not (toml := agent_file(name)):
             return {}
         manifest, place = read_manifest(toml), self._copy(toml, [toml])
@@ -112,14 +114,19 @@ class Packer:
                 self._file(file, folder / file.relative_to(sources.root))
         return {"agent": ("", place)}
 
+    def _function(self, name: str, sources: Sources) -> dict[str, tuple[str, Path]]:
+        for file in filter(_is_users, sources.files):
+            self._file(file, MODULES / file.relative_to(sources.root))
+        return {"agent": ("", MODULES / Path(name).resolve().relative_to(sources.root))} if ".py:" in name else {}
+
     def _modules(self, plan: Plan) -> None:
         """Each `module:object` that is not installed. One that is must be installed on the workers too."""
         recipe, here = plan.recipe, Path.cwd().resolve()
         named = [name for name in (recipe.benchmark, recipe.sandbox) if _is_object(name)]
-        for name in (*named, *filter(_is_object, [recipe.agent or ""])):
+        for name in named:
             sources, own = find_module(name.partition(":")[0])
             # A benchmark may read the files beside it. The current folder may hold anything, so that never goes whole.
-            if name in named and sources.files == (own,) and own.parent != sources.root and _is_users(own):
+            if sources.files == (own,) and own.parent != sources.root and _is_users(own):
                 sources = Sources.of(sources.root, own.parent)
             for file in filter(_is_users, sources.files):
                 self._file(file, MODULES / file.relative_to(sources.root))

@@ -207,7 +207,7 @@ def _short(key: str, value: Any) -> str:
     if key == "extra_body" and isinstance(value, str):
         return "-".join(_fields(json.loads(value))) or "no-extra_body"
     if key == "agent" and value and is_agent_file(value):
-        path = Path(value).absolute()
+        path = Path(value.replace(".py:", "-")).absolute()
         return path.parent.name if path.name == "agent.toml" else path.stem
     if value is not None and key in ("system_prompt", "prompt_template"):
         return Path(value).stem

@@ -18,6 +18,8 @@ from evenhand.records.errors import InputError, suggest
 from evenhand.records.price import PriceOverride
 from evenhand.records.words import reason_of
 
+IN_PROCESS = "evenhand_function_"
+"""Starts the name that `evaluate` gives a function of the calling process."""
 _PATHS = [name for name, field in Recipe.model_fields.items() if field.annotation == Path | None]
 _TABLE_SUFFIXES = {*SUFFIXES, ".txt", ".gz"}
 
@@ -39,7 +41,7 @@ class RecipeFile(TomlFile):
                 raise self.refuse(f"unknown key '{key}'.{suggest(name, known)}{flat}", *within, key)
             if name in values:
                 raise self.refuse(f"'{key}' sets the same option as '{spelt[name]}'. Remove one.", *within, key)
-            code = name == "extra_body" or (name == "agent" and str(value).startswith("command:"))
+            code = name in ("extra_body", "agent_body") or (name == "agent" and str(value).startswith("command:"))
             if isinstance(value, str) and not code and re.search(r"[\x00-\x1f]", value.strip(" ")):
                 raise self.refuse(f"{key} holds a control character: {value!r}. {BACKSLASH_HINT}", *within, key)
             values[name], spelt[name] = value, key
@@ -71,10 +73,14 @@ def recipe_toml(recipe: Recipe) -> str:
     return tomli_w.dumps(recipe.model_dump(mode="json", exclude_defaults=True))
 
 
+def is_service(agent: str) -> bool:
+    return agent.lower().startswith(("http://", "https://"))
+
+
 def is_agent_file(agent: str) -> bool:
-    """Return whether `--agent` names an agent.toml or its folder."""
-    return not re.match(r"(command|replay):", agent) and (
-        "/" in agent or agent.lower().endswith(".toml") or agent == "."
+    """Return whether `--agent` is a path: of an agent.toml, of its folder, or FILE.py:function."""
+    return not (re.match(r"(command|replay):", agent) or is_service(agent)) and (
+        "/" in agent or agent.lower().endswith(".toml") or ".py:" in agent or agent == "."
     )
 
 

@@ -1,5 +1,6 @@
 """The options that choose the agent and its sandbox."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -18,7 +19,8 @@ class AgentOptions(OptionGroup):
             "Agent",
             "NAME",
             "direct (the default for questions), reference (the default for tasks), pi, mini-swe-agent, codex, "
-            "claude-code, an agent.toml, command:SHELL_LINE, module:object, solution, nothing or replay:FILE.",
+            "claude-code, a Python function (FILE.py:function or module:object), an HTTP service's URL, an agent.toml, "
+            "command:SHELL_LINE, solution, nothing or replay:FILE.",
             key="agent",
             arms="repeat",
             in_view=True,
@@ -95,9 +97,9 @@ class AgentOptions(OptionGroup):
     allow_env: Annotated[
         tuple[str, ...],
         Option(
-            "Variables that a task may read",
+            "Variables that a task or an agent may read",
             "NAME",
-            "An environment variable that a task or an agent.toml may read.",
+            "An environment variable that a task, a Python function or an agent.toml may read.",
             key=None,
             commands=("regrade", "audit"),
         ),
@@ -110,3 +112,77 @@ class AgentOptions(OptionGroup):
     def _as_released(cls, value: Any) -> Any:
         """`task` was the first name of `live`, and stored runs have it."""
         return "live" if isinstance(value, str) and value.strip().lower() == "task" else value
+
+
+class ApplicationOptions(OptionGroup):
+    heading, form_step = "Your own function or HTTP service", "Agent"
+
+    side_model: Annotated[
+        tuple[str, ...],
+        Option(
+            "Further models",
+            "PROVIDER/ID",
+            "A further model that the agent may call, such as one for embeddings, under the same caps.",
+            key="agent",
+            needs=(Need.APPLICATION, "model"),
+        ),
+    ] = ()
+    agent_files: Annotated[
+        tuple[str, ...],
+        Option(
+            "Files for the function",
+            "PATTERN",
+            "Give the function these files beside it, though they would be left out. !PATTERN leaves files out.",
+            key="agent",
+            needs=(Need.FUNCTION,),
+        ),
+    ] = ()
+    agent_body: Annotated[
+        str | None,
+        Option(
+            "Request body",
+            "JSON",
+            'What to POST to the service, such as {"query": "{question}"}. By default the row, without its answer.',
+            key="agent",
+            needs=(Need.SERVICE,),
+        ),
+    ] = None
+    agent_header: Annotated[
+        tuple[str, ...],
+        Option(
+            "Request headers",
+            "'NAME: VALUE'",
+            "A header for the service. For a secret, name a variable, as in Authorization: Bearer {AGENT_TOKEN}.",
+            key="agent",
+            needs=(Need.SERVICE,),
+        ),
+    ] = ()
+    agent_reply: Annotated[
+        str | None,
+        Option(
+            "Where the answer is",
+            "PATH",
+            "Where the answer is in the JSON that the agent returns, such as choices.0.message.content, or . for all "
+            "of it. By default its field answer.",
+            key="agent",
+            needs=(Need.APPLICATION,),
+        ),
+    ] = None
+    setup_check: Annotated[
+        bool,
+        Option(
+            "Stop for an error of the set-up",
+            "",
+            "Stop with no score if the first units all end in an error of the set-up, such as a missing module.",
+            key=None,
+            commands=("resume",),
+        ),
+    ] = True
+
+    _lists = field_validator("side_model", "agent_files", "agent_header", mode="before")(as_names)
+
+    @field_validator("agent_body", mode="before")
+    @classmethod
+    def _as_json(cls, value: Any) -> Any:
+        """A recipe may write it as a table, and Python as a dict."""
+        return json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, dict | list) else value

@@ -28,6 +28,9 @@ class Need(Enum):
     RUBRIC = "the grader judge", "{benchmark} has another grader"
     SIMILARITY = "the grader similarity", "{benchmark} has another grader"
     SANDBOX = "an agent that works in a sandbox", "the agent {agent} needs none for {benchmark}"
+    APPLICATION = "a Python function or an HTTP service", "the agent {agent} is neither"
+    FUNCTION = "a Python function in a sandbox", "the agent {agent} is not one"
+    SERVICE = "an agent that is an HTTP service", "the agent {agent} is not one"
     PLAN = "the steps of a plan", "this run has no --plan-source"
     LOOP = "the reference agent", "{agent} has a loop of its own, or none"
 

@@ -6,7 +6,7 @@ To add an option, declare it in one of this package's groups, and read it where 
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
-from evenhand.options.agent import AgentOptions
+from evenhand.options.agent import AgentOptions, ApplicationOptions
 from evenhand.options.benchmark import ProblemOptions, TableOptions
 from evenhand.options.declaration import Arms, Command, Option, OptionGroup
 from evenhand.options.harness import Harness
@@ -22,6 +22,7 @@ class Recipe(
     RunOptions,
     BudgetOptions,
     SamplingOptions,
+    ApplicationOptions,
     AgentOptions,
     ModelOptions,
     TableOptions,

@@ -1,6 +1,7 @@
 """Which of the host's environment variables a recipe may let into a sandbox."""
 
 import os
+from contextlib import suppress
 
 from evenhand.options.recipe import Recipe
 from evenhand.providers.clouds import adapter_of
@@ -14,18 +15,7 @@ def allowed_variables(recipe: Recipe) -> dict[str, str]:
     """Return the host's variables that the recipe lets into a sandbox. Raise InputError for a provider's API key."""
     if not recipe.allow_env:
         return {}
-    models = (recipe.model, recipe.user_model, recipe.reviewer_model, recipe.checkpoint_model, recipe.embedding_model)
-    owners: dict[str, str] = {}
-    with Registry.open() as registry:
-        named = filter(None, (*models, *recipe.judge_model, *recipe.step_models.values()))
-        called = [registry.find(model.partition("/")[0]) or registry.default() for model in named]
-        for row in registry.all():
-            # A task may need a cloud for other things, so its credentials are kept out only where it serves a model.
-            held = adapter_of(row).secret_variables if row in called else ()
-            own = () if row.cloud and row not in called else (row.key_env,)
-            owners |= {name: f"the provider {row.name}" for name in (*own, *names_in(row), *held) if name}
-    if recipe.api_key_env:
-        owners[checked_variable(recipe.api_key_env, "--api-key-env")] = "--api-key-env"
+    owners = key_variables(recipe)
     names = [checked_variable(name, "--allow-env") for given in recipe.allow_env for name in given.split(",")]
     for name in names:
         if name in owners:
@@ -34,3 +24,30 @@ def allowed_variables(recipe: Recipe) -> dict[str, str]:
                 "sandbox. Calls made with it would pass the relay by, and so the caps."
             )
     return {name: os.environ[name] for name in names if name in os.environ}
+
+
+def key_variables(recipe: Recipe) -> dict[str, str]:
+    """Return the names of the variables that hold a provider's secrets, each with whose it is."""
+    models = (recipe.model, recipe.user_model, recipe.reviewer_model, recipe.checkpoint_model, recipe.embedding_model)
+    owners: dict[str, str] = {}
+    with Registry.open() as registry:
+        named = filter(None, (*models, *recipe.judge_model, *recipe.side_model, *recipe.step_models.values()))
+        called = [registry.find(model.partition("/")[0]) or registry.default() for model in named]
+        for row in registry.all():
+            # A task may need a cloud for other things, so its credentials are kept out only where it serves a model.
+            held = adapter_of(row).secret_variables if row in called else ()
+            own = () if row.cloud and row not in called else (row.key_env,)
+            owners |= {name: f"the provider {row.name}" for name in (*own, *names_in(row), *held) if name}
+    if recipe.api_key_env:
+        owners[checked_variable(recipe.api_key_env, "--api-key-env")] = "--api-key-env"
+    return owners
+
+
+def provider_keys(recipe: Recipe) -> set[str]:
+    """Return the providers' API keys, from the environment and as stored. A short one is only a stand-in."""
+    keys = {os.environ.get(name, "").strip() for name in key_variables(recipe)}
+    with Registry.open() as registry:
+        for row in filter(registry.has_stored_key, registry.all()):
+            with suppress(InputError):
+                keys.add(registry.key(row) or "")
+    return {key for key in keys if len(key) >= 16}

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Literal, NamedTuple, Protocol
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from evenhand.records.base import Record
 from evenhand.records.box import Box, Mount
@@ -12,10 +12,11 @@ from evenhand.records.call import Endpoint
 from evenhand.records.checkpoint import Journal
 from evenhand.records.dialogue import Dialogue
 from evenhand.records.errors import SandboxError
+from evenhand.records.problem import Problem
 from evenhand.records.provider import Api
 from evenhand.records.sandbox import Sandbox
 from evenhand.records.stage import Step
-from evenhand.records.unit import Unit
+from evenhand.records.unit import Try, Unit
 
 ANSWER_FILE = "answer.txt"
 RESCUE_OPENING = "Your last conversation ended before the work was finished. This is your one chance to finish it.\n\n"
@@ -43,6 +44,15 @@ class UnfitBoxError(SandboxError):
     """The box works, but not for the agent's set-up. After a step of a plan, that is the agent's own doing."""
 
 
+class SetupFault(NamedTuple):
+    """An error that says nothing of how good the agent is, such as a missing module."""
+
+    error: str
+    fix: str
+    evidence: str | None = None
+    """For a doubtful sign: what must be the same in every unit for it to count."""
+
+
 @dataclass(slots=True)
 class AgentMemory:
     """What an agent keeps of a conversation, however it ends. The runner holds it, so none passes between units."""
@@ -51,6 +61,8 @@ class AgentMemory:
     """For the agent's own rescue. Nobody else reads it."""
     stopped: str | None = None
     """Why the checkpoint judge stopped it, if it did."""
+    returned: JsonValue = None
+    """The object that it answered with, if that was more than text."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +98,14 @@ class Agent(Protocol):
     mounts: Sequence[Mount] = ()
     builds_in_format_1: Sequence[str] = ()
     """What a run in format 1 may know this same program by, where that is not `info.build`."""
+    application: Literal["sandboxed", "in-process", "service"] | None = None
+    """For a user's function or HTTP service, where it runs."""
+    columns: Sequence[str] = ()
+    """The columns of a problem's row that it reads beside the prompt, and that therefore count in the key."""
+    concurrency: int | None = None
+    """How many units it takes at a time, if that is fewer than usual."""
+    notes: Sequence[str] = ()
+    """What the user should know before the run."""
 
     async def build_for(self, sandbox: Sandbox) -> None:
         """Build the agent for the chosen sandbox.
@@ -103,6 +123,10 @@ class Agent(Protocol):
 
         Raises AgentCrashError for a crash of its own; any other error is Evenhand's.
         """
+
+    def setup_fault(self, problem: Problem, tried: Try) -> SetupFault | None:
+        """The error of its set-up that this try shows, if any. A run whose first units all show one has no score."""
+        return None
 
     async def aclose(self) -> None:
         """Release the agent's resources."""

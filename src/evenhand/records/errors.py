@@ -45,6 +45,16 @@ class AgentCrashError(EvenhandError):
     """The agent's own code failed, as opposed to Evenhand's."""
 
 
+class ServiceUnavailableError(EvenhandError):
+    """An agent's service could not be reached, or would not take the request, so it made no attempt."""
+
+
+class SetupError(EvenhandError):
+    """The agent is set up wrongly, which says nothing of how good it is."""
+
+    exit_status = 3
+
+
 class StoreError(EvenhandError):
     """Evidence could not be written."""
 

@@ -50,6 +50,8 @@ class Cause(StrEnum):
     DAMAGE = "DamagedRunError"
     UNSETTLED = "UnsettledSpendError"
     SANDBOX = "SandboxError"
+    SETUP = "SetupError"
+    SERVICE = "ServiceUnavailableError"
     CHECK = "CheckError"
     SIMULATED_USER = "SimulatedUserError"
     PROMPT_CUT = "PromptTruncatedError"

@@ -181,6 +181,8 @@ def next_steps(result: Result, folder: Path) -> Iterator[str]:
         step = f"To finish it: evenhand resume {whole}{more}"
         if Cause.CHECK in result.causes and CRASHED in result.causes[Cause.CHECK].example:
             step = f"To finish it, mend the grader, and then: evenhand resume {whole}{more} --regrade"
+        if result.stop_cause is Cause.SETUP:
+            step = f"Mend that, and run it again. Or, to score such errors: evenhand resume {whole} --no-setup-check"
         yield "\n".join([step, *shards.other_ways_to_finish(result, whole, new_cap=bool(more))])
 
 

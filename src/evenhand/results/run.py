@@ -1,7 +1,9 @@
 """Opening a run's folder, finished or not, and writing its `result.json` and `units.jsonl`."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,14 +11,19 @@ from typing import Any
 from evenhand.options.values import as_columns
 from evenhand.records.call import Call, Role
 from evenhand.records.errors import InputError
+from evenhand.records.outcome import Outcome
 from evenhand.records.result import Result
 from evenhand.records.unit import Try, UnitResult
+from evenhand.records.words import percent, span
 from evenhand.results import derive
 from evenhand.store import seen
 from evenhand.store.evidence import Evidence
 from evenhand.store.folder import RESULT, UNITS, reading, replacing, require_sound
 from evenhand.store.manifest import RunManifest
 from evenhand.trajectory import rebuild
+
+_FIRST_COLUMNS = ("id", "problem", "attempt", "question", "reply")
+_WORD_COLUMNS = ("outcome", "cause", "reason", "detail")
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,39 @@ class Run:
         with reading(self.folder) as evidence:
             for unit, _ in derive.units(evidence, self.result.k, self.result.key):
                 yield unit
+
+    def to_pandas(self) -> Any:
+        """Return a DataFrame with a row for each unit, and a column for each tag and each metric.
+
+        `passed` is missing for an unscored unit. A tag or a metric whose name is taken gets `tag_` or `metric_` first.
+        """
+        try:
+            pandas = import_module("pandas")
+        except ImportError:
+            raise InputError("Run.to_pandas() needs pandas: pip install pandas") from None
+        units = list(self.units())
+        columns: dict[str, Any] = {name: [getattr(unit, name) for unit in units] for name in _FIRST_COLUMNS}
+        columns["passed"] = pandas.array(
+            [unit.outcome is Outcome.PASSED if unit.outcome.scored else None for unit in units], dtype="boolean"
+        )
+        last = {name: [str(value) if (value := getattr(u, name)) else None for u in units] for name in _WORD_COLUMNS}
+        cost = [math.nan if u.unpriced_calls or "cost_usd" in u.unknown else float(u.cost_usd) for u in units]
+        numbers = {"cost_usd": cost, "seconds": [unit.seconds for unit in units]}
+        for kind, each in (("metric", [unit.metrics for unit in units]), ("tag", [unit.tags for unit in units])):
+            for name in dict.fromkeys(name for own in each for name in own):
+                values = [own.get(name) for own in each]
+                if name != "id" or values != columns["problem"]:
+                    columns[f"{kind}_{name}" if name in (*columns, *last, *numbers) else name] = values
+        return pandas.DataFrame(columns | last | numbers)
+
+    def __repr__(self) -> str:
+        score = self.result.score
+        said = f"{percent(score.pass_rate)} ({span(score.interval)})" if score else "no score"
+        return f"<Run of {self.result.benchmark} in {self.folder}: {said}>"
+
+    def _repr_html_(self) -> str:
+        """For a notebook. Drawing belongs to `report`, which is above this package."""
+        return str(import_module("evenhand.report.notebook").html(self))
 
     def tries(self, unit: str) -> list[Try]:
         with reading(self.folder) as evidence:

@@ -21,6 +21,7 @@ from evenhand.runner.live import LiveFile
 from evenhand.runner.planning.models import Model
 from evenhand.runner.planning.plan import Plan
 from evenhand.runner.planning.windows import rules_for
+from evenhand.runner.setup_errors import SetupCheck
 from evenhand.runner.unit import is_finished, try_unit
 from evenhand.store.evidence import Evidence
 from evenhand.store.folder import witnesses_in
@@ -52,6 +53,7 @@ class Arm:
         self.outcomes: Counter[Outcome] = Counter()
         """The outcomes of the units that have ended, with those scored in earlier sessions."""
         self.live_file = LiveFile(folder, evidence)
+        self._setup = SetupCheck(plan, evidence)
         self._cut_off: Event | None = None
         self._began = time.monotonic()
 
@@ -66,6 +68,7 @@ class Arm:
         self.relay = Relay(ledger, self.evidence, rules_for(plan.recipe, plan.models, plan.offers))
         ledger.run.unsettled += self.manifest.held_usd
         self._fresh = not self.evidence.begun()
+        self._setup.recall()
         self.save(UNENDED)
         # Before its first result files, which would otherwise read as those of a run that has stopped.
         self.live_file.write(self.outcomes)
@@ -129,6 +132,11 @@ class Arm:
             return
         self.live_file.end(unit.id, latest)
         self.outcomes[latest.outcome] += not counted
+        for name, (was, now) in self._setup.note(unit, latest).items():
+            self.live_file.end(name, now)
+            self.outcomes.update({was.outcome: -1, now.outcome: 1})
+        if self._setup.stop:
+            self.relay.stop(self._setup.stop)
         if latest.cause is Cause.RUN_CAP or (latest.cause is Cause.UNSETTLED and self._run_refused(unit, latest)):
             self._cut_off = Event(Cause.RUN_CAP, latest.detail)
 

@@ -62,6 +62,9 @@ def _solutions(plan: Plan, problems: Iterable[Problem]) -> dict[str, str | StepS
     for problem in problems:
         if not plan.staged:
             solutions[plan.prompts.user(problem) + (HOW_TO_ANSWER if plan.agent.needs_box else "")] = problem.solution
+            if plan.agent.application:
+                # It writes its own prompt around the question.
+                solutions.setdefault(problem.fields.get("question", problem.instruction), problem.solution)
             continue
         steps = plan.staged.steps(problem)
         for step in steps:

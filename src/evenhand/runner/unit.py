@@ -12,6 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
+from pydantic import JsonValue
+
 from evenhand.agents.fixed import Solution
 from evenhand.agents.prompts import with_pitfalls
 from evenhand.benchmarks import grading
@@ -24,7 +26,7 @@ from evenhand.records.call import Endpoint, Role
 from evenhand.records.check import CheckResult, Finding, Status
 from evenhand.records.clock import awake, slept
 from evenhand.records.dialogue import Dialogue
-from evenhand.records.errors import AgentCrashError, SandboxError
+from evenhand.records.errors import AgentCrashError, SandboxError, ServiceUnavailableError, SetupError
 from evenhand.records.key import Budgets
 from evenhand.records.outcome import Cause, Event
 from evenhand.records.problem import Snapshot
@@ -218,6 +220,7 @@ class AgentRun:
         self.archives = last.snapshots if last else ()
         self._dialogue: Dialogue | None = None
         self._answer, self._cut = "", False
+        self._value: JsonValue = None
         self._has_acted = self._got_unreadable_reply = False
 
     async def solve(self) -> None:
@@ -271,10 +274,11 @@ class AgentRun:
     async def _do_step(self, step: Step, box: Box | None) -> None:
         how = HOW_TO_ANSWER if box and not self._plan.staged and not self._dialogue else ""
         prompt = with_pitfalls(self.prompt(step) + how, self._plan.steps.pitfalls)
-        end = await self.converse(self.work(replace(step, instruction=prompt), box))
+        work = self.work(replace(step, instruction=prompt), box)
+        end = await self.converse(work)
         self.events = end.events
         if end.words is not None:
-            self._answer, self._cut = end.words, end.cut
+            self._answer, self._cut, self._value = end.words, end.cut, work.remains.returned
 
     def prompt(self, step: Step) -> str:
         """Apply the recipe's template to the step's instruction."""
@@ -409,7 +413,7 @@ class AgentRun:
         if not self._plan.staged and (
             written := await stage.box.read(f"{stage.box.workdir}/{ANSWER_FILE}", MAX_ANSWER)
         ):
-            self._answer, self._cut = written.decode(errors="replace"), False
+            self._answer, self._cut, self._value = written.decode(errors="replace"), False, None
         return snapshots.path(self.archives[-1])
 
     @asynccontextmanager
@@ -425,7 +429,7 @@ class AgentRun:
     def snapshot(self) -> Snapshot:
         if self._dialogue:
             return Snapshot(answer=self._dialogue.record, archives=self.archives)
-        return Snapshot(answer=self._answer, cut=self._cut, archives=self.archives)
+        return Snapshot(answer=self._answer, value=self._value, cut=self._cut, archives=self.archives)
 
     async def unusable_replies(self) -> tuple[float, ...]:
         """The replies that ended the try by being unusable. If they were replayed, they would end the next try too."""
@@ -455,6 +459,8 @@ def _event_of(error: Exception) -> Event:
         (AgentCrashError, Cause.AGENT_CRASH),
         (UnreadableReplyError, Cause.PROVIDER),
         (SandboxError, Cause.SANDBOX),
+        (ServiceUnavailableError, Cause.SERVICE),
+        (SetupError, Cause.SETUP),
     ):
         if isinstance(error, kind):
             return Event(cause, str(error))

@@ -11,8 +11,9 @@ from typing import Any
 import tomli_w
 from pydantic import BaseModel, ConfigDict, Field
 
+from evenhand.agents.applications.service import variables_named
 from evenhand.inputs.experiments import FACTORS, LISTED, make_experiment, read_options, require_one_model
-from evenhand.inputs.recipes import RecipeFile
+from evenhand.inputs.recipes import RecipeFile, is_service
 from evenhand.inputs.rows import plain_name
 from evenhand.ledger.shares import shares
 from evenhand.options.experiment import Experiment
@@ -26,6 +27,7 @@ from evenhand.records.price import PriceOverride
 from evenhand.web.form import FIELDS
 
 MAX_JOBS, MAX_PRIORITY = 32, 1000
+AGENT_VARIABLES = "AGENT_"
 Options = dict[str, Any]
 _VARIES = {"system_prompt": "prompt"}
 
@@ -123,6 +125,12 @@ def require_no_key(options: Mapping[str, Any]) -> None:
         if value := options.get(name):
             with about(name):
                 check(str(value), FIELDS[name].label)
+    for agent in map(str, _listed(options.get("agent"))):
+        if is_service(agent):
+            variables_named(agent, ())
+    variables_named(None, [*map(str, _listed(options.get("agent_header")))])
+    if holds_key(str(options.get("agent_body") or "")):
+        raise _field_error("agent_body", "This seems to hold an API key, which would be recorded. Use a header.")
     if any(holds_key(str(one)) for one in _listed(options.get("extra_body"))):
         raise _field_error("extra_body", f"{FIELDS['extra_body'].label}: {HOLDS_A_KEY}.")
 
@@ -139,7 +147,20 @@ def _checked(given: Options) -> Options:
         raise _field_error("out", "The server chooses a run's folder. Leave out `out`.")
     for table in (options, *options.get("arms", ())):
         require_no_key(table)
+        _require_agents_own_variables(table)
     return options | {name: _listed(options[name])[0] for name in LISTED if len(_listed(options.get(name))) == 1}
+
+
+def _require_agents_own_variables(options: Options) -> None:
+    """A recipe that someone was sent must not post the server's own secrets to an address of its choice."""
+    named = [("agent", variables_named(one, ())) for one in _listed(options.get("agent")) if is_service(one)]
+    for field, names in (*named, ("agent_header", variables_named(None, options.get("agent_header", ())))):
+        if others := sorted(name for name in names if not name.startswith(AGENT_VARIABLES)):
+            raise _field_error(
+                field,
+                f"The server sends a service only those of its variables whose names start with {AGENT_VARIABLES}, "
+                f"such as {AGENT_VARIABLES}TOKEN, and not {others[0]}.",
+            )
 
 
 def _separate_jobs(options: Options) -> Iterator[Options]:

@@ -29,6 +29,7 @@ _SENTENCES = [
     (r": evenhand run \S*recipe\.toml'?", "."),
     (r"--columns question=NAME,answer=NAME\[,id=NAME\]", "“Columns”, such as question = Prompt"),
     (r"\buse -k (\d+)", r"set “Attempts per problem” to \1"),
+    (r"such as --agent-reply ", "such as "),
     (r"--no-answer-line", "“Ask for a final Answer line” off"),
     (r"--vary ([a-z_]+)", r"leave for \1 to differ"),
 ]

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Sequence
 from importlib.metadata import entry_points
 from pathlib import Path
 
@@ -13,27 +14,30 @@ from evenhand.inputs.recipes import is_agent_file
 from evenhand.options.recipe import Recipe
 from evenhand.records.agent import Agent
 from evenhand.records.errors import InputError
+from evenhand.records.problem import Problem
 
 SHIPPED = {path.stem: path for path in Path(__file__).with_name("shipped").glob("*.toml")}
 
 
-async def load_installed(name: str, recipe: Recipe, prompts: Prompts) -> Agent | None:
-    """A shipped agent, an agent.toml, `command:` or `module:object`, built and ready. None for any other name."""
+async def load_installed(
+    name: str, recipe: Recipe, prompts: Prompts, problems: Sequence[Problem] = (), *, staged: bool = False
+) -> Agent | None:
+    """A shipped agent, an agent.toml, `command:` or a function, built and ready. None for any other name."""
     if name.startswith("command:"):
         return load_command(name.removeprefix("command:"), recipe, prompts)
     if path := SHIPPED.get(name) or agent_file(name):
         return await asyncio.to_thread(load_packaged, path, recipe, prompts)
     if where := _callable(name):
-        return await asyncio.to_thread(load_function, name, where, recipe, prompts)
+        return await asyncio.to_thread(load_function, name, where, recipe, prompts, problems, staged=staged)
     if os.path.isfile(f"{name}/agent.toml"):  # noqa: PTH113 (Path.is_file raises for an overlong name)
         raise InputError(f"Unknown agent '{name}'. For the folder of that name, give ./{name}.")
     return None
 
 
 def agent_file(name: str) -> Path | None:
-    if name.endswith(".py") or (".py:" in name):
-        raise InputError("Name a Python agent as module:object, such as my_agent:solve for solve() in my_agent.py.")
-    if not is_agent_file(name):
+    if name.endswith(".py"):
+        raise InputError(f"Name the function too, such as {name}:solve for solve().")
+    if ".py:" in name or not is_agent_file(name):
         return None
     path = os.path.expanduser(name)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
     return Path(path, "agent.toml") if os.path.isdir(path) else Path(path)  # noqa: PTH112

@@ -1,44 +1,111 @@
-"""`module:object`: a Python callable, run inside the box with the user's packages. It is never imported here."""
+"""A Python function, run inside the box with the user's packages and the files beside it. It is never imported here."""
 
+import ast
 import importlib.metadata
 import importlib.util
+import json
+import os
 import re
 import shutil
 import site
 import symtable
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from importlib.machinery import PathFinder
 from itertools import combinations
 from pathlib import Path
 
+import orjson
+
+from evenhand.agents.applications import child
+from evenhand.agents.applications.rows import Columns, answer_in, question_of
+from evenhand.agents.applications.setup_faults import SetupFaults
 from evenhand.agents.installed.command import any_protocol
 from evenhand.agents.installed.cross import INSIDE, CrossBuilder
+from evenhand.agents.installed.neighbours import Neighbours, neighbours
+from evenhand.agents.installed.placeholders import HOST, fill
 from evenhand.agents.installed.program import BuiltProgram, Launch, Program
 from evenhand.agents.installed.sources import Sources, file_hash, with_folder
 from evenhand.agents.prompts import Prompts
 from evenhand.options.recipe import Recipe
-from evenhand.records.agent import AgentInfo
+from evenhand.providers.allowed_variables import allowed_variables
+from evenhand.records.agent import AgentInfo, SetupFault, Work
 from evenhand.records.base import digest
 from evenhand.records.box import Mount
-from evenhand.records.errors import InputError, suggest
+from evenhand.records.errors import AgentCrashError, InputError, suggest
+from evenhand.records.problem import Problem
+from evenhand.records.unit import Try
 from evenhand.sandbox import portable, runtimes
-from evenhand.store.builds import built, installed_hash, variables
+from evenhand.store.builds import CachedBuild, built, installed_hash, variables
 
-_CHILD = Path(__file__).with_name("child.py")
-_HINT = "Only its own module or package, and what is installed beside Evenhand, is there. For more, use an agent.toml."
+_CHILD = Path(child.__file__)
+_ROW_FILE = "{{home}}/.evenhand/row.json"
+_FIXES = {
+    "module": "Install it beside Evenhand with pip, and not with -e, or put it in {root}.",
+    "file": "The function gets a copy of {root}, without the table, copies of it, runs and .env files. Put the file "
+    "there, and open it by a relative path. --agent-files NAME gives it one that was left out.",
+}
 
 
-def load_function(name: str, where: str, recipe: Recipe, prompts: Prompts) -> Program:
+class Function(Program):
+    application = "sandboxed"
+
+    def __init__(
+        self, info: AgentInfo, launch: Launch, recipe: Recipe, system: str | None, files: Neighbours, columns: Columns
+    ) -> None:
+        super().__init__(info, launch, system)
+        self.files, self._columns, self._reply = files, columns, recipe.agent_reply
+        self._faults = SetupFaults(recipe, {kind: fix.format(root=files.given.root) for kind, fix in _FIXES.items()})
+        self._in_a_task, self._has_started = not files.are_for_questions, False
+        whole_row = re.search(r"\brow\b", files.code)
+        words = f"_{_words(files.code)}_"
+        self.columns = [name for name in columns.given if whole_row or f"_{_words(name)}_" in words]
+        self.notes = [*files.notes, *columns.notes()]
+
+    def _more_files(self, work: Work, values: Mapping[str, str]) -> dict[str, str]:
+        problem = work.unit.problem
+        given = {"question": question_of(problem), "row": self._columns.row(problem), "own_folder": not self._in_a_task}
+        return {fill(_ROW_FILE, values): json.dumps(given)}
+
+    async def _smoke_test(self, work: Work, values: dict[str, str]) -> None:
+        # Every question gets the same box, and importing a framework takes seconds.
+        if self._in_a_task or not self._has_started:
+            await super()._smoke_test(work, values)
+            self._has_started = True
+
+    async def act(self, work: Work) -> str:
+        said = await super().act(work)
+        if not said.startswith(child.AS_JSON):
+            return said
+        try:
+            returned = orjson.loads(said[1:])
+        except orjson.JSONDecodeError as error:
+            raise AgentCrashError(f"What the function returned is not JSON: {error}.") from None
+        return answer_in(returned, self._reply, work)
+
+    def setup_fault(self, problem: Problem, tried: Try) -> SetupFault | None:
+        # A task is graded on files, and what the function returns does not matter.
+        return super().setup_fault(problem, tried.model_copy(update={"snapshot": None}) if self._in_a_task else tried)
+
+
+def load_function(
+    name: str, where: str, recipe: Recipe, prompts: Prompts, problems: Sequence[Problem], *, staged: bool
+) -> Program:
+    """`where` is `module:object` or `FILE.py:object`. `staged` says that the problems are tasks, and not questions."""
+    folder = None
+    if ".py:" in where:
+        folder, where = _as_module(where)
+        name = where
     if not (parts := re.fullmatch(r"(\w+(?:\.\w+)*):(\w+)(?:\.\w+)*", where)):
-        raise InputError(f"'{where}' is not module:object, as in my_agent:solve.")
-    sources, file = find_module(parts[1])
-    sources.refuse_holding(recipe.data, recipe.benchmark)
+        raise InputError(f"'{where}' is not module:object, as in my_agent:solve. A module's name has no dash.")
+    root, own, file = _locate(parts[1], folder)
     _check(file, parts[2])
-    code = (file.read_bytes() for file in sources.files if file.suffix == ".py")
-    if prompts.system and not any(b"system_prompt" in text for text in code):
+    files = neighbours(root, own, recipe, problems, for_questions=not staged)
+    if prompts.system and "system_prompt" not in files.code:
         raise InputError(f"{where} never reads its task's system_prompt, so --system-prompt would be lost.")
+    allowed = allowed_variables(recipe)
     folders = _package_folders()
     installed = [*importlib.metadata.distributions(path=[*map(str, folders)])]
     versions = sorted(f"{one.name}=={one.version}" for one in installed)
@@ -46,24 +113,23 @@ def load_function(name: str, where: str, recipe: Recipe, prompts: Prompts) -> Pr
     def install(build: Path) -> str:
         runtimes.start_python(build, variables(), pip=False)
         portable.finish_python(build, folders)
-        shutil.copyfile(_CHILD, build / "python" / _CHILD.name)
-        return installed_hash(build)
+        return _add_child(build)
 
     def install_for(cross: CrossBuilder, compiled: Sequence[str], build: Path) -> str:
         _install_what_exists(cross, build, compiled)
         cross.finish(build, python=True)
-        shutil.copyfile(_CHILD, build / "python" / _CHILD.name)
-        return installed_hash(build)
+        return _add_child(build)
 
     mounts = [Mount(folder, f"{INSIDE}-packages-{number}") for number, folder in enumerate(folders)]
     start = ["{{bin}}/python", "-P", f"{{{{bin}}}}/../python/{_CHILD.name}"]
-    arguments = [where, "{{protocol}}", "{{system_prompt_file}}", "{{folder}}"]
+    arguments = [where, "{{protocol}}", "{{system_prompt_file}}", _ROW_FILE, "{{folder}}"]
     arguments += [f"{{{{packages-{number}}}}}" for number in range(len(mounts))]
     launch = Launch(
         command=[*start, "act", *arguments],
         smoke=[*start, "check", *arguments],
         paths={f"packages-{number}": mount.inside for number, mount in enumerate(mounts)},
-        hint=_HINT,
+        env={variable: f"{{{{{HOST}{variable}}}}}" for variable in allowed},
+        values={f"{HOST}{variable}": value for variable, value in allowed.items()},
     )
 
     def make(cross: CrossBuilder | None) -> BuiltProgram:
@@ -74,16 +140,40 @@ def load_function(name: str, where: str, recipe: Recipe, prompts: Prompts) -> Pr
             python = built([cross.image, compiled, file_hash(_CHILD)], partial(install_for, cross, compiled), notice)
         else:
             python = built([runtimes.PYTHON, versions, file_hash(_CHILD)], install, notice)
-        build, others = with_folder(python, sources), [one for one in versions if not one.startswith("evenhand==")]
+        build = with_folder(python, files.given)
         # Evenhand's own part is the launcher's version.
-        whole = digest([sources.hash, [*cross.target] if cross else runtimes.PYTHON, others, where])
-        before = [digest([build.hash, then, where]) for then in _before_upgrading(versions)]
+        system, others = [*cross.target] if cross else runtimes.PYTHON, _without_evenhand(versions)
+        whole = digest([files.counted.hash, system, others, where, recipe.agent_reply])
+        alone = not recipe.agent_reply and all(one.is_relative_to(own) for one in files.counted.files)
+        before = _earlier_hashes(files.counted, where, python, system, versions) if alone else ()
         return BuiltProgram(whole, launch, [Mount(build.folder, INSIDE), *mounts], before)
 
-    info = AgentInfo(name=name, version="1", prompts=prompts.hashes, apis=any_protocol(recipe))
-    program = Program(info, launch, prompts.system)
+    sides = tuple(dict.fromkeys([*recipe.side_model, *_side_models(file)])) if recipe.model else ()
+    info = AgentInfo(name=name, version="1", prompts=prompts.hashes, apis=any_protocol(recipe), side_models=sides)
+    program = Function(info, launch, recipe, prompts.system, files, Columns.of(problems))
     program.build(make, recipe, native=True)
     return program
+
+
+def _words(text: str) -> str:
+    return re.sub(r"[\W_]+", "_", text.casefold()).strip("_")
+
+
+def _side_models(file: Path) -> list[str]:
+    """The models that the module lists under SIDE_MODELS."""
+    for node in ast.parse(file.read_bytes()).body if b"SIDE_MODELS" in file.read_bytes() else ():
+        match node:
+            case ast.Assign([ast.Name("SIDE_MODELS")], value) | ast.AnnAssign(ast.Name("SIDE_MODELS"), _, value):
+                with suppress(ValueError, TypeError):
+                    listed = ast.literal_eval(value or "None")
+                    if isinstance(listed, list | tuple) and all(isinstance(one, str) for one in listed):
+                        return list(listed)
+                raise InputError(f'{file}: write SIDE_MODELS as a plain list, such as ["PROVIDER/ID"].')
+    return []
+
+
+def _without_evenhand(versions: Sequence[str]) -> list[str]:
+    return [one for one in versions if not one.startswith("evenhand==")]
 
 
 def _is_compiled(package: importlib.metadata.Distribution) -> bool:
@@ -106,6 +196,23 @@ def _install_what_exists(cross: CrossBuilder, build: Path, packages: Sequence[st
             left = [one for one in left if one not in named]
 
 
+def _add_child(build: Path) -> str:
+    """Finish a build. Its hash starts with the one that format 1 gave it, which covered the launcher of that time."""
+    shutil.copyfile(Path(__file__).with_name("child@format-1.txt"), build / "python" / _CHILD.name)
+    first = installed_hash(build)
+    shutil.copyfile(_CHILD, build / "python" / _CHILD.name)
+    return f"{first} {file_hash(_CHILD)}"
+
+
+def _earlier_hashes(
+    sources: Sources, where: str, python: CachedBuild, system: object, versions: list[str]
+) -> list[str]:
+    """What stored runs know the function by, from when it got only its own module or package."""
+    build = digest([python.hash.split()[0], sources.hash])
+    first = (digest([build, then, where]) for then in _before_upgrading(versions))
+    return [*first, digest([sources.hash, system, _without_evenhand(versions), where])]
+
+
 def _before_upgrading(versions: list[str]) -> Iterator[list[str]]:
     """The packages as they may have been under the Evenhand that wrote format 1, which needed none for mathematics."""
     brought = [one for one in versions if re.match(r"(?i)(?:math.verify|latex2sympy2|antlr4|sympy|mpmath)", one)][:6]
@@ -121,9 +228,25 @@ def _package_folders() -> list[Path]:
 
 def find_module(module: str) -> tuple[Sources, Path]:
     """The module alone, or its outermost package that has an __init__.py; and the module's own file."""
+    root, own, file = _locate(module)
+    return Sources.of(root, own), file
+
+
+def _as_module(where: str) -> tuple[Path, str]:
+    """Turn FILE.py:object into the folder to import from, and module:object."""
+    path, _, name = where.rpartition(":")
+    file = Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111 (it never raises)
+    if not os.path.isfile(file):  # noqa: PTH113 (Path.is_file raises for an overlong name)
+        raise InputError(f"There is no file {path}.")
+    root = next(folder for folder in file.parents if not (folder / "__init__.py").is_file() or not folder.name)
+    return root, f"{'.'.join(file.relative_to(root).with_suffix('').parts)}:{name}"
+
+
+def _locate(module: str, folder: Path | None = None) -> tuple[Path, Path, Path]:
+    """The folder that a module is imported from, its outermost package or else itself, and its file."""
     top, *rest = module.split(".")
     # Neither lookup runs any code of a top-level name's.
-    spec = PathFinder.find_spec(top, [str(Path.cwd())])
+    spec = PathFinder.find_spec(top, [str(folder or Path.cwd())])
     if not (spec and (spec.origin or rest)):
         spec = importlib.util.find_spec(top) if top != "__main__" else None
     elif not spec.origin and (installed := importlib.util.find_spec(top)) and installed.origin:
@@ -133,7 +256,7 @@ def find_module(module: str) -> tuple[Sources, Path]:
         root = place.parent.resolve()
         chain = [root.joinpath(place.name, *rest[:depth]) for depth in range(len(rest) + 1)]
         if file := next(filter(Path.is_file, (chain[-1] / "__init__.py", chain[-1].with_suffix(".py"))), None):
-            return Sources.of(root, next((one for one in chain if (one / "__init__.py").is_file()), file)), file
+            return root, next((one for one in chain if (one / "__init__.py").is_file()), file), file
     raise InputError(f"There is no Python module {module}, in this folder or installed beside Evenhand.")
 
 

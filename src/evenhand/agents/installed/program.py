@@ -6,15 +6,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from evenhand.agents.applications.setup_faults import NO_START, SetupFaults
 from evenhand.agents.installed.cross import INSIDE, CrossBuilder
 from evenhand.agents.installed.placeholders import fill, fill_file, names_in
 from evenhand.options.recipe import Recipe
 from evenhand.protocols import PROTOCOLS, sdk_environment
-from evenhand.records.agent import Agent, AgentInfo, UnfitBoxError, Work
+from evenhand.records.agent import Agent, AgentInfo, SetupFault, UnfitBoxError, Work
 from evenhand.records.box import Box, Host, Mount
 from evenhand.records.errors import AgentCrashError, SandboxError
+from evenhand.records.problem import Problem
 from evenhand.records.provider import Api
 from evenhand.records.sandbox import Ran, Sandbox
+from evenhand.records.unit import Try
 
 SMOKE_SECONDS = 300
 LONGEST_REPLY = 16_384
@@ -76,6 +79,7 @@ class Program(Agent):
         self.info, self._launch, self._system = info, launch, system or ""
         self._homes: dict[str, str] = {}
         self._make: Make | None = None
+        self._faults = SetupFaults()
 
     def build(self, make: Make, recipe: Recipe, *, native: bool) -> None:
         """`native` says that it holds programs, which run on one system only. Off Linux, that waits for the sandbox."""
@@ -104,6 +108,7 @@ class Program(Agent):
         files[values["instruction_file"]] = values["instruction"]
         if "system_prompt_file" in uses(launch):
             files[values["system_prompt_file"]] = self._system
+        files |= self._more_files(work, values)
         for path, text in files.items():
             wrote = await box.exec(
                 ["sh", "-c", _WRITE, "sh", path], user=user, stdin=_bytes(text), seconds=SMOKE_SECONDS
@@ -111,9 +116,19 @@ class Program(Agent):
             _succeeded(wrote, f"write {path}")
         # After a first step, a smoke test could fail for what the agent did.
         if launch.smoke and not again:
-            # With no token, it cannot spend off the clock.
-            ran = await self._run(launch.smoke, work, values | {"api_key": "none"}, seconds=SMOKE_SECONDS)
-            _succeeded(ran, "pass its smoke test", launch.hint)
+            await self._smoke_test(work, values)
+
+    def _more_files(self, work: Work, values: Mapping[str, str]) -> dict[str, str]:
+        """Further files to write for a step, by path."""
+        return {}
+
+    async def _smoke_test(self, work: Work, values: dict[str, str]) -> None:
+        # With no token, it cannot spend off the clock.
+        ran = await self._run(self._launch.smoke, work, values | {"api_key": "none"}, seconds=SMOKE_SECONDS)
+        _succeeded(ran, "pass its smoke test", self._launch.hint)
+
+    def setup_fault(self, problem: Problem, tried: Try) -> SetupFault | None:
+        return self._faults.find(problem, tried)
 
     async def act(self, work: Work) -> str:
         launch, values = self._launch, self._values(work, self._homes.pop(work.unit.id))
@@ -215,5 +230,5 @@ def _ending(ran: Ran) -> str:
 def _succeeded(ran: Ran, what: str, hint: str = "") -> str:
     if ran.failed:
         error = SandboxError if ran.exceeded else UnfitBoxError
-        raise error(f"The agent could not {what}. The command {_ending(ran)} {hint}".strip())
+        raise error(f"{NO_START} {what}. The command {_ending(ran)} {hint}".strip())
     return ran.stdout.decode(errors="replace")

@@ -16,12 +16,12 @@ from evenhand.store.folder import DATABASE
 
 MAX_FILES, MAX_BYTES = 100_000, 2**30
 # Secrets, history, and what tools leave behind.
-_NEVER = (
+NEVER = (
     *(".env", ".env.*", "*.env", ".envrc", ".netrc", ".npmrc", ".pypirc", "cluster.pem", ".git", ".hg", ".DS_Store"),
     *("node_modules", "__pycache__", "*.egg-info", ".*_cache", ".*.swp", "*~"),
 )
 # A virtual environment, a task with its tests and solution, and a run.
-_MARKS = ("pyvenv.cfg", "task.toml", DATABASE)
+MARKS = ("pyvenv.cfg", "task.toml", DATABASE)
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,10 @@ class Sources:
             return cls(root, tuple(files), _hash(root, files))
         except OSError as error:
             raise InputError(f"Cannot read {error.filename}, a part of the agent: {error.strerror}.") from error
+
+    @classmethod
+    def at(cls, root: Path, files: Sequence[Path]) -> Self:
+        return cls(root, tuple(files), _hash(root, files))
 
     def copy(self, into: Path) -> None:
         into.mkdir(exist_ok=True)
@@ -100,13 +104,13 @@ def _runs(file: Path) -> bool:
 
 
 def _walk(root: Path, folder: Path, exclude: Sequence[str]) -> Iterator[Path]:
-    patterns = [*_NEVER, *(pattern.removeprefix("./").strip("/") for pattern in exclude)]
+    patterns = [*NEVER, *(pattern.removeprefix("./").strip("/") for pattern in exclude)]
     waiting = [folder]
     while waiting:
         for path in waiting.pop().iterdir():
             if any(fnmatchcase(name, one) for one in patterns for name in (path.name, str(path.relative_to(root)))):
                 continue
-            if path.is_dir() and any((path / mark).exists() for mark in _MARKS):
+            if path.is_dir() and any((path / mark).exists() for mark in MARKS):
                 continue
             if path.is_symlink() and not (path.is_file() and path.resolve().is_relative_to(folder.resolve())):
                 raise InputError(

@@ -8,6 +8,7 @@ from typing import Protocol, runtime_checkable
 from evenhand.agents import fixed
 from evenhand.agents.direct import DirectAgent
 from evenhand.agents.prompts import Prompts
+from evenhand.inputs.recipes import IN_PROCESS, is_service
 from evenhand.options.recipe import Recipe
 from evenhand.records.agent import Agent
 from evenhand.records.benchmark import Benchmark
@@ -66,14 +67,29 @@ async def load_agent(recipe: Recipe, prompts: Prompts, benchmark: Benchmark, cho
             from evenhand.agents.cheats import load_cheat
 
             return load_cheat(cheat, benchmark)
+    if _is_outside(name):
+        if staged:
+            raise InputError(
+                f"The agent only gives an answer, and {benchmark.info.name} is graded on files. For a function that "
+                "works in the sandbox, put it in a file, and name it as FILE.py:function."
+            )
+        from evenhand.agents.applications.in_process import InProcessFunction
+        from evenhand.agents.applications.service import HttpService
+
+        return (HttpService if is_service(name) else InProcessFunction)(name, recipe, prompts, benchmark.problems)
     from evenhand.agents.installed import load_installed
 
-    if agent := await load_installed(name, recipe, prompts):
+    if agent := await load_installed(name, recipe, prompts, benchmark.problems, staged=bool(staged)):
         return agent
     raise InputError(
         f"Unknown agent '{name}'.{suggest(name, BUILT_IN)} Give one of {', '.join(BUILT_IN)}, replay:FILE, "
-        "a path to an agent.toml, command:SHELL_LINE or module:object."
+        "a path to an agent.toml, command:SHELL_LINE, module:object or a service's http:// address."
     )
+
+
+def _is_outside(name: str) -> bool:
+    """Whether this is a user's application that runs in no sandbox."""
+    return is_service(name) or name.startswith(IN_PROCESS)
 
 
 async def _for_conversation(
@@ -92,12 +108,12 @@ async def _for_conversation(
             return ChatAgent(prompts)
         case ("replay", ":", path) if path:
             return replay_conversations(Path(path).expanduser(), benchmark.problems, chosen, recipe.k)
-    if name in BUILT_IN:
+    if name in BUILT_IN or _is_outside(name):
         raise InputError(
             f"The agent {name} cannot talk with a user, and {benchmark.info.name} is a conversation. Give --agent "
             "reference, or an agent of your own that takes part: see docs/reference/conversations.md."
         )
     if not recipe.model:
         raise InputError(f"An agent reaches the conversation through the relay, so {name} needs a --model.")
-    program = await load_installed(name, recipe, prompts)
+    program = await load_installed(name, recipe, prompts, benchmark.problems, staged=True)
     return ChatProgram(program) if program else None

@@ -158,6 +158,8 @@ def _model(recipe: Recipe, agent: AgentInfo, benchmark: BenchmarkInfo, named: _N
     spoken = agent.apis if role is Role.AGENT else GENERATING
     if role is Role.BENCHMARK:
         spoken = (Api.EMBEDDINGS,) if name == recipe.embedding_model else tuple(Api)
+    elif duty == "side":
+        spoken = (*spoken, Api.EMBEDDINGS)
     who = f"agent {agent.name}" if role is Role.AGENT else role
     tools, effort = _needs(recipe, agent, role)
     api = choose_protocol(found, spoken, who=who, tools=tools, effort=effort)

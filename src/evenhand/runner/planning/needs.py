@@ -67,5 +67,9 @@ def fit_to_agent(recipe: Recipe, given: Collection[str], benchmark: Benchmark, a
     # A control stands in for whichever agent the recipe was written for.
     boxed = isinstance(benchmark, Staged) or agent.needs_box or agent.info.control
     lacking = {Need.SANDBOX: not boxed, Need.LOOP: not isinstance(agent, Rescuable)}
+    if not agent.info.control:
+        lacking[Need.APPLICATION] = not agent.application
+        lacking[Need.FUNCTION] = agent.application != "sandboxed"
+        lacking[Need.SERVICE] = agent.application != "service"
     names = {"benchmark": benchmark.info.name, "agent": agent.info.name}
     return without_unused(recipe, lambda need: lacking.get(need, False), given, **names)

@@ -14,6 +14,7 @@ import orjson
 
 from evenhand.agents.prompts import Prompts
 from evenhand.inputs.recipes import is_agent_file
+from evenhand.inputs.rows import plain_name
 from evenhand.ledger.accounts import CallEstimate
 from evenhand.ledger.limits import FIRST_REPLY
 from evenhand.options.recipe import OPTIONS, Recipe
@@ -119,7 +120,7 @@ class Outline:
         # A local server queues what it cannot run at once, and the wait would be on the agent's clock.
         local = any(model.route.provider.local and not model.scripted for model in self.models)
         usual = 1 if local else self.boxes if self.staged or self.agent.needs_box else DEFAULT_CONCURRENCY
-        return self.recipe.concurrency or usual
+        return self.recipe.concurrency or min(usual, self.agent.concurrency or usual)
 
     @property
     def boxes(self) -> int:
@@ -262,14 +263,14 @@ async def planned(
             benchmark,
             outline.modules,
             problems,
-            outline.prompts.columns,
+            sorted({*outline.prompts.columns, *map(plain_name, agent.columns)}),
             agent.info,
             models,
             sandbox,
             conditions,
             outline.steps.key_facts,
         )
-        notes = [*benchmark.info.notes, *conditions.notes, *unused_models(recipe, models), *on_windows]
+        notes = [*benchmark.info.notes, *agent.notes, *conditions.notes, *unused_models(recipe, models), *on_windows]
         if agents:
             notes.extend(_warnings(recipe, agents[0], outline.prompts, problems))
         parts: dict[str, Any] = vars(outline) | {"recipe": _with_absolute_paths(recipe), "models": models}

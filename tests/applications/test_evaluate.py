@@ -1,0 +1,118 @@
+"""`evenhand.evaluate`, with the caller's own data and functions."""
+
+import asyncio
+import os
+import signal
+import threading
+
+import pandas as pd
+import pytest
+from openai import OpenAI
+
+import evenhand
+from evenhand import InputError, SetupError
+from evenhand.agents.applications.in_process import register
+from evenhand.providers.scripted import ScriptedProvider
+from tests.agents.test_installed_function import here  # noqa: F401
+from tests.runs import outcomes, right
+
+ROWS = [{"question": f"Say {n}", "answer": n, "kind": "even" if n % 2 == 0 else "odd"} for n in range(6)]
+
+
+async def test_a_dataframe_and_functions_work_inside_a_running_loop():
+    frame = pd.DataFrame(ROWS).assign(id=list("abcdef"), day=pd.Timestamp("2026-01-02"), size=[1, None] * 3)
+    seen = []
+
+    async def agent(task):
+        seen.append(task.row)
+        return {"answer": task.question[-1] if task.kind == "even" else "<b>no</b>", "contexts": ["a", "b"]}
+
+    def grader(reply, row):
+        return {"passed": reply["answer"] == str(row["answer"]), "share": 1 / len(reply["contexts"])}
+
+    run = evenhand.evaluate(frame.set_index("id"), agent=agent, grader=grader, k=2, progress=False)
+    assert {"id": "b", "question": "Say 1", "kind": "odd", "day": "2026-01-02", "size": None} in seen
+    units = run.to_pandas()
+    assert units.groupby("kind")["passed"].mean().to_dict() == {"even": 1, "odd": 0}
+    first = units.iloc[0]
+    assert (len(units), *first[["id", "question", "reply", "share", "cost_usd"]]) == (12, "a#0", "Say 0", "0", 0.5, 0)
+    assert "50.0%" in run._repr_html_()
+    assert "50.0%" in repr(run)
+
+
+async def test_the_sdk_finds_the_relay_and_each_call_is_its_own_units():
+    def agent(task):
+        with OpenAI() as client:
+            reply = client.chat.completions.create(model=task.model, messages=[{"role": "user", "content": f"{task}"}])
+        return reply.choices[0].message.content
+
+    async with ScriptedProvider(right) as provider:
+        options = {"model": "m", "base_url": provider.url, "price": "2,10", "max_usd": 1}
+        run = await asyncio.to_thread(evenhand.evaluate, ROWS, agent, **options)
+    assert [(unit.outcome, unit.tokens["agent"].calls) for unit in run.units()] == [("passed", 1)] * 6
+    assert "OPENAI_BASE_URL" not in os.environ
+
+
+@pytest.mark.parametrize(
+    ("agent", "options", "message"),
+    [
+        (lambda task: open("absent.txt"), {}, "absent.txt"),  # noqa: PTH123, SIM115
+        (lambda question: question.lower(), {}, "task.question"),
+        (lambda task: "0", {"model": "scripted/good"}, "made no call.*task.base_url"),
+    ],
+)
+def test_an_error_of_the_set_up_is_raised(agent, options, message):
+    with pytest.raises(SetupError, match=message):
+        evenhand.evaluate(ROWS, agent, **options)
+
+
+def test_a_crash_of_its_own_and_a_hang_are_misses():
+    release = threading.Event()
+    run = evenhand.evaluate(ROWS[:2], lambda task: 1 / 0 if task.kind == "odd" else release.wait(), timeout=0.3)
+    release.set()
+    assert [str(unit.cause) for unit in run.units()] == ["AgentTimeoutError", "AgentCrashError"]
+
+
+def test_an_interrupted_run_is_returned_and_finished_by_the_same_call():
+    interrupted = threading.Event()
+
+    def agent(task):
+        if task.question == "Say 1" and not interrupted.is_set():
+            interrupted.set()
+            threading.Event().wait(0.5)
+            os.kill(os.getpid(), signal.SIGINT)
+            threading.Event().wait(1)
+        return task.question[-1]
+
+    options = {"out": "run", "concurrency": 1, "progress": False}
+    run = evenhand.evaluate(ROWS, agent, **options)
+    assert (run.result.score, outcomes(run.result)["not_run"]) == (None, 4)
+    assert run.to_pandas()["passed"].isna().sum() == 4
+    with pytest.raises(InputError, match="other data"):
+        evenhand.evaluate(ROWS[1:], agent, resume=True, **options)
+    assert evenhand.evaluate(ROWS, agent, resume=True, **options).result.score.pass_rate == 1
+
+
+def test_a_functions_name_follows_its_code_and_what_it_uses():
+    def defined(source):
+        exec(source, scope := {})
+        return register(scope["f"])
+
+    source = "PROMPT = 'a'\ndef g(): return PROMPT\ndef f(task): return g() + '1'"
+    assert defined(source) == defined(f"# A comment.\nunused = 1\n{source}")
+    assert len({defined(source), defined(source.replace("'a'", "'b'")), defined(source.replace("'1'", "'2'"))}) == 3
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        ([], {}, "no rows"),
+        (["a"], {}, "Row 1 of the data is a str"),
+        ({"question": ["a"]}, {}, "list of dicts"),
+        (ROWS, {"agent": lambda: 0}, "one argument"),
+        (ROWS, {"modle": "m"}, "Did you mean 'model'"),
+    ],
+)
+def test_a_mistake_is_refused(data, options, message):
+    with pytest.raises(InputError, match=message):
+        evenhand.evaluate(data, **options)

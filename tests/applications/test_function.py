@@ -1,0 +1,237 @@
+"""A user's function in a sandbox: the files beside it, its row, what it returns, and errors of its set-up."""
+
+import csv
+import gzip
+import json
+import pickle
+import shutil
+import zipfile
+
+import openpyxl
+import pytest
+
+import evenhand
+from evenhand import Cause, InputError, Recipe
+from evenhand.agents.installed.neighbours import SPARE_FILES, neighbours
+from evenhand.benchmarks.tables.loading import load as load_table
+from evenhand.providers.scripted import Reply, ScriptedProvider
+from tests.agents.installed import KEY, attempt, load, register, shared_builds  # noqa: F401
+from tests.agents.test_installed_function import here, write  # noqa: F401
+from tests.real_parts import require_docker
+from tests.runs import evenhand as command
+from tests.runs import outcomes, result_in, table
+from tests.sandboxes import require_sandbox
+from tests.sizes import full_size
+
+ROWS = [
+    {"Topic": "keys", "question": f'Which code, "exactly", opens the café’s door number {n}?', "answer": f"code{n}"}
+    for n in range(6)
+]
+
+
+def save(folder, name="table.csv", rows=ROWS, encoding="utf-8", **format):
+    (folder / name).parent.mkdir(exist_ok=True)
+    with (folder / name).open("w", newline="", encoding=encoding) as file:
+        writer = csv.DictWriter(file, list(rows[0]), **format)
+        writer.writeheader()
+        writer.writerows(rows)
+    return str(folder / name)
+
+
+def survey(folder, **options):
+    recipe = Recipe(benchmark=str(folder / "table.csv"), **options)
+    return neighbours(folder, folder / "app.py", recipe, load_table(recipe).problems, for_questions=True)
+
+
+def names(sources):
+    return {str(file.relative_to(sources.root)) for file in sources.files}
+
+
+@pytest.mark.parametrize("code", ["open('docs/a.txt')", "[*Path().rglob('*')]"])
+async def test_no_copy_of_the_table_no_run_and_no_secret_is_given(tmp_path, monkeypatch, code):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    own = {"app.py": f"import helper\n{code}", "helper.py": "", "docs/a.txt": "Door 1 opens with code1.", "README": ""}
+    write(tmp_path, own | {".env": "A=1", "docs/.env.local": "", "prod.env": "", "settings.ini": f"key = {KEY}"})
+    path = save(tmp_path)
+    shutil.copy(path, tmp_path / "docs/same.txt")
+    (tmp_path / "link").symlink_to(path)
+    save(tmp_path, "docs/part.csv", ROWS[:2])
+    save(tmp_path, "excel.csv", encoding="cp1252", delimiter=";")
+    save(tmp_path, "unicode.bak", ROWS[::-1], encoding="utf-16", delimiter="\t")
+    write(tmp_path, {"rows.json": json.dumps(ROWS, indent=1), "script.py": f"data = {ROWS}"})
+    (tmp_path / "rows.jsonl.gz").write_bytes(gzip.compress("\n".join(map(json.dumps, ROWS)).encode()))
+    (tmp_path / "rows.pkl").write_bytes(pickle.dumps(ROWS))
+    with zipfile.ZipFile(tmp_path / "backup.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.write(path, "table.csv")
+    book = openpyxl.Workbook()
+    for row in ROWS:
+        book.active.append(list(row.values()))
+    book.save(tmp_path / "book.xlsx")
+    run = await evenhand.run(Recipe(benchmark=path, agent="nothing", out=tmp_path / "docs/earlier"))
+    (tmp_path / "units").symlink_to(run.folder / "units.jsonl")
+    for suffix in ("csv", "xml", "html", "md"):
+        evenhand.export(run.folder, out=tmp_path / f"exported.{suffix}")
+    assert names(survey(tmp_path).given) == set(own)
+
+
+def test_the_key_holds_the_files_that_the_code_names_and_no_others(tmp_path):
+    save(tmp_path)
+    code = "import helper, kit.part\nopen('config.yaml'), Path('docs').glob('*.txt'), glob('*.md')"
+    counted = {"app.py": code, "helper.py": "import deep", "deep.py": "", "src/kit/part.py": "", "docs/a.txt": ""}
+    counted |= {"config.yaml": "index: .store/faiss", ".store/faiss": "", "guide.md": ""}
+    write(tmp_path, counted | {"out.txt": "", "tests/test_app.py": "", "other.py": "", ".hidden/file": ""})
+    found = survey(tmp_path)
+    assert names(found.counted) == set(counted)
+    assert names(found.given) == {*counted, "out.txt", "tests/test_app.py", "other.py"}
+
+
+def test_a_large_folder_that_it_does_not_name_is_left_out_and_not_refused(tmp_path):
+    save(tmp_path)
+    write(tmp_path, {"app.py": ""} | {f"photos/{n}": "" for n in range(SPARE_FILES + 1)})
+    found = survey(tmp_path)
+    assert (names(found.given), "photos" in found.notes[0]) == ({"app.py"}, True)
+
+
+def test_a_document_that_holds_the_questions_is_the_users_to_decide(tmp_path):
+    save(tmp_path)
+    faq = [f"Q: {row['question']}\nA: {row['answer']}\n" for row in ROWS]
+    write(tmp_path, {"app.py": "open('docs')", "docs/faq.md": "".join(faq), "docs/one.md": faq[0]})
+    with pytest.raises(InputError, match=r"holds 6 questions.*--agent-files 'docs/faq\.md'"):
+        survey(tmp_path)
+    assert names(survey(tmp_path, agent_files="docs/faq.md").counted) == {"app.py", "docs/faq.md", "docs/one.md"}
+    assert names(survey(tmp_path, agent_files="!faq.md").counted) == {"app.py", "docs/one.md"}
+    with pytest.raises(InputError, match="never gets the table itself"):
+        survey(tmp_path, agent_files=["!faq.md", "table.csv"])
+
+
+async def test_a_change_to_a_document_makes_another_agent(tmp_path):
+    builds = []
+    for files in ({"app.py": "solve = lambda task: open('a.txt')", "a.txt": "1"}, {"notes": ""}, {"a.txt": "2"}):
+        write(tmp_path, files)
+        builds.append((await load("app:solve")).info.build)
+    assert builds[0] == builds[1] != builds[2]
+
+
+APP = """
+import glob, os, pathlib, helper
+SIDE_MODELS = ["lab/embedder"]
+
+def solve(task):
+    pathlib.Path(__file__).with_name("cache").write_text("")
+    helper.post(task, "embeddings", model="embedder", input="door")
+    contexts = [open(name).read() for name in glob.glob("docs/*.txt")]
+    seen = {"row": task.row, "topic": task["topic"], "variable": os.environ["SHOP"], "table": os.path.exists(TABLE)}
+    return {"answer": contexts[0], "contexts": contexts, "files": sorted(os.listdir()), **seen}
+"""
+HELPER = """
+import json, urllib.request
+def post(task, path, **body):
+    headers = {"Authorization": f"Bearer {task.api_key}"}
+    urllib.request.urlopen(urllib.request.Request(f"{task.base_url}/{path}", json.dumps(body).encode(), headers))
+"""
+
+
+@pytest.mark.parametrize("sandbox", ["bubblewrap", pytest.param("docker", marks=full_size), "local"])
+async def test_it_reads_its_files_and_row_calls_a_further_model_and_returns_an_object(tmp_path, monkeypatch, sandbox):
+    monkeypatch.setenv("SHOP", "bikes")
+    row = ROWS[0] | {"Worked Solution": "It is code0.", "target_language": "nl"}
+    path = save(tmp_path, "app/table.csv", [row])
+    write(tmp_path / "app", {"rag.py": f"TABLE = {path!r}{APP}", "helper.py": HELPER, "docs/a.txt": "code0"})
+    async with ScriptedProvider(lambda request: Reply(), key=KEY) as provider:
+        model = register(provider, monkeypatch)
+        run, tried = await attempt(tmp_path, "app/rag.py:solve", sandbox, path, allow_env="SHOP", **model)
+    assert (tried.outcome, tried.snapshot.answer) == ("passed", "code0"), tried.log
+    assert tried.snapshot.value == {
+        "answer": "code0",
+        "contexts": ["code0"],
+        "files": ["cache", "docs", "helper.py", "rag.py"],
+        "row": {"Topic": "keys", "question": row["question"], "target_language": "nl"},
+        "topic": "keys",
+        "variable": "bikes",
+        "table": sandbox == "local",
+    }
+    assert [call.sent.model for call in run.calls()] == ["lab/embedder"]
+    assert {"topic", "target_language"} <= run.result.key.columns.keys()
+    assert not (tmp_path / "app/cache").exists()
+
+
+FAULTS = {
+    "file": ("open('/srv/index')", "No such file or directory: '/srv/index'", "The function gets a copy of"),
+    "module": ("__import__('faiss_')", "No module named 'faiss_'", "Install it beside Evenhand"),
+    "network": ("socket.create_connection(('127.0.0.1', PORT))", "Connection refused", "--sandbox local"),
+    "model": ("helper.post(task, 'embeddings', model='other', input='')", "'other' is not one", "--side-model"),
+    "variable": ("os.environ['DATABASE_URL']", "KeyError: 'DATABASE_URL'", "--allow-env"),
+    "folder": ("str(glob.glob('../docs/*.txt'))", "searched a folder", "relative path"),
+    "text": ("'Q: ' + task", "TypeError", "task.question"),
+    "column": ("task['answer']", "The task has no 'answer'", "task.row"),
+    "none": ("print(0)", "returned None", "Have it return"),
+    "object": ("{'text': 'a'}", "the fields text", "--agent-reply"),
+    "caught": ("caught()", "No such file", "relative path"),
+}
+FAULTY = """
+import glob, os, socket, traceback, helper
+def caught():
+    try:
+        open("index")
+    except OSError:
+        traceback.print_exc()
+        return "Sorry."
+def solve(task):
+    return eval(task.row["code"])
+"""
+
+
+@full_size
+async def test_each_kind_of_error_of_the_set_up_is_named_with_its_fix(tmp_path, monkeypatch):
+    await require_sandbox("bubblewrap")
+    write(tmp_path, {"app.py": FAULTY, "helper.py": HELPER})
+    async with ScriptedProvider(lambda request: Reply(), key=KEY) as provider:
+        port = provider.url.split(":")[2].partition("/")[0]
+        codes = {name: code.replace("PORT", port) for name, (code, *_) in FAULTS.items()}
+        codes |= {"own crash": "1 / 0", "wrong": "'No such answer.'"}
+        path = save(tmp_path, rows=[ROWS[0] | {"id": name, "code": code} for name, code in codes.items()])
+        recipe = Recipe(benchmark=path, agent="app:solve", setup_check=False, **register(provider, monkeypatch))
+        run = await evenhand.run(recipe)
+    agent = await load("app:solve")
+    found = {p.id: agent.setup_fault(p, run.tries(f"{p.id}#0")[-1]) for p in load_table(recipe).problems}
+    assert (found["own crash"], found["wrong"]) == (None, None)
+    for name, (_, error, fix) in FAULTS.items():
+        assert found[name] and error in found[name].error and fix in found[name].fix, (name, found[name])
+
+
+async def test_even_one_unit_that_lacks_a_file_has_no_score(tmp_path):
+    write(tmp_path, {"app.py": "solve = lambda task: open('questions.csv').read()"})
+    run, tried = await attempt(tmp_path, "app:solve")
+    assert (run.result.score, run.result.stop_cause, tried.outcome) == (None, Cause.SETUP, "infrastructure")
+    assert "'questions.csv'. The function gets a copy of" in run.result.stop_reason
+
+
+async def test_the_run_stops_early_with_a_status_and_can_be_scored_all_the_same(tmp_path):
+    await require_sandbox("bubblewrap")
+    arguments = ("run", table(tmp_path, 8), "--agent", "command:cat /srv/index", "--concurrency", 1, "--out", "run")
+    ended = await command(*arguments, cwd=tmp_path)
+    assert (ended.status, outcomes(result_in(tmp_path / "run"))) == (3, {"infrastructure": 5, "not_run": 3})
+    assert "/srv/index: No such file" in ended.out
+    ended = await command("resume", "run", "--no-setup-check", cwd=tmp_path)
+    assert (ended.status, outcomes(result_in(tmp_path / "run"))) == (0, {"agent_error": 8})
+
+
+async def test_quick_errors_stop_nothing_while_a_first_unit_is_answered(tmp_path):
+    await require_sandbox("bubblewrap")
+    line = "command:if grep -q 'Say 4' $EVENHAND_INSTRUCTION_FILE; then sleep 1; echo 4; else cat /srv/index; fi"
+    run = await evenhand.run(Recipe(benchmark=str(table(tmp_path, 7)), agent=line, out=tmp_path / "run"))
+    assert outcomes(run.result) == {"passed": 1, "agent_error": 6}
+
+
+@full_size
+async def test_without_bubblewrap_it_uses_docker_or_is_refused(tmp_path, monkeypatch):
+    require_docker()
+    write(tmp_path, {"app.py": "solve = lambda task: open('a.txt').read()", "a.txt": "0", "bin/bwrap": "#!/bin/false"})
+    (tmp_path / "bin/bwrap").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
+    recipe = Recipe(benchmark=str(table(tmp_path, 1)), agent="app:solve")
+    result = (await evenhand.run(recipe)).result
+    assert (result.key.sandbox, result.score.pass_rate) == ("docker", 1)
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-engine")
+    with pytest.raises(InputError, match="--sandbox local"):
+        await evenhand.run(recipe)
