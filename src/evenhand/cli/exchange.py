@@ -15,7 +15,8 @@ def import_(
         str,
         typer.Argument(
             metavar="PATH",
-            help="A table of task_id, trial and reward (CSV, TSV, JSON, JSONL, xlsx), or a Harbor job's folder.",
+            help="A table of task_id, trial and reward (CSV, TSV, JSON, JSONL, xlsx), a Harbor job's folder, "
+            "or the log of Inspect, lm-eval, promptfoo or SWE-bench.",
             show_default=False,
         ),
     ],
@@ -25,13 +26,29 @@ def import_(
     agent: Annotated[Text, option("NAME", "Which of several agents to take, or a name for an unnamed one.")] = None,
     model: Annotated[Text, option("NAME", "The same for the model.")] = None,
     k: Annotated[int | None, option("N", "The attempts planned, if more than the results show.", "-k")] = None,
+    scorer: Annotated[
+        Text, option("NAME", "For Inspect and lm-eval: the score that decides, if not the first.")
+    ] = None,
+    min_score: Annotated[float | None, option("N", "For those too: the least score that passes, if not 1.")] = None,
+    task: Annotated[Text, option("NAME", "For lm-eval: which of several tasks or groups.")] = None,
     json: options.Json = False,
 ) -> None:
     """Score results made elsewhere, and keep them as a run."""
     from evenhand.cli.summary import report
     from evenhand.exchange.importing import import_results
 
-    run = import_results(path, out, columns=columns, sheet=sheet, agent=agent, model=model, k=k)
+    run = import_results(
+        path,
+        out,
+        columns=columns,
+        sheet=sheet,
+        agent=agent,
+        model=model,
+        k=k,
+        scorer=scorer,
+        min_score=min_score,
+        task=task,
+    )
     raise typer.Exit(report(run, as_json=json))
 
 

@@ -111,6 +111,12 @@ def read(job: Path, asked: AgentAndModel, reward_name: str | None, k: int | None
     )
 
 
+def looks_like_a_job(folder: Path) -> bool:
+    return folder.is_dir() and (
+        any((folder / name).exists() for name in ("job.log", CONFIG, LOCK)) or _holds_trials(folder)
+    )
+
+
 def _trials(job: Path) -> tuple[list[Trial], list[PlannedTrial]]:
     """Those that have a result, and those that have only begun."""
     try:
@@ -122,7 +128,10 @@ def _trials(job: Path) -> tuple[list[Trial], list[PlannedTrial]]:
     ]:
         raise InputError(f"{job} holds jobs, and an import takes one: {some(jobs)}.")
     if not folders and (not (job / CONFIG).is_file() or (job / "trial.log").exists() or (job / "verifier").is_dir()):
-        raise InputError(f"{job} is not a Harbor job: no folder in it holds a trial's {RESULT}. Give a job or a table.")
+        raise InputError(
+            f"{job} is not a Harbor job: no folder in it holds a trial's {RESULT}. "
+            "Give a job, a table, or the log of Inspect, lm-eval, promptfoo or SWE-bench."
+        )
     finished: dict[str, Trial] = {}
     begun = []
     for folder in dict.fromkeys(folders):

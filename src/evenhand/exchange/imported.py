@@ -44,6 +44,8 @@ class ImportedResults:
     seconds: float = 0
     started: str | None = None
     notes: Sequence[str] = ()
+    by: tuple[str, ...] = ()
+    """The tags by which it is scored."""
 
     def __post_init__(self) -> None:
         check_plan(self.name, len(self.problems), self.k)

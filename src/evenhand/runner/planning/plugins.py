@@ -4,6 +4,7 @@ import pkgutil
 import sys
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import nullcontext
 from enum import Enum, auto
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 
 from evenhand.benchmarks import BENCHMARKS, FORMS, prefix_of
 from evenhand.inputs.folders import tables_in
+from evenhand.inputs.other_tools import with_advice
 from evenhand.options.recipe import Recipe
 from evenhand.records.benchmark import Benchmark, BenchmarkInfo
 from evenhand.records.box import Environment
@@ -57,7 +59,8 @@ def reads_recipe(benchmark: str) -> bool:
 def load_benchmark(recipe: Recipe) -> tuple[Benchmark, dict[str, str]]:
     """The benchmark, and the hashes of its modules if it is a user's, since they are part of the oracle."""
     where = _locate(recipe.benchmark)
-    found = _build(where, recipe)
+    with with_advice(Path(recipe.benchmark).expanduser()) if is_file(recipe.benchmark) else nullcontext():
+        found = _build(where, recipe)
     if not isinstance(getattr(found, "info", None), BenchmarkInfo) or not hasattr(found, "grade"):
         raise InputError(f"{where} is not a benchmark: it needs `info` (a BenchmarkInfo), `problems` and `grade`.")
     problems = getattr(found, "problems", None)

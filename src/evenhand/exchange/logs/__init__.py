@@ -1,0 +1,1 @@
+"""Importing other tools' logs: a module for each tool."""
