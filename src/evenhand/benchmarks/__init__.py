@@ -2,17 +2,20 @@
 
 To add a built-in benchmark, add a module or a package here with a function `load(recipe)`. It is listed under its own
 name, with hyphens for underscores. If it downloads data, it declares that as `DATASET`, or as a dict `FILES`.
+`evenhand benchmarks` shows its docstring.
 """
 
+import ast
 import pkgutil
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 if TYPE_CHECKING:
     from evenhand.benchmarks.datasets import Dataset
 
 _KINDS = {"conversation", "functions", "hubs", "inspect_tasks", "service", "tables", "tasks"}
-_SHARED = {"datasets", "grading", "labelled", "solution"}
+_SHARED = {"datasets", "grading", "labelled", "published", "solution"}
 
 BENCHMARKS = {
     module.name.replace("_", "-"): f"{__name__}.{module.name}:load"
@@ -42,6 +45,13 @@ FORMS = ", ".join(prefix.form for prefix in PREFIXES.values())
 
 def prefix_of(name: str) -> Prefix | None:
     return next((prefix for start, prefix in PREFIXES.items() if name.startswith(start)), None)
+
+
+def description_of(name: str) -> str:
+    """A built-in benchmark's docstring. Its module is not imported, since it may need an extra."""
+    module = Path(__file__).with_name(BENCHMARKS[name].partition(":")[0].rpartition(".")[2])
+    source = module / "__init__.py" if module.is_dir() else module.with_suffix(".py")
+    return ast.get_docstring(ast.parse(source.read_bytes())) or ""
 
 
 def datasets_of(name: str) -> "list[Dataset]":

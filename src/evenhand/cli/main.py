@@ -9,6 +9,7 @@ import typer
 from evenhand.cli import (
     agreement,
     audit,
+    benchmarks,
     certificate,
     compare,
     doctor,
@@ -40,6 +41,7 @@ for command in (
     runs.experiment,
     runs.forecast,
     runs.resume,
+    benchmarks.benchmarks,
     show.show,
     compare.compare,
     match.match,
