@@ -92,7 +92,7 @@ def as_stored(folder):
     return result if "grader" in result["key"] else result | {"key": {**result["key"], "runner": ANY, "benchmark": ANY}}
 
 
-@pytest.mark.parametrize("number", [1, 2, 3])
+@pytest.mark.parametrize("number", [1, 2, 3, 4])
 def test_a_run_stored_in_each_format_opens_whole_and_unchanged(tmp_path, number):
     folder = shutil.copytree(ROOT / "tests" / "fixtures" / f"run-format-{number}", tmp_path / "run")
 

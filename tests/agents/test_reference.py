@@ -162,7 +162,7 @@ def test_cache_marks_are_all_that_changes_in_the_turns_already_sent(api, model):
     mark = b',"cache_control":{"type":"ephemeral"}'
     assert [body.count(mark) for body in bodies] == [1, 2, 2]
     assert all(bodies[2].replace(mark, b"").startswith(body.replace(mark, b"")[:-1]) for body in bodies)
-    assert "cache_control" not in str(dialect.request(model, None, "A lone question"))
+    assert "cache_control" not in str(dialect.body(model, None, ["A lone question"], ()))
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ async def passes(benchmark, reply, index=0):
 
 def test_synonyms_ids_and_fields(table):
     benchmark = table("Prompt,Expected Answer,Sub-Topic\nOne?,secret,x\nTwo?,2,y\n")
-    assert (benchmark.info.name, benchmark.info.oracle) == ("quiz", "default/2")
+    assert (benchmark.info.name, benchmark.info.oracle) == ("quiz", "default/3")
     assert [(p.id, p.instruction, p.solution) for p in benchmark.problems] == [
         ("1", "One?", "secret"),
         ("2", "Two?", "2"),
@@ -137,7 +137,7 @@ async def test_a_comma_between_numbers(table, text, right, wrong):
 
 
 def test_columns_a_and_b_need_not_be_options(table):
-    assert table("question,a,b,answer\nThe larger?,1,2,2\n").info.oracle == "default/2"
+    assert table("question,a,b,answer\nThe larger?,1,2,2\n").info.oracle == "default/3"
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ async def test_the_graders_of_short_answers():
         for c in CASES
         for reply in (*c.right, *c.wrong)
     ]
-    holds("graders", answers.VERSION, verdicts)
+    holds("graders", answers.version_of("default"), verdicts)
 
 
 async def test_the_grader_of_functions(bubblewrap, tmp_path):

@@ -50,7 +50,10 @@ async def test_it_is_refused_by_name_with_the_reason_before_anything_is_spent(tm
             ({"judge_model": "m", "benchmark": "starter"}, "--judge-model .* no judge grades starter"),
             ({"sheet": "1", "benchmark": "warmup"}, "--sheet is for a table"),
             ({"grader": "exact", "benchmark": SHOP}, "--grader is for a table"),
-            ({"grader": "exact", "benchmark": f"{__name__}:ready_made"}, "--grader is for a table"),
+            ({"grader": "exact", "benchmark": "warmup"}, "--grader is for a table"),
+            ({"sheet": "1", "benchmark": f"{__name__}:ready_made"}, "--sheet is for a table"),
+            ({"pass_mark": 0.5}, "--pass-mark is for a grader that gives numbers"),
+            ({"json_schema": "s.json"}, "--json-schema is for the grader json-schema"),
         ]:
             with pytest.raises(InputError, match=f"^{says}") as refused:
                 await evenhand.run(recipe(tmp_path, provider, **options))

@@ -1,4 +1,6 @@
-"""`direct`: one call, whose reply is the answer."""
+"""`direct`: one call, whose reply is the answer. If the model calls the problem's tools, the answer lists the calls."""
+
+import json
 
 from evenhand.agents.prompts import Prompts
 from evenhand.client.client import ModelClient
@@ -11,12 +13,16 @@ class DirectAgent(Agent):
 
     def __init__(self, prompts: Prompts) -> None:
         self.info = AgentInfo(name="direct", version="1", prompts=prompts.hashes, apis=tuple(DIALECTS))
-        self._system = prompts.system
+        self._prompts = prompts
         self._client = ModelClient()
 
     async def act(self, work: Work) -> str:
         assert work.endpoint
-        return await self._client.ask(work.endpoint, self._system, work.step.instruction)
+        asked = self._prompts.call(work.unit.problem, work.step.instruction, DIALECTS[work.endpoint.api])
+        turn = await self._client.reply(work.endpoint, *asked)
+        if not (work.unit.problem.tools and turn.calls):
+            return turn.text
+        return json.dumps([{"name": call.name, "arguments": call.arguments} for call in turn.calls], ensure_ascii=False)
 
     async def aclose(self) -> None:
         await self._client.aclose()

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from evenhand.benchmarks.tables.loading import NAMES, ids_of, named_columns, optional_text, text_of
+from evenhand.benchmarks.tables.columns import NAMES, named_columns
+from evenhand.benchmarks.tables.loading import ids_of, optional_text, text_of
 from evenhand.benchmarks.tables.open_questions import RUBRIC_COLUMNS, JudgedQuestions, read_rubric, standard_of
 from evenhand.inputs.rows import Column, Row, Table, WantedColumns
 from evenhand.inputs.tables import read_table

@@ -170,12 +170,21 @@ def _how_to_regrade(runs: Sequence[Sequence[StoredRun]]) -> str:
         if asked.isdisjoint(one.instruction for one in run.hashes.values()):
             continue
         words = ["evenhand", "regrade", str(run.folder), "--out", f"{run.folder}-regraded"]
-        for name in ("benchmark", "rubric", "embedding_model", "min_similarity", "judge_model"):
+        for name in (
+            "benchmark",
+            "rubric",
+            "embedding_model",
+            "min_similarity",
+            "judge_model",
+            "pass_mark",
+            "json_schema",
+        ):
             if (value := getattr(latest.recipe, name)) and value != getattr(run.manifest.recipe, name):
                 for one in value if isinstance(value, tuple) else [value]:
                     words += [f"--{name.replace('_', '-')}", str(one)]
-        if run.manifest.recipe.grader != latest.recipe.grader:
-            words += ["--grader", latest.recipe.grader or latest.key.grader.partition("/")[0]]
+        if run.manifest.recipe.graders != latest.recipe.graders:
+            for grader in latest.recipe.graders or [latest.key.grader.partition("/")[0]]:
+                words += ["--grader", grader]
         commands += f"\n  {shlex.join(words)}"
     return commands and f"\nGrade again, and compare the new folder in place of the old:{commands}"
 

@@ -20,7 +20,13 @@ LISTED, UNKNOWN = 6, "unknown"
 _Path = tuple[str, ...]
 _ROLES = {str(role): f"{role}_model" for role in (Role.USER, Role.JUDGE, Role.BENCHMARK)}
 _SETTINGS = in_key("harness")
-_SYNONYMS = {"system_prompt": "prompt", "prompt_template": "prompt", "serving_provider": "model", "models": "model"}
+_SYNONYMS = {
+    "system_prompt": "prompt",
+    "prompt_template": "prompt",
+    "shots": "prompt",
+    "serving_provider": "model",
+    "models": "model",
+}
 _COMMON = "--common compares the problems that are the same on every side."
 _BUDGETS = "More budget may pass for skill. --allow-budget-mismatch compares them all the same, and says so."
 _RESCUE = (
@@ -216,7 +222,7 @@ def _differing(ours: Mapping[_Path, Any], theirs: Mapping[_Path, Any]) -> Iterat
 
 def _factor(path: _Path) -> str:
     match path:
-        case ("agent", "prompts", "system" | "template" | "request"):
+        case ("agent", "prompts", "system" | "template" | "request" | "shots" | "context"):
             return "prompt"
         case ("models", "agent", _):
             return "model"

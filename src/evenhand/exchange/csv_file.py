@@ -1,10 +1,14 @@
-"""CSV exports: a row for each unit, which an import reads back to the same score, or a row for each step."""
+"""CSV exports: a row for each unit, which an import reads back to the same score, for each step, or for each score."""
 
+import re
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from decimal import Decimal
 
 from evenhand.exchange.cells import escape_formula
+from evenhand.inputs.rows import plain_name
 from evenhand.records.base import plain
+from evenhand.records.errors import InputError
 from evenhand.records.outcome import Outcome
 from evenhand.records.result import Result
 from evenhand.records.text import printable
@@ -14,17 +18,40 @@ from evenhand.results.scores import weighted
 from evenhand.reviews.section import brier_bounds
 from evenhand.steps import tables as steps
 
+MAX_CELL = 32_000
+"""Characters. A spreadsheet holds 32,767 in a cell."""
 COLUMNS = (
     *("task_id", "trial", "reward", "outcome", "cause", "weighted_score", "undecided", "redrawn"),
     *("cost_usd", "unsettled_usd", "input_tokens", "output_tokens", "seconds", "agent", "model", "scripted", "detail"),
-    *("judged_checks", "brier", "reviewer_rating"),
+    *("judged_checks", "brier", "reviewer_rating", "question", "reply", "sampling_group"),
 )
 
 
-def write_units(result: Result, units: Iterable[UnitResult], arm: str | None = None) -> Iterator[str]:
+@dataclass
+class Extras:
+    """The metrics and the tags that some units have. Each gets a column."""
+
+    metrics: dict[str, None] = field(default_factory=dict)
+    tags: dict[str, None] = field(default_factory=dict)
+
+    def add(self, unit: UnitResult) -> None:
+        self.metrics.update(dict.fromkeys(unit.metrics))
+        self.tags.update(dict.fromkeys(unit.tags))
+
+    def header(self) -> Iterator[str]:
+        """Name the columns. One whose name is taken gets its kind before it."""
+        taken = {"arm", *COLUMNS}
+        for kind, name in (*(("metric", name) for name in self.metrics), *(("tag", name) for name in self.tags)):
+            while plain_name(name) in taken or not plain_name(name):
+                name = f"{kind}_{name}"
+            taken.add(plain_name(name))
+            yield name if re.fullmatch(r"\w+", name) else _cell(name)
+
+
+def write_units(result: Result, units: Iterable[UnitResult], extras: Extras, arm: str | None = None) -> Iterator[str]:
     """Yield the header, and then a row for each unit."""
     arms = [arm] if arm else []
-    yield ",".join([*["arm"] * len(arms), *COLUMNS]) + "\n"
+    yield ",".join([*["arm"] * len(arms), *COLUMNS, *extras.header()]) + "\n"
     agent = None if "agent" in result.key.unknown else result.agent
     for unit in units:
         scored, tokens = unit.outcome.scored, unit.tokens.values()
@@ -41,7 +68,23 @@ def write_units(result: Result, units: Iterable[UnitResult], arm: str | None = N
             sum(check.judged for check in unit.checks),
             _brier(unit) if scored else None,
             unit.rating.value if unit.rating and scored else None,
+            *(clipped(unit.question, MAX_CELL), clipped(unit.reply, MAX_CELL), unit.group),
+            *(unit.metrics.get(name, 0) if scored else None for name in extras.metrics),
+            *(clipped(unit.tags.get(name, ""), MAX_CELL) for name in extras.tags),
         )
+
+
+def write_scores(result: Result, arm: str | None = None) -> Iterator[str]:
+    """Yield the header, and then a row for the pass rate and for each metric, within each value of each column."""
+    arms = [arm] if arm else []
+    if result.score is None:
+        raise InputError(f"{arm or 'The run'} is partial, and has no scores yet. Without --by, its units are written.")
+    yield ",".join([*["arm"] * len(arms), "column", "value", "problems", "metric", "mean", "low", "high"]) + "\n"
+    for column, values in result.score.by.items():
+        for value, one in values.items():
+            start = (*arms, column, value, one.problems)
+            yield line(*start, "pass_rate", one.pass_rate, *one.interval)
+            yield from (line(*start, name, metric.mean, *metric.interval) for name, metric in one.metrics.items())
 
 
 def line(*cells: str | float | Decimal | None) -> str:

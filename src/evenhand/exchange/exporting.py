@@ -1,13 +1,14 @@
 """Writing a run in another format."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from os import PathLike
 from pathlib import Path
 
 import orjson
 
+from evenhand.comparison.compare import compare
 from evenhand.exchange import csv_file, junit
 from evenhand.records.comparison import Comparison
 from evenhand.records.errors import InputError, KeyMismatchError, StoreError, suggest
@@ -31,7 +32,6 @@ FILES = {
     "steps": "steps.csv",
 }
 """Each format, and its name in the run's folder."""
-_TABLES = {"csv": csv_file.write_units, "steps": csv_file.write_steps}
 _BY_SUFFIX = {"xml": "junit", "jsonl": "atif", "htm": "html", "md": "markdown"}
 _EVIDENCE = (
     *(folders.DATABASE, folders.RESULT, folders.UNITS, folders.RECIPE, folders.LAYOUT, folders.LOCK),
@@ -39,25 +39,33 @@ _EVIDENCE = (
 )
 
 
-def export(folder: str | PathLike[str], format: str | None = None, out: str | PathLike[str] | None = None) -> Path:
+def export(
+    folder: str | PathLike[str],
+    format: str | None = None,
+    out: str | PathLike[str] | None = None,
+    *,
+    by: str | Sequence[str] = (),
+) -> Path:
     """Write a run as csv, junit, atif, html, markdown or steps, by default in its own folder. Returns where.
 
     An experiment gives its comparison as html or markdown, and all its arms' units as csv or steps.
     Without a format, the suffix of `out` tells. ATIF is a folder with a file for each unit, unless `out` is a .jsonl
     (a line for each) or a .json (a list).
+    `by` names columns to give the scores by. The CSV then holds those scores in place of the units.
     """
     run, kind = Path(folder).expanduser(), format_of(format, out)
-    _require_exportable(run, kind)
-    path = run / FILES[kind] if out is None else Path(out).expanduser()
+    _require_exportable(run, kind, by)
+    name = "scores.csv" if by and kind == "csv" else FILES[kind]
+    path = run / name if out is None else Path(out).expanduser()
     lines = kind != "atif" or path.suffix.lower() in (".json", ".jsonl") or (path.exists() and not path.is_dir())
     if lines and (path.is_dir() or str(out).endswith("/")):
-        path /= FILES[kind]
+        path /= name
     parent = path.resolve().parent
     if path.resolve().name in _EVIDENCE and ((parent / folders.DATABASE).exists() or experiments.is_experiment(parent)):
         raise InputError(f"{path} is part of a run's evidence. Give another --out.")
     try:
         if lines:
-            pieces = export_text(run, kind)
+            pieces = export_text(run, kind, by=by)
             _write(path, _as_list(pieces) if (kind, path.suffix.lower()) == ("atif", ".json") else pieces)
         else:
             for unit, text in _trajectories(run, orjson.OPT_INDENT_2):
@@ -69,13 +77,13 @@ def export(folder: str | PathLike[str], format: str | None = None, out: str | Pa
     return path
 
 
-def export_text(folder: str | PathLike[str], format: str) -> Iterator[str]:
+def export_text(folder: str | PathLike[str], format: str, *, by: str | Sequence[str] = ()) -> Iterator[str]:
     """Yield an export piece by piece, without writing a file. ATIF has a line for each unit."""
     run, kind = Path(folder).expanduser(), format_of(format)
-    _require_exportable(run, kind)
+    _require_exportable(run, kind, by)
     if experiments.is_experiment(run):
-        return _experiment(run, kind)
-    return (text for _, text in _trajectories(run, 0)) if kind == "atif" else _run(run, kind)
+        return _experiment(run, kind, by)
+    return (text for _, text in _trajectories(run, 0)) if kind == "atif" else _run(run, kind, by)
 
 
 def comparison_text(found: Comparison, format: str) -> Iterator[str]:
@@ -85,10 +93,14 @@ def comparison_text(found: Comparison, format: str) -> Iterator[str]:
     return page.write_comparison(found) if kind == "html" else markdown.write_comparison(found)
 
 
-def _experiment(folder: Path, kind: str) -> Iterator[str]:
-    if kind in _TABLES:
-        for number, arm in enumerate(experiments.read_layout(folder).arms):
-            yield from islice(_run(folder / arm, kind, arm), 1 if number else 0, None)
+def _experiment(folder: Path, kind: str, by: str | Sequence[str]) -> Iterator[str]:
+    if kind in ("csv", "steps"):
+        arms, extras = experiments.read_layout(folder).arms, csv_file.Extras()
+        # All arms are written under one header.
+        for unit in (unit for arm in arms[1:] if kind == "csv" and not by for unit in show(folder / arm).units()):
+            extras.add(unit)
+        for number, arm in enumerate(arms):
+            yield from islice(_run(folder / arm, kind, by, arm, extras), 1 if number else 0, None)
         return
     done = show_experiment(folder)
     if done.refusal:
@@ -97,24 +109,32 @@ def _experiment(folder: Path, kind: str) -> Iterator[str]:
         raise InputError(f"{folder} is a shard, which is not compared by itself. Merge the shards first.")
     if done.comparison is None:
         raise InputError(f"{folder} has nothing to compare yet: an arm has no scored unit.")
-    yield from comparison_text(done.comparison, kind)
+    yield from comparison_text(compare(folder, by=by) if by else done.comparison, kind)
 
 
-def _run(run: Path, kind: str, arm: str | None = None) -> Iterator[str]:
+def _run(
+    run: Path, kind: str, by: str | Sequence[str], arm: str | None = None, extras: csv_file.Extras | None = None
+) -> Iterator[str]:
     folders.require_sound(run)
     # One view of the evidence, so that totals agree with rows while a run is in progress.
     with folders.reading(run) as evidence:
-        manifest = manifest_of(evidence, run)
+        manifest = manifest_of(evidence, run, by)
         if kind in ("html", "markdown"):
             yield from (page if kind == "html" else markdown).write(overview(evidence, manifest))
         else:
             units = (unit for unit, _ in derive.units(evidence, manifest.recipe.k, manifest.key))
             if manifest.origin == "regrade" and kind == "csv":
                 units = (derive.with_source_usage(evidence, unit) for unit in units)
-            result = derive.result(evidence, manifest)
+            extras = extras or csv_file.Extras()
+            result = derive.result(evidence, manifest, extras.add)
             if kind == "steps" and not arm and not result.plans and manifest.recipe.plan_source == "none":
                 raise InputError(f"{run} has no steps: its units followed no plan. --plan-source gives them one.")
-            yield from _TABLES[kind](result, units, arm) if kind in _TABLES else junit.write(result, units)
+            if kind == "csv":
+                yield from (
+                    csv_file.write_scores(result, arm) if by else csv_file.write_units(result, units, extras, arm)
+                )
+            else:
+                yield from csv_file.write_steps(result, units, arm) if kind == "steps" else junit.write(result, units)
 
 
 def format_of(format: str | None, out: str | PathLike[str] | None = None) -> str:
@@ -125,7 +145,9 @@ def format_of(format: str | None, out: str | PathLike[str] | None = None) -> str
     return kind
 
 
-def _require_exportable(path: Path, kind: str) -> None:
+def _require_exportable(path: Path, kind: str, by: str | Sequence[str]) -> None:
+    if by and kind in ("atif", "steps"):
+        raise InputError(f"--by is for a format that holds scores, which {kind} does not. Leave it out.")
     if kind in ("junit", "atif") and experiments.is_experiment(path):
         arms = "".join(f"\n  {shlex.quote(str(path / arm))}" for arm in experiments.read_layout(path).arms)
         raise InputError(f"{path} is an experiment, and {kind} takes one run. Its arms are:{arms}")

@@ -5,7 +5,7 @@ from xml.sax.saxutils import escape, quoteattr
 
 from evenhand.records.check import Status
 from evenhand.records.outcome import Outcome
-from evenhand.records.result import Result
+from evenhand.records.result import Result, Score
 from evenhand.records.review import Reviews
 from evenhand.records.text import printable
 from evenhand.records.unit import UnitResult
@@ -30,6 +30,7 @@ def write(result: Result, units: Iterable[UnitResult]) -> Iterator[str]:
         "interval": score and " ".join(map(str, score.interval)),
         "bounds": provisional and " ".join(map(str, provisional.bounds)),
         "weighted_score_pct": score and score.weighted_score_pct,
+        **(dict(_further(score)) if score else {}),
         "idle_pass_rate": result.idle_pass_rate or None,
         "shard": result.shard and result.shard.name,
         "step": result.step,
@@ -78,3 +79,12 @@ def _fault(unit: UnitResult) -> str:
 
 def _attributes(**values: object) -> str:
     return "".join(f" {name}={quoteattr(printable(str(value)))}" for name, value in values.items() if value is not None)
+
+
+def _further(score: Score) -> Iterator[tuple[str, object]]:
+    """The metrics, and the scores by column."""
+    rates = [(f"metrics.{name}", one.mean, one.interval) for name, one in score.metrics.items()]
+    for column, values in score.by.items():
+        rates += [(f"by.{column}.{value}", one.pass_rate, one.interval) for value, one in values.items()]
+    for name, rate, interval in rates:
+        yield from ((name, rate), (f"{name}.interval", " ".join(map(str, interval))))

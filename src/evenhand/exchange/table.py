@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from evenhand.exchange.cells import Cells
+from evenhand.exchange.csv_file import COLUMNS
 from evenhand.exchange.imported import (
     DIGITS,
     MAX_ATTEMPTS,
@@ -46,8 +47,10 @@ NAMES = {
     "input_tokens": ("input_tokens", "prompt_tokens", "n_input_tokens", "tokens_in"),
     "output_tokens": ("output_tokens", "completion_tokens", "n_output_tokens", "tokens_out"),
     "seconds": ("seconds", "duration_s", "duration_sec", "duration_seconds"),
+    "group": ("sampling_group",),
     **{name: (name,) for name in ("scripted", "outcome", *_WITH_OUTCOME)},
 }
+MAX_TAG = 200
 REWARD = "reward"
 _LEFT_OUT = "none"
 _SUMMARIES = {"total", "totals", "grand_total", "sum", "mean", "average", "avg", "overall"}
@@ -81,11 +84,23 @@ def read(
         raise InputError(f"-k is {k}, but {table.source} has {most} trials of a task. No trial is ever dropped.")
 
     agent, model = side.agent or asked.agent, side.model or asked.model
-    checks = (Check(id=REWARD),)
+    checks, by_task = (Check(id=REWARD),), dict[str, list[Row]]()
+    for task, row in zip(ids, table.rows, strict=True):
+        by_task.setdefault(task, []).append(row)
     return ImportedResults(
         name=Path(path.name.removesuffix(".gz")).stem,
         # Every task of the table is planned, so that a side cannot gain by lacking one.
-        problems=[Problem(id=task, instruction="", solution="", checks=checks) for task in dict.fromkeys(ids)],
+        problems=[
+            Problem(
+                id=task,
+                instruction="",
+                solution="",
+                checks=checks,
+                tags=_tags(table, some),
+                group=cells.text(some[0], "group"),
+            )
+            for task, some in by_task.items()
+        ],
         k=k or most,
         tries=zip(tasks, attempts, (_try(cells, row) for row in rows), strict=True),
         agent=AgentInfo(name=agent, version=UNKNOWN) if agent else None,
@@ -111,6 +126,13 @@ def column_roles(columns: str | Mapping[str, str] | None) -> dict[str, str]:
             raise InputError(f"--columns gives '{role}' twice.")
         roles[role] = name.strip()
     return roles
+
+
+def _tags(table: Table, rows: Sequence[Row]) -> dict[str, str]:
+    """For `--by`: the short cells that have no role, and are the same in all of a task's rows."""
+    roles = {*table.roles.values(), *COLUMNS}
+    own = ((name, cell) for name, cell in rows[0].cells.items() if name not in roles and len(cell) <= MAX_TAG)
+    return {name: cell.strip() for name, cell in own if all(row.cells.get(name) == cell for row in rows)}
 
 
 def _wanted(chosen: Mapping[str, str]) -> WantedColumns:

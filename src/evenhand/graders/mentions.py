@@ -142,10 +142,22 @@ def _is_meant(text: str, start: int, end: int, answer: str) -> bool:
     return bool(quoted or capitals or (text[start:end] in answer and not words(text[end:])))
 
 
+def _middle_name(word: str) -> str:
+    """A pattern for it. An initial may be spelt out or left out, and so may a particle such as "van" be left out."""
+    if word.islower():
+        return f"(?i:{re.escape(word)} )?"
+    if len(word.rstrip(".")) == 1:
+        return rf"(?:{word[0]}[\w.]* ?)?"
+    return rf"(?:{re.escape(word)} |{word[0]}(?:\. ?| ))"
+
+
 def _person(text: str, name: list[str]) -> Iterator[Span]:
-    """Find a person's name with middle names or none, or by the surname alone."""
+    """Find a person's name with its middle names as initials, or by the surname alone.
+
+    A whole middle name more or less is another person's name, as with John Adams and John Quincy Adams.
+    """
     first, last = re.escape(name[0]), re.escape(name[-1])
-    middle = r"(?:[A-Z][\w.]* ){1,2}" if len(name) == 2 else rf"(?:{re.escape(name[1][0])}\.? )?"
+    middle = "".join(map(_middle_name, name[1:-1])) or r"(?:[A-Z](?:\. ?| )){1,2}"
     yield from (match.span() for match in re.finditer(rf"\b{first} {middle}{last}\b", text))
     if re.fullmatch(rf"(?:.* (?:by|is|was) )?(?i:{re.escape(name[-2])} )?{last}(?:\.| [a-z]+ed .*| wrote .*)?", text):
         yield (start := text.index(name[-1])), start + len(name[-1])

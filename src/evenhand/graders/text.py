@@ -38,6 +38,11 @@ _ASKS_FOR_A_PLACE = re.compile(
     r"(?i)^where\b|\bcapital\b|(?:\b(?:wh(?:at|ich)|\w+est|name (?:the|an?)) |’s |'s )(?:[\w.]+ ){0,2}"
     r"(?:city|town|country|nation|state|province|continent)\b"
 )
+_ASKS_FOR_A_PERSON = re.compile(
+    r"(?i)\bwho(?:m|se)?\b|\b(?:wh(?:at|ich)|name (?:the|an?)) (?:[\w.]+ ){0,3}"
+    r"(?:person|man|woman|president|leader|author|writer|poet|artist|composer|actor|actress|singer|scientist|inventor)\b"
+)
+_AFTER_A_NAME = keywords("jr sr junior senior football club company corporation corp co inc ltd group band team party")
 _KIND_OF_PLACE = keywords(
     "mount mt lake river cape fort port greater central downtown metropolitan ancient modern today maybe perhaps just"
     " still capital city answer"
@@ -159,6 +164,12 @@ def _in_a_longer_name(mention: _Mention) -> bool:
     if re.search(r"\b(?:New|North|South|East|West) $", before):
         return True
     if re.match(r" (?:I[IV]|III|[VX]I*)\b", after) and not re.search(r"(?i)\bwhom?\b", question):
+        return True
+    # Martin Luther is not Martin Luther King.
+    further = (
+        re.match(r"[ -]([A-Z][^\W\dA-Z]+)\b", after) if " " in own and _ASKS_FOR_A_PERSON.search(question) else None
+    )
+    if further and keywords(further[1]) - keywords(question) - _AFTER_A_NAME:
         return True
     if not _ASKS_FOR_A_PLACE.search(question):
         return False

@@ -126,9 +126,22 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
         values["agent"] = f"replay:{beside(agent.removeprefix('replay:'))}"
     elif is_agent_file(agent):
         values["agent"] = str(beside(agent))
+    if values.get("grader"):
+        values["grader"] = grader_from(folder, values["grader"])
     if _names_a_file(benchmark := values.get("benchmark", ""), folder):
         values["benchmark"] = str(beside(benchmark))
     return values
+
+
+def grader_from(folder: Path, grader: str | tuple[str, ...] | None) -> str | tuple[str, ...] | None:
+    """Name each grader whose module is a file in this folder by its path, so that it is found from any other."""
+
+    def anchored(name: str) -> str:
+        where, _, function = name.rpartition(":")
+        file = folder / os.path.expanduser(where if where.endswith(".py") else f"{where}.py")  # noqa: PTH111
+        return f"{file.absolute()}:{function}" if where and os.path.isfile(file) else name  # noqa: PTH113
+
+    return tuple(map(anchored, grader)) if isinstance(grader, tuple) else grader and anchored(grader)
 
 
 def _names_a_file(benchmark: str, folder: Path) -> bool:

@@ -10,7 +10,10 @@ from evenhand.options.declaration import Need, Option, OptionGroup
 from evenhand.options.values import Count, as_columns, as_names, as_text
 from evenhand.records.errors import suggest
 
-COLUMN_ROLES = ("question", "answer", "id", "choices", "example", "rubric", "response", "label", "reference")
+COLUMN_ROLES = (
+    *("question", "answer", "id", "choices", "context", "group", "image", "messages", "tools", "schema"),
+    *("example", "rubric", "response", "label", "reference"),
+)
 
 
 class ProblemOptions(OptionGroup):
@@ -159,15 +162,40 @@ class TableOptions(OptionGroup):
     heading, form_step = "A table of questions", "Benchmark"
 
     grader: Annotated[
-        str | None,
+        str | tuple[str, ...] | None,
         Option(
             "Grader",
             "NAME",
-            "How a table's replies are graded, such as exact, numeric, math, choice, contains, regex, judge or "
-            "similarity. By default, the final answer is compared as a number, a formula or text.",
+            "How replies are graded: exact, numeric, math, choice, contains, regex, f1, json, json-schema, tool-call, "
+            "judge, similarity, or your own module:function. By default, the final answer is compared as a number, a "
+            "formula or text.",
             key="oracle",
             commands=("regrade", "audit"),
-            needs=(Need.TABLE,),
+            needs=(Need.ANSWERS,),
+        ),
+    ] = None
+    pass_mark: Annotated[
+        float | None,
+        Field(gt=0, le=1),
+        Option(
+            "Pass mark",
+            "SHARE",
+            "The least that a grader's number must be for a pass, such as 0.8. By default, numbers decide only "
+            "where no grader gives a verdict, and must then be 1.",
+            key="oracle",
+            commands=("regrade", "audit"),
+            needs=(Need.NUMBERS,),
+        ),
+    ] = None
+    json_schema: Annotated[
+        Path | None,
+        Option(
+            "JSON Schema file",
+            "FILE",
+            "The schema that every reply must be valid under. By default, each row's own.",
+            key="oracle",
+            commands=("regrade", "audit"),
+            needs=(Need.SCHEMA,),
         ),
     ] = None
     columns: Annotated[
@@ -175,7 +203,9 @@ class TableOptions(OptionGroup):
         Option(
             "Columns",
             "ROLE=NAME,...",
-            "Which column is which, such as question=Prompt.",
+            "Which column is which, such as question=Prompt. The roles are question, answer, id, choices, context, "
+            "group, image, tools, schema, example and rubric. In a file with no header, give places from 1. "
+            "context=none turns a role off.",
             key="benchmark",
             once=True,
             commands=("regrade", "audit", "agreement"),
@@ -192,6 +222,27 @@ class TableOptions(OptionGroup):
             key="benchmark",
             commands=("regrade", "audit", "agreement"),
             needs=(Need.TABLE,),
+        ),
+    ] = None
+    shots: Annotated[
+        Annotated[int, Field(ge=0, le=1000)] | None,
+        Option(
+            "Worked examples",
+            "N",
+            "Put this many worked examples before each question.",
+            key="agent",
+            arms="list",
+            needs=(Need.ANSWERS,),
+        ),
+    ] = None
+    shots_from: Annotated[
+        Path | None,
+        Option(
+            "Table of examples",
+            "TABLE",
+            "The table whose first rows are the worked examples. A question of the run is never one.",
+            key="agent",
+            needs=(Need.ANSWERS,),
         ),
     ] = None
     answer_line: Annotated[
@@ -212,7 +263,7 @@ class TableOptions(OptionGroup):
             "The criteria by which the judge grades every answer.",
             key="oracle",
             commands=("regrade", "audit", "agreement"),
-            needs=(Need.TABLE, Need.RUBRIC),
+            needs=(Need.ANSWERS, Need.RUBRIC),
         ),
     ] = None
     embedding_model: Annotated[
@@ -223,7 +274,7 @@ class TableOptions(OptionGroup):
             "Grade by similarity to the expected answer, with this embedding model.",
             key="models",
             commands=("regrade", "audit"),
-            needs=(Need.TABLE, Need.SIMILARITY),
+            needs=(Need.ANSWERS, Need.SIMILARITY),
         ),
     ] = None
     min_similarity: Annotated[
@@ -235,11 +286,25 @@ class TableOptions(OptionGroup):
             "The least similarity that passes. By default 0.8.",
             key="oracle",
             commands=("regrade", "audit"),
-            needs=(Need.TABLE, Need.SIMILARITY),
+            needs=(Need.ANSWERS, Need.SIMILARITY),
         ),
     ] = None
 
     _sheet = field_validator("sheet", mode="before")(as_text)
+
+    @property
+    def graders(self) -> tuple[str, ...]:
+        """All that `grader` names. A built-in one is in lower case."""
+        given = (self.grader,) if isinstance(self.grader, str) else self.grader or ()
+        return tuple(dict.fromkeys(name if ":" in name else name.lower().replace("_", "-") for name in given))
+
+    @field_validator("grader", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: Any) -> Any:
+        names = as_columns(value) if isinstance(value, list | tuple) else [value]
+        if not all(isinstance(name, str) and name.strip() for name in names) and value is not None:
+            raise ValueError("give a grader's name, or module:function")
+        return tuple(names) if len(names) > 1 else next(iter(names), None)
 
     @field_validator("columns", mode="before")
     @classmethod
@@ -260,5 +325,5 @@ class TableOptions(OptionGroup):
                 raise ValueError("give question=NAME,answer=NAME, with names from the table's header")
             if role in columns:
                 raise ValueError(f"'{role}' is given twice")
-            columns[role] = name.strip() if isinstance(name, str) else name
+            columns[role] = name.strip() if isinstance(name, str) else as_text(name)
         return columns

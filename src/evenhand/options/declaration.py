@@ -20,6 +20,9 @@ class Need(Enum):
 
     DOWNLOAD = "a built-in benchmark that downloads its data", "{benchmark} downloads none"
     TABLE = "a table of questions", "{benchmark} has its own way of grading"
+    ANSWERS = "a table of questions or another benchmark of answers", "{benchmark} has its own way of grading"
+    SCHEMA = "the grader json-schema", "{benchmark} has another grader"
+    NUMBERS = "a grader that gives numbers, such as f1", "{benchmark} has none"
     REQUEST = "a benchmark that asks for such a line", "{benchmark} asks for none"
     TASKS = "tasks in Harbor's format", "{benchmark} is another kind of benchmark"
     LEVELS = "a benchmark with levels", "{benchmark} has no levels"

@@ -58,7 +58,8 @@ def _declared(name: str) -> DeclaredOption:
     field = Recipe.model_fields[name]
     (option,) = (one for one in field.metadata if isinstance(one, Option))
     group = next(one for one in reversed(Recipe.__mro__) if issubclass(one, OptionGroup) and name in one.model_fields)
-    shape = get_origin(field.annotation) or field.annotation
+    kinds: list[Any] = [get_origin(one) for one in get_args(field.annotation)]
+    shape = tuple if tuple in kinds else get_origin(field.annotation) or field.annotation
     choices = get_args(field.annotation) if shape is Literal else ()
     return DeclaredOption(name, option, group, field.get_default(call_default_factory=True), shape, choices)
 

@@ -23,7 +23,7 @@ from evenhand.protocols.common.dialect import Dialect, joined_text, non_empty, r
 from evenhand.protocols.common.endings import EndKind, kind_of
 from evenhand.protocols.common.fields import COMMON_FIELDS, MALFORMED, Json, names
 from evenhand.protocols.common.streams import first_choices, latest_fields, merge_deltas, parse_event, without_field
-from evenhand.protocols.common.turns import Message, ToolResult, ToolSpec, Turn
+from evenhand.protocols.common.turns import Message, ToolResult, ToolSpec, Turn, UserTurn
 from evenhand.protocols.messages import cache_writes, claude_thinking, is_claudes_reasoning, with_cache_marks
 from evenhand.records.call import Usage
 from evenhand.records.price import CacheWrites
@@ -42,6 +42,10 @@ class ChatDialect(Dialect):
         if not any(is_claudes_reasoning(part) for part in message.get("reasoning_details") or ()):
             return turn
         return replace(turn, verbatim=[{name: v for name, v in message.items() if not name.startswith("reasoning")}])
+
+    def user_with_pictures(self, turn: UserTurn) -> Json:
+        images = [{"type": "image_url", "image_url": {"url": one.url}} for one in turn.pictures]
+        return {"role": "user", "content": [*images, {"type": "text", "text": turn.text}]}
 
     def argument_holders(self, verbatim: Sequence[Json]) -> list[tuple[Json, str]]:
         return [(call["function"], "arguments") for turn in verbatim for call in turn.get("tool_calls") or ()]

@@ -34,7 +34,7 @@ from evenhand.protocols.common.fields import (
 )
 from evenhand.protocols.common.streams import first_choices, latest_fields, merge_deltas
 from evenhand.protocols.common.transcript import ToolUse, TranscriptItem, TranscriptReader, as_string
-from evenhand.protocols.common.turns import Message, ToolResult, ToolSpec, Turn
+from evenhand.protocols.common.turns import Message, ToolResult, ToolSpec, Turn, UserTurn
 from evenhand.protocols.other import OTHER
 from evenhand.records.call import Usage
 from evenhand.records.price import CacheWrites
@@ -64,6 +64,15 @@ class GeminiDialect(Dialect):
 
     def model_turn(self, text: str) -> Turn:
         return Turn(text, (), [{"role": "model", "parts": [{"text": text}]}])
+
+    def user_with_pictures(self, turn: UserTurn) -> Json:
+        images = [
+            {"inlineData": {"mimeType": one.media_type, "data": one.encoded}}
+            if one.encoded
+            else {"fileData": {"mimeType": one.media_type, "fileUri": one.url}}
+            for one in turn.pictures
+        ]
+        return {"role": "user", "parts": [*images, {"text": turn.text}]}
 
     def argument_holders(self, verbatim: Sequence[Json]) -> list[tuple[Json, str]]:
         return [(call, "args") for turn in verbatim for part in turn["parts"] if (call := part.get("functionCall"))]

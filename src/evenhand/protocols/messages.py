@@ -24,7 +24,7 @@ from evenhand.protocols.common.base import (
 from evenhand.protocols.common.dialect import Dialect, joined_text, non_empty, read_tool_call, sum_counts
 from evenhand.protocols.common.fields import COMMON_FIELDS, MALFORMED, Json, names, unescaped
 from evenhand.protocols.common.streams import latest_fields, merge_deltas, without_field
-from evenhand.protocols.common.turns import Message, ToolResult, ToolSpec, Turn
+from evenhand.protocols.common.turns import Message, ToolResult, ToolSpec, Turn, UserTurn
 from evenhand.records.call import Usage
 from evenhand.records.price import CacheWrites
 from evenhand.records.provider import Api, Provider
@@ -47,6 +47,16 @@ class MessagesDialect(Dialect):
 
     def model_turn(self, text: str) -> Turn:
         return Turn(text, (), [{"role": "assistant", "content": [{"type": "text", "text": text}]}])
+
+    def user_with_pictures(self, turn: UserTurn) -> Json:
+        sources = (
+            {"type": "base64", "media_type": one.media_type, "data": one.encoded}
+            if one.encoded
+            else {"type": "url", "url": one.url}
+            for one in turn.pictures
+        )
+        images = [{"type": "image", "source": source} for source in sources]
+        return {"role": "user", "content": [*images, {"type": "text", "text": turn.text}]}
 
     def argument_holders(self, verbatim: Sequence[Json]) -> list[tuple[Json, str]]:
         return [(block, "input") for turn in verbatim for block in turn["content"] if block.get("type") == "tool_use"]

@@ -20,7 +20,7 @@ from evenhand.protocols.common.base import (
 from evenhand.protocols.common.dialect import Dialect, joined_text, non_empty, read_tool_call, sum_counts
 from evenhand.protocols.common.fields import COMMON_FIELDS, MALFORMED, Json, names, unescaped, unknown_reasoning
 from evenhand.protocols.common.transcript import TranscriptReader
-from evenhand.protocols.common.turns import Message, ToolResult, ToolSpec, Turn
+from evenhand.protocols.common.turns import Message, ToolResult, ToolSpec, Turn, UserTurn
 from evenhand.protocols.messages import is_claudes_reasoning
 from evenhand.records.call import Usage
 from evenhand.records.price import CacheWrites
@@ -40,6 +40,10 @@ class ResponsesDialect(Dialect):
 
     def without_bound_reasoning(self, turn: Turn) -> Turn:
         return replace(turn, verbatim=[item for item in turn.verbatim if not is_claudes_reasoning(item)])
+
+    def user_with_pictures(self, turn: UserTurn) -> Json:
+        images = [{"type": "input_image", "image_url": one.url, "detail": "auto"} for one in turn.pictures]
+        return {"role": "user", "content": [*images, {"type": "input_text", "text": turn.text}]}
 
     def argument_holders(self, verbatim: Sequence[Json]) -> list[tuple[Json, str]]:
         return [(item, "arguments") for item in verbatim if item.get("type") == "function_call"]

@@ -10,7 +10,19 @@ from pydantic import Field, JsonValue, model_validator
 from evenhand.records.base import Record, digest
 from evenhand.records.check import Check
 
-_UNCOUNTED = {"tags", "request", "identity", "row", "hidden", "row_is_graded", "group", "context", "context_column"}
+_UNCOUNTED = {
+    "worked",
+    "tags",
+    "request",
+    "identity",
+    "row",
+    "hidden",
+    "roles",
+    "row_is_graded",
+    "group",
+    "context",
+    "context_column",
+}
 _ATTACHED = {"history", "images", "tools"}
 
 
@@ -56,6 +68,10 @@ class Problem(Record):
     """Its whole row, under the table's own column names."""
     hidden: tuple[str, ...] = ()
     """The columns of `row` that an agent must not see."""
+    roles: dict[str, str] = Field(default_factory=dict)
+    """The column of `row` that is its `question`, its `answer` and so on."""
+    worked: str = ""
+    """How its answer is reached, for use as an example."""
     row_is_graded: bool = False
     """A grader is given the row, so all of the row counts."""
     group: str = ""
@@ -82,9 +98,10 @@ class Problem(Record):
 
     @property
     def reported_tags(self) -> dict[str, str]:
-        """The tags, without those that only repeat the question or its options."""
+        """The tags, without those that only repeat its id, its question or its options."""
         repeated = (self.fields.get("question"), self.fields.get("choices"))
-        return {name: value for name, value in self.tags.items() if value not in repeated}
+        tags = ((name, value) for name, value in self.tags.items() if value not in repeated)
+        return {name: value for name, value in tags if not (value == self.id and name.endswith("id"))}
 
     @property
     def asked(self) -> str:

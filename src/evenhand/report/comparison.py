@@ -14,6 +14,7 @@ from evenhand.records.layout import Block, Row, short_time, short_usd
 from evenhand.records.review import Reviews
 from evenhand.records.words import SCRIPTED, counted, p_value, percent, points, short_hashes, some, span
 from evenhand.report.key_fields import field_name
+from evenhand.report.scores import compared_by_column, compared_metrics, more, winner
 from evenhand.results.derive import ENOUGH_ATTEMPTS, TOO_FEW
 from evenhand.statistics.intervals import more_attempts_help
 from evenhand.steps.tables import comparison_tables, steps_alone_rows
@@ -86,8 +87,10 @@ def _blocks(comparison: Comparison, *, brief: bool) -> list[Block]:
     checks, problems = (CHECKS, LISTED) if brief else (TABLE_ROWS, TABLE_ROWS)
     found = [Block("Difference", list(_differences(comparison)))]
     if len(sides) > 2:
-        pairs = Block("Pairs", _pairs(comparison), (0, 5), _more(len(comparison.pairs), TABLE_ROWS))
+        pairs = Block("Pairs", _pairs(comparison), (0, 5), more(len(comparison.pairs), TABLE_ROWS))
         found = [Block("Ranking", _ranking(comparison), (1, 4)), pairs]
+    if not comparison.provisional:
+        found += [*compared_metrics(comparison), *compared_by_column(comparison, brief=brief)]
     found.append(Block("What was compared", [*_sample(comparison), *_sides(comparison)]))
     found.extend(_split_by_sides(Block("Side by side", _figures(sides, comparison.provisional), (0,)), len(sides)))
     found.extend(comparison_tables(comparison.steps, brief=brief))
@@ -110,11 +113,7 @@ def _differences(comparison: Comparison) -> Iterator[Row]:
 
     yield "Pass rate", line(comparison.pairs[0])
     if (weighted := comparison.weighted) and line(weighted) != line(comparison.pairs[0]):
-        yield "Weighted", f"{line(weighted)}: {_winner(weighted, 'A', 'B')}"
-
-
-def _winner(found: Difference, a: str, b: str) -> str:
-    return {"a_better": f"{a} is better", "b_better": f"{b} is better", "cannot_tell": "cannot tell"}[found.verdict]
+        yield "Weighted", f"{line(weighted)}: {winner(weighted, 'A', 'B')}"
 
 
 def _ranking(comparison: Comparison) -> list[Row]:
@@ -135,9 +134,9 @@ def _ranking(comparison: Comparison) -> list[Row]:
 def _pairs(comparison: Comparison) -> list[Row]:
     rows: list[Row] = [["Pair", "Points", "Joint interval", "Corrected", "Won-lost", "Verdict"]]
     for pair in comparison.pairs[:TABLE_ROWS]:
-        verdict = _winner(pair, pair.a, pair.b) + (" yet" if pair.depends_on_unscored else "")
+        verdict = winner(pair, pair.a, pair.b) + (" yet" if pair.depends_on_unscored else "")
         if pair.weighted and pair.weighted.verdict != pair.verdict:
-            verdict += f" (weighted: {_winner(pair.weighted, pair.a, pair.b)})"
+            verdict += f" (weighted: {winner(pair.weighted, pair.a, pair.b)})"
         figures = [gap(pair), interval(pair), p_value(pair.p_value), f"{pair.won}-{pair.lost}"]
         rows.append([f"{pair.a} - {pair.b}", *figures, verdict])
     return rows
@@ -167,7 +166,7 @@ def _sides(comparison: Comparison) -> Iterator[Row]:
             values = "; ".join(f"{side.letter} {written(value)}" for side, value in each)
             yield "", f"  {field_name(field.field)}: {short_hashes(values)}"
         if len(fields) > LISTED:
-            yield "", f"  {_more(len(fields), LISTED)}"
+            yield "", f"  {more(len(fields), LISTED)}"
     if not (varied or comparison.budget_mismatch or comparison.unknown):
         yield "Differs", "nothing in the comparison key" + (" but its problems" if comparison.varied else "")
 
@@ -241,7 +240,7 @@ def _checks(comparison: Comparison, most: int) -> Block:
     for check in sorted(checks, key=spread, reverse=True)[:most] if cut else checks:
         name = check.id if check.problem is None else f"{check.problem}: {check.id}"
         rows.append([name + (" (judged)" if check.judged else ""), *cells(check)])
-    return Block("Checks", rows, (0,), _more(len(checks), most))
+    return Block("Checks", rows, (0,), more(len(checks), most))
 
 
 def _problems(comparison: Comparison, most: int) -> Iterator[Row]:
@@ -270,7 +269,3 @@ def _problems(comparison: Comparison, most: int) -> Iterator[Row]:
 
 def _some(names: Sequence[str], most: int = LISTED) -> str:
     return some(names, most) + (" in --json" if len(names) > most else "")
-
-
-def _more(rows: int, most: int) -> str:
-    return f"and {rows - most:,} more in --json" if rows > most else ""

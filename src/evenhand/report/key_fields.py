@@ -20,6 +20,8 @@ _FIELDS = {
     "agent.control": "the agent is a control",
     "agent.prompts.system": "the system prompt's text",
     "agent.prompts.template": "the prompt template's text",
+    "agent.prompts.shots": "the worked examples",
+    "agent.prompts.context": "whether the context is shown",
     "agent.prompts.request": "the request for a final answer",
     "budgets.usd": "spending cap per problem (USD)",
     **{f"budgets.{name}": f"{name} per problem" for name in ("calls", "tokens", "turns", "seconds")},

@@ -20,6 +20,7 @@ from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.price import distinct_quotes
 from evenhand.records.result import JudgedSummary, Result, Score
 from evenhand.records.words import SCRIPTED, counted, duration, outcomes, percent, span, usd
+from evenhand.report.scores import by_column, metric_rows
 from evenhand.results.derive import ENOUGH_ATTEMPTS, TOO_FEW
 from evenhand.reviews.section import review_rows
 from evenhand.shards import summary as shards
@@ -84,6 +85,7 @@ class RunView:
     spending: list[Fact]
     """What each role used, the prices and the caps."""
     conditions: list[Fact]
+    by_column: list[Block]
     steps: list[Block]
     scripted: str
     """A warning if the model is scripted, and otherwise empty."""
@@ -142,6 +144,7 @@ def run_view(result: Result, *, brief: bool = False) -> RunView:
         cost=_cost(result),
         spending=list(_spending(result, brief=brief)),
         conditions=list(conditions(result)),
+        by_column=list(by_column(result.score, brief=brief)) if result.score else [],
         steps=run_tables(result, brief=brief),
         scripted=SCRIPTED if result.scripted else "",
         notes=notes(result)[:MAX_NOTES],
@@ -266,6 +269,7 @@ def _qualifiers(result: Result) -> Iterator[Fact]:
         yield chosen_by_failure(result.failed_in)
     if result.corrections:
         yield "Corrected", _corrected(result.corrections)
+    yield from metric_rows(score) if score else ()
     if score and (parts := score.categories_pct.items()):
         yield "Categories", ", ".join(f"{name} {'withheld' if p is None else percent(p / 100)}" for name, p in parts)
     if score and score.redrawn:

@@ -205,7 +205,12 @@ def _unit(
         reply=last.snapshot.answer if last.snapshot else "",
         tags=problem.tags,
         group=problem.group,
-        metrics={name: value for check in last.checks for name, value in check.metrics.items()},
+        # An agent that broke down earns none, or a metric that an empty reply meets would reward a crash.
+        metrics={
+            name: 0 if last.outcome is Outcome.AGENT_ERROR else value
+            for check in last.checks
+            for name, value in check.metrics.items()
+        },
         cost_usd=totals.spent,
         unsettled_usd=totals.unsettled,
         unpriced_calls=totals.unpriced,

@@ -43,6 +43,7 @@ _NO_RESUME = {
     "import": "is an import: Evenhand did not run it, and cannot continue it",
     "regrade": "is a regrade. Resume the run that it came from, if that is partial, and regrade again",
 }
+_NOT_SENT = dict.fromkeys(("context", "image", "tools", "messages"), "none")
 OLD_LIMIT = 16_384
 """In format 1, the built-in agents sent this output limit on Messages."""
 
@@ -58,7 +59,7 @@ def create_run(plan: Plan, folder: Path, origin: Origin = "run") -> Iterator[Arm
     folders.require_unused(folder)
     problems = plan.scored_problems
     manifest = RunManifest(
-        format=2,
+        format=3,
         recipe=plan.recipe,
         key=plan.key,
         renamed=plan.renamed,
@@ -121,7 +122,7 @@ async def reopen_run(
             if manifest.format == 1 and manifest.key.agent.name == "direct" and any(p.request for p in plan.problems):
                 kept.append("It keeps the prompts that it began with, which ask for no final Answer line.")
             update = {
-                "format": 2,
+                "format": 3,
                 "recipe": plan.recipe,
                 "key": plan.key,
                 "renamed": plan.renamed,
@@ -134,7 +135,7 @@ async def reopen_run(
                 folder,
                 evidence,
                 manifest.model_copy(update=update),
-                tries if tries or why or plan.key != manifest.key else None,
+                tries,
             )
 
 
@@ -190,6 +191,9 @@ def stored_recipe(folder: Path, manifest: RunManifest) -> dict[str, object]:
         # Nor does it name a default, and the default of `verifier` has changed since the release.
         kept = {name: stored[name] for name in ("max_usd", "answer_line", "verifier")}
         stored = kept | read_recipe(folder / folders.RECIPE)
+    if manifest.format < 3 and not re.fullmatch(r"[\w.]+:[\w.]+", str(stored.get("benchmark"))):
+        # It goes on asking what it asked. Where the benchmark is no table, planning drops these.
+        stored["columns"] = _NOT_SENT | make_recipe(stored).columns
     if manifest.format == 1 and str(stored.get("benchmark")).lower() == "tau-airline":
         # Its simulated users had the briefs from before their correction.
         stored["benchmark"] = "tau-airline-original"

@@ -41,9 +41,9 @@ from evenhand.store.snapshots import Snapshots
 GRADING_OPTIONS = taken_by("regrade")
 _LIVE = {"graded-live", "graded-apart"}
 _UNGRADED: dict[str, object] = {"reviewed": (), "checks": (), "graded": {}, "rating": None}
-_UNNEEDED = dict.fromkeys(("model", "user_model", "system_prompt", "prompt_template", "sample", "limit", "cluster")) | {
-    name: value for name, value in Harness() if name not in GRADING_OPTIONS
-}
+_UNNEEDED = dict.fromkeys(
+    ("model", "user_model", "system_prompt", "prompt_template", "sample", "limit", "cluster", "shots", "shots_from")
+) | {name: value for name, value in Harness() if name not in GRADING_OPTIONS}
 
 
 async def regrade(

@@ -15,8 +15,11 @@ from evenhand.records.shard import Merged
 
 
 class RunManifest(Record):
-    format: Literal[1, 2] = 1
-    """How its key and its problems' hashes were made. A run in format 1 stays so until it is resumed."""
+    format: Literal[1, 2, 3] = 1
+    """How its key and its problems' hashes were made. A run in format 1 stays so until it is resumed.
+
+    Before format 3, a table's context, images and tools were not sent.
+    """
     recipe: Recipe
     key: Key
     renamed: dict[str, str] = Field(default_factory=dict)

@@ -12,7 +12,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.responses import HTMLResponse, Response
 
 from evenhand.benchmarks import BENCHMARKS
-from evenhand.benchmarks.tables.loading import GRADER_NAMES
+from evenhand.benchmarks.tables.graded import GRADER_NAMES
 from evenhand.inputs.folders import SUFFIXES
 from evenhand.options.values import Effort
 from evenhand.records.comparison import Comparison

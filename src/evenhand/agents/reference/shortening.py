@@ -86,7 +86,7 @@ def outline(round: Round, most: int) -> Json:
             told["said"] = clipped(message.text, most)
         elif isinstance(message, str):
             told["was_told"] = clipped(message, most)
-        else:
+        elif isinstance(message, list):
             told["calls"] = [
                 {
                     "tool": call.name[:HINT],

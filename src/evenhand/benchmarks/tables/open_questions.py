@@ -29,15 +29,21 @@ class JudgedQuestions:
 
     async def grade(self, problem: Problem, snapshot: Snapshot, grading: Grading) -> list[Finding]:
         own: Any = problem.reference
-        found = await ask_judges(
-            grading,
-            problem.checks[0].id,
-            question=problem.instruction,
-            answer=without_reasoning(snapshot.answer).strip(),
-            reference=own.get("answer", ""),
-            rubric=f"{self.rubric}\n\n{own.get('rubric', '')}".strip(),
-        )
-        return [found]
+        return [await judge(grading, problem, snapshot.answer, own.get("answer", ""), self.rubric)]
+
+
+async def judge(grading: Grading, problem: Problem, reply: str, reference: str, shared_rubric: str) -> Finding:
+    """Ask the judges, who are shown the problem's context and its earlier messages too."""
+    own: Any = problem.reference if isinstance(problem.reference, dict) else {}
+    before = [own.get("context", ""), *(f"{message.role}: {message.text}" for message in problem.history)]
+    return await ask_judges(
+        grading,
+        problem.checks[0].id,
+        question="\n\n".join(filter(None, [*before, problem.instruction])),
+        answer=without_reasoning(reply).strip(),
+        reference=reference,
+        rubric=f"{shared_rubric}\n\n{own.get('rubric', '')}".strip(),
+    )
 
 
 @dataclass(frozen=True)

@@ -22,9 +22,17 @@ class Questions:
         return not may_wait(self.grader, snapshot.answer, problem.solution)
 
     async def grade(self, problem: Problem, snapshot: Snapshot, grading: Grading) -> list[Finding]:
-        reference: Any = problem.reference
-        expected = Expected(question=problem.fields.get("question", problem.instruction), **reference)
-        return [await grade_reply(self.grader, snapshot.answer, expected, cut=snapshot.cut)]
+        return [await grade_reply(self.grader, snapshot.answer, expected_of(problem), cut=snapshot.cut)]
+
+
+def expected_of(problem: Problem) -> Expected:
+    """Read what `reference_of` wrote. A problem with another kind of reference expects its solution."""
+    own: Any = problem.reference if isinstance(problem.reference, dict) else {}
+    question = problem.fields.get("question", problem.instruction)
+    if not isinstance(own.get("answer"), str):
+        return Expected("" if problem.row else problem.solution, question)
+    parts: Any = {name: own[name] for name in Expected._fields if name in own} | {"question": question}
+    return Expected(**parts)
 
 
 def reference_of(expected: Expected) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import orjson
 
 from evenhand.protocols.common.fields import Json
-from evenhand.protocols.common.turns import Message, ToolRequest, ToolResult, ToolSpec, Turn
+from evenhand.protocols.common.turns import Message, ToolRequest, ToolResult, ToolSpec, Turn, UserTurn
 
 
 class Dialect(ABC):
@@ -21,16 +21,14 @@ class Dialect(ABC):
     calls_arrive_whole: ClassVar[bool] = False
     """Whether a tool call can be used even in a reply that was cut off."""
 
-    def request(self, model: str, system: str | None, prompt: str) -> Json:
-        """Return the body for a single prompt."""
-        return self.body(model, system, [prompt], ())
-
     def turns(self, history: Sequence[Message]) -> list[Json]:
         """Return a history in the protocol's own form."""
         turns: list[Json] = []
         for message in history:
             if isinstance(message, str):
                 turns.append(self.user(message))
+            elif isinstance(message, UserTurn):
+                turns.append(self.user_with_pictures(message))
             else:
                 turns += message.verbatim if isinstance(message, Turn) else self.results(message)
         return turns
@@ -55,6 +53,10 @@ class Dialect(ABC):
     def without_bound_reasoning(self, turn: Turn) -> Turn:
         """Drop the reasoning that Claude takes back only after the very messages that led to it."""
         return turn
+
+    @abstractmethod
+    def user_with_pictures(self, turn: UserTurn) -> Json:
+        """Return a turn in which the user shows images and says something."""
 
     @abstractmethod
     def argument_holders(self, verbatim: Sequence[Json]) -> list[tuple[Json, str]]:

@@ -52,8 +52,27 @@ class Turn:
     """The provider's count of the request that it answers."""
 
 
-Message = str | Turn | list[ToolResult]
-"""The user's text, the model's turn, or the results of all that turn's calls."""
+class Picture(NamedTuple):
+    media_type: str
+    url: str
+    """A data URL, or a web address."""
+
+    @property
+    def encoded(self) -> str:
+        """Its content in base64. Empty if it has a web address."""
+        return self.url.partition(",")[2] if self.url.startswith("data:") else ""
+
+
+@dataclass(frozen=True, slots=True)
+class UserTurn:
+    """The user's text, with the images that go before it."""
+
+    text: str
+    pictures: Sequence[Picture]
+
+
+Message = str | UserTurn | Turn | list[ToolResult]
+"""The user's turn, the model's turn, or the results of all that turn's calls."""
 
 
 class ReplyOptions(NamedTuple):

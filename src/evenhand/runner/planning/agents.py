@@ -39,6 +39,13 @@ async def load_agent(recipe: Recipe, prompts: Prompts, benchmark: Benchmark, cho
         return talker
     staged = benchmark if isinstance(benchmark, Staged) else None
     name = recipe.agent or ("reference" if staged else "direct")
+    text_only = name in BUILT_IN and name not in ("direct", "solution", "nothing")
+    if text_only and (shown := next((problem for problem in chosen if problem.images or problem.tools), None)):
+        what, role = ("an image", "image") if shown.images else ("tools", "tools")
+        raise InputError(
+            f"Problem '{shown.id}' comes with {what}, which the agent {name} cannot be given. "
+            f"Give --agent direct or one of your own, or --columns {role}=none."
+        )
     match name.partition(":"):
         case ("direct", "", "") | ("replay", ":", _) if staged:
             raise InputError(

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Protocol, runtime_checkable
 
 from evenhand.benchmarks import datasets_of
+from evenhand.benchmarks.tables.graded import takes_graders
 from evenhand.options.declaration import Need
 from evenhand.options.effect import without_unused
 from evenhand.options.recipe import Recipe
@@ -26,6 +27,7 @@ def fit_to_source(recipe: Recipe, given: Collection[str]) -> Recipe:
     source = source_of(recipe.benchmark)
     lacking = {
         Need.TABLE: source not in (BenchmarkSource.TABLE, BenchmarkSource.PLUGIN),
+        Need.ANSWERS: source is BenchmarkSource.TASKS,
         Need.DOWNLOAD: source is not BenchmarkSource.PLUGIN and not datasets_of(recipe.benchmark),
         Need.PLAN: recipe.plan_source == "none",
     }
@@ -33,7 +35,7 @@ def fit_to_source(recipe: Recipe, given: Collection[str]) -> Recipe:
 
 
 def fit_to_benchmark(recipe: Recipe, given: Collection[str], benchmark: Benchmark) -> Recipe:
-    info, grader = benchmark.info, benchmark.info.oracle.partition("/")[0]
+    info, graders = benchmark.info, benchmark.info.oracle.partition("/")[0].split("+")
     # A user's class or function is called with the recipe, and may have its own use for these options.
     own_use = reads_recipe(recipe.benchmark)
     table = own_use or source_of(recipe.benchmark) is BenchmarkSource.TABLE
@@ -49,12 +51,18 @@ def fit_to_benchmark(recipe: Recipe, given: Collection[str], benchmark: Benchmar
                 return Role.JUDGE not in info.roles and not any(check.judged for check in checks)
             case Need.TABLE:
                 return not table
+            case Need.ANSWERS:
+                return not own_use and not takes_graders(benchmark)
+            case Need.SCHEMA:
+                return "json-schema" not in graders
+            case Need.NUMBERS:
+                return not any(name == "f1" or ":" in name for name in graders)
             case Need.REQUEST:
                 return not table and not any(problem.request for problem in benchmark.problems)
             case Need.RUBRIC:
-                return not own_use and grader != "judge"
+                return not own_use and "judge" not in graders
             case Need.SIMILARITY:
-                return not own_use and grader != "similarity"
+                return not own_use and "similarity" not in graders
             case Need.TASKS:
                 # A service is solved in a sandbox too, but under conditions of its own.
                 return not own_use and (not isinstance(benchmark, Staged) or isinstance(benchmark, Verifiable))

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import orjson
 
 from evenhand.agents.prompts import Prompts
-from evenhand.inputs.recipes import is_agent_file
+from evenhand.benchmarks.tables import shots
+from evenhand.inputs.recipes import grader_from, is_agent_file
 from evenhand.inputs.rows import plain_name
 from evenhand.ledger.accounts import CallEstimate
 from evenhand.ledger.limits import FIRST_REPLY
@@ -30,7 +31,7 @@ from evenhand.records.sandbox import Sandbox
 from evenhand.records.shard import Owns, size, split
 from evenhand.records.stage import Conditions, Staged
 from evenhand.records.unit import Try, Unit
-from evenhand.relay.bounds import FRAMING, estimate_call, estimate_tokens
+from evenhand.relay.bounds import CLAUDE_IMAGE, FRAMING, estimate_call, estimate_tokens, without_images
 from evenhand.relay.pins import ignores_temperature, require_pins
 from evenhand.relay.rules import Rules
 from evenhand.results.slices import slices
@@ -220,9 +221,12 @@ async def outlined(
         with about("by"):
             recipe = recipe.model_copy(update={"by": recipe.by or benchmark.info.by})
             slices(recipe.by, ((problem.id, problem.reported_tags) for problem in problems))
+        with about("shots"):
+            examples = shots.examples(recipe, problems)
         with about("system_prompt" if recipe.system_prompt else "prompt_template"):
-            asks = recipe.answer_line and recipe.agent in (None, "direct")
-            prompts = Prompts.load(recipe.system_prompt, recipe.prompt_template, problems, asks=asks)
+            direct, files = recipe.agent in (None, "direct"), (recipe.system_prompt, recipe.prompt_template)
+            asks = recipe.answer_line and direct
+            prompts = Prompts.load(*files, problems, asks=asks, examples=examples, sends_history=direct)
         with about("agent"):
             agent = agent or await load_agent(recipe, prompts, benchmark, problems)
             stack.push_async_callback(agent.aclose)
@@ -281,7 +285,9 @@ async def confirmed(plan: Plan, trials: WindowTrials | None = None) -> Plan:
     """Confirm the plan's context windows with trial calls. Opening the run's folder puts those on record."""
     longest = sys.maxsize
     if plan.agent.single_call and Role.USER not in plan.benchmark.info.roles and plan.offers:
-        longest = max(len(f"{plan.prompts.system or ''}{plan.prompts.user(p)}".encode()) for p in plan.problems)
+        plain_text = not any(p.images or p.history or p.tools for p in plan.problems)
+        sizes = (len(f"{plan.prompts.system or ''}{plan.prompts.user(p)}".encode()) for p in plan.problems)
+        longest = max(sizes) if plain_text else longest
     offers, calls = await (trials or WindowTrials()).make(plan.recipe, plan.models, plan.offers, longest)
     if offers == plan.offers:
         return replace(plan, trial_calls=calls)
@@ -304,12 +310,16 @@ def _with_windows(outline: Outline, offers: ServerWindows) -> tuple[list[Model],
 
 def first_call(model: Model, prompts: Prompts, problem: Problem, *, bound: bool) -> CallEstimate:
     """Size a call that holds only the problem's prompt: its upper bound, or else an estimate."""
-    body = DIALECTS[model.api].request(model.route.model, prompts.system, prompts.user(problem))
-    raw = orjson.dumps(body)
-    tokens = len(raw) + FRAMING if bound else estimate_tokens(len(raw))
-    return estimate_call(
-        model.route.name, model.price, tokens, None, PROTOCOLS[model.api].cost_factors(body, raw), worst_case=bound
-    )
+    dialect, protocol, images = DIALECTS[model.api], PROTOCOLS[model.api], list[int]()
+    body = dialect.body(model.route.model, *prompts.call(problem, prompts.user(problem), dialect))
+    if problem.images:
+        body[protocol.turns_field] = without_images(protocol, body[protocol.turns_field], model.route, images)
+        # One that the relay cannot size is booked at the window.
+        images += [model.context_window or 0] * (len(images) < len(problem.images))
+    factors = protocol.cost_factors(body, raw := orjson.dumps(body))
+    most = len(raw) + FRAMING + factors.hidden_tokens + sum(images)
+    tokens = most if bound else estimate_tokens(len(raw)) + sum(min(one, CLAUDE_IMAGE) for one in images)
+    return estimate_call(model.route.name, model.price, tokens, None, factors, worst_case=bound, media=bool(images))
 
 
 def _with_absolute_paths(recipe: Recipe) -> Recipe:
@@ -324,6 +334,7 @@ def _with_absolute_paths(recipe: Recipe) -> Recipe:
         paths["agent"] = f"replay:{whole(recipe.agent.removeprefix('replay:'))}"
     elif recipe.agent and is_agent_file(recipe.agent):
         paths["agent"] = str(whole(recipe.agent))
+    paths["grader"] = grader_from(Path.cwd(), recipe.grader)
     return recipe.model_copy(update=paths | {"out": None})
 
 

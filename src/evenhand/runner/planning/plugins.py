@@ -11,12 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from evenhand.benchmarks import BENCHMARKS, FORMS, prefix_of
+from evenhand.benchmarks.tables.graded import with_graders
+from evenhand.graders.answers import GRADERS
+from evenhand.graders.built_in import BUILT_IN
 from evenhand.inputs.folders import tables_in
 from evenhand.inputs.other_tools import with_advice
 from evenhand.options.recipe import Recipe
 from evenhand.records.benchmark import Benchmark, BenchmarkInfo
 from evenhand.records.box import Environment
-from evenhand.records.errors import EvenhandError, InputError, SandboxError, suggest
+from evenhand.records.errors import EvenhandError, InputError, SandboxError, about, suggest
 from evenhand.records.problem import Problem
 from evenhand.records.sandbox import Sandbox
 from evenhand.runner.planning.modules import module_hashes
@@ -71,7 +74,15 @@ def load_benchmark(recipe: Recipe) -> tuple[Benchmark, dict[str, str]]:
     repeated, count = ids.most_common(1)[0]
     if count > 1:
         raise InputError(f"{recipe.benchmark} has {count} problems with the id '{repeated}'.")
+    # A plugin that is called with the recipe may have its own use for one name.
+    if not (reads_recipe(recipe.benchmark) and isinstance(recipe.grader, str) and _may_be_its_own(recipe.graders[0])):
+        with about("grader"):
+            found = with_graders(found, recipe)
     return found, module_hashes([where.partition(":")[0], type(found).__module__, *getattr(found, "modules", ())])
+
+
+def _may_be_its_own(grader: str) -> bool:
+    return ":" not in grader and (grader in GRADERS or grader not in BUILT_IN)
 
 
 async def load_sandbox(
