@@ -38,7 +38,7 @@ def measure(folder):
     yield worst("With groups, coverage of a pass rate's interval", found, 0, min, 0.89)
     yield worst("The same if the groups were ignored", found, 1, min, 0)._replace(target="none")
     yield worst("With groups, coverage of a difference's interval", found, 2, min, 0.89)
-    yield worst("With groups, a winner named between equal agents", found, 3, max, 0.065)
+    yield worst("With groups, a winner named between equal agents", found, 3, max, 0.055)
 
 
 def simulated(rng, count, k, rate, spread, sizes, draws):

@@ -82,9 +82,9 @@ def write_scores(result: Result, arm: str | None = None) -> Iterator[str]:
     yield ",".join([*["arm"] * len(arms), "column", "value", "problems", "metric", "mean", "low", "high"]) + "\n"
     for column, values in result.score.by.items():
         for value, one in values.items():
-            start = (*arms, column, value, one.problems)
-            yield line(*start, "pass_rate", one.pass_rate, *one.interval)
-            yield from (line(*start, name, metric.mean, *metric.interval) for name, metric in one.metrics.items())
+            rates = [(name, metric.mean, metric.interval) for name, metric in one.metrics.items()]
+            for name, mean, (low, high) in [("pass_rate", one.pass_rate, one.interval), *rates]:
+                yield line(*arms, column, value, one.problems, name, mean, low, high)
 
 
 def line(*cells: str | float | Decimal | None) -> str:

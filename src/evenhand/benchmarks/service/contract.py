@@ -98,7 +98,7 @@ class OpenApiDocument:
 @lru_cache(maxsize=4)
 def _loaded(text: str, is_json: bool) -> tuple[Any, list[str]]:
     # Late, since it takes about a second.
-    from jsonschema.exceptions import ValidationError  # type: ignore[import-untyped]
+    from jsonschema.exceptions import ValidationError
     from jsonschema_path import SchemaPath
     from openapi_core import OpenAPI
     from referencing import Registry, Resource
