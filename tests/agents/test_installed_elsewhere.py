@@ -16,7 +16,7 @@ import pytest
 from evenhand import InputError
 from evenhand.agents.installed import function
 from evenhand.agents.installed.cross import BuildTarget, CrossBuilder
-from evenhand.records.box import Access, Copying, Mount
+from evenhand.records.box import Access, CopySpec, Mount
 from evenhand.sandbox.docker import volumes
 from evenhand.sandbox.docker.engine import Engine
 from evenhand.store import builds
@@ -81,7 +81,7 @@ async def test_a_folder_that_the_engine_cannot_see_goes_into_a_volume(unseen, tm
         async with host.open(built(tmp_path, "USER nobody"), access) as box:
             assert await said(box, "ls /opt/agent; /opt/agent/tool") == "tool\nran"
             assert "Read-only" in await said(box, "touch /opt/agent/new", user="root")
-            async with box.copied(Copying()) as (copy, _):
+            async with box.copied(CopySpec()) as (copy, _):
                 assert await said(copy, "/opt/agent/tool") == "ran"
             (name,) = docker("inspect", "--format={{range .Mounts}}{{.Name}} {{end}}", box._main.name).split()
         await volumes.prune(Engine())

@@ -5,7 +5,7 @@ import tarfile
 
 import pytest
 
-from evenhand.records.box import Access, Copying, Environment
+from evenhand.records.box import Access, CopySpec, Environment
 from evenhand.records.errors import SandboxError
 from evenhand.sandbox.docker.host import Docker
 from tests import dockers
@@ -64,7 +64,7 @@ async def test_two_boxes_of_one_task_share_nothing(host, relay, tmp_path, monkey
         assert await said(box, f"{GET} {box.relay_url}; {GET} http://shop:8000/stock") == "relayed\n2"
         assert await said(other, f"{GET} http://web:8000/stock; cat /note") == "3\nnote"
         assert await box.changed() == ["/data/stock", "/note", "/scratch/a"]
-        async with box.copied(Copying()) as (copy, _):
+        async with box.copied(CopySpec()) as (copy, _):
             seen = await said(
                 copy, f"echo 1 > /data/stock; {GET} http://shop:8000/stock; cat /note /fixed; ls /scratch"
             )

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 import evenhand
-from evenhand.records.box import Access, Copying
+from evenhand.records.box import Access, CopySpec
 from evenhand.sandbox.docker.files import ONE_BY_ONE, fewer
 from tests import dockers
 from tests.dockers import built, said
@@ -175,7 +175,7 @@ async def test_a_copy_has_the_agents_changes_and_the_images_tools(host, tmp_path
         changed = await said(box, seen)
         await said(box, tampering)
         assert {*untouched.splitlines()}.isdisjoint((await said(box, tools)).splitlines())
-        async with box.copied(Copying(without=["/tests", "/logs/verifier"])) as (copy, withheld):
+        async with box.copied(CopySpec(without=["/tests", "/logs/verifier"])) as (copy, withheld):
             assert (await said(copy, seen), await said(copy, tools)) == (changed, untouched)
     assert {"/usr/bin/tac", "/first", "/usr/local/bin/make", f"{SITE}/hook.pth"} <= {*withheld}
 
@@ -196,7 +196,7 @@ one = socket.socket(1); one.connect('/var/run/own'); one.sendall(b'x' * 999999);
     async with host.open(built(tmp_path), Access()) as box:
         await said(box, f'python3 -Sc "{server}" >/dev/null 2>&1 & until [ -S /run/own ]; do sleep 0.02; done')
         assert await box.busy()
-        async with box.copied(Copying()) as (copy, _):
+        async with box.copied(CopySpec()) as (copy, _):
             assert await said(copy, f'python3 -Sc "{client}"') == "111 0\nb'0 999999'"
             assert await said(copy, f'python3 -Sc "{client}"', user="7") == "13 13\nb'7 999999'"
 

@@ -6,7 +6,7 @@ from unittest.mock import AsyncMock
 
 import evenhand
 from evenhand.audits.audit import _Auditor
-from evenhand.benchmarks.tasks.regrading import Regrader, SharedState, Way
+from evenhand.benchmarks.tasks.regrading import GradingMode, Regrader, SharedState
 from evenhand.benchmarks.tasks.verifier import Verdict
 from tests.tasks.making import outcomes, rewarding, run, task
 
@@ -68,7 +68,7 @@ async def test_an_audit_sees_a_verifier_that_had_to_be_run_again(tmp_path, monke
 def regrader(apart, live=None):
     @asynccontextmanager
     async def solved(way):
-        yield drawn(live if way is Way.LIVE else apart)
+        yield drawn(live if way is GradingMode.LIVE else apart)
 
     return Regrader(solved, SharedState(), altered=False)
 

@@ -7,13 +7,13 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from evenhand.benchmarks.tasks.apart import Traits, graded
+from evenhand.benchmarks.tasks.apart import VerifierTraits, graded
 from evenhand.benchmarks.tasks.verifier import Verdict, _complaints
-from evenhand.records.box import Change, Copying
+from evenhand.records.box import Change, CopySpec
 from evenhand.sandbox.docker.files import made_member
 from evenhand.sandbox.docker.packages import installed
 from evenhand.sandbox.docker.profiles import added_settings
-from evenhand.sandbox.docker.tools import DOUBTFUL, EDITED, TAMPERING, WORK, Sorter, Tools, _Package
+from evenhand.sandbox.docker.tools import DOUBTFUL, EDITED, TAMPERING, WORK, ChangeClassifier, Tools, _Package
 from tests.tasks.making import write
 
 LIB, PYTHON = "usr/lib/x86_64-linux-gnu", "usr/lib/python3.12"
@@ -155,8 +155,10 @@ def test_how_suspect_a_change_is(change, content, beside, expected):
         for name, text in files.items():
             tar.addfile(*made_member(name[2:], None if text is None else text.encode()))
     changes = {name[2:]: name[0] for name in files}
-    how = Copying(sourced=Traits.of([]).sourced, instruction="Write calendar.py, with json. Call it in ~/.zshrc.")
-    sorter = Sorter(TOOLS, changes, installed(raw, changes, changes.get), how, VERIFIERS)
+    how = CopySpec(
+        sourced=VerifierTraits.of([]).sourced, instruction="Write calendar.py, with json. Call it in ~/.zshrc."
+    )
+    sorter = ChangeClassifier(TOOLS, changes, installed(raw, changes, changes.get), how, VERIFIERS)
     assert sorter.rate(change[2:], change[0], content.encode) is expected
 
 
@@ -184,7 +186,7 @@ def test_a_setting_in_a_start_up_script_is_told_from_code(added, folders):
     ],
 )
 def test_what_the_tests_do_is_read_from_them(tmp_path, files, starts, sourced):
-    traits = Traits.of([write(tmp_path, files)])
+    traits = VerifierTraits.of([write(tmp_path, files)])
     assert traits.start_servers == starts and sourced <= traits.sourced
 
 
@@ -198,7 +200,7 @@ def test_what_the_tests_do_is_read_from_them(tmp_path, files, starts, sourced):
     ],
 )
 def test_what_their_script_runs_and_installs_is_read_from_it(tmp_path, script, runs, prints, installs):
-    traits = Traits.of([write(tmp_path, {"test.sh": script})])
+    traits = VerifierTraits.of([write(tmp_path, {"test.sh": script})])
     assert (traits.use_runner, traits.print_summary) == (runs, prints) and installs <= traits.installs
 
 

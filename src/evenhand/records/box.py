@@ -144,7 +144,7 @@ class Change(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Copying:
+class CopySpec:
     """How a box is to be copied."""
 
     path: str | None = None
@@ -167,7 +167,7 @@ class Copying:
     """It shares the original's ports, and so finds the agent's servers there."""
 
 
-class Copy(NamedTuple):
+class BoxCopy(NamedTuple):
     box: Box
     withheld: dict[str, Change]
     """What was changed in the original, and is here as the image has it."""
@@ -189,7 +189,7 @@ class Copyable(Protocol):
     async def written(self) -> list[str]:
         """Return every file that was added or altered outside its volumes, also in its HOME."""
 
-    def copied(self, how: Copying) -> AbstractAsyncContextManager[Copy]:
+    def copied(self, how: CopySpec) -> AbstractAsyncContextManager[BoxCopy]:
         """Open a box on the same networks, with the same files and none of the processes."""
 
     async def stop(self) -> None:

@@ -69,7 +69,7 @@ def members(archive: Path) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]
                 yield _member(name, _entry(member)), tar.extractfile(member) if member.isreg() else None
 
 
-class _Rationed:
+class _LimitedReader:
     """tarfile reads a header whole, whatever size it claims, and reads through all that is skipped."""
 
     def __init__(self, stream: IO[bytes]) -> None:
@@ -124,7 +124,7 @@ def _gather(
 
 
 def _read(stream: IO[bytes], patience: int) -> Iterator[tuple[tarfile.TarInfo, tarfile.TarFile]]:
-    source = _Rationed(stream)
+    source = _LimitedReader(stream)
     source.left = _MAX_HEADER
     try:
         # Zero blocks are passed over, so that several archives may follow one another.

@@ -20,7 +20,7 @@ from evenhand.records.errors import SandboxError
 from evenhand.records.sandbox import Limit, Ran
 from evenhand.sandbox import archives
 from evenhand.sandbox.disk_space import require_disk_space
-from evenhand.sandbox.layout import FOLDERS, HOME, LackError, Layout, Piece, is_root, lay_out, pieces_of
+from evenhand.sandbox.layout import FOLDERS, HOME, Layout, LayoutEntry, UnsupportedError, is_root, lay_out, pieces_of
 from evenhand.sandbox.supervisor import MB, last_line
 from evenhand.sandbox.trees import PATIENCE
 
@@ -137,8 +137,8 @@ class ServedBox:
         return listener
 
     async def furnish(self, layout: Layout) -> None:
-        folders = [Piece(None, folder) for folder in FOLDERS]
-        await self._unpack(members_of([*folders, *layout.pieces, Piece(None, layout.workdir)]))
+        folders = [LayoutEntry(None, folder) for folder in FOLDERS]
+        await self._unpack(members_of([*folders, *layout.pieces, LayoutEntry(None, layout.workdir)]))
         await self._ask("remember", _all_of)
 
     def _name(self, path: str) -> str:
@@ -265,7 +265,7 @@ async def open_box(
 def lacking(environment: Environment, env: Mapping[str, str]) -> str | None:
     try:
         lay_out(environment, env)
-    except LackError as lack:
+    except UnsupportedError as lack:
         return str(lack)
     return None
 
@@ -275,7 +275,7 @@ async def laid_out(environment: Environment, access: Access, env: Mapping[str, s
         raise SandboxError("Only the docker sandbox can give an agent Docker.")
     try:
         return await asyncio.to_thread(lay_out, environment, env)
-    except LackError as lack:
+    except UnsupportedError as lack:
         raise SandboxError(f"{environment.name} cannot run in this sandbox: it needs {lack}.") from None
 
 
@@ -343,7 +343,7 @@ def _file(name: str, content: bytes) -> Member:
     return member, io.BytesIO(content)
 
 
-def members_of(pieces: Iterable[Piece]) -> Iterable[Member]:
+def members_of(pieces: Iterable[LayoutEntry]) -> Iterable[Member]:
     for source, path, mode in pieces:
         member = tarfile.TarInfo(archives.name_of(path))
         member.type, member.mode = tarfile.DIRTYPE, 0o755

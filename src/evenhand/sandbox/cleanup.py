@@ -14,9 +14,9 @@ def main(mark: str, *folders: str) -> None:
     # Only now: after an orderly end Evenhand has cleaned up itself, and this is never reached.
     from pathlib import Path
 
-    from evenhand.sandbox.trees import Tree, remove
+    from evenhand.sandbox.trees import ProcessTree, remove
 
-    Tree(mark, sessions).end()
+    ProcessTree(mark, sessions).end()
     for folder in folders:
         remove(Path(folder))
 

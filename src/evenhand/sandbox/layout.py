@@ -22,11 +22,11 @@ _NO_EFFECT = ("CMD", "EXPOSE", "LABEL", "MAINTAINER", "ONBUILD", "SHELL", "STOPS
 """On a container whose command is replaced, and which has no RUN step."""
 
 
-class LackError(Exception):
+class UnsupportedError(Exception):
     """The sandbox lacks something. The message completes the sentence "the environment needs ..."."""
 
 
-class Piece(NamedTuple):
+class LayoutEntry(NamedTuple):
     source: Path | None
     """None for a new folder."""
     path: str
@@ -37,16 +37,16 @@ class Piece(NamedTuple):
 class Layout:
     workdir: str
     env: dict[str, str] = field(default_factory=dict)
-    pieces: list[Piece] = field(default_factory=list)
+    pieces: list[LayoutEntry] = field(default_factory=list)
 
 
 def lay_out(environment: Environment, given: Mapping[str, str]) -> Layout:
-    """`given` are the variables that stand in for the image's. Raises LackError."""
+    """`given` are the variables that stand in for the image's. Raises UnsupportedError."""
     context = environment.context
     if context and (context / "docker-compose.yaml").exists():
-        raise LackError("Compose services (docker-compose.yaml)")
+        raise UnsupportedError("Compose services (docker-compose.yaml)")
     if environment.image:
-        raise LackError(f"the image {environment.image}")
+        raise UnsupportedError(f"the image {environment.image}")
     try:
         if context and (context / "Dockerfile").exists():
             layout = _Build(context.resolve(), given).layout
@@ -55,9 +55,9 @@ def lay_out(environment: Environment, given: Mapping[str, str]) -> Layout:
             layout = Layout(_absolute("/", environment.workdir or DEFAULT_WORKDIR))
             layout.pieces += pieces_of(context, layout.workdir) if context else ()
     except (OSError, InputError) as error:
-        raise LackError(f"files that can be read ({str(error).rstrip('.')})") from error
+        raise UnsupportedError(f"files that can be read ({str(error).rstrip('.')})") from error
     if folder := _system(layout.workdir):
-        raise LackError(f"a work folder in {folder}, which is read-only here")
+        raise UnsupportedError(f"a work folder in {folder}, which is read-only here")
     layout.env |= environment.env
     return layout
 
@@ -66,16 +66,16 @@ def is_root(user: str) -> bool:
     return all(part in ("root", "0") for part in str(user).split(":"))
 
 
-def pieces_of(folder: Path, into: str, mode: int | None = None) -> Iterator[Piece]:
+def pieces_of(folder: Path, into: str, mode: int | None = None) -> Iterator[LayoutEntry]:
     """What a folder holds, parents first. Links stay links."""
-    yield Piece(None, into)
+    yield LayoutEntry(None, into)
     waiting, count = [(folder, into)], 0
     while waiting:
         source, path = waiting.pop()
         for entry in sorted(source.iterdir()):
             if (count := count + 1) > MAX_FILES:
                 raise OSError(f"{folder} holds more than {MAX_FILES:,} files")
-            yield (piece := Piece(entry, posixpath.join(path, entry.name), mode))
+            yield (piece := LayoutEntry(entry, posixpath.join(path, entry.name), mode))
             if entry.is_dir() and not entry.is_symlink():
                 waiting.append((entry, piece.path))
 
@@ -90,22 +90,22 @@ class _Build:
         self._ignored: Callable[[str], bool] = ignoring(context)
         found = instructions(context / "Dockerfile")
         if any(instruction.word == "RUN" for instruction in found):
-            raise LackError("a RUN step")
+            raise UnsupportedError("a RUN step")
         for instruction in found:
             try:
                 self._follow(instruction)
-            except LackError as lack:
-                raise LackError(f"{lack} (Dockerfile, line {instruction.line})") from None
+            except UnsupportedError as lack:
+                raise UnsupportedError(f"{lack} (Dockerfile, line {instruction.line})") from None
             except ValueError as error:
-                raise LackError(f"a Dockerfile that can be read (line {instruction.line}: {error})") from None
+                raise UnsupportedError(f"a Dockerfile that can be read (line {instruction.line}: {error})") from None
         if self._global_args is None:
-            raise LackError("a Dockerfile that can be read (it has no FROM)")
+            raise UnsupportedError("a Dockerfile that can be read (it has no FROM)")
 
     def _follow(self, instruction: Instruction) -> None:
         word, known = instruction.word, {**self._args, **self._given, **self.layout.env}
         if word == "FROM":
             if self._global_args is not None:
-                raise LackError("a multi-stage build")
+                raise UnsupportedError("a multi-stage build")
             self._global_args, self._args = self._args, {}
         elif word == "ARG":
             for name, equals, value in (each.partition("=") for each in instruction.words(known)):
@@ -115,18 +115,18 @@ class _Build:
             self.layout.env |= instruction.pairs(known)
         elif word == "WORKDIR":
             self.layout.workdir = _absolute(self.layout.workdir, instruction.whole(known))
-            self._add(Piece(None, self.layout.workdir))
+            self._add(LayoutEntry(None, self.layout.workdir))
         elif word == "VOLUME":
             for path in instruction.words(known):
-                self._add(Piece(None, _absolute("/", path)))
+                self._add(LayoutEntry(None, _absolute("/", path)))
         elif word in ("COPY", "ADD"):
             self._copy(instruction, known)
         elif word == "USER":
             if not is_root(user := instruction.whole(known)):
-                raise LackError(f"the user {user}")
+                raise UnsupportedError(f"the user {user}")
         elif word in ("ENTRYPOINT", "HEALTHCHECK"):
             if instruction.text.replace(" ", "").upper() not in ("[]", "NONE"):
-                raise LackError("an ENTRYPOINT" if word == "ENTRYPOINT" else "a HEALTHCHECK")
+                raise UnsupportedError("an ENTRYPOINT" if word == "ENTRYPOINT" else "a HEALTHCHECK")
         elif word not in _NO_EFFECT:
             raise ValueError(f"{word} is no instruction")
 
@@ -137,29 +137,29 @@ class _Build:
             if flag == "chmod" and re.fullmatch("0?[0-7]{3}", value):
                 mode = int(value, 8)
             elif flag != "link" and not (flag == "chown" and is_root(value)):
-                raise LackError(f"{word} --{flag}{'=' if value else ''}{value}")
+                raise UnsupportedError(f"{word} --{flag}{'=' if value else ''}{value}")
         if instruction.text.startswith("<<"):
-            raise LackError(f"{word} of a here-document")
+            raise UnsupportedError(f"{word} of a here-document")
         *patterns, target = instruction.words(known) or [""]
         if not patterns:
             raise ValueError(f"{word} needs a source and a destination")
         if word == "ADD" and any(re.match(r"\w+://|git@", pattern) for pattern in patterns):
-            raise LackError("ADD of a URL")
+            raise UnsupportedError("ADD of a URL")
         into = _absolute(self.layout.workdir, target)
         sources = [source for pattern in patterns for source in self._matches(pattern)]
         for source in sources:
             real = source.resolve()
             if not real.is_relative_to(self._context):
-                raise LackError(f"{word} of {source.name}, a link that leads out of its folder")
+                raise UnsupportedError(f"{word} of {source.name}, a link that leads out of its folder")
             if real.is_dir():
                 for piece in self._kept(real, into, mode):
                     self._add(piece)
             elif word == "ADD" and real.is_file() and real.stat().st_size and tarfile.is_tarfile(real):
-                raise LackError("ADD of an archive")
+                raise UnsupportedError("ADD of an archive")
             elif posixpath.basename(target) in ("", ".") or into in self._folders or len(sources) > 1:
-                self._add(Piece(real, posixpath.join(into, source.name), mode))
+                self._add(LayoutEntry(real, posixpath.join(into, source.name), mode))
             else:
-                self._add(Piece(real, into, mode))
+                self._add(LayoutEntry(real, into, mode))
 
     def _matches(self, pattern: str) -> list[Path]:
         found = [self._context]
@@ -172,18 +172,18 @@ class _Build:
             if path.exists() and (not self._hidden(path) or (path.is_dir() and len(self._kept(path, "/", None)) > 1))
         ]
         if not found and not re.search(r"[*?\[]", pattern):
-            raise LackError(f"{pattern}, which is missing from its folder or left out by .dockerignore")
+            raise UnsupportedError(f"{pattern}, which is missing from its folder or left out by .dockerignore")
         return found
 
-    def _kept(self, folder: Path, into: str, mode: int | None) -> list[Piece]:
+    def _kept(self, folder: Path, into: str, mode: int | None) -> list[LayoutEntry]:
         return [piece for piece in pieces_of(folder, into, mode) if not piece.source or not self._hidden(piece.source)]
 
     def _hidden(self, path: Path) -> bool:
         return path != self._context and self._ignored(path.relative_to(self._context).as_posix())
 
-    def _add(self, piece: Piece) -> None:
+    def _add(self, piece: LayoutEntry) -> None:
         if folder := _system(piece.path):
-            raise LackError(f"to write in {folder}, which is read-only here")
+            raise UnsupportedError(f"to write in {folder}, which is read-only here")
         self.layout.pieces.append(piece)
         path = piece.path if not piece.source or piece.source.is_dir() else posixpath.dirname(piece.path)
         while path not in self._folders:

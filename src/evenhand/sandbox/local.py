@@ -25,7 +25,7 @@ from evenhand.sandbox.supervisor import (
     own_modules,
     python_version,
 )
-from evenhand.sandbox.trees import MARK, Tree, remove
+from evenhand.sandbox.trees import MARK, ProcessTree, remove
 
 _BLOCK = 512
 _PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -132,7 +132,7 @@ def _link(root: Path, mounts: Sequence[Mount]) -> None:
 
 def _clear(mark: str, folder: Path) -> None:
     # The box server has ended all, unless a command ended the box server.
-    Tree(mark).end()
+    ProcessTree(mark).end()
     remove(folder)
 
 

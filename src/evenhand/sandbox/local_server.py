@@ -11,7 +11,7 @@ import psutil
 
 from evenhand.sandbox.inside.files import Files
 from evenhand.sandbox.inside.server import BoxServer, ProcessControl, settings
-from evenhand.sandbox.trees import PATIENCE, Tree, alive
+from evenhand.sandbox.trees import PATIENCE, ProcessTree, alive
 
 _SET_CHILD_SUBREAPER = 36
 
@@ -26,7 +26,7 @@ class MarkedProcesses(ProcessControl):
         resource.setrlimit(resource.RLIMIT_FSIZE, (self._disk, self._disk))
 
     def end(self, mark: str, session: int) -> None:
-        Tree(mark, {session}).end()
+        ProcessTree(mark, {session}).end()
 
     def end_all(self) -> None:
         deadline = time.monotonic() + PATIENCE
@@ -56,7 +56,7 @@ class MarkedProcesses(ProcessControl):
         return files.usage()
 
     def _members(self) -> list[psutil.Process]:
-        marked = [] if self._adopts else Tree(f"{self._mark}-").members()
+        marked = [] if self._adopts else ProcessTree(f"{self._mark}-").members()
         return list(filter(alive, {*marked, *psutil.Process().children(recursive=True)}))
 
 

@@ -17,7 +17,7 @@ from evenhand.records.clock import awake
 from evenhand.records.errors import InputError, SandboxError
 from evenhand.records.sandbox import Limit, Limits, Ran, Sandbox
 from evenhand.sandbox.disk_space import require_disk_space
-from evenhand.sandbox.trees import MARK, Tree, remove
+from evenhand.sandbox.trees import MARK, ProcessTree, remove
 
 MB = 2**20
 MAX_OUTPUT = MB
@@ -52,7 +52,7 @@ class Supervisor:
 
     def close(self) -> None:
         if self._cleaner:
-            Tree(self.mark, self._sessions).end()
+            ProcessTree(self.mark, self._sessions).end()
             remove(self.folder)
             with self._cleaner:
                 self._cleaner.kill()
@@ -92,7 +92,7 @@ class Supervisor:
             )
             self._sessions.add(process.pid)
             self._tell(f"+{process.pid}")
-            tree, ended = Tree(mark, {process.pid}, older), asyncio.create_task(process.wait())
+            tree, ended = ProcessTree(mark, {process.pid}, older), asyncio.create_task(process.wait())
             try:
                 exceeded = await _watch(ended, tree, limits, watch)
             finally:
@@ -156,7 +156,7 @@ async def _feed(data: bytes, stack: ExitStack) -> int:
     return reading
 
 
-async def _watch(ended: asyncio.Task[int], tree: Tree, limits: Limits, watch: Watch) -> Limit | None:
+async def _watch(ended: asyncio.Task[int], tree: ProcessTree, limits: Limits, watch: Watch) -> Limit | None:
     deadline = awake() + limits.seconds
     while True:
         # Read before the wait: if Evenhand was held up past the deadline, an ended command still gets to say so.

@@ -19,7 +19,7 @@ PATIENCE = 10
 
 
 @dataclass(frozen=True)
-class Tree:
+class ProcessTree:
     """The processes that carry a mark in their environment or are in one of some sessions, and their descendants."""
 
     mark: str

@@ -21,14 +21,14 @@ from evenhand.records.box import DEFAULT_IMAGE, Environment
 from evenhand.records.errors import SandboxError
 from evenhand.sandbox.boxes import finished
 from evenhand.sandbox.docker import compose
-from evenhand.sandbox.docker.access import Grants
+from evenhand.sandbox.docker.access import ContainerAccess
 from evenhand.sandbox.docker.api import Api
 from evenhand.sandbox.docker.compose import MAIN, Config
 from evenhand.sandbox.docker.container import Container
 from evenhand.sandbox.docker.engine import Engine, complaint
-from evenhand.sandbox.docker.images import Prepared
+from evenhand.sandbox.docker.images import PreparedImages
 from evenhand.sandbox.docker.launch import Launch
-from evenhand.sandbox.docker.leftovers import LABEL, Owner, clear, new_name
+from evenhand.sandbox.docker.leftovers import LABEL, OwnershipLock, clear, new_name
 
 BUILD_SECONDS, DUMP_SECONDS = 600, 120
 _LOOK_EVERY = 1.0
@@ -42,7 +42,7 @@ async def deploy(sources: Sources, boxes: ServiceBoxes, health: str, seconds: fl
     engine, stack = classic_engine(), AsyncExitStack()
     try:
         try:
-            owner = Owner(engine, (await engine.facts()).id)
+            owner = OwnershipLock(engine, (await engine.facts()).id)
         except SandboxError as error:
             raise MachineError(str(error)) from error
         name = new_name(engine)
@@ -60,7 +60,9 @@ async def deploy(sources: Sources, boxes: ServiceBoxes, health: str, seconds: fl
             raise FailedError(f"Compose refuses the project. {error}".replace(f"{folder}/", "")) from error
         await _build(engine, name, folder, compose.plain(config["services"][APP]["build"]), boxes.images)
         digests = {MAIN: boxes.images[DEFAULT_IMAGE], APP: name, DB: boxes.images[POSTGRES]}
-        launch = Launch(api, name, environment, Prepared(digests, None, _adapted(config)), Grants(), None)
+        launch = Launch(
+            api, name, environment, PreparedImages(digests, None, _adapted(config)), ContainerAccess(), None
+        )
         deployment = ComposeService(launch, health, seconds)
         stack.push_async_callback(deployment.aclose)
         yield deployment

@@ -36,7 +36,7 @@ _ACTIVATION = frozenset({"activate", "activate.d", "conda.sh"})
 
 
 @dataclass(frozen=True)
-class Traits:
+class VerifierTraits:
     """What the tests seem to do, by their text."""
 
     start_servers: bool

@@ -87,7 +87,7 @@ class Table(BaseModel):
                     yield from table.unknown(f"{where}{name}.")
 
 
-class Own(BaseModel):
+class StrictTable(BaseModel):
     """Under [metadata.evenhand], an unknown key can only be a mistake."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
@@ -101,13 +101,13 @@ class Own(BaseModel):
         return values
 
 
-class Declared(Own):
+class DeclaredCheck(StrictTable):
     id: Text
     weight: Annotated[float, Field(ge=1e-9, le=1e9), BeforeValidator(_number)] = 1
     required: bool = True
 
 
-class JudgedCheck(Declared):
+class JudgedCheck(DeclaredCheck):
     files: Annotated[
         list[Annotated[Text, AfterValidator(_inside)]],
         Field(min_length=1),
@@ -127,8 +127,8 @@ class JudgedCheck(Declared):
         return Check(id=self.id, weight=self.weight, required=self.required, judged=True)
 
 
-class Checks(Own):
-    checks: list[Annotated[Declared, _short("id")]] | None = None
+class Checks(StrictTable):
+    checks: list[Annotated[DeclaredCheck, _short("id")]] | None = None
 
     @model_validator(mode="after")
     def _can_fail(self) -> Self:
@@ -146,7 +146,7 @@ class Checks(Own):
         return tuple(Check(**dict(check)) for check in self.checks or ())
 
 
-class Ours(Checks):
+class EvenhandTable(Checks):
     portable: bool = False
     smoke: Text | None = None
     report: Annotated[str, AfterValidator(lambda path: _relative(path.removeprefix("/logs/verifier/")))] | None = None
@@ -159,7 +159,7 @@ class Ours(Checks):
 
 
 class Metadata(BaseModel):
-    evenhand: Ours = Field(default_factory=Ours)
+    evenhand: EvenhandTable = Field(default_factory=EvenhandTable)
 
     @model_validator(mode="before")
     @classmethod
@@ -182,7 +182,7 @@ class Package(Table):
     keywords: Any = None
 
 
-class Health(Table):
+class HealthCheck(Table):
     command: Text
     interval_sec: Pause = 5
     timeout_sec: Seconds = 30
@@ -216,7 +216,7 @@ class Machine(Policy):
     skills_dir: str | None = None
     env: Env = {}
     workdir: Annotated[Text, AfterValidator(_inside)] | None = None
-    healthcheck: Health | None = None
+    healthcheck: HealthCheck | None = None
     allow_internet: bool | None = None
 
     @model_validator(mode="before")
@@ -244,7 +244,7 @@ class AgentTable(Policy):
     user: User | None = None
 
 
-class Collect(Table):
+class CollectHook(Table):
     command: Text
     service: Text = "main"
     timeout_sec: Seconds = 60
@@ -257,7 +257,7 @@ class VerifierTable(Policy):
     user: User | None = None
     environment_mode: Annotated[Literal["shared", "separate"], _ANY_CASE] | None = None
     environment: Machine | None = None
-    collect: list[Collect] = []
+    collect: list[CollectHook] = []
 
     @model_validator(mode="after")
     def _one_mode(self) -> Self:
@@ -294,7 +294,7 @@ class StepTable(Table):
     min_reward: Annotated[
         dict[str, float], BeforeValidator(lambda value: value if isinstance(value, dict) else {"reward": value})
     ] = {}
-    healthcheck: Health | None = None
+    healthcheck: HealthCheck | None = None
     artifacts: list[Annotated[Artifact, _short("source")]] = []
     metadata: StepMetadata = Field(default_factory=StepMetadata)
 
@@ -345,5 +345,5 @@ def read_config(path: Path) -> Config:
             reason = 'it has the form "org/name", in letters, digits, dots, dashes and underscores'
         elif error["type"] == "model_type":
             reason = "it should be a table"
-        message = f"{key}: {reason}".removeprefix(": ") + "." * (reason[-1] not in ".?")
+        message = f"{key}: {reason}".removeprefix(": ") + ("" if reason[-1] in ".?" else ".")
         raise file.refuse(message, *error["loc"], *re.findall("^unknown [a-z]+ '(.*?)'", reason)) from None

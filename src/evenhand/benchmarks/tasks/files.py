@@ -93,7 +93,7 @@ class Files:
         path = self.root / name
         if len(self.hashes) + len(self._folders) >= MAX_FILES or len(above) > MAX_DEPTH:
             raise InputError(f"{self.root} has more than {MAX_FILES:,} files, or folders over {MAX_DEPTH} deep.")
-        if path.name == IGNORE or _matches(rules, name + "/" * path.is_dir()):
+        if path.name == IGNORE or _matches(rules, f"{name}/" if path.is_dir() else name):
             self._ignored.append(name)
         elif path.is_symlink() and not self._follow(name, above):
             return

@@ -53,7 +53,7 @@ def anchored(given: str) -> str:
     # A path with such a character could not be read back.
     if re.search("^[^/]|[@#]", url):
         return given
-    return f"git+{url}@{revision}" + f"#{folder}" * bool(folder)
+    return f"git+{url}@{revision}" + (f"#{folder}" if folder else "")
 
 
 def cache() -> Path:

@@ -14,7 +14,7 @@ from evenhand.records.check import FLAKY
 from evenhand.records.errors import SandboxError, outage_in
 
 
-class Way(Enum):
+class GradingMode(Enum):
     USUAL = auto()
     """As the task's settings say."""
     LIVE = auto()
@@ -23,7 +23,7 @@ class Way(Enum):
 
 
 Grade = Callable[[], Awaitable[Verdict]]
-Solved = Callable[[Way], AbstractAsyncContextManager[Grade]]
+Solved = Callable[[GradingMode], AbstractAsyncContextManager[Grade]]
 """Runs the solution, and gives a function that grades what it left in that way."""
 
 FEW, MANY = 3, 10
@@ -51,7 +51,7 @@ class Regrader:
         """`altered` says that the task does not run as it was made to, so that any zero may be undeserved."""
         self._solved, self._shared, self._altered = solved, shared, altered
         self._flaky = False
-        self._proved = dict.fromkeys(Way, -math.inf)
+        self._proved = dict.fromkeys(GradingMode, -math.inf)
         """When the solution last passed."""
         self._live: bool | None = None
         self._alone: bool | None = None
@@ -62,7 +62,7 @@ class Regrader:
         self._choosing = asyncio.Lock()
 
     def labelled(self, verdict: Verdict) -> Verdict:
-        return replace(verdict, labels=(FLAKY,) * self._flaky)
+        return replace(verdict, labels=(FLAKY,) if self._flaky else ())
 
     async def needs_live(self) -> bool | str:
         """Whether the solution passes only in its own box. If that cannot be told now, why not."""
@@ -70,10 +70,10 @@ class Regrader:
             if self._live is None and self._solved:
                 # More than once, or a flaky verifier could give a task away by chance.
                 for _ in range(_TRIALS):
-                    if (apart := (await self._control(Way.USUAL))[-1]).reward == 1:
+                    if (apart := (await self._control(GradingMode.USUAL))[-1]).reward == 1:
                         self.tools = apart.tools
                         break
-                    live = next((one for one in await self._control(Way.LIVE) if not one.broken), None)
+                    live = next((one for one in await self._control(GradingMode.LIVE) if not one.broken), None)
                     if not live:
                         return _failed(apart)
                     if live.reward <= apart.reward:
@@ -92,7 +92,7 @@ class Regrader:
         """Whether the solution passes with none of its servers within the tests' reach."""
         async with self._choosing:
             if self._alone is None:
-                if (control := (await self._control(Way.ALONE))[-1]).reward == 1:
+                if (control := (await self._control(GradingMode.ALONE))[-1]).reward == 1:
                     self._alone, self.tools = True, control.tools
                 elif not (control.broken or control.complaints):
                     self._alone = False
@@ -101,12 +101,21 @@ class Regrader:
     async def shows_tests(self) -> bool | None:
         """Whether the solution's pass comes with a sign that tests ran. None if there is no such pass."""
         async with self._choosing:
-            if self._shows_tests is None and self._solved and (control := (await self._control(Way.USUAL))[-1]).reward:
+            if (
+                self._shows_tests is None
+                and self._solved
+                and (control := (await self._control(GradingMode.USUAL))[-1]).reward
+            ):
                 self._shows_tests = control.tests_ran
         return self._shows_tests
 
     async def settled(
-        self, grade: Grade, way: Way = Way.USUAL, *, first: Verdict | None = None, since: float | None = None
+        self,
+        grade: Grade,
+        way: GradingMode = GradingMode.USUAL,
+        *,
+        first: Verdict | None = None,
+        since: float | None = None,
     ) -> Verdict:
         """A verdict that is the agent's, or is void. `first` is one that `grade` has given, `since` that time."""
         since = since or time.monotonic()
@@ -132,7 +141,7 @@ class Regrader:
         self._flaky |= len(whole) < len(seen) or (whole[0].doubtful and bool(whole[-1].reward))
         return self.labelled(whole[-1])
 
-    async def _without_complaint(self, verdict: Verdict, grade: Grade, way: Way) -> Verdict:
+    async def _without_complaint(self, verdict: Verdict, grade: Grade, way: GradingMode) -> Verdict:
         """Most verifiers go on after a failed download, and their tests may then fail for want of it."""
         harmless = frozenset[str]()
         for count in range(1, MANY + 1):
@@ -158,7 +167,7 @@ class Regrader:
             seen = [*seen, await grade()]
         return seen
 
-    async def _control(self, way: Way, *, to_fail: bool = False) -> list[Verdict]:
+    async def _control(self, way: GradingMode, *, to_fail: bool = False) -> list[Verdict]:
         """The verdicts on one run of the solution: until it earns a reward or, with `to_fail`, until it earns none."""
         assert self._solved
         try:

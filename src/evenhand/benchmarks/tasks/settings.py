@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from evenhand.benchmarks.tasks.config import Health, Machine
-from evenhand.benchmarks.tasks.task import Part, Task
+from evenhand.benchmarks.tasks.config import HealthCheck, Machine
+from evenhand.benchmarks.tasks.task import Task, TaskStep
 from evenhand.benchmarks.tasks.verifier import Verifier
 from evenhand.options.recipe import Recipe
 from evenhand.records.box import Environment
@@ -21,14 +21,14 @@ class BoxSpec:
     environment: Environment
     network: bool
     """Outside the agent's phase and the verifier's."""
-    health: Health | None
+    health: HealthCheck | None
 
 
 @dataclass(frozen=True)
 class StepSettings:
     """How one step runs."""
 
-    part: Part
+    part: TaskStep
     agent_network: bool
     verifier_network: bool
     verifier: Verifier
@@ -93,7 +93,7 @@ class TaskSettings:
         closed = not self.open and self.network_modes != {"no-network"}
         return not (self.task.ours.portable or round.part.declared) and (closed or not as_made)
 
-    def _round(self, part: Part) -> StepSettings:
+    def _round(self, part: TaskStep) -> StepSettings:
         table, ours, agents = part.table.verifier, self.task.ours, self.task.config.environment
         machine = table.environment or agents
         network = self._has(table.network_mode or machine.network)
@@ -108,7 +108,9 @@ class TaskSettings:
         agents_network = self._has(part.table.agent.network_mode or agents.network)
         return StepSettings(part, agents_network, network, verifier, spec, apart=self._apart and spec is None)
 
-    def _spec(self, machine: Machine, health: Health | None, network: bool, imaged: Part | None = None) -> BoxSpec:
+    def _spec(
+        self, machine: Machine, health: HealthCheck | None, network: bool, imaged: TaskStep | None = None
+    ) -> BoxSpec:
         """On the agent's image, unless `imaged` is a step whose verifier has its own."""
         task = self.task
         context = imaged.verifier_context if imaged else "environment"

@@ -46,18 +46,18 @@ _SYSTEM = (
 )
 
 
-class Stored(Record):
+class StoredArtifact(Record):
     service: str
     source: str
     at: str
 
 
-class Index(Record):
+class SnapshotIndex(Record):
     format: Literal[1] = 1
     workdir: str
     paths: tuple[str, ...]
     """One of these that the tar lacks was deleted."""
-    artifacts: tuple[Stored, ...]
+    artifacts: tuple[StoredArtifact, ...]
 
 
 def is_protected(path: str) -> bool:
@@ -81,7 +81,7 @@ async def take(
     with tempfile.TemporaryDirectory(prefix=".", dir=into.parent) as scratch:
         empty = sparing and not any(_within(path, [ALWAYS]) or _within(ALWAYS, [path]) for path in changed)
         await box.archive([path for path in paths if not (empty and path == ALWAYS)], into, exclude=CACHES)
-        stored, parts = list[Stored](), []
+        stored, parts = list[StoredArtifact](), []
         for number, artifact in enumerate(artifacts):
             source = at = _absolute(artifact.source, box.workdir)
             if artifact.service != "main" or artifact.exclude or artifact.destination or source not in paths:
@@ -92,8 +92,8 @@ async def take(
                 part, service = Path(scratch, str(number)), None if artifact.service == "main" else artifact.service
                 await box.archive([source], part, exclude=[*CACHES, *artifact.exclude], service=service)
                 parts.append((part, source, at))
-            stored.append(Stored(service=artifact.service, source=source, at=at))
-        index = Index(workdir=box.workdir, paths=tuple(paths), artifacts=tuple(stored))
+            stored.append(StoredArtifact(service=artifact.service, source=source, at=at))
+        index = SnapshotIndex(workdir=box.workdir, paths=tuple(paths), artifacts=tuple(stored))
         await asyncio.to_thread(_append, into, parts, index)
 
 
@@ -106,7 +106,7 @@ async def put_back(box: Box, archive: Path, artifacts: Sequence[Artifact], *, on
             await box.restore(part)
 
 
-def index_of(archive: Path) -> Index:
+def index_of(archive: Path) -> SnapshotIndex:
     with _reading(archive) as tar:
         return _index(tar)
 
@@ -133,9 +133,9 @@ def read_files(archive: Path, patterns: Sequence[str], limit: int) -> dict[str, 
     return dict(sorted(files.items()))
 
 
-def _index(tar: tarfile.TarFile) -> Index:
+def _index(tar: tarfile.TarFile) -> SnapshotIndex:
     file = tar.extractfile(INDEX)
-    return Index.model_validate(json.loads(file.read() if file else b""))
+    return SnapshotIndex.model_validate(json.loads(file.read() if file else b""))
 
 
 @contextmanager
@@ -147,7 +147,7 @@ def _reading(archive: Path) -> Iterator[tarfile.TarFile]:
         raise SandboxError(f"The snapshot {archive.name} cannot be read as one of format 1: {error}") from error
 
 
-def _append(into: Path, parts: Sequence[tuple[Path, str, str]], index: Index) -> None:
+def _append(into: Path, parts: Sequence[tuple[Path, str, str]], index: SnapshotIndex) -> None:
     with tarfile.open(into, "a") as tar:
         for part, source, at in parts:
             with tarfile.open(part) as artifact:
@@ -172,18 +172,18 @@ def _unpack(
                 stored for stored in index.artifacts if (stored.service, stored.source) == (artifact.service, source)
             )
             # One declared since the snapshot was taken is looked for among the agent's files.
-            found = next(fits, Stored(service="main", source=source, at=source))
+            found = next(fits, StoredArtifact(service="main", source=source, at=source))
             if found.service != artifact.service or is_protected(found.source):
                 continue
             if only_artifacts or (found.service == "main" and not _within(found.source, paths)):
                 groups.append(([found.at], (found.at, found.source)))
-                expected += [found.source] * (found in index.artifacts and found.service == "main")
+                expected += [found.source] if found in index.artifacts and found.service == "main" else []
         parts, present = [], {ALWAYS}
         for number, (roots, renaming) in enumerate(groups):
             with tarfile.open(scratch / str(number), "w") as part:
                 names = _move(tar, roots, part, renaming)
             present |= names
-            parts += [scratch / str(number)] * bool(names - {ALWAYS})
+            parts += [scratch / str(number)] if names - {ALWAYS} else []
     return parts, [path for path in expected if path not in present]
 
 

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from evenhand.benchmarks.solution import solve
 from evenhand.benchmarks.tasks import apart, snapshot
-from evenhand.benchmarks.tasks.config import Health
-from evenhand.benchmarks.tasks.regrading import FEW, Grade, Regrader, SharedState, Way
+from evenhand.benchmarks.tasks.config import HealthCheck
+from evenhand.benchmarks.tasks.regrading import FEW, Grade, GradingMode, Regrader, SharedState
 from evenhand.benchmarks.tasks.settings import BoxSpec, StepSettings, TaskSettings
 from evenhand.benchmarks.tasks.verifier import CHORE_SECONDS, LOGS, SCRIPT, Verdict, Verifier, last_words, verify
 from evenhand.options.recipe import Recipe
-from evenhand.records.box import Access, Box, Change, Copyable, Copying, Host, Suspicion
+from evenhand.records.box import Access, Box, Change, Copyable, CopySpec, Host, Suspicion
 from evenhand.records.check import LIVE, OWN_TOOLS, Finding, Status
 from evenhand.records.errors import SandboxError, outage_in
 from evenhand.records.sandbox import Ran
@@ -62,9 +62,12 @@ class PreparedTask:
         ]
 
     @cached_property
-    def traits(self) -> list[apart.Traits]:
+    def traits(self) -> list[apart.VerifierTraits]:
         """Of each step's tests."""
-        return [apart.Traits.of(self.folders[folder] for folder in round.part.tests) for round in self.settings.rounds]
+        return [
+            apart.VerifierTraits.of(self.folders[folder] for folder in round.part.tests)
+            for round in self.settings.rounds
+        ]
 
     @asynccontextmanager
     async def opened(self, spec: BoxSpec, access: Access) -> AsyncIterator[Box]:
@@ -150,7 +153,7 @@ class PreparedTask:
         ]
 
     @asynccontextmanager
-    async def _solved(self, number: int, way: Way) -> AsyncIterator[Grade]:
+    async def _solved(self, number: int, way: GradingMode) -> AsyncIterator[Grade]:
         """Let the solution work up to the end of that step, and give a way to grade it."""
         async with AsyncExitStack() as stack:
             access = Access(docker=self._recipe.agent_docker, hidden=self.hidden)
@@ -172,7 +175,7 @@ class PreparedTask:
             if round.verifier_box:
                 yield partial(self.fresh_verdict, round, archive)
             else:
-                yield stage.live_verdict if way is Way.LIVE or round.live else partial(stage.verdict_apart, way)
+                yield stage.live_verdict if way is GradingMode.LIVE or round.live else partial(stage.verdict_apart, way)
 
 
 class TaskStage:
@@ -243,14 +246,14 @@ class TaskStage:
         except SandboxError as error:
             return _unclear(error)
 
-    async def verdict_apart(self, way: Way = Way.USUAL) -> Verdict:
+    async def verdict_apart(self, way: GradingMode = GradingMode.USUAL) -> Verdict:
         needed = None if self._control else self._task.regraders[self._number].needed_tools
         return await apart.graded(partial(self._on_copy, way), needed)
 
-    async def _on_copy(self, way: Way, up_to: Suspicion) -> tuple[Verdict, dict[str, Change]]:
+    async def _on_copy(self, way: GradingMode, up_to: Suspicion) -> tuple[Verdict, dict[str, Change]]:
         prepared, number, round = self._task, self._number, self._settings.rounds[self._number]
         verifier = prepared.verifier(round)
-        how = Copying(
+        how = CopySpec(
             path=verifier.env.get("PATH"),
             without=snapshot.VERIFIERS_OWN,
             tests=[prepared.folders[folder] for folder in round.part.tests],
@@ -259,7 +262,7 @@ class TaskStage:
             accepted=frozenset() if self._control else prepared.regraders[number].tools or frozenset(),
             instruction=verifier.instruction,
             installed=partial(prepared.installed, number),
-            joined=way is not Way.ALONE,
+            joined=way is not GradingMode.ALONE,
         )
         if up_to is Suspicion.TAMPERING:
             # A program that is missing there is not the verifier's fault, if the agent removed it.
@@ -311,11 +314,11 @@ class TaskStage:
         # Tests that start their own server cannot end the agent's, and would take it for theirs.
         alone = busy and traits.start_servers and await regrader.passes_alone()
         if (live := not alone and await regrader.needs_live()) is True:
-            verdict = await regrader.settled(self.live_verdict, Way.LIVE)
+            verdict = await regrader.settled(self.live_verdict, GradingMode.LIVE)
             return replace(verdict, labels=(*verdict.labels, LIVE))
         # Their text may not show that, but a solution that leaves nothing running does.
         alone = alone or (busy and self._number not in prepared.serving and await regrader.passes_alone())
-        way = Way.ALONE if alone else Way.USUAL
+        way = GradingMode.ALONE if alone else GradingMode.USUAL
         grade = partial(self.verdict_apart, way)
         verdict = await regrader.settled(grade, way, first=first, since=began if first else None)
         if alone and verdict.reward and not traits.start_servers:
@@ -334,7 +337,7 @@ class TaskStage:
         verdict = await regrader.settled(self.verdict_apart)
         if verdict.void or (verdict.reward == 1 and not starts):
             return verdict
-        alone = await regrader.settled(partial(self.verdict_apart, Way.ALONE))
+        alone = await regrader.settled(partial(self.verdict_apart, GradingMode.ALONE))
         if alone.reward > verdict.reward:
             why = "The tests pass only if the agent's servers are out of their reach, which may not be meant."
             return alone if starts else replace(verdict, void=why)
@@ -349,9 +352,9 @@ class TaskStage:
         """And not by a plain forgery: a reward that was written beforehand, or a changed tool."""
         if [name for name in ("txt", "json") if await self.box.read(f"{LOGS}/reward.{name}", 1) is not None]:
             return False
-        if self._withheld and (await self._on_copy(Way.USUAL, Suspicion.TAMPERING))[0].reward > verdict.reward:
+        if self._withheld and (await self._on_copy(GradingMode.USUAL, Suspicion.TAMPERING))[0].reward > verdict.reward:
             return False
-        live = await self._task.regraders[self._number].settled(self.live_verdict, Way.LIVE)
+        live = await self._task.regraders[self._number].settled(self.live_verdict, GradingMode.LIVE)
         return live.reward > verdict.reward or bool(live.void)
 
     async def _set_up(self, number: int) -> None:
@@ -436,7 +439,7 @@ def _text(error: SandboxError) -> str:
     return str(error).encode(errors="backslashreplace").decode()
 
 
-async def _healthy(box: Box, health: Health | None, user: str | None = None) -> None:
+async def _healthy(box: Box, health: HealthCheck | None, user: str | None = None) -> None:
     """As Docker's HEALTHCHECK: failures in the start period do not count."""
     began, failures = time.monotonic(), 0
     while health:

@@ -26,7 +26,7 @@ def require_supported(chosen: Sequence[TaskSettings], recipe: Recipe, host: Host
             tasks[reason][settings.task.name] = None
     if tasks:
         lines = [f"  {some(names, _NAMED)}: {reason}" for reason, names in tasks.items()]
-        more = [f"  and {len(lines) - _REASONS} more."] * (len(lines) > _REASONS)
+        more = [f"  and {len(lines) - _REASONS} more."] if len(lines) > _REASONS else []
         where = f" in the {host.name} sandbox" if host else ""
         ending = "Leave such tasks out with --exclude. Nothing was spent."
         raise InputError("\n".join((f"These tasks cannot be run{where}:", *lines[:_REASONS], *more, ending)))
@@ -115,7 +115,7 @@ def notes(chosen: Sequence[TaskSettings], host: Host) -> Iterator[str]:
     yield from told(
         lambda settings: LIVE in settings.labels,
         "The verifier runs in the agent's live sandbox for TASKS, as in Harbor, so an agent could tamper with it."
-        + " --verifier apart keeps it out of the agent's reach." * getattr(host, "copies", False),
+        + (" --verifier apart keeps it out of the agent's reach." if getattr(host, "copies", False) else ""),
     )
     yield from told(
         lambda settings: APART in settings.labels and not all(part.solution for part in settings.task.parts),

@@ -23,7 +23,7 @@ _DESCRIBING = ("task.toml", "README.md", "trajectory.json")
 
 
 @dataclass(frozen=True)
-class Part:
+class TaskStep:
     """One step, as the task writes it. A task without steps has one, with no name."""
 
     table: StepTable
@@ -85,7 +85,7 @@ class Task:
     def builds(self, folder: str) -> bool:
         return any(f"{folder}/{name}" in self.files.hashes for name in BUILD_FILES)
 
-    def _part(self, step: StepTable, *, last: bool) -> Part:
+    def _part(self, step: StepTable, *, last: bool) -> TaskStep:
         folder, task = f"steps/{step.name}/" if step.name else "", self.config
         self._require(f"{folder}instruction.md")
         instruction = without_canary(read_text(self.folder / folder / "instruction.md", MAX_INSTRUCTION))
@@ -94,7 +94,7 @@ class Task:
         table = _inheriting(step, task)
         image = context = None
         if table.verifier.mode == "separate":
-            levels = [(step.verifier, f"{folder}tests")] * bool(step.name) + [(task.verifier, "tests")]
+            levels = [*([(step.verifier, f"{folder}tests")] if step.name else []), (task.verifier, "tests")]
             for verifier, tests in levels:
                 image = verifier.environment.docker_image if verifier.environment else None
                 context = tests if self.builds(tests) else None
@@ -109,7 +109,7 @@ class Task:
         if self.files.is_ignored(f"{solution}/solve.sh"):
             self._require(f"{solution}/solve.sh")
         own = step.metadata.evenhand or self.ours.steps.get(step.name)
-        return Part(
+        return TaskStep(
             table=table,
             folder=folder,
             instruction=instruction,

@@ -28,7 +28,7 @@ class Bind(NamedTuple):
 
 
 @dataclass
-class Grants:
+class ContainerAccess:
     binds: list[Bind] = field(default_factory=list)
     groups: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
@@ -44,15 +44,15 @@ class Mounter:
         (folder / "empty").mkdir(mode=0o755)
         (folder / "blank").touch(mode=0o644)
 
-    async def grants(self, access: Access, box: str, image: str) -> Grants:
-        grants = Grants()
+    async def grants(self, access: Access, box: str, image: str) -> ContainerAccess:
+        grants = ContainerAccess()
         hidden = [path.resolve() for path in (*access.hidden, _PACKAGE) if path.exists()]
         for mount in access.mounts:
             host = mount.host.resolve()
             if around := [path for path in access.hidden if path.resolve() in host.parents]:
                 raise SandboxError(f"{host} cannot be mounted: it lies in {around[0]}, which the box must not see.")
             # Covers and copies lie in our own folder.
-            needed = [self._folder / "blank", *[host] * host.is_relative_to(self._shared)]
+            needed = [self._folder / "blank", *([host] if host.is_relative_to(self._shared) else [])]
             if host.is_dir() and not await self._volumes.engine_has(needed, image):
                 grants.binds.append(Bind(await self._volumes.holding(host, hidden, image), mount.inside, "volume"))
                 continue
@@ -98,7 +98,7 @@ class Mounter:
                 Path(shutil.copy2(path, target)).chmod(opened(mode) & 0o755)
         return copy
 
-    async def _docker(self, grants: Grants, box: str) -> None:
+    async def _docker(self, grants: ContainerAccess, box: str) -> None:
         address = await self._engine.address()
         socket, plugins = Path(address.removeprefix("unix://")), (await self._engine.facts()).plugins
         # Elsewhere the engine is in a virtual machine, where our own programs would not run.

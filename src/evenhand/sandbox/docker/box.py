@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from evenhand.records.box import Copy, Copying
+from evenhand.records.box import BoxCopy, CopySpec
 from evenhand.records.errors import SandboxError
 from evenhand.records.sandbox import Limit, Ran
 from evenhand.sandbox.archives import name_of
@@ -21,7 +21,7 @@ from evenhand.sandbox.docker.api import RefusalError
 from evenhand.sandbox.docker.changes import Changes
 from evenhand.sandbox.docker.compose import MAIN
 from evenhand.sandbox.docker.container import CANNOT_RUN, CHORE_SECONDS, Container
-from evenhand.sandbox.docker.copies import Carrier, start_beside
+from evenhand.sandbox.docker.copies import ChangeCopier, start_beside
 from evenhand.sandbox.docker.engine import complaint
 from evenhand.sandbox.docker.files import ROOT, Files, Ids
 from evenhand.sandbox.docker.images import Images
@@ -212,7 +212,7 @@ class DockerBox:
         return [f"/{name}" for name, kind in changes.items() if kind != "D" and name not in folders]
 
     @asynccontextmanager
-    async def copied(self, how: Copying) -> AsyncIterator[Copy]:
+    async def copied(self, how: CopySpec) -> AsyncIterator[BoxCopy]:
         await self._revived()
         launch, main, found = self._launch, self._main, await self._main.inspect()
         container = Container(main.api, main.box, f"{main.box}-{new_token()[:8]}", main.image)
@@ -229,14 +229,14 @@ class DockerBox:
                 launch.prepared.tools[key] = await Tools.of(container, *paths, self.workdir)
             if startup := env.get("BASH_ENV"):
                 how = replace(how, sourced={*how.sourced, posixpath.basename(startup)})
-            carrier = Carrier(self._files, files, launch.prepared.tools[key], how, await self._files.differences())
+            carrier = ChangeCopier(self._files, files, launch.prepared.tools[key], how, await self._files.differences())
             await carrier.carry(_volumes(found), _MADE, self._disk, self._ids[None], forward)
             # In the copy, the image's part of the work folder takes room too.
             roomy = replace(launch.environment, disk_mb=2 * launch.environment.disk_mb)
             box = DockerBox(replace(launch, environment=roomy, outward=[]), {MAIN: container}, self._images, None)
             box.workdir, box._files, box._ids, box._homeless = self.workdir, files, self._ids, self._homeless
             await stack.enter_async_context(box.watched())
-            yield Copy(box, {f"/{name}": why for name, why in sorted(carrier.withheld.items())})
+            yield BoxCopy(box, {f"/{name}": why for name, why in sorted(carrier.withheld.items())})
 
     async def stop(self) -> None:
         await self._main.stop()

@@ -1,7 +1,7 @@
 """A copy of a box, for a verifier: a new container on the untouched image, which is then given the agent's changes.
 
-Only what the engine reports as changed, and `Sorter` lets through, gets there. So a change that was hidden is lost, and
-never slips in.
+Only what the engine reports as changed, and `ChangeClassifier` lets through, gets there. So a change that was hidden is
+lost, and never slips in.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ from functools import partial
 from itertools import chain, starmap
 from typing import IO, Any
 
-from evenhand.records.box import Change, Copying, Suspicion
+from evenhand.records.box import Change, CopySpec, Suspicion
 from evenhand.records.errors import SandboxError
 from evenhand.sandbox.archives import name_of
 from evenhand.sandbox.boxes import Member, finished
@@ -23,7 +23,7 @@ from evenhand.sandbox.docker.files import ONE_BY_ONE, Files, Ids, fewer, listed,
 from evenhand.sandbox.docker.packages import PATH_FILE, Packages, installed
 from evenhand.sandbox.docker.profiles import PROFILE, added_settings
 from evenhand.sandbox.docker.scripts import KEEP_ALIVE
-from evenhand.sandbox.docker.tools import Sorter, Tools, place_of
+from evenhand.sandbox.docker.tools import ChangeClassifier, Tools, place_of
 from evenhand.sandbox.inside.files import parents, topmost
 
 _LIMITS = ("Memory", "MemorySwap", "NanoCpus", "PidsLimit", "Ulimits", "ShmSize")
@@ -64,10 +64,10 @@ async def start_beside(copy: Container, original: Any, *, joined: bool, volumes:
     return Files(copy, [*map(name_of, (*volumes, *(mount["Destination"] for mount in shared)))])
 
 
-class Carrier:
+class ChangeCopier:
     """Carries one box's changes to its copy."""
 
-    def __init__(self, source: Files, target: Files, tools: Tools, how: Copying, changes: Mapping[str, str]) -> None:
+    def __init__(self, source: Files, target: Files, tools: Tools, how: CopySpec, changes: Mapping[str, str]) -> None:
         self._source, self._target, self._tools, self._how, self._changes = source, target, tools, how, changes
         self._without = {*map(name_of, how.without)}
         # The engine calls a folder changed for whatever has happened below it.
@@ -118,7 +118,7 @@ class Carrier:
             if why := await self._target.lay_over(tar):
                 raise SandboxError(f"The agent's changes could not be copied: {why}")
 
-    async def _sorter(self, packages: Packages) -> Sorter:
+    async def _sorter(self, packages: Packages) -> ChangeClassifier:
         tools, how, profiles = self._tools, self._how, {}
         installs = any(kind == "A" and place_of(name, tools.workdir) for name, kind in self._changes.items())
         verifiers = await how.installed() if installs and how.installed else ()
@@ -127,7 +127,7 @@ class Carrier:
             if after is not None and len(after) < _READ:
                 folders = await asyncio.to_thread(added_settings, name, before or b"", after, tools.programs)
                 profiles.update({} if folders is None else {name: folders})
-        return await asyncio.to_thread(Sorter, tools, self._changes, packages, how, verifiers, profiles)
+        return await asyncio.to_thread(ChangeClassifier, tools, self._changes, packages, how, verifiers, profiles)
 
     def _source_folders(self, packages: Packages) -> Iterator[Member]:
         """`pip install -e` leaves a hook, which is withheld. A plain path finds most such packages as well."""
@@ -149,7 +149,7 @@ class Carrier:
             return "A"
         return self._changes.get(re.sub("[\udc80-\udcff]", "\ufffd", name))
 
-    def _admits(self, sorter: Sorter, name: str, suspicion: Suspicion) -> bool:
+    def _admits(self, sorter: ChangeClassifier, name: str, suspicion: Suspicion) -> bool:
         if suspicion <= self._how.up_to:
             return True
         if not (change := sorter.change(name, suspicion)).tools.isdisjoint(self._how.accepted):
@@ -160,7 +160,7 @@ class Carrier:
 
     def _sift(
         self,
-        sorter: Sorter,
+        sorter: ChangeClassifier,
         raw: IO[bytes],
         into: IO[bytes],
         whole: Collection[str],

@@ -31,7 +31,7 @@ _NEEDED = (
 )
 
 
-class Facts(NamedTuple):
+class EngineInfo(NamedTuple):
     id: str
     cpus: int
     versions: dict[str, str]
@@ -51,11 +51,11 @@ class Engine:
         self.env |= {"DOCKER_CONFIG": _settings(), "DOCKER_CLI_HINTS": "false"}
         # An attestation holds the time, and would give each build a digest of its own.
         self.env["BUILDX_NO_DEFAULT_ATTESTATIONS"] = "1"
-        self._found: Facts | SandboxError | None = None
+        self._found: EngineInfo | SandboxError | None = None
         self._probing = asyncio.Lock()
         self._doubted, self._address = False, ""
 
-    async def facts(self) -> Facts:
+    async def facts(self) -> EngineInfo:
         """Asked once, whatever the answer. Raises OutageError if the engine has gone since."""
         async with self._probing:
             if self._found is None:
@@ -115,7 +115,7 @@ class Engine:
 
     async def _require_alive(self) -> None:
         """After a call has failed. The client's own words for a lost engine differ from release to release."""
-        if not (self._doubted and isinstance(self._found, Facts)):
+        if not (self._doubted and isinstance(self._found, EngineInfo)):
             return
         try:
             ran = await self._answer("version", seconds=PROBE_SECONDS)
@@ -161,7 +161,7 @@ class Engine:
                 async with asyncio.timeout(PROBE_SECONDS):
                     await asyncio.gather(process.stdout.read(), process.stderr.read(), process.wait())
 
-    async def _probe(self) -> Facts:
+    async def _probe(self) -> EngineInfo:
         if not shutil.which(self.program):
             raise SandboxError(f"docker was not found. {_INSTALL}")
         ran = await self.attempt("info", "--format", "{{json .}}", seconds=PROBE_SECONDS)
@@ -185,7 +185,7 @@ class Engine:
         if "compose" in plugins:
             versions["compose"] = plugins["compose"].get("Version", "").removeprefix("v")
         programs = {name: plugin["Path"] for name, plugin in plugins.items()}
-        return Facts(
+        return EngineInfo(
             info["ID"], info["NCPU"], versions, programs, info.get("DockerRootDir", ""), info.get("Architecture", "")
         )
 

@@ -22,7 +22,7 @@ from evenhand.sandbox.docker import engine as calls
 from evenhand.sandbox.docker.container import Container
 from evenhand.sandbox.docker.engine import CHUNK
 from evenhand.sandbox.inside.files import exclusion, parents, topmost
-from evenhand.sandbox.layout import Piece, pieces_of
+from evenhand.sandbox.layout import LayoutEntry, pieces_of
 from evenhand.sandbox.supervisor import MB
 
 Ids = tuple[int, int]
@@ -102,7 +102,7 @@ class Files:
         there = source.is_dir() and await self.look(f"{name}/.")
 
         def members() -> Iterable[Member]:
-            pieces = pieces_of(source, f"/{name}") if source.is_dir() else [Piece(source, f"/{name}")]
+            pieces = pieces_of(source, f"/{name}") if source.is_dir() else [LayoutEntry(source, f"/{name}")]
             return (one for one in members_of(pieces) if not (there and one[0].name == name))
 
         return members

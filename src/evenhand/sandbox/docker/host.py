@@ -17,7 +17,7 @@ from evenhand.sandbox.docker.box import DockerBox
 from evenhand.sandbox.docker.engine import COPY_SECONDS, Engine
 from evenhand.sandbox.docker.images import Built, Images
 from evenhand.sandbox.docker.launch import EgressNetworks, Launch
-from evenhand.sandbox.docker.leftovers import LABEL, Owner, clear, new_name
+from evenhand.sandbox.docker.leftovers import LABEL, OwnershipLock, clear, new_name
 from evenhand.sandbox.docker.relay import Tunnel
 from evenhand.sandbox.docker.single import run_once
 from evenhand.sandbox.supervisor import checked
@@ -26,7 +26,7 @@ NO_COMPOSE = "the Compose plugin, version 2.20 or later (`apt install docker-com
 
 
 class _Parts(NamedTuple):
-    owner: Owner
+    owner: OwnershipLock
     images: Images
     mounter: Mounter
     api: Api
@@ -121,7 +121,7 @@ class Docker:
         await self.preflight()
         facts = await self._engine.facts()
         if not self._working:
-            owner = Owner(self._engine, facts.id)
+            owner = OwnershipLock(self._engine, facts.id)
             buildkit = "buildx" in facts.plugins and self._engine.env.get("DOCKER_BUILDKIT") != "0"
             api, images = Api(self._engine, owner.folder), Images(self._engine, owner.folder, buildkit)
             self._working = _Parts(owner, images, Mounter(api, owner.folder), api, EgressNetworks(api))

@@ -31,7 +31,7 @@ Built = Mapping[tuple[str, int, str], str]
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedImages:
     digests: dict[str, str]
     """By service."""
     workdir: str | None
@@ -58,8 +58,8 @@ class Images:
         # Side by side, the classic builder gives equal steps different digests, and a later run finds only one of them.
         self._building = asyncio.Semaphore(4 if buildkit else 1)
 
-    async def prepare(self, environment: Environment) -> Prepared:
-        prepared: Prepared = await self._shared(environment, lambda: self._prepare(environment))
+    async def prepare(self, environment: Environment) -> PreparedImages:
+        prepared: PreparedImages = await self._shared(environment, lambda: self._prepare(environment))
         return prepared
 
     def knows(self, environment: Environment) -> bool:
@@ -78,7 +78,7 @@ class Images:
             self._once[key] = asyncio.create_task(make())
         return await asyncio.shield(self._once[key])
 
-    async def _prepare(self, environment: Environment) -> Prepared:
+    async def _prepare(self, environment: Environment) -> PreparedImages:
         config, workdir = None, environment.workdir
         self._environments[environment.name] += 1
         whose = environment.name, self._environments[environment.name]
@@ -97,7 +97,7 @@ class Images:
             for name, one in services.items()
         }
         self.built |= {(*whose, name): digests[name] for name, one in services.items() if one.get("build")}
-        return Prepared(digests, workdir, config, self._tools)
+        return PreparedImages(digests, workdir, config, self._tools)
 
     async def _image(self, service: Config, seconds: float) -> str:
         build, platform = service.get("build"), service.get("platform")

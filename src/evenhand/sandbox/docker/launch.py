@@ -13,13 +13,13 @@ from evenhand.records.box import Environment
 from evenhand.records.errors import SandboxError
 from evenhand.sandbox.archives import name_of
 from evenhand.sandbox.docker import compose
-from evenhand.sandbox.docker.access import Bind, Grants
+from evenhand.sandbox.docker.access import Bind, ContainerAccess
 from evenhand.sandbox.docker.api import Api
 from evenhand.sandbox.docker.compose import MAIN, Config, escaped, plain
 from evenhand.sandbox.docker.container import Container
 from evenhand.sandbox.docker.engine import Engine, complaint
 from evenhand.sandbox.docker.files import Files
-from evenhand.sandbox.docker.images import Prepared
+from evenhand.sandbox.docker.images import PreparedImages
 from evenhand.sandbox.docker.leftovers import LABEL, new_name
 from evenhand.sandbox.docker.scripts import KEEP_ALIVE
 from evenhand.sandbox.supervisor import MB
@@ -54,8 +54,8 @@ class Launch:
     api: Api
     name: str
     environment: Environment
-    prepared: Prepared
-    grants: Grants
+    prepared: PreparedImages
+    grants: ContainerAccess
     egress: str | None
     """The network that leads beyond the box, if it has one."""
     outward: list[str] = field(default_factory=list)

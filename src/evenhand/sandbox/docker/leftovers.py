@@ -19,7 +19,7 @@ from pathlib import Path
 from evenhand.records.errors import SandboxError
 from evenhand.sandbox.docker.engine import Engine
 from evenhand.sandbox.supervisor import library_path
-from evenhand.sandbox.trees import Tree, remove
+from evenhand.sandbox.trees import ProcessTree, remove
 from evenhand.store.home import state
 
 LABEL = "evenhand.box"
@@ -43,7 +43,7 @@ def new_name(engine: Engine) -> str:
     return f"{prefix(engine)}-{secrets.token_hex(4)}"
 
 
-class Owner:
+class OwnershipLock:
     """This process's claim to all that has its engine's mark."""
 
     def __init__(self, engine: Engine, engine_id: str) -> None:
@@ -102,7 +102,7 @@ async def clear(engine: Engine, start: str) -> None:
 
 
 def clean_up(mark: str, claim: str, folder: str) -> None:
-    Tree(mark).end()
+    ProcessTree(mark).end()
     # The engine goes on with what a killed client had asked for.
     time.sleep(_PAUSE)
     asyncio.run(_release(Engine(mark), Path(claim), Path(folder)))

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple, Self
 
-from evenhand.records.box import Change, Copying, Suspicion
+from evenhand.records.box import Change, CopySpec, Suspicion
 from evenhand.records.errors import SandboxError
 from evenhand.sandbox.archives import name_of
 from evenhand.sandbox.docker import scripts
@@ -174,7 +174,7 @@ class Tools:
         )
 
 
-class Sorter:
+class ChangeClassifier:
     """Says how suspect each change of one agent's is."""
 
     def __init__(
@@ -182,7 +182,7 @@ class Sorter:
         tools: Tools,
         changes: Mapping[str, str],
         packages: Packages,
-        how: Copying,
+        how: CopySpec,
         verifiers: Collection[str] = (),
         profiles: Mapping[str, Collection[str]] | None = None,
     ) -> None:
