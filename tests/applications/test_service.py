@@ -115,6 +115,8 @@ async def test_a_crash_is_a_miss_and_an_outage_is_not(tmp_path, monkeypatch):
         ({"text": '{"result": "a", "ms": 99}'}, {}, "fields result, ms.*--agent-reply"),
         ({"text": '{"result": "a"}'}, {"agent_reply": "text"}, "nothing at text.*result"),
         ({"text": '{"answer": "Error: Connection refused"}'}, {}, "Connection refused"),
+        ({"text": "<!DOCTYPE html><p>Our shop"}, {}, "web page"),
+        ({"status": 204}, {}, "answer is empty"),
         ({"text": "data: a", "content_type": "text/event-stream"}, {}, "streaming"),
     ],
 )

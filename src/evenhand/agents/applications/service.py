@@ -27,7 +27,7 @@ from evenhand.providers.urls import checked_url, is_loopback, proxy_for, tls_con
 from evenhand.records.agent import Agent, AgentInfo, SetupFault, Work
 from evenhand.records.base import digest
 from evenhand.records.errors import AgentCrashError, InputError, ServiceUnavailableError, about, suggest
-from evenhand.records.outcome import Cause
+from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.problem import Problem
 from evenhand.records.unit import Try
 from evenhand.records.words import sentence, some
@@ -258,6 +258,11 @@ class HttpService(Agent):
         return text
 
     def setup_fault(self, problem: Problem, tried: Try) -> SetupFault | None:
+        if tried.outcome is Outcome.FAILED and tried.snapshot:
+            if re.match(r"(?i)\s*<(?:!doctype )?html", tried.snapshot.answer):
+                return SetupFault("The service answered with a web page.", _FIXES["40[45]|501"], tried.snapshot.answer)
+            if not (tried.snapshot.answer.strip() or tried.measures):
+                return SetupFault("The service's answer is empty.", _SHAPE)
         if tried.cause not in (Cause.AGENT_CRASH, Cause.SERVICE):
             return self._faults.find(problem, tried)
         if status := re.match(r"The service answered HTTP (\d+)", tried.detail):

@@ -26,9 +26,10 @@ _SIGNS = {
     "task": r"'Task'|\"Task\"|\bTask (?:found|is not JSON)|(?:not|given|got|type) Task\b|The task has no",
     "reply": NO_FIELD,
     "token": NO_TOKEN,
+    "route": "The relay does not pass this route",
     "key": r"(?i:api.?key)[^\n]*(?:must be set|not set|missing|environment variable)|Missing credentials"
     r"|(?:Set|set) the \S*API_KEY|Could not resolve authentication"
-    r"|KeyError: '(?:(?:OPENAI|ANTHROPIC|GEMINI)_\w+|EVENHAND_MODEL)'",
+    r"|'None/|KeyError: '(?:(?:OPENAI|ANTHROPIC|GEMINI)_\w+|EVENHAND_MODEL)'",
     "variable": r"KeyError: '[A-Z][A-Z0-9_]{2,}'|(?i:environment variable)|validation errors? for Settings",
     "network": r"name resolution|Name or service not known|nodename nor servname|getaddrinfo|Could not resolve host"
     r"|Network is unreachable|Connection refused|Connect(?:ion)?Error|Connection error|(?:Cannot|Could not) connect to",
@@ -41,6 +42,7 @@ _FIXES = {
     "task": "The function's argument is a task: task.question is the question's text, and task.row has the columns.",
     "reply": "Say where the answer is with --agent-reply, such as --agent-reply choices.0.message.content.",
     "token": "Make the model's client anew in each call, and give it no API key of your own.",
+    "route": "Call only a model's own routes, or run the agent as an HTTP service.",
     "key": "Give --model PROVIDER/ID. The SDKs then find the relay and a token in the environment.",
     "variable": "The agent gets none of your variables, and no .env file. Export it, and give --allow-env NAME.",
     "network": "A sandbox reaches only the relay, which --model gives it. For anything else, give --sandbox local, "
@@ -71,6 +73,8 @@ class SetupFaults:
             return SetupFault(tried.detail, "Use a protocol that the provider has: see `evenhand providers`.")
         if tried.cause is Cause.SANDBOX and tried.detail.startswith(NO_START):
             return self._signed(tried.detail) or SetupFault(tried.detail, self._fixes["start"])
+        if tried.cause is Cause.SANDBOX_LIMIT and self._recipe and tried.snapshot:
+            return SetupFault(tried.detail, "Run an application of that size as an HTTP service.")
         if tried.cause is Cause.SETUP:
             return SetupFault(tried.detail, "")
         if tried.cause is Cause.AGENT_CRASH:

@@ -145,7 +145,7 @@ def load_function(
         system, others = [*cross.target] if cross else runtimes.PYTHON, _without_evenhand(versions)
         whole = digest([files.counted.hash, system, others, where, recipe.agent_reply])
         alone = not recipe.agent_reply and all(one.is_relative_to(own) for one in files.counted.files)
-        before = _earlier_hashes(files.counted, where, python, system, versions) if alone else ()
+        before = [*_earlier_hashes(files.counted, where, python, system, versions)] if alone else []
         return BuiltProgram(whole, launch, [Mount(build.folder, INSIDE), *mounts], before)
 
     sides = tuple(dict.fromkeys([*recipe.side_model, *_side_models(file)])) if recipe.model else ()
@@ -206,19 +206,35 @@ def _add_child(build: Path) -> str:
 
 def _earlier_hashes(
     sources: Sources, where: str, python: CachedBuild, system: object, versions: list[str]
-) -> list[str]:
+) -> Iterator[str]:
     """What stored runs know the function by, from when it got only its own module or package."""
     build = digest([python.hash.split()[0], sources.hash])
-    first = (digest([build, then, where]) for then in _before_upgrading(versions))
-    return [*first, digest([sources.hash, system, _without_evenhand(versions), where])]
+    for then in _before_upgrading(versions):
+        yield digest([build, then, where])
+        yield digest([sources.hash, system, _without_evenhand(then), where])
 
 
 def _before_upgrading(versions: list[str]) -> Iterator[list[str]]:
-    """The packages as they may have been under the Evenhand that wrote format 1, which needed none for mathematics."""
+    """The packages as they may have been under an earlier Evenhand, which needed fewer."""
     brought = [one for one in versions if re.match(r"(?i)(?:math.verify|latex2sympy2|antlr4|sympy|mpmath)", one)][:6]
     for count in range(len(brought) + 1):
         for new in combinations(brought, count):
             yield [one for one in versions if one not in new]
+    # Whatever an upgrade brought is among its dependencies, and was installed after the rest.
+    needed, left = _dependencies("evenhand", set()), versions
+    records = (record for folder in _package_folders() for record in folder.glob("*.dist-info"))
+    for record in sorted(records, key=lambda record: -record.stat().st_mtime_ns):
+        if (name := _words(record.name.partition("-")[0])) in needed:
+            yield (left := [one for one in left if _words(one.partition("==")[0]) != name])
+
+
+def _dependencies(package: str, found: set[str]) -> set[str]:
+    with suppress(importlib.metadata.PackageNotFoundError):
+        for line in importlib.metadata.requires(package) or ():
+            if "extra ==" not in line and (name := _words(re.split(r"[^\w.-]", line)[0])) not in found:
+                found.add(name)
+                _dependencies(name, found)
+    return found
 
 
 def _package_folders() -> list[Path]:

@@ -116,6 +116,9 @@ class _Survey:
         entries = sorted(self._root.iterdir()) if _is_local(self._root) else [top]
         named = self._named(top, entries)
         used = [file for files in named.values() for file in files]
+        # An application's log grows whenever it is run.
+        others = [file for file in used if file.suffix == ".log"]
+        used = [file for file in used if file.suffix != ".log"]
         rest = self._unnamed([entry for entry in entries if entry not in named and entry.name[0] != "."])
 
         # A pattern that finds something in a folder which the code names is meant for that folder.
@@ -123,14 +126,13 @@ class _Survey:
         patterns = {one for one in self._mentions.patterns() if not any(fnmatchcase(f.name, one) for f in data)}
         code = "\n".join(self._mentions.code)
         everything = "*" in patterns or bool(not data and _LISTS_FOLDERS.search(code))
-        others: list[Path] = []
         for file in rest:
             sought = any(fnmatchcase(file.name, one) for one in patterns - {"*"})
             reached = sought or everything
             if (spare or reached) and self._may_have(file, named=sought, reached=reached):
                 (used if reached else others).append(file)
         for pattern in self._wanted:
-            if not any(self._matches(file, [pattern]) for file in used):
+            if not any(self._matches(file, [pattern]) for file in (*used, *others)):
                 with about("agent_files"):
                     raise InputError(
                         f"--agent-files {pattern} matches no file in {self._root} that the function may have. "
