@@ -10,7 +10,7 @@ from pathlib import Path
 
 import evenhand
 
-PARTS = ["runs", "relay", "caps", "limits", "statistics", "groups", "scale", "web", "chaos", "docker"]
+PARTS = ["runs", "relay", "caps", "limits", "statistics", "groups", "stopping", "scale", "web", "chaos", "docker"]
 
 if unknown := set(sys.argv[1:]) - set(PARTS):
     sys.exit(f"Unknown part {unknown.pop()}. Give any of: {', '.join(PARTS)}.")

@@ -77,6 +77,8 @@ def print_comparison(comparison: Comparison) -> None:
     for caution in view.cautions:
         say(caution, bold=True, fg="yellow")
     say(view.verdict, bold=True)
+    if view.stopping:
+        say(view.stopping)
     if view.why:
         say(view.why)
     if gate := view.gate:
@@ -119,6 +121,12 @@ def _experiment_status(done: "ExperimentRun") -> int:
     results = [run.result for run in done.arms.values()]
     if done.refusal or KeyMismatchError.exit_status in map(run_status, results):
         return KeyMismatchError.exit_status
-    if gates := {result.gate for result in results} & {"failed", "undecided"}:
-        return GATE_FAILED if "failed" in gates else PARTIAL
+    gates = {result.gate for result in results}
+    dropped = comparison_status(done.comparison) if done.comparison and done.comparison.gate else None
+    if "failed" in gates or dropped == GATE_FAILED:
+        return GATE_FAILED
+    if "undecided" in gates:
+        return PARTIAL
+    if dropped is not None:
+        return dropped
     return 0 if done.settled or all(result.finished for result in results) else PARTIAL

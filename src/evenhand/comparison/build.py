@@ -31,6 +31,9 @@ from evenhand.records.words import letter
 from evenhand.results.sections import Sections
 from evenhand.results.slices import Slices
 from evenhand.statistics.intervals import interval_either_way
+from evenhand.statistics.significance import Level
+from evenhand.stopping.looks import Looks
+from evenhand.stopping.summary import corrected
 
 
 @dataclass(frozen=True)
@@ -57,26 +60,33 @@ def comparison(
     max_drop: float | None,
     unmatched: Sequence[Attempts] = (),
     by: Slices | None = None,
+    looks: Looks | None = None,
 ) -> Comparison:
-    """Test and rank the sides. `unmatched` holds the baseline's attempts at the problems that are left out."""
+    """Test and rank the sides. `unmatched` holds the baseline's attempts at the problems that are left out.
+
+    With `looks`, each side and each pair has a sample of its own, and `problems` are those that all sides ran.
+    """
     tallies = [one.tally for one in tallied]
-    ranking.share_groups([[tally.problems[name] for name in problems] for tally in tallies], unmatched)
-    columns = [
-        SideOutcomes([tally.problems[name] for name in problems], undecided=tally.undecided) for tally in tallies
-    ]
-    attempts = [{name: tally.problems[name].count for name in problems} for tally in tallies]
-    for column, tally, counts in zip(columns, tallies, attempts, strict=True):
-        column.metrics = {name: tally.metrics.means(name, counts) for name in tally.metrics.names}
-    sides = tuple(_side(letter(n), one, columns[n], attempts[n]) for n, one in enumerate(tallied))
-    tests = math.comb(len(sides), 2) * sum(map(len, (by or {}).values()))
-    pairs = ranking.pairs(columns)
+    every = dict.fromkeys(name for tally in tallies for name in tally.problems) if looks else problems
+    ranking.share_groups([[tally.problems.get(name, Attempts()) for name in every] for tally in tallies], unmatched)
+    columns, level = [_column(tally, problems) for tally in tallies], Level(math.comb(len(tallies), 2))
+    if looks:
+        samples = [looks.sample(n) for n in range(len(tallies))]
+        sides = tuple(_side(n, one, _column(one.tally, samples[n]), samples[n]) for n, one in enumerate(tallied))
+        pairs, level = tuple(_pairs_at_looks(tallies, looks)), looks.level(looks.ends.index(len(problems)), level.tests)
+    else:
+        sides = tuple(_side(n, one, columns[n], problems) for n, one in enumerate(tallied))
+        pairs = ranking.pairs(columns)
+    in_slices = level.among(sum(map(len, (by or {}).values())))
     rates = [fmean(side.bounds or ()) if side.pass_rate is None else side.pass_rate for side in sides]
     places, first = ranking.ranking(rates, pairs), pairs[0]
     lowest, highest = columns[0].observed.minus(columns[1].observed)
     # The gap that is certain, which is 0 where unscored units leave open who leads.
     gaps = dict(zip(problems, (lowest.clip(min=0) + highest.clip(max=0)).tolist(), strict=True))
     widest = sorted(gaps, key=lambda problem: -round(abs(gaps[problem]), 12))
-    gate = None if max_drop is None else _gate(first, columns[0], columns[1], unmatched, max_drop)
+    gate = None if max_drop is None else _gate(first, columns[0], columns[1], unmatched, max_drop, level)
+    if gate and gate.status != "passed" and looks and looks.rule.open.any():
+        gate = verdicts.gate_undecided(gate.max_drop)
     to_finish = list(dict.fromkeys(command for one in tallied for command in one.to_finish))
     unknown = unknown_fields([one.key for one in tallied])
     results = [one.results for one in tallied]
@@ -116,13 +126,27 @@ def comparison(
         checks=tuple(_checks(tallies, len(problems))),
         problems=tuple(_problem(name, [tally.problems[name] for tally in tallies]) for name in problems),
         by={
-            column: {value: _slice(tallies, some, tests) for value, some in values.items()}
+            column: {value: _slice(tallies, some, in_slices) for value, some in values.items()}
             for column, values in (by or {}).items()
         },
     )
 
 
-def _slice(tallies: Sequence[Tally], problems: Sequence[str], tests: int) -> ComparedSlice:
+def _column(tally: Tally, problems: Sequence[str]) -> SideOutcomes:
+    column = SideOutcomes([tally.problems[name] for name in problems], undecided=tally.undecided)
+    counts = {name: tally.problems[name].count for name in problems}
+    column.metrics = {name: tally.metrics.means(name, counts) for name in tally.metrics.names}
+    return column
+
+
+def _pairs_at_looks(tallies: Sequence[Tally], looks: Looks) -> Iterator[Pair]:
+    for a, b in combinations(range(len(tallies)), 2):
+        ours, theirs = (_column(tallies[side], looks.sample(a, b)) for side in (a, b))
+        level = looks.level(looks.last_look(a, b), math.comb(len(tallies), 2))
+        yield corrected(ranking.pair(letter(a), ours, letter(b), theirs, level), looks, a, b)
+
+
+def _slice(tallies: Sequence[Tally], problems: Sequence[str], level: Level) -> ComparedSlice:
     columns = [SideOutcomes([tally.problems[name] for name in problems]) for tally in tallies]
     rates = [_rates(column) for column in columns]
     return ComparedSlice(
@@ -130,7 +154,7 @@ def _slice(tallies: Sequence[Tally], problems: Sequence[str], tests: int) -> Com
         pass_rates=tuple(low if low == high else None for (low, high), _ in rates),
         intervals=tuple(interval for _, interval in rates),
         pairs=tuple(
-            SliceGap(**dict(ranking.difference(a, b, tests)), a=letter(i), b=letter(j))
+            SliceGap(**dict(ranking.difference(a, b, level)), a=letter(i), b=letter(j))
             for (i, a), (j, b) in combinations(enumerate(columns), 2)
         ),
     )
@@ -150,7 +174,9 @@ def _problem(name: str, sides: Sequence[Attempts]) -> ProblemRates:
     return ProblemRates(id=name, passes=passes, attempts=attempts, unscored=unscored if any(unscored) else ())
 
 
-def _gate(pair: Pair, a: SideOutcomes, b: SideOutcomes, unmatched: Sequence[Attempts], max_drop: float) -> Gate:
+def _gate(
+    pair: Pair, a: SideOutcomes, b: SideOutcomes, unmatched: Sequence[Attempts], max_drop: float, level: Level
+) -> Gate:
     """Decide `--max-drop`. The gate must also hold if the candidate fails every problem that is left out."""
     gate, trials = verdicts.gate(pair, max_drop), [(a, b)]
     if unmatched:
@@ -161,18 +187,19 @@ def _gate(pair: Pair, a: SideOutcomes, b: SideOutcomes, unmatched: Sequence[Atte
     if gate.status == "passed":
         return gate
     partial, redrawn = any(side.partial for side in trials[-1]), any(side.redrawn for side in trials[-1])
-    if partial and all(verdicts.rules_out(ranking.at_best(*sides), max_drop) for sides in trials):
+    if partial and all(verdicts.rules_out(ranking.at_best(*sides, level), max_drop) for sides in trials):
         return verdicts.gate_undecided(max_drop)
-    if redrawn and all(verdicts.rules_out(ranking.tested(x.observed, y.observed), max_drop) for x, y in trials):
+    if redrawn and all(verdicts.rules_out(ranking.tested(x.observed, y.observed, level), max_drop) for x, y in trials):
         return verdicts.gate_lost_to_redrawn(gate)
     return gate
 
 
-def _side(side: str, tallied: TalliedSide, column: SideOutcomes, attempts: dict[str, int]) -> Side:
+def _side(side: int, tallied: TalliedSide, column: SideOutcomes, problems: Sequence[str]) -> Side:
     tally, ((low, high), interval) = tallied.tally, _rates(column)
+    attempts = {name: tally.problems[name].count for name in problems}
     weighted = None if tally.undecided or tally.unscored else 100 * fmean(column.scores)
     return Side(
-        letter=side,
+        letter=letter(side),
         name=tallied.name,
         runs=tuple(tallied.folders),
         scripted=any(result.scripted for result in tallied.results),

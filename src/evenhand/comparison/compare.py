@@ -21,6 +21,8 @@ from evenhand.records.words import letter
 from evenhand.results import derive
 from evenhand.results.sections import Compared, Sections, comparison_fields
 from evenhand.results.slices import Slices, slices
+from evenhand.stopping.looks import replay
+from evenhand.stopping.summary import with_looks, with_missed_saving
 from evenhand.store.evidence import ProblemHashes
 from evenhand.store.experiments import experiment_of, read_layout
 from evenhand.store.folder import reading
@@ -57,6 +59,12 @@ def compare(
             "Merge the shards first: evenhand merge DIR... --out DIR"
         )
     vary = [vary] if isinstance(vary, str) else list(vary)
+    looks, recipe = None, runs[0][0].manifest.recipe
+    if experiment and only is None:
+        max_drop = recipe.max_drop if max_drop is None else max_drop
+        if recipe.stop_early:
+            looks = replay(((run.folder, run.manifest) for (run,) in runs), corrections=corrections)
+            looks = looks if looks.rule.looks else None
     if experiment:
         declared = read_layout(experiment)
         vary, allow_budget_mismatch = [*vary, *declared.vary], allow_budget_mismatch or declared.allow_budget_mismatch
@@ -64,7 +72,8 @@ def compare(
     failed_in = caveats.require_chosen_alike([run for side in runs for run in side], gated=max_drop is not None)
     problems, left_out = common_problems([side[0] for side in runs])
     chosen, only = set(problems), None if only is None else set(only)
-    tallied = [_tally_side(name, side, chosen, only, corrections) for name, side in zip(names(runs), runs, strict=True)]
+    samples = [set(looks.sample(side)) if looks else chosen for side in range(len(runs))]
+    tallied = [_tally_side(*side, only, corrections) for side in zip(names(runs), runs, samples, strict=True)]
     try:
         varied = require_comparable(
             [one.key for one in tallied],
@@ -83,27 +92,45 @@ def compare(
         )
     if not common and left_out != LeftOutProblems():
         raise KeyMismatchError("The sides' problems differ. --common compares those that are the same on every side.")
-    if any(one.tally.problems.keys() != tallied[0].tally.problems.keys() for one in tallied):
+    if not looks and any(one.tally.problems.keys() != tallied[0].tally.problems.keys() for one in tallied):
         raise InputError("The units chosen leave a problem with attempts on one side and none on another.")
-    if not (used := [problem for problem in problems if problem in tallied[0].tally.problems]):
+    if not (used := [problem for problem in problems if all(problem in one.tally.problems for one in tallied)]):
         raise InputError("None of the units chosen is in these runs.")
     # Only the baseline's problems can hide a drop. One that is new in the candidate has nothing to drop from.
     hidden = {*left_out.changed, *left_out.missing} if max_drop is not None else set()
     unmatched = list(_tally_side("", runs[1], hidden, None, corrections).tally.problems.values()) if hidden else []
     parts = _slices([run for side in runs for run in side], as_columns(by), used)
     found = comparison(
-        tallied, used, varied, left_out, provisional=only is not None, max_drop=max_drop, unmatched=unmatched, by=parts
+        tallied,
+        used,
+        varied,
+        left_out,
+        provisional=only is not None or bool(looks and looks.rule.open.any()),
+        max_drop=max_drop,
+        unmatched=unmatched,
+        by=parts,
+        looks=looks,
     )
     idle = {problem for side in runs for run in side for problem in run.manifest.idle_passes}.intersection(used)
     unsure = {name for one in tallied for name, attempts in one.tally.problems.items() if attempts.unsure}
     compared = Compared([one.folders for one in tallied], used, unsure, experiment)
     added = comparison_fields([one.sections for one in tallied], compared)
     found = found.model_copy(update={"idle_pass_rate": len(idle) / len(used), **added})
+    if looks:
+        found = with_looks(found, looks, [one.results[0] for one in tallied])
+    elif experiment and only is None and not any(one.tally.unscored for one in tallied):
+        found = with_missed_saving(found, *_as_looked_at(tallied), recipe)
     if any(corrected := [one.tally.corrected for one in tallied]):
         loosened = {"allow_budget_mismatch": allow_budget_mismatch, "common": common, "trust_import": trust_import}
         as_graded = compare(sides, vary=vary, max_drop=max_drop, only=only, corrections=False, by=by, **loosened)
         found = caveats.with_corrections(found, as_graded, corrected)
     return caveats.chosen_by_failure(found, failed_in) if failed_in else found
+
+
+def _as_looked_at(tallied: Sequence[TalliedSide]) -> tuple[dict[str, str], list[dict[str, tuple[float, float]]]]:
+    """Return each problem's group, and each side's lowest and highest pass rate at it."""
+    sides = [one.tally.problems for one in tallied]
+    return {name: one.group for name, one in sides[0].items()}, [{n: a.bounds for n, a in s.items()} for s in sides]
 
 
 def _slices(runs: Sequence[StoredRun], by: Sequence[str], problems: Sequence[str]) -> Slices:

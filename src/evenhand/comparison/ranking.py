@@ -14,9 +14,10 @@ from evenhand.records.comparison import Difference, Pair, RankedSide
 from evenhand.records.words import letter
 from evenhand.statistics import either_way, significance
 from evenhand.statistics.groups import Groups, joined
-from evenhand.statistics.significance import ALIKE, ALPHA, SHARED, Floats, Test, corrected
+from evenhand.statistics.significance import ALIKE, SHARED, Floats, Level, Test, corrected
 
 Counts = NDArray[np.int64]
+ALONE = Level()
 
 
 class PassBounds(NamedTuple):
@@ -71,61 +72,61 @@ def share_groups(sides: Sequence[Sequence[Attempts]], unmatched: Sequence[Attemp
 
 
 def pairs(columns: Sequence[SideOutcomes]) -> tuple[Pair, ...]:
-    count = math.comb(len(columns), 2)
-    return tuple(_pair(letter(i), a, letter(j), b, count) for (i, a), (j, b) in combinations(enumerate(columns), 2))
+    level = Level(math.comb(len(columns), 2))
+    return tuple(pair(letter(i), a, letter(j), b, level) for (i, a), (j, b) in combinations(enumerate(columns), 2))
 
 
-def _pair(first: str, a: SideOutcomes, second: str, b: SideOutcomes, count: int) -> Pair:
-    found, (lowest, highest) = difference(a, b, count), a.observed.minus(b.observed)
+def pair(first: str, a: SideOutcomes, second: str, b: SideOutcomes, level: Level) -> Pair:
+    found, (lowest, highest) = difference(a, b, level), a.observed.minus(b.observed)
     strict, on_redrawn, on_unscored = None, False, False
     if any(one.redrawn_passes for side in (a, b) if side.redrawn for one in side.problems):
-        strict = tested(a.as_misses, b.as_misses, count)
+        strict = tested(a.as_misses, b.as_misses, level)
     if found.verdict == "cannot_tell" and (a.redrawn or b.redrawn):
         ways = [(a.observed, b.observed), (a.as_passes, b.as_misses), (a.as_misses, b.as_passes)]
-        on_redrawn = any(one and one.verdict != "cannot_tell" for one in (strict, *(tested(*w, count) for w in ways)))
+        on_redrawn = any(one and one.verdict != "cannot_tell" for one in (strict, *(tested(*w, level) for w in ways)))
     if found.verdict == "cannot_tell" and (a.partial or b.partial):
-        on_unscored = "a_better" in (at_best(a, b, count).verdict, at_best(b, a, count).verdict)
+        on_unscored = "a_better" in (at_best(a, b, level).verdict, at_best(b, a, level).verdict)
     return Pair(
         **dict(found),
         a=first,
         b=second,
         won=int((lowest > 0).sum()),
         lost=int((highest < 0).sum()),
-        weighted=None if a.undecided or b.undecided else _weighted(a, b, count),
+        weighted=None if a.undecided or b.undecided else _weighted(a, b, level),
         redrawn_as_misses=strict,
         depends_on_redrawn=on_redrawn,
         depends_on_unscored=on_unscored,
-        metrics=dict(_metrics(a, b, count)),
+        metrics=dict(_metrics(a, b, level)),
     )
 
 
-def _metrics(a: SideOutcomes, b: SideOutcomes, count: int) -> Iterator[tuple[str, Difference]]:
+def _metrics(a: SideOutcomes, b: SideOutcomes, level: Level) -> Iterator[tuple[str, Difference]]:
     """Test each metric that both sides have. With one problem there is no paired test."""
     names = [name for name in a.metrics if name in b.metrics and len(a.problems) > 1]
     open_a, open_b = (side.unscored / side.observed.attempts for side in (a, b))
     for name in names:
         (ours, our_low, our_high), (theirs, their_low, their_high) = (np.array(s.metrics[name]) for s in (a, b))
-        ends, tests = (our_low - their_high - open_b, our_high + open_a - their_low), count * len(names)
-        test = either_way.over_groups(*ends, ALPHA / tests, a.groups)
+        ends, tests = (our_low - their_high - open_b, our_high + open_a - their_low), level.among(len(names))
+        test = either_way.over_groups(*ends, tests.alpha, a.groups)
         yield name, _judged(test, tests, ours - theirs - open_b, ours - theirs + open_a)
 
 
-def difference(a: SideOutcomes, b: SideOutcomes, count: int = 1) -> Difference:
-    """Test the difference in pass rate, as one of `count` pairs."""
-    return _judged(_test(a.either_way, b.either_way, ALPHA / count), count, *a.observed.minus(b.observed))
+def difference(a: SideOutcomes, b: SideOutcomes, level: Level = ALONE) -> Difference:
+    """Test the difference in pass rate, at this level."""
+    return _judged(_test(a.either_way, b.either_way, level.alpha), level, *a.observed.minus(b.observed))
 
 
-def tested(a: PassBounds, b: PassBounds, count: int = 1) -> Difference:
-    return _judged(_test(a, b, ALPHA / count), count, *a.minus(b))
+def tested(a: PassBounds, b: PassBounds, level: Level = ALONE) -> Difference:
+    return _judged(_test(a, b, level.alpha), level, *a.minus(b))
 
 
-def at_best(a: SideOutcomes, b: SideOutcomes, count: int = 1) -> Difference:
+def at_best(a: SideOutcomes, b: SideOutcomes, level: Level = ALONE) -> Difference:
     """Test with the unscored units falling as well for A as they can. The redrawn units still count against A."""
     ours, theirs = a.as_misses, b.as_passes
     if len(a.problems) == 1:
-        return tested(ours._replace(fewest=ours.most), theirs._replace(most=theirs.fewest), count)
+        return tested(ours._replace(fewest=ours.most), theirs._replace(most=theirs.fewest), level)
     gaps = ours.minus(theirs)
-    return _judged(either_way.over_groups(*gaps, ALPHA / count, a.groups, at_best=True), count, *gaps)
+    return _judged(either_way.over_groups(*gaps, level.alpha, a.groups, at_best=True), level, *gaps)
 
 
 def ranking(rates: Sequence[float], found: Sequence[Pair]) -> tuple[RankedSide, ...]:
@@ -179,20 +180,20 @@ def _test(a: PassBounds, b: PassBounds, alpha: float) -> Test:
     return either_way.fisher(ours, a.attempts.item(), theirs, b.attempts.item(), alpha)
 
 
-def _weighted(a: SideOutcomes, b: SideOutcomes, count: int) -> Difference:
+def _weighted(a: SideOutcomes, b: SideOutcomes, level: Level) -> Difference:
     if len(a.problems) > 1:
-        test = either_way.over_groups(a.lowest - b.highest, a.highest - b.lowest, ALPHA / count, a.groups)
+        test = either_way.over_groups(a.lowest - b.highest, a.highest - b.lowest, level.alpha, a.groups)
     else:
         ours, theirs = ((one.scores_with(0), one.scores_with(1)) for one in (*a.problems, *b.problems))
-        test = either_way.permutation(ours, theirs, ALPHA / count)
+        test = either_way.permutation(ours, theirs, level.alpha)
     gaps = a.scores - b.scores
-    return _judged(test, count, gaps - b.unscored / b.observed.attempts, gaps + a.unscored / a.observed.attempts)
+    return _judged(test, level, gaps - b.unscored / b.observed.attempts, gaps + a.unscored / a.observed.attempts)
 
 
-def _judged(test: Test, count: int, lowest: Floats, highest: Floats) -> Difference:
+def _judged(test: Test, level: Level, lowest: Floats, highest: Floats) -> Difference:
     """Turn a test into a verdict. `lowest` and `highest` bound each problem's difference."""
     lead, low, high = (round(float(value), 12) + 0.0 for value in (test.difference, lowest.mean(), highest.mean()))
-    p_value, verdict = corrected(lead, float(test.p_value), count)
+    p_value, verdict = corrected(lead, level.p_value(float(test.p_value)), level.tests)
     return Difference(
         difference=low if low == high else None,
         bounds=None if low == high else (low, high),

@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from evenhand.inputs.recipes import RecipeFile, is_agent_file, make_recipe
 from evenhand.inputs.rows import plain_name
-from evenhand.options.experiment import ATTEMPTS, MAX_ARMS, SHARED, Experiment
+from evenhand.options.experiment import ATTEMPTS, MAX_ARMS, SHARED, Experiment, require_arms_for
 from evenhand.options.recipe import OPTIONS, SAMPLERS, Recipe, in_key, with_arms
 from evenhand.records.errors import InputError, about
 
@@ -74,6 +74,8 @@ def make_experiment(file: Path | RecipeFile | None, flags: Mapping[str, Any]) ->
         raise InputError(f"That makes {len(named)} arms, and an experiment may have {MAX_ARMS}.")
     defaults = {"k": ATTEMPTS} if len(named) > 1 else {}
     recipes = [make_recipe(defaults | options) for _, options in named]
+    for recipe in recipes:
+        require_arms_for(recipe, len(recipes))
     if len(each.get("price", ())) == 1 or ("price" in base and "price" not in each):
         own_price = ["price" in arm for _, arm in arms or [(None, {})] for _ in combinations]
         sharing = [recipe for recipe, exempt in zip(recipes, own_price, strict=True) if not exempt]

@@ -137,6 +137,32 @@ class RunOptions(OptionGroup):
             help_in={"agreement": "Fail, with exit status 5, if the agreement is below this, from 0 to 1."},
         ),
     ] = None
+    max_drop: Annotated[
+        float | None,
+        Field(ge=0, lt=100),
+        Option(
+            "Allowed drop (points)",
+            "POINTS",
+            "In an experiment of two arms, fail with exit status 5 unless the first is at most this far behind.",
+            key=None,
+            arms="shared",
+        ),
+    ] = None
+    stop_early: Annotated[
+        bool,
+        Option(
+            "Stop early",
+            "",
+            "End an experiment once its verdict is in, or could hardly come.",
+            key=None,
+            arms="shared",
+            in_view=True,
+            commands=("resume",),
+            help_in={
+                "resume": "End an experiment once its verdict is in. By default, one that has done so is finished."
+            },
+        ),
+    ] = False
     shard: Annotated[
         ShardName | None,
         Option(

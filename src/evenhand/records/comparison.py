@@ -148,6 +148,20 @@ class Gate(Record):
     summary: str
 
 
+class Stopping(Record):
+    """The looks of an experiment that may stop early."""
+
+    looks: tuple[int, ...]
+    """How many problems each planned look covers. The last covers all."""
+    taken: int
+    problems: tuple[int, ...]
+    """For each side, how many problems its figures are of. A pair's are of no more than either side's."""
+    units_saved: int
+    saved_usd: Money | None
+    """Estimated from the units that ran. None if their cost is unknown, or none was saved."""
+    summary: str
+
+
 class Comparison(Record):
     """With more than two sides, `difference` and its fellows are of the first two, corrected as all `pairs` are."""
 
@@ -195,3 +209,6 @@ class Comparison(Record):
     chosen_by_failure: bool = False
     """Its problems are those that an earlier run missed, so it says nothing of the whole benchmark."""
     by: dict[str, dict[str, ComparedSlice]] = Field(default_factory=dict)
+    stopped_early: bool = False
+    """The sides' rates are then of a sample, and the differences are corrected for the stop."""
+    stopping: Stopping | None = None

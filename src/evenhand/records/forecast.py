@@ -43,6 +43,16 @@ class Pilot(Record):
     """None if too few of its units were scored."""
 
 
+class ExpectedStop(Record):
+    """What an experiment that stops early uses on average, if one arm leads the rest by so much in pass rate."""
+
+    lead: float
+    share: float
+    """Of the planned units, and so of their cost."""
+    usd: Money | None = None
+    """From a pilot."""
+
+
 class Forecast(Record):
     format: Literal[1] = 1
     benchmark: str
@@ -62,6 +72,9 @@ class Forecast(Record):
     """The same, if attempts add nothing and the two sides find different problems hard."""
     alike: float
     """How alike the attempts at one problem are taken to be, from 0 to 1."""
+    stop_early: bool = False
+    stops: tuple[ExpectedStop, ...] = ()
+    """Empty unless it is an experiment that could stop early."""
     pilot: Pilot | None = None
     buys: tuple[AffordablePlan, ...] = ()
     notes: tuple[str, ...] = ()

@@ -60,6 +60,8 @@ class Cause(StrEnum):
     WORKER_LOST = "WorkerLostError"
     CLUSTER = "ClusterError"
     INTERRUPTED = "Interrupted"
+    STOPPED_EARLY = "StoppedEarly"
+    """Why an experiment's arm ended. No unit has it."""
     INTERNAL = "InternalError"
 
     @property

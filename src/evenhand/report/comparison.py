@@ -36,6 +36,9 @@ class ComparisonView:
     cautions: list[str]
     """What a reader must know before the verdict."""
     verdict: str
+    stopping: str
+    """Where and why an experiment that may stop early did so. Empty for any other."""
+    rate_label: str
     why: str
     """The largest reason for the gap. Empty if there is no gap."""
     gate: Gate | None
@@ -59,12 +62,18 @@ def comparison_view(comparison: Comparison, *, brief: bool = False) -> Compariso
         comparison=comparison,
         cautions=[provisional if said.startswith(PROVISIONAL) else said for said in comparison.cautions],
         verdict=comparison.summary,
+        stopping=comparison.stopping.summary if comparison.stopping else "",
+        rate_label=_rate_label(comparison),
         why=comparison.gap.summary if comparison.gap else "",
         gate=comparison.gate,
         blocks=_blocks(comparison, brief=brief),
         scripted=SCRIPTED if all(side.scripted for side in comparison.sides) else scripted,
         notes=[note for note in notes if not note.startswith(TOO_FEW) or _needs_attempts(comparison)],
     )
+
+
+def _rate_label(comparison: Comparison) -> str:
+    return "Rate in the sample" if comparison.stopped_early else "Pass rate"
 
 
 def _needs_attempts(comparison: Comparison) -> bool:
@@ -92,7 +101,7 @@ def _blocks(comparison: Comparison, *, brief: bool) -> list[Block]:
     if not comparison.provisional:
         found += [*compared_metrics(comparison), *compared_by_column(comparison, brief=brief)]
     found.append(Block("What was compared", [*_sample(comparison), *_sides(comparison)]))
-    found.extend(_split_by_sides(Block("Side by side", _figures(sides, comparison.provisional), (0,)), len(sides)))
+    found.extend(_split_by_sides(Block("Side by side", _figures(comparison), (0,)), len(sides)))
     found.extend(comparison_tables(comparison.steps, brief=brief))
     # A single check that decides every unit would only repeat the pass rates.
     if not (len(comparison.checks) == 1 and comparison.checks[0].problem is None and not comparison.checks[0].judged):
@@ -118,7 +127,7 @@ def _differences(comparison: Comparison) -> Iterator[Row]:
 
 def _ranking(comparison: Comparison) -> list[Row]:
     sides = {side.letter: side for side in comparison.sides}
-    heads = ["Passed", "Of those compared"] if comparison.provisional else ["Pass rate", "95% interval"]
+    heads = ["Passed", "Of those compared"] if comparison.provisional else [_rate_label(comparison), "95% interval"]
     rows: list[Row] = [["Rank", "Side", *heads, "Tied with"]]
     for place in comparison.ranking:
         side = sides[place.side]
@@ -143,10 +152,15 @@ def _pairs(comparison: Comparison) -> list[Row]:
 
 
 def _sample(comparison: Comparison) -> Iterator[Row]:
-    yield "Sample", f"{counted(len(comparison.problems), 'problem')} of {comparison.benchmark}; {comparison.method}"
+    fewest, most = len(comparison.problems), max(comparison.stopping.problems) if comparison.stopping else 0
+    size = f"{fewest:,} to {most:,} problems" if most > fewest else counted(fewest, "problem")
+    yield "Sample", f"{size} of {comparison.benchmark}; {comparison.method}"
     yield from steps_alone_rows(comparison)
     if comparison.idle_pass_rate:
         yield "Baseline", f"doing nothing passes {percent(comparison.idle_pass_rate)}"
+    if comparison.stopping:
+        # The figure below is that of a sample whose size was fixed.
+        return
     if (least := comparison.detectable_difference) is None:
         yield "Detectable", UNDETECTABLE
     else:
@@ -171,7 +185,14 @@ def _sides(comparison: Comparison) -> Iterator[Row]:
         yield "Differs", "nothing in the comparison key" + (" but its problems" if comparison.varied else "")
 
 
-def _figures(sides: Sequence[Side], provisional: bool) -> list[Row]:
+def _figures(comparison: Comparison) -> list[Row]:
+    sides, provisional, label = comparison.sides, comparison.provisional, _rate_label(comparison)
+    sampled = (
+        dict(zip((side.letter for side in sides), comparison.stopping.problems, strict=True))
+        if comparison.stopping
+        else {}
+    )
+
     def column(side: Side) -> dict[str, str]:
         usage, (fewest, most), weighted = side.usage, side.attempts, side.weighted_score_pct
         scored = side.units - side.unscored
@@ -181,7 +202,8 @@ def _figures(sides: Sequence[Side], provisional: bool) -> list[Row]:
 
         return {
             "": side.letter,
-            "Pass rate": "withheld" if side.pass_rate is None else percent(side.pass_rate),
+            "Problems": f"{sampled[side.letter]:,}" if sampled else "",
+            label: "withheld" if side.pass_rate is None else percent(side.pass_rate),
             "  at least": percent(side.bounds[0]) if side.bounds else "",
             "  at most": percent(side.bounds[1]) if side.bounds else "",
             "  95% interval from": percent(side.interval[0]),
@@ -206,8 +228,8 @@ def _figures(sides: Sequence[Side], provisional: bool) -> list[Row]:
 
     columns = [column(side) for side in sides]
     # The units that were finished first give a side no score.
-    left_out = ["Pass rate", "  95% interval from", "  to", "Weighted score"] if provisional else []
-    if all(column["Weighted score"] == column["Pass rate"] for column in columns):
+    left_out = [label, "  95% interval from", "  to", "Weighted score"] if provisional else []
+    if all(column["Weighted score"] == column[label] for column in columns):
         left_out.append("Weighted score")
     names = [name for name in columns[0] if name not in left_out and any(c[name] for c in columns)]
     return [[name, *(c[name] or "-" for c in columns)] for name in names]

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from evenhand.records.base import ZERO
 from evenhand.records.call import Source
 from evenhand.records.layout import Fact
+from evenhand.records.outcome import Cause
 from evenhand.records.result import Result
 from evenhand.records.words import duration, outcomes, usd
 from evenhand.report import run
@@ -26,7 +27,9 @@ def experiment_rows(arms: Mapping[str, Result]) -> Iterator[Fact]:
     if first.failed_in:
         yield run.chosen_by_failure(first.failed_in)
     yield from shards.experiment_rows(first)
-    for reason in dict.fromkeys(result.stop_reason for result in results if result.stop_reason):
+    # The comparison tells of an early stop.
+    reasons = (one.stop_reason for one in results if one.stop_cause is not Cause.STOPPED_EARLY)
+    for reason in dict.fromkeys(filter(None, reasons)):
         yield "Stopped", reason
     unpriced = sum(budget.unpriced_calls for budget in budgets)
     spent = sum((budget.spent_usd for budget in budgets), ZERO)

@@ -32,6 +32,7 @@ def forecast_rows(forecast: Forecast) -> Iterator[Fact]:
         yield "Worst case", f"{_worst(forecast.worst_usd)}; {bases.pop()}"
     if forecast.pilot:
         yield from _pilot(forecast.pilot)
+    yield from _stops(forecast)
     if forecast.max_usd and forecast.cap_buys_plan:
         yield "Cap", f"${plain(forecast.max_usd)} {_CAP[forecast.cap_buys_plan]}"
     if (least := forecast.detectable_difference) is None:
@@ -51,6 +52,15 @@ def forecast_notes(forecast: Forecast) -> Iterator[str]:
         yield SCRIPTED
     if not forecast.pilot:
         yield "Nothing was spent. For the expected cost and time, add --pilot 10, which spends up to $1."
+
+
+def _stops(forecast: Forecast) -> Iterator[Fact]:
+    if forecast.stops:
+        yield "Stop early", "uses on average" if forecast.stop_early else "is off. --stop-early would use on average"
+    for stop in forecast.stops:
+        cost = "" if stop.usd is None else f", about {_rough(stop.usd)},"
+        case = f"one arm leads by {100 * stop.lead:.0f} points" if stop.lead else "the arms are equal"
+        yield "", f"{stop.share:.0%} of the cost{cost} if {case}"
 
 
 def _pilot(pilot: Pilot) -> Iterator[Fact]:

@@ -56,6 +56,8 @@ def _comparison(view: ComparisonView) -> Iterator[str]:
     yield f"# {text(view.comparison.benchmark)}: comparison\n"
     yield from (f"> {text(caution)}\n" for caution in (*view.cautions, view.scripted) if caution)
     yield f"**{text(view.verdict)}**"
+    if view.stopping:
+        yield f"\n{text(view.stopping)}"
     if view.why:
         yield f"\n{text(view.why)}"
     if view.gate:

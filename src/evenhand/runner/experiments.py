@@ -5,15 +5,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from functools import partial
 from itertools import takewhile
 from os import PathLike
 from pathlib import Path
 
 from evenhand.comparison.compare import compare
 from evenhand.comparison.keys import require_comparable, sole_setting
-from evenhand.options.experiment import MAX_ARMS, SHARED, Experiment, ExperimentLayout
-from evenhand.options.recipe import require_taken
+from evenhand.options.experiment import MAX_ARMS, SHARED, Experiment, ExperimentLayout, require_arms_for
+from evenhand.options.recipe import Recipe, require_taken
 from evenhand.records.call import Role
 from evenhand.records.comparison import Comparison
 from evenhand.records.errors import InputError, KeyMismatchError
@@ -21,7 +20,7 @@ from evenhand.records.forecast import Forecast
 from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.unit import Unit, unit_id
 from evenhand.relay.pins import ignores_temperature
-from evenhand.results.run import Run, show
+from evenhand.results.run import Run, manifest_of, show
 from evenhand.runner.arm import Arm
 from evenhand.runner.clusters import Clusters
 from evenhand.runner.opening import create_run, discard_if_rejected, new_folder, reopen_run, require_cap_above_used
@@ -32,6 +31,10 @@ from evenhand.runner.planning.plan import Plan, confirmed, planned
 from evenhand.runner.planning.windows import WindowTrials
 from evenhand.runner.progress import Watcher
 from evenhand.runner.session import RunSession
+from evenhand.statistics.groups import Groups
+from evenhand.stopping.looks import looks_at
+from evenhand.stopping.savings import FEWEST
+from evenhand.stopping.schedule import Schedule
 from evenhand.store import folder as folders
 from evenhand.store.experiments import COMPARISON, read_layout, write_layout
 
@@ -51,8 +54,9 @@ class ExperimentRun:
 
     @property
     def settled(self) -> bool:
-        """It went through all its units, and none that was lost to a fault could change the verdict."""
-        return bool(self.comparison and not self.comparison.depends_on_unscored and not self.cut_short)
+        """It stopped early or went through all its units, and none lost to a fault could change the verdict."""
+        found = self.comparison
+        return bool(found and not found.depends_on_unscored and (found.stopped_early or not self.cut_short))
 
     @property
     def cut_short(self) -> bool:
@@ -77,6 +81,7 @@ async def experiment(
     async with AsyncExitStack() as stack:
         plans = {name: await stack.enter_async_context(planned(recipe)) for name, recipe in design.arms.items()}
         layout = _layout(design, plans)
+        _require_enough_to_stop(plans[layout.arms[0]])
         folder = first.out or new_folder(f"{plans[layout.arms[0]].benchmark.info.name}-experiment")
         for path in (folder, *(folder / name for name in plans)):
             folders.require_unused(path)
@@ -104,11 +109,18 @@ async def resume_experiment(
     stop: asyncio.Event | None = None,
     **changes: object,
 ) -> ExperimentRun:
-    """Run the unscored units in the same order, on the same ledger. `max_usd` is the new total over all arms."""
+    """Run the unscored units in the same order, on the same ledger. `max_usd` is the new total over all arms.
+
+    An experiment that has stopped early is finished, unless `stop_early` is given.
+    """
     require_taken("resume", changes)
     path, changes = Path(folder), changes | {"max_usd": max_usd}
     layout = read_layout(path)
     before = [show(path / name) for name in layout.arms]
+    if changes.get("stop_early"):
+        require_arms_for(_recipe_of(before[0].folder).model_copy(update={"stop_early": True}), len(before))
+    elif not regrade and _has_stopped_early(path):
+        changes["stop_early"] = False
     trials = WindowTrials(used=require_cap_above_used(max_usd, before))
     async with Clusters() as clusters, AsyncExitStack() as stack:
         opening = (reopen_run(run.folder, changes, trials, clusters, regrade=regrade) for run in before)
@@ -137,6 +149,20 @@ def _require_arms(design: Experiment) -> None:
     for option in SHARED:
         if len({getattr(recipe, option) for recipe in design.arms.values()}) > 1:
             raise InputError(f"The arms differ in {option}, which is the same for all arms of an experiment.")
+    require_arms_for(next(iter(design.arms.values())), len(design.arms))
+
+
+def _require_enough_to_stop(plan: Plan) -> None:
+    if plan.recipe.stop_early and (size := Groups([problem.group for problem in plan.problems]).count) < FEWEST:
+        raise InputError(f"--stop-early needs at least {FEWEST} problems, or groups of them, and this has {size}.")
+
+
+def _has_stopped_early(folder: Path) -> bool:
+    """Whether it has reported a stop. One that was killed before it could has not asked to be finished."""
+    if not (folder / COMPARISON).exists() or not _recipe_of(folder / read_layout(folder).arms[0]).stop_early:
+        return False
+    done = show_experiment(folder)
+    return bool(done.settled and done.comparison and done.comparison.stopped_early)
 
 
 def _layout(design: Experiment, plans: Mapping[str, Plan]) -> ExperimentLayout:
@@ -176,11 +202,14 @@ async def _run_session(
     problems = [{problem.id: problem for problem in arm.plan.problems} for arm in arms]
     swaps = _swaps_models(arms)
     block = max(BLOCK, arms[0].plan.concurrency) if swaps else 1
-    turns = order(list(problems[0]), arms[0].plan.recipe.k, layout.seed, len(arms), block)
+    recipe = arms[0].plan.recipe
+    schedule = Schedule(looks_at([(arm.evidence, arm.manifest) for arm in arms])) if recipe.stop_early else None
+    stretches = schedule.stretches if schedule else [list(problems[0])]
+    turns = (turn for stretch in stretches for turn in order(stretch, recipe.k, layout.seed, len(arms), block))
     owns = arms[0].plan.owns
     units = ((arms[arm], Unit(problems[arm][name], attempt)) for arm, name, attempt in turns if owns(name, attempt))
     (folder / COMPARISON).unlink(missing_ok=True)
-    results = await RunSession(folder, arms, units, one_arm_at_a_time=swaps).run(watch, stop)
+    results = await RunSession(folder, arms, units, one_arm_at_a_time=swaps, schedule=schedule).run(watch, stop)
     return [Run(arm.folder, result) for arm, result in zip(arms, results, strict=True)]
 
 
@@ -205,16 +234,26 @@ def _compared(folder: Path, layout: ExperimentLayout, runs: Sequence[Run]) -> Ex
     done = ExperimentRun(folder, dict(zip(layout.arms, runs, strict=True)), None)
     if runs[0].result.shard or any(run.result.unscored == run.result.planned for run in runs):
         return done
-    sides = [[run.folder] for run in runs]
-    compared = partial(compare, sides, vary=layout.vary, allow_budget_mismatch=layout.allow_budget_mismatch)
     try:
-        comparison = compared()
+        comparison = compare(folder)
         # Where a cap stopped it half way, the bounds say little, and the start of the order is still a fair sample.
-        if comparison.depends_on_unscored and done.cut_short and (only := _finished_by_all(runs, layout.seed)):
-            comparison = compared(only=only)
+        undecided = comparison.gate.status == "undecided" if comparison.gate else comparison.depends_on_unscored
+        # One that may stop early is looked at only where that was planned.
+        if (
+            undecided
+            and done.cut_short
+            and not _recipe_of(runs[0].folder).stop_early
+            and (only := _finished_by_all(runs, layout.seed))
+        ):
+            comparison = compare(folder, only=only)
     except KeyMismatchError as error:
         return replace(done, refusal=str(error))
     return replace(done, comparison=comparison)
+
+
+def _recipe_of(arm: Path) -> Recipe:
+    with folders.reading(arm) as evidence:
+        return manifest_of(evidence, arm).recipe
 
 
 def _finished_by_all(runs: Sequence[Run], seed: int) -> set[str]:

@@ -8,7 +8,7 @@ from itertools import islice
 
 from evenhand.inputs.recipes import make_recipe
 from evenhand.options.experiment import Experiment
-from evenhand.options.recipe import Recipe
+from evenhand.options.recipe import Recipe, defaults
 from evenhand.records.errors import InputError
 from evenhand.records.forecast import AffordablePlan, Estimate, Forecast, Pilot
 from evenhand.results.run import Run
@@ -72,6 +72,7 @@ def _pilots_design(
     ids = [problem for problem, _ in islice(slots([p.id for p in first.problems], 1, first.recipe.seed), units)]
     changes = {"include": tuple(ids), "exclude": (), "sample": None, "limit": None, "k": -(-units // len(ids))}
     rest = {"max_usd": cap, "fail_under": None, "out": first.recipe.out or new_folder(f"{free.benchmark}-pilot")}
+    rest |= defaults("stop_early", "max_drop")
     return design.model_copy(update={"arms": {n: r.model_copy(update=changes | rest) for n, r in design.arms.items()}})
 
 
@@ -107,6 +108,9 @@ def _informed(free: Forecast, recipe: Recipe, runs: Sequence[Run], first: Outlin
         estimate=estimate,
     )
     update: dict[str, object] = {"pilot": pilot, "notes": tuple(notes)}
+    if estimate and estimate.usd is not None:
+        usd = estimate.usd
+        update["stops"] = tuple(one.model_copy(update={"usd": usd * Decimal(str(one.share))}) for one in free.stops)
     if estimate and estimate.usd_range and estimate.usd_range[1] and free.max_usd:
         low, high = estimate.usd_range
         update["buys"] = tuple(_purchases(free, high, len(first.benchmark.problems)))

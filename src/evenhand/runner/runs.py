@@ -5,6 +5,7 @@ from decimal import Decimal
 from os import PathLike
 from pathlib import Path
 
+from evenhand.options.experiment import require_arms_for
 from evenhand.options.recipe import Recipe, require_taken
 from evenhand.records.errors import InputError
 from evenhand.results.run import Run, show
@@ -25,6 +26,7 @@ async def run(recipe: Recipe, *, watch: Watcher | None = None, stop: asyncio.Eve
     `watch` is called a few times a second. Setting `stop` ends the run as Ctrl-C does: calls in flight settle, and a
     partial run is returned. Cancelling ends it at once. Either way it can be resumed.
     """
+    require_arms_for(recipe, 1)
     async with planned(recipe) as plan, Clusters() as clusters:
         folder = recipe.out or new_folder(plan.benchmark.info.name)
         require_unused(folder)
@@ -55,6 +57,8 @@ async def resume(
     trials = WindowTrials(used=require_cap_above_used(max_usd, [show(path)]))
     if whole := experiment_of(path):
         raise InputError(f"{path} is an arm of an experiment, whose cap covers them all. Resume {whole}.")
+    if changes.get("stop_early"):
+        raise InputError(f"--stop-early is for an experiment, and {path} is one run.")
     async with Clusters() as clusters, reopen_run(path, changes, trials, clusters, regrade=regrade) as arm:
         return await _run_session(arm, watch, stop)
 

@@ -19,6 +19,7 @@ from evenhand.results.run import publish
 from evenhand.runner.arm import UNENDED, Arm
 from evenhand.runner.faults import DiskReserve, disk_failed, outage, written_off
 from evenhand.runner.progress import Progress, Watcher
+from evenhand.stopping.schedule import Schedule
 from evenhand.store.folder import RESULT, UNITS, checkpoint, sync_log
 
 GRACE = 20.0
@@ -37,8 +38,16 @@ class RunSession:
     """One go at a run, or at all the arms of an experiment. A resume is simply another session."""
 
     def __init__(
-        self, folder: Path, arms: Sequence[Arm], order: Iterable[tuple[Arm, Unit]], *, one_arm_at_a_time: bool = False
+        self,
+        folder: Path,
+        arms: Sequence[Arm],
+        order: Iterable[tuple[Arm, Unit]],
+        *,
+        one_arm_at_a_time: bool = False,
+        schedule: Schedule | None = None,
     ) -> None:
+        """An experiment that may stop early has a `schedule`, which holds units back or leaves them out."""
+        self._schedule = schedule
         self._folder, self._arms, self._order, self._one_arm_at_a_time = folder, arms, iter(order), one_arm_at_a_time
         self._planned = sum(arm.planned for arm in arms)
         self._slots = min(self._planned, *(arm.plan.concurrency for arm in arms))
@@ -81,8 +90,9 @@ class RunSession:
         return results
 
     def _finish(self, arm: Arm) -> Result:
+        stopped = self._schedule and self._schedule.why_stopped(self._arms.index(arm))
         try:
-            return arm.finish(self._stop_reason)
+            return arm.finish(stopped or self._stop_reason)
         except StoreError as error:
             stale = f"{RESULT} and {UNITS} in {arm.folder} are out of date. A resume writes them again."
             update = {"stop": disk_failed(str(error)), "notes": (*arm.manifest.notes, stale)}
@@ -98,6 +108,7 @@ class RunSession:
             try:
                 with self._stop_if_disk_fails():
                     await self._run_unit(arm, unit)
+                    self._note_ended(arm, unit)
             finally:
                 arm.dismiss(unit)
                 self._running[arm] -= 1
@@ -140,7 +151,7 @@ class RunSession:
         # Units that never wait, such as a control's, must still let a Ctrl-C in.
         await asyncio.sleep(0)
         async with self._admission:
-            taken = next(((arm, unit) for arm, unit in self._order if not arm.is_finished(unit)), None)
+            taken = await self._next_in_order()
             while taken and self._one_arm_at_a_time and self._running.total() > self._running[taken[0]]:
                 self._unit_ended.clear()
                 await self._unit_ended.wait()
@@ -152,6 +163,27 @@ class RunSession:
                 return None
             self._running[taken[0]] += 1
             return taken
+
+    async def _next_in_order(self) -> tuple[Arm, Unit] | None:
+        """Return the next unit that is unfinished and still wanted, once the looks before it have been taken."""
+        for arm, unit in self._order:
+            if arm.is_finished(unit):
+                self._note_ended(arm, unit)
+                continue
+            if not (schedule := self._schedule):
+                return arm, unit
+            number = self._arms.index(arm)
+            while schedule.wants(number) and not schedule.is_due(unit.problem.id) and self._running.total():
+                self._unit_ended.clear()
+                await self._unit_ended.wait()
+            if schedule.wants(number):
+                # One that is not due with nothing running lies beyond a unit that was cut off.
+                return (arm, unit) if schedule.is_due(unit.problem.id) else None
+        return None
+
+    def _note_ended(self, arm: Arm, unit: Unit) -> None:
+        if self._schedule:
+            self._schedule.note_ended(self._arms.index(arm), unit.problem.id)
 
     async def _supervise(self, workers: list[asyncio.Task[None]], watch: Watcher, stop: asyncio.Event) -> None:
         """While the slots work: report progress, keep the result files current, and act on an interruption."""

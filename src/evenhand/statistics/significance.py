@@ -7,9 +7,10 @@ problems hard: 0 if not at all, 1 if they put them in the same order.
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -38,6 +39,24 @@ class Test(NamedTuple):
     low: Any
     high: Any
     p_value: Any
+
+
+@dataclass(frozen=True)
+class Level:
+    """The significance level of one test among `tests`, by Bonferroni's correction."""
+
+    tests: int = 1
+
+    @property
+    def alpha(self) -> float:
+        return ALPHA / self.tests
+
+    def p_value(self, plain: float) -> float:
+        """Return a test's own p-value, before the correction for their number."""
+        return plain
+
+    def among(self, more: int) -> Self:
+        return replace(self, tests=self.tests * more)
 
 
 def level(sides: int) -> float:

@@ -80,6 +80,8 @@ async def _supervise(jobs: Jobs, job: Job) -> tuple[State, str]:
     results = [one.result for one in (done.arms.values() if isinstance(done, ExperimentRun) else [done])]
     if all(result.finished for result in results):
         return State.DONE, ""
+    if isinstance(done, ExperimentRun) and done.settled and done.comparison and done.comparison.stopping:
+        return State.DONE, done.comparison.stopping.summary
     if job.cancelling:
         return State.CANCELLED, "It was cancelled. What it finished is kept."
     reasons = (result.stop_reason for result in results if result.stop_reason)

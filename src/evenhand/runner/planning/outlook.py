@@ -17,7 +17,9 @@ from evenhand.relay.bounds import estimate_call, estimate_tokens
 from evenhand.runner import hooks
 from evenhand.runner.planning.models import Model
 from evenhand.runner.planning.plan import Outline, first_call
+from evenhand.statistics.groups import Groups
 from evenhand.statistics.significance import ALIKE, detectable_difference, level
+from evenhand.stopping.savings import expected_stops
 
 
 def outlook(arms: Mapping[str, Outline]) -> Forecast:
@@ -25,6 +27,10 @@ def outlook(arms: Mapping[str, Outline]) -> Forecast:
     problems, k, cap = len(first.problems), first.recipe.k, first.recipe.max_usd
     each = tuple(_arm(name, outline) for name, outline in arms.items())
     least, worst = _total(arm.least_usd for arm in each), _total(arm.worst_usd for arm in each)
+    groups = Groups([problem.group for problem in first.problems])
+    # Problems of one group may pass or miss together, so only the groups are sure to count.
+    detectable = detectable_difference(groups.count, k, alike=ALIKE, alpha=level(len(arms)))
+    stoppable = not first.recipe.shard and first.recipe.fail_under is None
     return Forecast(
         benchmark=first.benchmark.info.name,
         scripted=any(model.scripted for outline in arms.values() for model in outline.models),
@@ -44,9 +50,11 @@ def outlook(arms: Mapping[str, Outline]) -> Forecast:
             if least is not None and cap < least
             else "unknown"
         ),
-        detectable_difference=detectable_difference(problems, k, alike=ALIKE, alpha=level(len(arms))),
-        detectable_at_worst=detectable_difference(problems, k, alike=1, shared=0, alpha=level(len(arms))),
+        detectable_difference=detectable,
+        detectable_at_worst=detectable_difference(groups.count, k, alike=1, shared=0, alpha=level(len(arms))),
         alike=ALIKE,
+        stop_early=first.recipe.stop_early,
+        stops=tuple(expected_stops(groups.count, len(arms), detectable, first.recipe.max_drop)) if stoppable else (),
     )
 
 
