@@ -207,6 +207,9 @@ def test_a_folder_is_its_one_log_and_an_idle_option_is_refused(read, tmp_path):
     shutil.copy(LOGS / "inspect-killed.eval", tmp_path)
     with pytest.raises(InputError, match=r"(?s)2 logs.*inspect-killed\.eval"):
         read(tmp_path)
+    for log in (LOGS / "inspect-faults.json.gz", LOGS / "promptfoo-faults.json.gz", WHOLE_REPORT):
+        with pytest.raises(InputError, match="2 logs"):
+            read(write(tmp_path / "joined.jsonl", [content(log)] * 2))
     with pytest.raises(InputError, match="--scorer has no effect"):
         read(WHOLE_REPORT, scorer="x")
 

@@ -39,6 +39,8 @@ class Prefix(NamedTuple):
 
 PREFIXES = {
     "git+": Prefix(f"{__name__}.tasks", "tasks", "git+URL@REV#folder"),
+    "hf://": Prefix(f"{__name__}.hubs.huggingface", "table", "hf://datasets/ORG/NAME"),
+    "harbor:": Prefix(f"{__name__}.hubs.harbor", "tasks", "harbor:NAME[@VERSION]"),
 }
 FORMS = ", ".join(prefix.form for prefix in PREFIXES.values())
 

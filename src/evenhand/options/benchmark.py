@@ -26,7 +26,7 @@ class ProblemOptions(OptionGroup):
             "Benchmark",
             "BENCHMARK",
             "A built-in one such as gsm8k, humaneval or starter, a table of questions, "
-            "a folder of tasks, git+URL@REV#folder, or module:object.",
+            "a folder of tasks, hf://datasets/ORG/NAME, harbor:NAME, git+URL@REV#folder, or module:object.",
             key="benchmark",
             arms="shared",
             in_view=True,
@@ -108,7 +108,7 @@ class ProblemOptions(OptionGroup):
         Option(
             "Seed",
             "N",
-            "The seed of the sample, and of an experiment's order.",
+            "The seed of the sample, of an experiment's order, and of the order of gpqa-diamond's options.",
             key="problems",
             arms="shared",
             commands=("audit", "agreement"),
@@ -126,6 +126,42 @@ class ProblemOptions(OptionGroup):
             needs=(Need.DOWNLOAD,),
         ),
     ] = None
+    split: Annotated[
+        str | None,
+        Option(
+            "Split",
+            "NAME",
+            "The split of a Hugging Face data set. By default its only one, or else test, or else validation.",
+            key="benchmark",
+            arms="shared",
+            commands=("regrade", "audit"),
+            needs=(Need.TABLE,),
+        ),
+    ] = None
+    subset: Annotated[
+        str | None,
+        Option(
+            "Subset",
+            "NAME",
+            "The subset, or config, of a Hugging Face data set.",
+            key="benchmark",
+            arms="shared",
+            commands=("regrade", "audit"),
+            needs=(Need.TABLE,),
+        ),
+    ] = None
+    harbor_registry: Annotated[
+        Path | None,
+        Option(
+            "Harbor registry",
+            "FILE",
+            "A registry.json in which Harbor looks the data set up, in place of its hub.",
+            key="benchmark",
+            arms="shared",
+            commands=("regrade", "audit"),
+            needs=(Need.TASKS,),
+        ),
+    ] = None
 
     by: Annotated[
         tuple[str, ...],
@@ -141,6 +177,7 @@ class ProblemOptions(OptionGroup):
 
     _by = field_validator("by", mode="before")(as_columns)
     _patterns = field_validator("include", "exclude", mode="before")(as_names)
+    _names = field_validator("split", "subset", mode="before")(as_text)
 
     @field_validator("levels", mode="before")
     @classmethod

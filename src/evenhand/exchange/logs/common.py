@@ -69,6 +69,12 @@ def objects_in(path: Path) -> Iterator[Any]:
     return json_objects(read_text(path), path)
 
 
+def only(found: Sequence[Any], path: Path) -> Any:
+    if len(found) != 1:
+        raise InputError(f"{path} holds {len(found):,} logs, and an import takes one.")
+    return found[0]
+
+
 def problem(name: str, question: str = "", *, content: str | None = None, tags: Mapping[str, Any] = {}) -> Problem:
     """`content` is a hash of what was asked and how it was graded, so that unlike imports are not compared."""
     plain = {storable(key): storable(str(value)) for key, value in tags.items() if isinstance(value, str | int)}

@@ -183,7 +183,7 @@ def _opened(path: Path) -> Iterator[tuple[Header, Iterator[Sample]]]:
         with path.open("rb") as file:
             zipped = file.read(2) == b"PK"
         if not zipped:
-            whole: Any = next(common.objects_in(path), None)
+            whole = common.only(list(common.objects_in(path)), path)
             header = common.checked(Header, whole, path, _TOOL)
             listed = whole.get("samples") if isinstance(whole.get("samples"), list) else ()
             yield (

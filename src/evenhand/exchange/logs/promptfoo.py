@@ -112,7 +112,7 @@ class Output(LogRecord):
 def read(path: Path, asked: Asked) -> ImportedResults:
     asked.refuse("promptfoo's results, whose assertions decide", "scorer", "min_score", "task")
     found = list(common.objects_in(path))
-    whole = {"results": {"results": found}} if "testIdx" in found[0] else found[0]
+    whole = {"results": {"results": found}} if "testIdx" in found[0] else common.only(found, path)
     output = common.checked(Output, whole if isinstance(whole["results"], dict) else {"results": whole}, path, _TOOL)
     if not (rows := sorted(output.results.results, key=lambda row: (row.testIdx, row.promptIdx))):
         raise InputError(f"{path} holds no result.")

@@ -47,9 +47,7 @@ def read(path: Path, asked: Asked) -> ImportedResults:
     asked.refuse("a SWE-bench report", "scorer", "min_score", "task")
     found, tries, planned, model = list(common.objects_in(path)), dict[str, Try | None](), 0, None
     if "resolved_ids" in found[0]:
-        if len(found) > 1:
-            raise InputError(f"{path} holds {len(found)} reports. Import each run's file apart.")
-        report = common.checked(RunReport, found[0], path, _TOOL)
+        report = common.checked(RunReport, common.only(found, path), path, _TOOL)
         tries, notes = _of_run(report, path)
         planned, model = report.total_instances, path.stem.rpartition(".")[0].replace("__", "/")
     else:
