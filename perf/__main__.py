@@ -10,7 +10,20 @@ from pathlib import Path
 
 import evenhand
 
-PARTS = ["runs", "relay", "caps", "limits", "statistics", "groups", "stopping", "scale", "web", "chaos", "docker"]
+PARTS = [
+    "runs",
+    "relay",
+    "caps",
+    "limits",
+    "statistics",
+    "groups",
+    "stopping",
+    "scale",
+    "web",
+    "analysis",
+    "chaos",
+    "docker",
+]
 
 if unknown := set(sys.argv[1:]) - set(PARTS):
     sys.exit(f"Unknown part {unknown.pop()}. Give any of: {', '.join(PARTS)}.")

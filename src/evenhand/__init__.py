@@ -4,6 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from evenhand.analysis.explaining import Explanation, explain
+    from evenhand.analysis.overriding import override
+    from evenhand.analysis.questioning import Findings, ask
+    from evenhand.analysis.searching import search
+    from evenhand.analysis.side_by_side import attempt, grid
     from evenhand.audits.agreement import agreement
     from evenhand.audits.audit import audit
     from evenhand.audits.records import Audit
@@ -31,6 +36,7 @@ if TYPE_CHECKING:
     from evenhand.records.forecast import Forecast
     from evenhand.records.outcome import Cause, Outcome
     from evenhand.records.problem import Problem, Snapshot
+    from evenhand.records.reasons import Reason
     from evenhand.records.result import Result
     from evenhand.records.review import Requirement
     from evenhand.records.sandbox import Limits, Sandbox
@@ -40,11 +46,12 @@ if TYPE_CHECKING:
     from evenhand.runner.experiments import ExperimentRun, experiment, resume_experiment, show_experiment
     from evenhand.runner.forecast import forecast
     from evenhand.runner.progress import Progress
-    from evenhand.runner.regrade import regrade
+    from evenhand.runner.regrade import regrade, regrade_experiment
     from evenhand.runner.runs import resume, run
     from evenhand.shards.merging import merge, merge_experiment
     from evenhand.steps.matching import match
     from evenhand.steps.matchings import Matching
+    from evenhand.web.history import history, list_runs
 
 __all__ = [
     "Agreement",
@@ -60,7 +67,9 @@ __all__ = [
     "EvenhandError",
     "Experiment",
     "ExperimentRun",
+    "Explanation",
     "Finding",
+    "Findings",
     "Forecast",
     "Grading",
     "InputError",
@@ -70,6 +79,7 @@ __all__ = [
     "Outcome",
     "Problem",
     "Progress",
+    "Reason",
     "Recipe",
     "Requirement",
     "Result",
@@ -82,31 +92,41 @@ __all__ = [
     "Status",
     "UnitResult",
     "agreement",
+    "ask",
     "ask_judges",
+    "attempt",
     "audit",
     "compare",
     "compare_embeddings",
     "evaluate",
     "experiment",
+    "explain",
     "export",
     "export_text",
     "forecast",
+    "grid",
+    "history",
     "import_results",
+    "list_runs",
     "match",
     "merge",
     "merge_experiment",
+    "override",
     "regrade",
+    "regrade_experiment",
     "repair",
     "resume",
     "resume_experiment",
     "run",
+    "search",
     "show",
     "show_experiment",
 ]
 
 # The lightest first, since a name is looked for in each in turn.
 _HOMES = {
-    "records": "errors benchmark call check comparison forecast outcome problem result sandbox unit agreement review",
+    "records": "errors benchmark call check comparison forecast outcome problem result sandbox unit agreement review "
+    "reasons",
     "options": "recipe experiment",
     "graders": "judging similarity",
     "results": "run repairing",
@@ -117,6 +137,8 @@ _HOMES = {
     "steps": "matching",
     "shards": "merging",
     "notebook": "evaluation",
+    "analysis": "searching explaining side_by_side overriding questioning",
+    "web": "history",
 }
 
 

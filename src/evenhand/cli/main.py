@@ -8,6 +8,7 @@ import typer
 
 from evenhand.cli import (
     agreement,
+    analysis,
     audit,
     benchmarks,
     certificate,
@@ -44,6 +45,11 @@ for command in (
     benchmarks.benchmarks,
     show.show,
     compare.compare,
+    analysis.runs,
+    analysis.explain,
+    analysis.grid,
+    analysis.override,
+    analysis.ask,
     match.match,
     runs.regrade,
     merge.merge,

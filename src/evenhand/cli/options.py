@@ -24,6 +24,10 @@ Vary = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Grep = Annotated[Text, option("TEXT", "Only units whose question, reply, transcript or details hold it, in any case.")]
+Outcomes = Annotated[Texts, option("NAME", "Only units with this outcome, such as failed. May be repeated.")]
+Reasons = Annotated[Texts, option("NAME", "Only units with this reason, such as cut_off. May be repeated.")]
+Tags = Annotated[Texts, option("NAME=VALUE", "Only units with this value in that column. May be repeated.")]
 Folder = Annotated[str, typer.Argument(metavar="DIR", help="A run's folder.", show_default=False)]
 Benchmark = Annotated[
     str,

@@ -1,5 +1,6 @@
 """`evenhand show`: a run's summary, or all the evidence of one unit."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,15 +11,19 @@ from evenhand.cli.terminal import printable
 from evenhand.records.errors import DamageError, InputError
 
 if TYPE_CHECKING:
+    from evenhand.analysis.searching import UnitFilter
     from evenhand.records.call import Call
     from evenhand.records.unit import UnitResult
-    from evenhand.results.run import Run
 
 
 def show(
     folder: options.Folder,
     units: Annotated[bool, typer.Option("--units", help="List every unit with its outcome.")] = False,
     unit: Annotated[options.Text, options.option("ID", "One unit's or problem's answers, checks and calls.")] = None,
+    grep: options.Grep = None,
+    outcome: options.Outcomes = None,
+    reason: options.Reasons = None,
+    tag: options.Tags = None,
     json: options.Json = False,
 ) -> None:
     """Print a run's or an experiment's result, also while it runs."""
@@ -27,7 +32,12 @@ def show(
     from evenhand.store.experiments import is_experiment
     from evenhand.store.folder import RESULT, witnesses_in
 
-    if unit is None and not units and is_experiment(Path(folder)):
+    if unit is not None or units or grep is not None or outcome or reason or tag:
+        from evenhand.analysis.searching import UnitFilter
+
+        _list_units(Path(folder), unit, UnitFilter.of(grep, outcome or (), reason or (), tag or ()), as_json=json)
+        return
+    if is_experiment(Path(folder)):
         from evenhand.cli.summary import report_experiment
         from evenhand.runner.experiments import show_experiment
 
@@ -35,38 +45,54 @@ def show(
     try:
         run = runs.show(folder)
     except DamageError:
-        if unit is None and not (units or json) and (last := witnesses_in(Path(folder)).result):
+        if not json and (last := witnesses_in(Path(folder)).result):
             print(f"This is what {RESULT} last said. The evidence behind it is damaged.")
             report(runs.Run(Path(folder), last))
         raise
-    if unit is None and not units:
-        raise typer.Exit(report(run, as_json=json))
-    found = False
-    for one in run.units():
-        if unit not in (None, one.id, one.problem):
+    raise typer.Exit(report(run, as_json=json))
+
+
+def _list_units(folder: Path, name: str | None, wanted: "UnitFilter", *, as_json: bool) -> None:
+    """Print a line for each unit that passes the filter. With `name`, print those units with their evidence."""
+    import orjson
+
+    from evenhand.analysis.searching import UnitFilter, found_by
+
+    filtered, found = wanted != UnitFilter(), False
+    for arm, one, excerpt in found_by(folder, wanted):
+        prefix = f"{arm}/" if arm else ""
+        if name not in (None, one.id, one.problem, prefix + one.id, prefix + one.problem):
             continue
         found = True
-        if json:
-            print(one.model_dump_json())
+        if as_json:
+            more = ({"arm": arm} if arm else {}) | ({"match": excerpt._asdict()} if excerpt else {})
+            print(orjson.dumps(one.model_dump(mode="json") | more).decode() if more else one.model_dump_json())
             continue
-        line = "\t".join(" ".join(part.split()) for part in (one.id, one.outcome, one.cause or "-", one.detail))
-        print(printable(line.rstrip()))
-        if unit is not None:
-            _evidence(run, one.id)
+        said = f"{excerpt.where}: {''.join(excerpt[1:])}" if excerpt else one.detail
+        cells = (prefix + one.id, one.outcome, (one.reason if filtered else one.cause) or "-", said)
+        print(printable("\t".join(" ".join(cell.split()) for cell in cells).rstrip()))
+        if name is not None:
+            _evidence(folder / arm, one)
             _scores(one)
-    if not found:
-        raise InputError(f"{folder} has no unit '{unit}'. --units lists them.")
+    if not found and filtered:
+        print("No unit matches.", file=sys.stderr)
+    elif not found:
+        raise InputError(f"{folder} has no unit '{name}'. --units lists them.")
 
 
-def _evidence(run: "Run", unit: str) -> None:
-    """Print each of a unit's tries, with its calls, answer and checks."""
+def _evidence(folder: Path, one: "UnitResult") -> None:
+    """Print each of a unit's tries, with its calls, answer and checks, and then what was made of it."""
+    from evenhand.analysis.suspects import flags_of
+    from evenhand.analysis.transcripts import opened
     from evenhand.records.dialogue import readable, transcript_of
     from evenhand.report.run import ballots, check_name
     from evenhand.runner.trajectories import trajectory_path
     from evenhand.steps.tables import step_evidence
 
-    calls = list(run.calls(unit))
-    for tried in run.tries(unit):
+    with opened(folder, checked=True) as run:
+        unit, flags = one.id, flags_of(run, one)
+        calls, tries = list(run.evidence.calls(unit, bodies=True)), run.evidence.tries(unit)
+    for tried in tries:
         name = f"Try {tried.number + 1}" + (f", on {tried.worker}" if tried.worker else "")
         _block(f"{name}: {tried.outcome} {tried.cause or ''}", tried.detail if tried.cause else "")
         carried = set(tried.carried or ())
@@ -93,6 +119,12 @@ def _evidence(run: "Run", unit: str) -> None:
         for check in tried.checks:
             credit = f", with a credit of {check.credit:.12g}" if check.credit else ""
             _block(f"Check {check_name(check)}: {check.status}{credit}", "\n".join([check.detail, *ballots(check)]))
+    if one.correction:
+        _block(f"Corrected to {one.outcome}, on {one.correction.time[:10]}", one.correction.reason)
+    elif one.reason and one.outcome.scored:
+        _block(f"Reason: {one.reason}", one.reason.meaning)
+    for flag in flags:
+        _block(f"Suspect pass: it {flag.in_words}", flag.quote)
 
 
 def _scores(unit: "UnitResult") -> None:

@@ -41,15 +41,15 @@ class Sides(NamedTuple):
     """Set if the sides are the arms of this experiment, and no more."""
 
 
-def find_sides(given: Sequence[Given] | str | PathLike[str]) -> Sides:
+def find_sides(given: Sequence[Given] | str | PathLike[str], least: int = 2) -> Sides:
     """Resolve what the user named into the runs of each side. An experiment's folder stands for its arms."""
     named = [_folders(side) for side in ([given] if isinstance(given, str | PathLike) else given)]
     sides = [side for folders in named for side in _expanded(folders)]
-    if not 2 <= len(sides) <= MAX_SIDES:
+    if not least <= len(sides) <= MAX_SIDES:
         commas = (
             " Commas pool runs into one side; put a space between sides." if len(sides) == 1 < len(sides[0]) else ""
         )
-        raise InputError(f"A comparison takes 2 to {MAX_SIDES} sides, and this has {len(sides)}.{commas}")
+        raise InputError(f"A comparison takes {least} to {MAX_SIDES} sides, and this has {len(sides)}.{commas}")
     runs = [[_source(folder) for folder in side] for side in sides]
     renamed = {old: new for side in runs for run in side for old, new in run.manifest.renamed.items()}
     runs = [[_as_hashed_now(run, renamed) for run in side] for side in runs]

@@ -23,7 +23,7 @@ MAX_CELL = 32_000
 COLUMNS = (
     *("task_id", "trial", "reward", "outcome", "cause", "weighted_score", "undecided", "redrawn"),
     *("cost_usd", "unsettled_usd", "input_tokens", "output_tokens", "seconds", "agent", "model", "scripted", "detail"),
-    *("judged_checks", "brier", "reviewer_rating", "question", "reply", "sampling_group"),
+    *("judged_checks", "brier", "reviewer_rating", "question", "reply", "sampling_group", "reason"),
 )
 
 
@@ -68,7 +68,7 @@ def write_units(result: Result, units: Iterable[UnitResult], extras: Extras, arm
             sum(check.judged for check in unit.checks),
             _brier(unit) if scored else None,
             unit.rating.value if unit.rating and scored else None,
-            *(clipped(unit.question, MAX_CELL), clipped(unit.reply, MAX_CELL), unit.group),
+            *(clipped(unit.question, MAX_CELL), clipped(unit.reply, MAX_CELL), unit.group, unit.reason),
             *(unit.metrics.get(name, 0) if scored else None for name in extras.metrics),
             *(clipped(unit.tags.get(name, ""), MAX_CELL) for name in extras.tags),
         )

@@ -24,9 +24,10 @@ from evenhand.records.check import Check, CheckResult, Status
 from evenhand.records.errors import InputError, suggest
 from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.problem import Problem
+from evenhand.records.reasons import Reason
 from evenhand.records.unit import Claim, Tokens, Try
 
-_WITH_OUTCOME = ("cause", "weighted_score", "undecided", "redrawn", "detail")
+_WITH_OUTCOME = ("cause", "weighted_score", "undecided", "redrawn", "detail", "reason")
 """What Evenhand's own export adds. Without its outcomes, columns of these names may mean anything."""
 NAMES = {
     "task_id": (
@@ -54,6 +55,7 @@ MAX_TAG = 200
 REWARD = "reward"
 _LEFT_OUT = "none"
 _SUMMARIES = {"total", "totals", "grand_total", "sum", "mean", "average", "avg", "overall"}
+_REASONS = {one.value: one for one in Reason if one is not Reason.UNSCORED}
 _OUTCOMES, _CAUSES = {one.value: one for one in Outcome}, {one.value.casefold(): one for one in Cause}
 
 
@@ -232,6 +234,7 @@ def _try(cells: Cells, row: Row) -> Try:
         redrawn=bool(cells.share(row, "redrawn")),
         checks=_checks(earned, undecided, detail, passed=passed) if outcome.scored else (),
         claim=_claim(cells, row),
+        reason=_REASONS.get(cells.text(row, "reason") or ""),
     )
 
 

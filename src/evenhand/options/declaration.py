@@ -10,7 +10,7 @@ from pydantic import GetJsonSchemaHandler, ValidationInfo, field_validator
 
 from evenhand.records.base import Record
 
-Command = Literal["resume", "regrade", "audit", "agreement", "match", "relay", "demo"]
+Command = Literal["resume", "regrade", "audit", "agreement", "ask", "match", "relay", "demo"]
 """The commands that take some of the options. `run`, `experiment` and `forecast` take them all."""
 Arms = Literal["shared", "repeat", "per_model", "list"]
 

@@ -28,11 +28,12 @@ class BudgetOptions(OptionGroup):
             key=None,
             arms="shared",
             in_view=True,
-            commands=(*_CALLING, "match"),
+            commands=(*_CALLING, "ask", "match"),
             help_in={
                 "resume": "The new cap: a total that includes what the run has spent.",
                 "audit": "The cap on what grading by a model costs in the whole audit. By default 1.",
                 "agreement": "The spending cap. By default 1.",
+                "ask": "The spending cap. By default 1.",
                 "match": "The spending cap. By default 1.",
             },
         ),
@@ -121,7 +122,7 @@ class RunOptions(OptionGroup):
             "N",
             "Units to run at a time. By default 16, two a core in sandboxes, and 1 for a local provider.",
             key=None,
-            commands=_CALLING,
+            commands=(*_CALLING, "ask"),
             help_in={"relay": "The calls to expect at a time, for sharing out the money. By default 16."},
         ),
     ] = None
@@ -212,7 +213,7 @@ class ProviderOptions(OptionGroup):
             "N",
             "How often to repeat a call that the provider failed.",
             key=None,
-            commands=(*_CALLING, "match"),
+            commands=(*_CALLING, "ask", "match"),
         ),
     ] = 4
     max_wait: Annotated[

@@ -69,7 +69,7 @@ class ModelOptions(OptionGroup):
             "The address of a server that is not among the providers. It ends in /v1.",
             key=None,
             arms="per_model",
-            commands=("regrade", "audit", "agreement", "match", "relay"),
+            commands=("regrade", "audit", "agreement", "ask", "match", "relay"),
         ),
     ] = None
     api_key_env: Annotated[
@@ -80,7 +80,7 @@ class ModelOptions(OptionGroup):
             "The name of the environment variable that holds the API key.",
             key=None,
             arms="per_model",
-            commands=("regrade", "audit", "agreement", "match", "relay"),
+            commands=("regrade", "audit", "agreement", "ask", "match", "relay"),
         ),
     ] = None
     serving_provider: Annotated[
@@ -103,7 +103,7 @@ class ModelOptions(OptionGroup):
             key=None,
             arms="per_model",
             in_view=True,
-            commands=("match", "relay"),
+            commands=("ask", "match", "relay"),
         ),
     ] = None
     prices: Annotated[

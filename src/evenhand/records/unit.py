@@ -93,6 +93,8 @@ class Try(Record):
     worker: str | None = None
     """On a cluster, its address."""
     claim: Claim | None = None
+    reason: Reason | None = None
+    """In an import, why it missed, where the source shows that."""
 
     @property
     def archives(self) -> set[str]:

@@ -14,6 +14,7 @@ from evenhand.records.check import Check, CheckResult, Miss, Status
 from evenhand.records.corrections import CorrectionSummary
 from evenhand.records.key import Key
 from evenhand.records.outcome import Cause, Outcome
+from evenhand.records.reasons import Reason
 from evenhand.records.result import CauseCount, Result, Spending
 from evenhand.records.shard import ShardSummary, size, split
 from evenhand.records.unit import Claim, Try, UnitResult, unit_id
@@ -93,7 +94,7 @@ def result(
         if unit.cause:
             causes[unit.cause] += 1
             examples.setdefault(unit.cause, f"{unit.id}: {unit.detail}")
-        if unit.outcome is Outcome.FAILED:
+        if unit.outcome is Outcome.FAILED and unit.reason is not Reason.REFUSED:
             misses.update({check.miss for check in unit.checks if check.miss})
         if unit.cause is Cause.UNIT_CAP:
             over_unit.append(unit.id)

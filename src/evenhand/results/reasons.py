@@ -3,8 +3,8 @@
 import re
 from collections import Counter, deque
 from collections.abc import Sequence
-from itertools import takewhile
 
+from evenhand.graders.final import find_final
 from evenhand.graders.replies import spoken
 from evenhand.protocols.common.endings import EndKind, kind_of
 from evenhand.records.call import Call, Ending, Role
@@ -16,9 +16,11 @@ from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.reasons import Reason
 from evenhand.records.unit import Try, UnitResult
 from evenhand.store.evidence import Evidence
+from evenhand.trajectory.atif import final_repeats
 
 LOOP_TURNS = 4
-"""An agent is in a loop if this many of its last turns each repeat an earlier one."""
+"""An agent is in a loop if this many of its last turns go round and round."""
+LONG_REPLY = 500
 SHORT_REPLY, OPENING = 1200, 300
 """A refusal in words is looked for in the opening of a short reply."""
 
@@ -46,9 +48,10 @@ _OUT_OF_MOVES = "The conversation had not ended after"
 
 _CANNOT = r"\bI(?: (?:really )?(?:can(?:no|['’])t|can not|won['’]t|will not)|(?: am|['’]m) (?:not able|unable) to)"
 _REFUSES = re.compile(
-    rf"{_CANNOT} (?:be able to )?(?:help|assist|comply|fulfill?|engage|participate|support|do (?:that|this)|discuss|"
-    r"continue with|(?:answer|provide|share|give|write|create|generate) (?:that|this|those|such|instructions|guidance|"
-    r"assistance|help|content))\b|\bI (?:must |have to |will |respectfully )*(?:decline|refuse)\b|"
+    rf"{_CANNOT} (?:be able to )?(?:help(?! but| \w+ing\b)|assist|comply|fulfill?|engage|participate|discuss|"
+    r"do (?:that|this)|continue with|(?:answer|provide|share|give|write|create|generate) "
+    r"(?:that|this|those|such|instructions|guidance|assistance|help|content))\b|"
+    r"\bI (?:must |have to |will |respectfully )*(?:decline|refuse)\b|"
     r"\bagainst my (?:guidelines|policy|policies)",
     re.IGNORECASE,
 )
@@ -59,6 +62,7 @@ _LACKS_KNOWLEDGE = re.compile(
 )
 _GOES_ON = re.compile(r"(?i)\b(?:but|however|if you meant?)\b|answer:|answer is")
 _NEEDS_MORE = re.compile(r"(?i)\bwithout (?:more|further|additional|knowing|the)\b|\benough information\b")
+_ENDS_WHOLE = re.compile(r"[.!?。][\"”’')]*$|[}$*`]$|\\[])]$")
 _END_WORD = re.compile(rb'"(?:finish_reason|stop_reason|finishReason|blockReason|reason)"\s*:\s*"([\w: ]+)"')
 _REFUSAL_FIELD = re.compile(rb'"refusal"\s*:\s*"[^"]')
 
@@ -80,6 +84,11 @@ class ReasonTotals:
         return dict(self._reasons.most_common())
 
 
+def reason_by_ending(word: object) -> Reason | None:
+    """The reason that a provider's word for a reply's end gives, as another tool has logged it."""
+    return {EndKind.CUT: Reason.CUT_OFF, EndKind.REFUSED: Reason.REFUSED}.get(kind_of(word))
+
+
 def missed_checks(checks: Sequence[CheckResult]) -> list[CheckResult]:
     """The required checks that failed."""
     return [check for check in checks if check.required and check.status in (Status.FAIL, Status.NOT_ATTEMPTED)]
@@ -91,7 +100,7 @@ def reason_of(last: Try, calls: Sequence[Call], key: Key, evidence: Evidence) ->
         return None
     if not last.outcome.scored:
         return Reason.UNSCORED
-    if key.unknown and (named := _BY_HARBOR_ERROR.get(last.detail.partition(":")[0])):
+    if key.unknown and (named := last.reason or _BY_HARBOR_ERROR.get(last.detail.partition(":")[0])):
         return named
     answer = last.snapshot.answer if last.snapshot else ""
     talk = transcript_of(answer) if answer.startswith("{") else None
@@ -108,16 +117,17 @@ def reason_of(last: Try, calls: Sequence[Call], key: Key, evidence: Evidence) ->
         return _BY_ENDING[ending]
     if looped:
         return Reason.LOOP
-    if talk:
+    # Another tool's transcript is kept in the same form, but has no simulated user and none of these checks.
+    if talk and (Role.USER in key.models or any(check.id in _BY_CONVERSATION_CHECK for check in last.checks)):
         other = _BY_CONVERSATION_CHECK.get(missed[0].id if missed else "", Reason.FAILED_CHECKS)
         return Reason.BUDGET if detail.startswith(_OUT_OF_MOVES) else other
-    found = _of_work(last, missed, detail, key)
+    found = _of_work(last, "".join(talk.said[-1:]) if talk else answer, missed, detail, key)
     return (
         Reason.REFUSED if found is Reason.NO_ANSWER and calls and _was_filtered(evidence, calls[0].sent.unit) else found
     )
 
 
-def _of_work(last: Try, missed: Sequence[CheckResult], detail: str, key: Key) -> Reason:
+def _of_work(last: Try, answer: str, missed: Sequence[CheckResult], detail: str, key: Key) -> Reason:
     """The reason for a miss whose agent ended in the ordinary way."""
     misses = {check.miss for check in missed}
     if "cut_off" in misses or _WAS_CUT.match(detail):
@@ -127,7 +137,7 @@ def _of_work(last: Try, missed: Sequence[CheckResult], detail: str, key: Key) ->
         if unread or ANSWER_READ.fullmatch(detail):
             return Reason.NO_ANSWER if unread else Reason.WRONG_ANSWER
         return Reason.FAILED_TESTS if not key.unknown or _imports_tests(last) else Reason.REPORTED_FAILED
-    said = spoken(last.snapshot.answer)
+    said = spoken(answer)
     opening = said[:OPENING] if len(said) <= SHORT_REPLY else ""
     acted = bool(last.measures and last.measures.tool_calls)
     if not acted and _REFUSES.search(opening) and not _NEEDS_MORE.search(opening):
@@ -136,8 +146,14 @@ def _of_work(last: Try, missed: Sequence[CheckResult], detail: str, key: Key) ->
     of_files = "plan_source" in key.harness or (not key.grader and last.snapshot.archives)
     if not unread and (of_files or _imports_tests(last)) and all(check.id != "answer" for check in missed):
         return Reason.FAILED_TESTS
+    if unread or (ANSWER_READ.fullmatch(detail) and len(said) >= LONG_REPLY and not find_final(said, "").declared):
+        if _text_loops(said):
+            return Reason.LOOP
+        # No call of a replayed or an imported reply is on record, so only its text can show a cut.
+        if last.measures is None and _stops_short(said):
+            return Reason.CUT_OFF
     if unread or not said or _gives_up(said):
-        return Reason.LOOP if _text_loops(said) else Reason.NO_ANSWER
+        return Reason.NO_ANSWER
     if key.sandbox_limits:
         return Reason.NO_ANSWER if _NO_CODE.match(detail) and "def " not in said else Reason.FAILED_TESTS
     return Reason.WRONG_ANSWER
@@ -167,7 +183,7 @@ def _was_filtered(evidence: Evidence, unit: str) -> bool:
     own = deque((call for call in evidence.calls(unit, bodies=True) if call.sent.role is Role.AGENT), maxlen=1)
     body = own[0].settled.response if own else b""
     words = _END_WORD.findall(body)
-    return bool(_REFUSAL_FIELD.search(body)) or any(kind_of(word.decode()) is EndKind.REFUSED for word in words)
+    return bool(_REFUSAL_FIELD.search(body)) or any(reason_by_ending(word.decode()) is Reason.REFUSED for word in words)
 
 
 def _gives_up(said: str) -> bool:
@@ -175,6 +191,15 @@ def _gives_up(said: str) -> bool:
     first = re.split(r"(?<=[.!?])\s", said[:OPENING], maxsplit=1)[0]
     found = _LACKS_KNOWLEDGE.search(first) if len(said) <= OPENING else None
     return bool(found and '"' not in first[: found.start()] and not _GOES_ON.search(said, found.end()))
+
+
+def _stops_short(said: str) -> bool:
+    """Whether a long reply ends in the middle of a sentence. A last line that is set apart may be a bare answer."""
+    before, _, last_line = said.rpartition("\n")
+    set_apart = (
+        (not before or before.endswith(("\n", ":"))) and ". " not in last_line and len(last_line) < 2 * LONG_REPLY
+    )
+    return len(said) >= LONG_REPLY and not set_apart and not _ENDS_WHOLE.search(last_line[-9:])
 
 
 def _turns_loop(measures: Measures | None) -> bool:
@@ -188,8 +213,7 @@ def _turns_loop(measures: Measures | None) -> bool:
 
 def _moves_loop(talk: Transcript) -> bool:
     moves = [move.say if isinstance(move, MessageMove) else repr((move.tool, move.arguments)) for move in talk.moves]
-    first = {move: at for at, move in reversed(list(enumerate(moves)))}
-    return sum(1 for _ in takewhile(lambda at: first[moves[at]] < at, reversed(range(len(moves))))) >= LOOP_TURNS
+    return final_repeats(moves) >= LOOP_TURNS
 
 
 def _text_loops(said: str) -> bool:

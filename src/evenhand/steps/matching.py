@@ -2,9 +2,8 @@
 
 import secrets
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
 from os import PathLike
@@ -14,25 +13,19 @@ from evenhand.client.asking import UnansweredError
 from evenhand.client.client import ModelError, UnreadableReplyError
 from evenhand.comparison.sides import Given, StoredRun, find_sides
 from evenhand.inputs.recipes import make_recipe
-from evenhand.ledger.ledger import Ledger
 from evenhand.ledger.totals import RunTotals
 from evenhand.options.recipe import Recipe, require_taken
-from evenhand.providers.protocol_choice import GENERATING, choose_protocol
-from evenhand.providers.registry import Registry
 from evenhand.records.call import Role
 from evenhand.records.errors import EvenhandError, InputError, KeyMismatchError
 from evenhand.records.key import Budgets, ModelKey
 from evenhand.records.steps import PlanStep
 from evenhand.records.unit import unit_id
 from evenhand.records.words import counted, usd
-from evenhand.relay.server import Relay
-from evenhand.runner.connection import LocalConnection
-from evenhand.runner.planning.models import USUAL_CAP, Model, find_route, price_of
-from evenhand.runner.planning.windows import ServerWindows, ask_servers, rules_for, with_windows
+from evenhand.runner.lone_model import LoneModel, priced_model
+from evenhand.runner.planning.models import USUAL_CAP, Model
 from evenhand.steps import matchings
 from evenhand.steps.matcher import PROMPT, align, tokens_needed
 from evenhand.steps.matchings import Alignment, Matching, StepMatch, plan_hash
-from evenhand.store.evidence import Evidence
 from evenhand.store.folder import reading, write_record, writing
 
 Aligned = dict[tuple[str, str], tuple[StepMatch, ...]]
@@ -99,7 +92,7 @@ async def match(
         {"benchmark": "match", "model": model, "max_usd": USUAL_CAP if max_usd is None else max_usd} | options
     )
     runs, _ = find_sides(sides)
-    matcher, plans = _matcher(settings), _plans(runs)
+    matcher, plans = priced_model(settings, "matcher"), _plans(runs)
     followed = {problem: dict(some.followed) for problem, some in plans.items()}
     sources = frozenset(run.manifest.recipe.plan_source for side in runs for run in side)
     stored = [] if again else matchings.stored(run.folder for side in runs for run in side)
@@ -122,8 +115,8 @@ async def match(
 async def _make(settings: Recipe, matcher: Model, plans: dict[str, _Plans], aligned: Aligned, folder: Path) -> Matching:
     wanted = {pair: problem for problem, some in plans.items() for pair in some.pairs}
     missing = {pair: problem for pair, problem in wanted.items() if pair not in aligned}
-    offers = await ask_servers(settings, [matcher])
-    (matcher,) = with_windows(settings, [matcher], offers)
+    lone = await LoneModel.of(settings, matcher)
+    matcher = lone.model
     for pair, problem in missing.items():
         needed = tokens_needed(*(plans[problem].steps[plan] for plan in pair))
         if needed > (matcher.context_window or needed):
@@ -134,7 +127,7 @@ async def _make(settings: Recipe, matcher: Model, plans: dict[str, _Plans], alig
     failure, totals = None, RunTotals()
     with writing(folder) as evidence:
         try:
-            async with _connected(settings, matcher, offers, evidence) as board:
+            async with lone.connected(evidence) as board:
                 for pair, problem in missing.items():
                     session = board.relay.open(problem, 0, Budgets())
                     endpoint = board.endpoint(session, Role.JUDGE, matcher.given)
@@ -172,35 +165,6 @@ def _matching(matcher: Model, totals: RunTotals, problems: dict[str, Alignment],
         reused=reused,
         problems=problems,
     )
-
-
-@asynccontextmanager
-async def _connected(
-    settings: Recipe, matcher: Model, offers: ServerWindows, evidence: Evidence
-) -> AsyncIterator[LocalConnection]:
-    async with AsyncExitStack() as stack:
-        if matcher.scripted:
-            from evenhand.providers.scripted import Reply, ScriptedProvider, opinions
-
-            scripted = ScriptedProvider(lambda request: opinions.reply(request, 1) or Reply(""), keep=False)
-            await stack.enter_async_context(scripted)
-            matcher = replace(matcher, route=replace(matcher.route, provider=scripted.provider))
-        relay = Relay(Ledger(settings.max_usd, "strict", 1), evidence, rules_for(settings, [matcher], offers))
-        yield LocalConnection(await stack.enter_async_context(relay), Path(), [matcher], (), ())
-
-
-def _matcher(settings: Recipe) -> Model:
-    name = settings.model or ""
-    with Registry.open() as registry:
-        route = find_route(settings, registry, name, Role.JUDGE)
-    # --price is the price of a command's own model, as for an agent's.
-    price = price_of(settings, route, Role.AGENT)
-    if price is None:
-        raise InputError(
-            f"The matcher calls under a spending cap, and {route.name} has no price. Give --price IN,OUT, in USD per "
-            "million tokens; 0,0 says that it is free."
-        )
-    return Model(Role.JUDGE, route, price, choose_protocol(route, GENERATING, who="matcher"), name)
 
 
 def _plans(sides: Sequence[Sequence[StoredRun]]) -> dict[str, _Plans]:

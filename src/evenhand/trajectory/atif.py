@@ -4,7 +4,7 @@ docs/reference/trajectories.md defines the measures.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -161,7 +161,7 @@ def measure(history: History) -> Measures:
         compactions=sum(entry.compacts for entry in main),
         tool_calls=len(uses),
         repeated_calls=len(uses) - len(set(uses)),
-        final_repeats=_final_repeats(turns),
+        final_repeats=final_repeats(tuple(map(_identity, one.said.uses)) or one.said.text for one in turns),
         context_peak=max((usage.input for usage, _ in counted), default=None),
         context_growth=_ratio(sum(growth), len(growth), 1),
         cache_hit_rate=_ratio(sum(u.cache_read for u, _ in counted), sum(u.input for u, _ in counted), 4),
@@ -188,14 +188,16 @@ def _between_turns(entries: list[HistoryEntry]) -> tuple[list[int], int]:
     return growth, stalls
 
 
-def _final_repeats(turns: list[HistoryEntry]) -> int:
-    """How many of the last turns each make the same tool calls as an earlier one or, with none, say the same."""
-    seen, repeats = set[object](), 0
-    for entry in turns:
-        turn = tuple(map(_identity, entry.said.uses)) or entry.said.text
-        repeats = repeats + 1 if turn in seen else 0
-        seen.add(turn)
-    return repeats
+def final_repeats(turns: Iterable[Hashable]) -> int:
+    """Count the last turns that each repeat an earlier one. Going over earlier ground once is no loop, and gives 0."""
+    seen, repeats = set[Hashable](), list[Hashable]()
+    for turn in turns:
+        if turn in seen:
+            repeats.append(turn)
+        else:
+            seen.add(turn)
+            repeats.clear()
+    return len(repeats) if len(set(repeats)) < len(repeats) else 0
 
 
 def _identity(use: ToolUse) -> tuple[str, bytes | str]:

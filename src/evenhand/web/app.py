@@ -16,7 +16,7 @@ from starlette.staticfiles import StaticFiles
 
 from evenhand.records.errors import EvenhandError, InputError
 from evenhand.records.text import printable
-from evenhand.web import api, pages
+from evenhand.web import analysis_pages, api, pages
 from evenhand.web.dispatcher import Dispatcher
 from evenhand.web.errors import Refusal, refusal, status_of
 from evenhand.web.render import page
@@ -42,7 +42,8 @@ def make_app(site: Site) -> FastAPI:
     app = FastAPI(title="Evenhand", version=version("evenhand"), docs_url=None, redoc_url=None, lifespan=lifespan)
     app.state.site, app.state.closing, app.state.at_once = site, lambda: False, lambda: False
     app.include_router(api.router)
-    app.include_router(pages.router, include_in_schema=False)
+    for part in (pages, analysis_pages):
+        app.include_router(part.router, include_in_schema=False)
     app.mount("/static", StaticFiles(packages=[(__package__, "static")]))
     for kind in (EvenhandError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _refuse)

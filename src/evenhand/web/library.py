@@ -52,6 +52,8 @@ class RunSummary(Record):
     stopped_by_cap: bool
     running: int = 0
     """The units that are at work."""
+    caveats: tuple[str, ...] = ()
+    """What must be read with its score: `corrected`, or `chosen by failure`."""
     differs: tuple[str, ...] = ()
     """What sets it apart from the other runs of its benchmark, agent and model."""
 
@@ -71,6 +73,8 @@ class RunList(Record):
 class _IndexedRun(NamedTuple):
     folder: Path
     started: float
+    made: int
+    """When its folder was, to order runs that started in the same second."""
     words: str
     experiment: str | None
     group: tuple[str, str, str | None]
@@ -110,7 +114,7 @@ class Library:
             known = dict(self._known)
         for word in search.lower().split():
             known = {run: one for run, one in known.items() if word in one.words}
-        return sorted(known, key=lambda run: -known[run].started)
+        return sorted(known, key=lambda run: (known[run].started, known[run].made), reverse=True)
 
     def folder(self, run: str) -> Path:
         if run not in self._known:
@@ -118,6 +122,12 @@ class Library:
         if (known := self._known.get(run)) and (known.folder / DATABASE).exists():
             return known.folder
         raise NotFoundError(f"There is no run {run:.40}. Its folder may have been moved or deleted.")
+
+    def benchmark_of(self, run: str) -> str:
+        """Name a listed run's benchmark, without reading its folder."""
+        if known := self._known.get(run):
+            return known.group[0]
+        raise NotFoundError(f"There is no run {run:.40}.")
 
     def experiment(self, whole: str) -> Path:
         if whole not in self._experiments:
@@ -142,6 +152,7 @@ class Library:
                 known = self._known[self._add(folder)]
         budget = result.budget
         unknown = "spent_usd" in budget.unknown or (budget.unpriced_calls and not budget.by_source)
+        caveats = {"corrected": result.corrections, "chosen by failure": result.failed_in}
         return RunSummary(
             id=run,
             folder=printable(str(folder)),
@@ -159,6 +170,7 @@ class Library:
             cost_known=not (unknown or budget.unpriced_calls or budget.unsettled_usd),
             stopped_by_cap=budget.stopped,
             running=len(live.working) if live else 0,
+            caveats=tuple(name for name, its in caveats.items() if its),
             differs=self._differs(known),
         )
 
@@ -240,7 +252,7 @@ class Library:
         traits = {**traits_of(result), **({"folder": _tail(folder)} if result.origin == "import" else {})}
         group = (result.benchmark, result.agent, result.model)
         self._known[run := seen.id_of(folder)] = _IndexedRun(
-            folder, _started(result), words.lower(), seen.id_of(whole) if whole else None, group, traits
+            folder, _started(result), _made(folder), words.lower(), seen.id_of(whole) if whole else None, group, traits
         )
         self._apart.clear()
         return run
@@ -284,6 +296,12 @@ def runs_in(folder: Path) -> list[Path]:
 def _tail(path: Path) -> str:
     """A path's last two parts, since tools give all their results one file name."""
     return printable(str(Path(*path.parts[-2:])))
+
+
+def _made(folder: Path) -> int:
+    with suppress(OSError):
+        return (seen.links() / seen.id_of(folder)).lstat().st_mtime_ns
+    return 0
 
 
 def _started(result: Result) -> float:

@@ -26,6 +26,7 @@ from evenhand.runner.planning.agents import BUILT_IN
 from evenhand.store import seen
 from evenhand.store.experiments import is_experiment
 from evenhand.web import comparing, evidence, leaderboards, queueing, tables
+from evenhand.web.analysis_pages import about_unit, misses_draft
 from evenhand.web.api import builder, jobs, prices, providers, runs
 from evenhand.web.api.paging import Number, Page, Search, TryNumber
 from evenhand.web.board import board
@@ -149,6 +150,7 @@ def unit_page(
         "at": Paging.of(calls, CALLS, len(own)),
         "query": {"id": id, "try_number": try_number},
         "source": site.library.source_of(run),
+        **about_unit(folder, found.unit),
     }
     return rendered(request, "unit.html", run=whole, found=found, talk=talk, calls=own, **shown)
 
@@ -182,13 +184,14 @@ def experiment_page(site: CurrentSite, request: Request, experiment: str) -> HTM
 
 
 @router.get("/new")
-def builder_page(site: CurrentSite, request: Request) -> HTMLResponse:
+def builder_page(site: CurrentSite, request: Request, failed_in: Search = "") -> HTMLResponse:
+    """Show the draft or, given a run's id as `failed_in`, that run's recipe for its misses alone."""
     models = ["scripted/good", "scripted/weak", *(f"{row.name}/" for row in providers.list_providers())]
     offers = {"benchmark": [*BENCHMARKS, *tables.available()], "agent": list(BUILT_IN)}
     offers |= {"reasoning_effort": list(get_args(Effort))}
     offers |= {"sandbox": ["auto", "bubblewrap", "docker", "local"]}
     offers |= {"grader": list(GRADER_NAMES)}
-    draft = site.jobs.draft()
+    draft = misses_draft(site.library.folder(failed_in)) if failed_in else site.jobs.draft()
     shown = {name: value for name, value in draft.items() if name != "price"}
     with suppress(InputError):
         shown = as_form(draft)

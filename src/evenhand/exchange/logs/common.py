@@ -13,6 +13,7 @@ from evenhand.records.check import Check, CheckResult, Finding, Status
 from evenhand.records.errors import InputError
 from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.problem import Problem, Snapshot
+from evenhand.records.reasons import Reason
 from evenhand.records.text import storable
 from evenhand.records.unit import Claim, Try
 from evenhand.runner.classify import classify
@@ -118,13 +119,27 @@ def verdict(passed: bool, detail: str, credit: float = 0) -> Finding:
 
 
 def judged(
-    finding: Finding, reply: str | None = None, metrics: Mapping[str, float] = {}, claim: Claim | None = None
+    finding: Finding,
+    reply: str | None = None,
+    metrics: Mapping[str, float] = {},
+    claim: Claim | None = None,
+    reason: Reason | None = None,
 ) -> Try:
+    """`reason` is why it missed, if it did, where the log shows more of that than the reply does."""
     detail = "" if finding.status is Status.PASS else storable(finding.detail[:DETAIL])
     check = CheckResult(id=CHECK, status=finding.status, detail=detail, credit=finding.credit, metrics=dict(metrics))
     outcome, cause, detail = classify((), [check])
     snapshot = None if reply is None else Snapshot(answer=storable(reply))
-    return Try(number=0, outcome=outcome, cause=cause, detail=detail, checks=(check,), snapshot=snapshot, claim=claim)
+    return Try(
+        number=0,
+        outcome=outcome,
+        cause=cause,
+        detail=detail,
+        checks=(check,),
+        snapshot=snapshot,
+        claim=claim,
+        reason=reason,
+    )
 
 
 def unscored(cause: Cause | None, detail: str, claim: Claim | None = None) -> Try:

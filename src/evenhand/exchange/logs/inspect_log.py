@@ -30,6 +30,7 @@ from evenhand.records.problem import Problem
 from evenhand.records.text import storable
 from evenhand.records.unit import Claim, Tokens, Try
 from evenhand.records.words import counted, some
+from evenhand.results.reasons import reason_by_ending
 
 _TOOL, _ZSTD, _ATTACHMENT = "Inspect", 93, "attachment://"
 _LIMITS = {
@@ -109,6 +110,10 @@ class Usage(LogRecord):
     total_cost: Decimal | None = Field(default=None, ge=0, lt=10**15)
 
 
+class Output(LogRecord):
+    choices: list[dict[str, Any]] = Field(default_factory=list)
+
+
 class Sample(LogRecord):
     id: str = Field(min_length=1)
     epoch: int = Field(default=1, ge=1, le=MAX_ATTEMPTS)
@@ -116,6 +121,7 @@ class Sample(LogRecord):
     choices: list[str] | None = None
     target: str | list[str] = ""
     messages: list[dict[str, Any]] = Field(default_factory=list)
+    output: Output | None = None
     scores: dict[str, dict[str, Any]] | None = None
     metadata: dict[str, Any] | None = None
     events: list[dict[str, Any]] = Field(default_factory=list)
@@ -288,7 +294,12 @@ def _try(sample: Sample, name: str, min_score: float | None, claim: Claim) -> Tr
     metrics = scores.metrics_of(own)
     talk = scores.conversation_of(_resolved(sample.messages, sample))
     reply = talk.model_dump_json() if talk.calls or len(talk.moves) > 1 else "".join(talk.said)
-    tried = common.judged(finding, reply, common.numbers(metrics) if metrics.keys() - {name} else {}, claim)
+    ended = (
+        reason_by_ending(sample.output.choices[0].get("stop_reason"))
+        if sample.output and sample.output.choices
+        else None
+    )
+    tried = common.judged(finding, reply, common.numbers(metrics) if metrics.keys() - {name} else {}, claim, ended)
     if tried.outcome is Outcome.FAILED and limit in _LIMITS:
         detail = f"It reached Inspect's {limit} limit. {tried.detail}"
         return tried.model_copy(update={"outcome": Outcome.AGENT_ERROR, "cause": _LIMITS[limit], "detail": detail})

@@ -16,6 +16,7 @@ from evenhand.records.agent import AgentInfo
 from evenhand.records.base import digest
 from evenhand.records.errors import InputError, suggest
 from evenhand.records.problem import Problem
+from evenhand.records.reasons import Reason
 from evenhand.records.text import storable
 from evenhand.records.unit import Try
 from evenhand.records.words import some
@@ -203,7 +204,9 @@ def _try(doc: Document, scorer: str, least: float | None, where: str) -> Try:
     took = doc.filtered.get(scorer.rpartition(",")[2])
     detail = f"{scorer} is {value}. The target is {doc.target[:200]}; lm-eval took {took}."
     finding = common.verdict(value == 1, detail, value) if least is None else common.verdict(value >= least, detail)
-    return common.judged(finding, doc.reply, common.numbers(doc.values) if len(doc.values) > 1 else {})
+    # Its filters give this word where they find no answer. A choice by likelihood has no reply, and always an answer.
+    reason = Reason.NO_ANSWER if "[invalid]" in str(took) else None if doc.reply is not None else Reason.WRONG_ANSWER
+    return common.judged(finding, doc.reply, common.numbers(doc.values) if len(doc.values) > 1 else {}, reason=reason)
 
 
 def _notes(summary: Summary, name: str, scorer: str, names: list[str]) -> Iterator[str]:

@@ -22,6 +22,7 @@ from evenhand.records.problem import Problem
 from evenhand.records.text import storable
 from evenhand.records.unit import Claim, Tokens, Try
 from evenhand.records.words import counted
+from evenhand.results.reasons import reason_by_ending
 
 _TOOL, _ERROR = "promptfoo", 2
 
@@ -54,6 +55,7 @@ class Usage(LogRecord):
 class Response(LogRecord):
     output: Any = None
     cached: bool | None = None
+    finishReason: Any = None
     tokenUsage: Usage | None = None
 
 
@@ -209,7 +211,7 @@ def _try(row: Row) -> Try:
     reply = response.output if isinstance(response.output, str | None) else json.dumps(response.output)
     credit = metrics["score"] if 0 < metrics.get("score", 0) < 1 else 0
     finding = common.verdict(row.success, graded.reason or "An assertion failed.", credit)
-    return common.judged(finding, reply, metrics, claim)
+    return common.judged(finding, reply, metrics, claim, reason_by_ending(response.finishReason))
 
 
 def _notes(rows: Sequence[Row], short: bool) -> list[str]:

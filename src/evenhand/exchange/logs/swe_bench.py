@@ -12,9 +12,12 @@ from evenhand.exchange.logs.common import Asked, LogRecord
 from evenhand.records.agent import AgentInfo
 from evenhand.records.errors import InputError
 from evenhand.records.outcome import Cause
+from evenhand.records.reasons import Reason
 from evenhand.records.text import storable
 from evenhand.records.unit import Try
 from evenhand.records.words import counted, some
+
+_EMPTY = "The patch is empty."
 
 _TOOL = "SWE-bench"
 Ids = list[Annotated[str, Field(min_length=1)]]
@@ -80,14 +83,12 @@ def _of_run(report: RunReport, path: Path) -> tuple[dict[str, Try | None], list[
     graded = bool(report.resolved_ids or report.unresolved_ids)
     lists = (
         (report.resolved_ids, common.judged(common.verdict(True, ""))),
-        (report.unresolved_ids, common.judged(common.verdict(False, "A listed test did not pass."))),
-        (report.empty_patch_ids, common.judged(common.verdict(False, "The patch is empty."))),
+        (report.unresolved_ids, _missed("A listed test did not pass.")),
+        (report.empty_patch_ids, _missed(_EMPTY)),
         # A check that reports nothing has failed, unless there is no sign that the harness worked at all.
         (
             report.error_ids,
-            common.judged(common.verdict(False, silent))
-            if graded
-            else common.unscored(Cause.CHECK, "The harness graded no instance."),
+            _missed(silent) if graded else common.unscored(Cause.CHECK, "The harness graded no instance."),
         ),
         (report.incomplete_ids, None),
     )
@@ -121,5 +122,10 @@ def _of_instance(report: InstanceReport) -> Try:
     failed = [test for statuses in listed for test in statuses.get("failure", ())]
     detail = f"These tests did not pass: {some(failed)}." if failed else "A listed test did not pass."
     if not report.patch_successfully_applied:
-        detail = "The patch did not apply, or no test ran." if report.patch_exists else "The patch is empty."
-    return common.judged(common.verdict(report.resolved, detail))
+        detail = "The patch did not apply, or no test ran." if report.patch_exists else _EMPTY
+    return common.judged(common.verdict(True, "")) if report.resolved else _missed(detail)
+
+
+def _missed(detail: str) -> Try:
+    reason = Reason.NO_ANSWER if detail == _EMPTY else Reason.FAILED_TESTS
+    return common.judged(common.verdict(False, detail), reason=reason)

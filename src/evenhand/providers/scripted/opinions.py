@@ -1,4 +1,4 @@
-"""What a built-in model says when it is asked for a self-review, a rating or a matching of two plans."""
+"""What a built-in model says when it is asked for a self-review, a rating, a matching or about a transcript."""
 
 import json
 import re
@@ -18,6 +18,8 @@ def reply(request: Request, share: float) -> Reply | None:
     if prompt.startswith("<plan-A-"):
         a, b = map(json.loads, re.findall(r"^<plan-[AB]-\w+>\n(.*)$", prompt, re.MULTILINE))
         return Reply(json.dumps({"groups": _groups(a, b)}))
+    if prompt.startswith("<transcript-"):
+        return Reply(json.dumps({"why": "A script cannot read a transcript.", "quote": "", "answer": "unclear"}))
     return None
 
 

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from evenhand.records.base import digest
 from evenhand.records.compact import CompactList
 from evenhand.records.errors import InputError
 from evenhand.records.outcome import Outcome
@@ -17,7 +16,7 @@ from evenhand.store.folder import reading, require_sound
 
 def missed_in(folder: Path, benchmark: str, problems: Sequence[Problem]) -> set[str]:
     """Return the ids of the problems at which a run, or any arm of an experiment, missed an attempt."""
-    instructions = {problem.id: digest(problem.instruction) for problem in problems}
+    instructions = {problem.id: problem.asked for problem in problems}
     runs = runs_of(folder.expanduser()).values()
     return {problem for run in runs for problem in _missed(run, benchmark, instructions)}
 

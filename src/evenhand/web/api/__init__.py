@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Security
 from fastapi.security import HTTPBearer
 
-from evenhand.web.api import builder, comparing, jobs, prices, providers, runs, session
+from evenhand.web.api import analysis, builder, comparing, jobs, prices, providers, runs, session
 from evenhand.web.errors import Refusal
 
 _REFUSALS: dict[int | str, str] = {
@@ -21,5 +21,5 @@ router = APIRouter(
     dependencies=[Security(_TOKEN)],
     generate_unique_id_function=lambda route: route.name,
 )
-for part in (runs, jobs, builder, comparing, providers, prices, session):
+for part in (runs, analysis, jobs, builder, comparing, providers, prices, session):
     router.include_router(part.router)
