@@ -87,6 +87,14 @@ async def test_the_token_opens_a_gated_data_set_and_reaches_no_sandbox_log_or_ru
     assert not [path for path in kept if TOKEN.encode() in path.read_bytes()]
 
 
+def test_a_table_takes_graders_and_may_not_name_this_machines_images(hub, tmp_path):
+    (tmp_path / "mine.png").write_bytes(b"\x89PNG\r\n\x1a\n" + bytes(40))
+    hub.push("lab/sums", FILES | {"seen.csv": f"question,image,answer\nWhat?,{tmp_path / 'mine.png'},7\n"}, CARD)
+    assert solutions(subset="hard", grader=["exact", "f1"]) == ["7"]
+    with pytest.raises(InputError, match="names a file on this machine"):
+        solutions(f"{ADDRESS}/seen.csv")
+
+
 def test_a_published_parquet_file(hub):
     hub.push("lab/sums", {"data/test-00000-of-00001.parquet": public_data("tables/mmlu-pro-400.parquet").read_bytes()})
     assert len(solutions()) == 400
@@ -180,5 +188,5 @@ async def test_harbor_downloads_by_name_and_what_came_is_pinned(tmp_path, monkey
     shutil.rmtree(harbor.cache())
     with pytest.raises(InputError, match="has changed"):
         solutions(pinned, harbor_registry=registry)
-    with pytest.raises(InputError, match="not found"):
+    with pytest.raises(InputError, match=r"It said: Error: Dataset .* not found"):
         solutions("harbor:small@2.0", harbor_registry=registry)

@@ -124,8 +124,10 @@ def _download(source: Source, registry: Path | None, scratch: Path) -> Path:
         raise InputError(f"Harbor took more than {SECONDS} s. Download the tasks, and give their folder.") from None
     tree = scratch / source.name.rpartition("/")[2]
     if done.returncode or not tree.is_dir():
-        said = " ".join(done.stdout.decode(errors="replace").strip().splitlines()[-2:])[-1000:]
-        raise InputError(f"Harbor could not download {source.asked}. It said: {' '.join(said.split())}")
+        output = done.stdout.decode(errors="replace")
+        errors = re.findall(r"(?mi)^\w*error\b.*", output)
+        said = " ".join((errors[-1] if errors else output).split())[-1000:]
+        raise InputError(f"Harbor could not download {source.asked}. It said: {said}")
     for path in tree.iterdir():
         if not path.resolve().is_relative_to(tree.resolve()):
             raise InputError(f"{path.name} is a link that leads out of {source.asked}.")

@@ -5,6 +5,7 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from evenhand.benchmarks.hubs.hub_client import cache as hub_cache
 from evenhand.options.recipe import OPTIONS, Recipe
 from evenhand.records.agent import ANSWER_FILE, Agent
 from evenhand.records.benchmark import Benchmark
@@ -59,7 +60,7 @@ async def open_sandbox(
                 conditions = await staged.prepare(problems, host)
             else:
                 image = await host.prepare(EMPTY) if host else ""
-                data = [Path(path).expanduser() for path in (recipe.data, recipe.benchmark) if path]
+                data = [Path(path).expanduser() for path in (recipe.data, recipe.benchmark, hub_cache()) if path]
                 conditions = Conditions({"*": image} if image else {}, hidden=tuple(filter(Path.exists, data)))
         except SandboxError as error:
             raise InputError(f"{error} Nothing was spent.") from error
