@@ -54,7 +54,8 @@ def load(recipe: Recipe) -> Benchmark:
     path, note = fetch(recipe)
     found: Any = loading.load(recipe.model_copy(update={"benchmark": str(path)}))
     # The table is a stranger's, and must not send this machine's pictures to a provider.
-    if own := next((image.path for problem in found.problems for image in problem.images if image.path), None):
+    images = (image.source for problem in found.problems for image in problem.images)
+    if own := next((source for source in images if not re.match("data:|https?://", source)), None):
         raise InputError(f"{recipe.benchmark} names a file on this machine as an image, {own}, so it is not run.")
     notes = (note, *(one.replace(str(path), path.name) for one in found.info.notes))
     benchmark: Benchmark = replace(found, info=found.info.model_copy(update={"notes": notes}))
