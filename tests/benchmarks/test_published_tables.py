@@ -155,6 +155,7 @@ async def test_messages_an_image_and_tools_reach_the_model_in_its_protocol_under
     [
         ({"image": "gone.png"}, "line 1: cannot use the image 'gone.png'.*image=none"),
         ({"image": "table.jsonl"}, "not a PNG"),
+        ({"tools": [{"name": "a"}], "answer": [{"name": "b"}]}, "not among its tools"),
         ({"tools": [{"name": "a.b"}]}, "A name has up to 64"),
         ({"tools": [{"name": "a", "parameters": {"type": "dict"}}]}, "no JSON Schema"),
         ({"question": [{"role": "user", "content": "Q"}, {"role": "assistant", "content": "A"}]}, "last message"),

@@ -59,6 +59,14 @@ async def test_steps_reviews_conversations_and_users_files(tmp_path, monkeypatch
         talked = await both("talk", shop.playing(), shop.shop, agent=COMMAND, sandbox="bubblewrap")
         assert outcomes(talked.result) == {"failed": 1, "agent_error": 1}
 
+        (tables := tmp_path / "tables").mkdir()
+        (tables / "dot.gif").write_bytes(b"GIF89a")
+        for number in range(2):
+            (tables / f"{number}.csv").write_text(f"question,answer,image\nSay {number},{number},dot.gif\n")
+        (tmp_path / "on_a_worker.py").write_text("def grade(reply, row):\n    return reply == row['answer']\n")
+        graded = await both("graded", right, recipe, benchmark=str(tables), grader=f"{tmp_path}/on_a_worker.py:grade")
+        assert outcomes(graded.result) == {"passed": 2}
+
         monkeypatch.setenv("LUCKY", "1")
         (system := tmp_path / "system.txt").write_text("Be brief.")
         sources, command = {"run.sh": "echo $1"}, ["sh", "{{folder}}/run.sh", "{{env.LUCKY}}"]

@@ -195,7 +195,7 @@ AS_OPENAI = {"tool_calls": [{"type": "function", "function": CALL | {"arguments"
         (
             "tool-call",
             [CALL],
-            [json.dumps(CALL), json.dumps(AS_OPENAI)],
+            [json.dumps(CALL | {"arguments": CALL["arguments"] | {"unit": None}}), json.dumps(AS_OPENAI)],
             [json.dumps([CALL, CALL]), json.dumps([CALL, OTHER]), json.dumps(CALL | {"arguments": None}), "weather"],
         ),
         ("tool-call", [CALL, OTHER], [json.dumps([OTHER, CALL])], [json.dumps([CALL])]),

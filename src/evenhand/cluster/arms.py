@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from evenhand.cluster.transport import CHUNK
+from evenhand.graders.functions import without_folder
 from evenhand.options.recipe import Recipe
 from evenhand.providers.allowed_variables import allowed_variables
 from evenhand.records.key import Key
@@ -43,7 +44,10 @@ class ArmSettings:
     def recipe_in(self, root: Path) -> Recipe:
         moved = {name: f"{prefix}{root / place}" for name, (prefix, place) in self.moved.items()}
         typed = {name: path if name in ("agent", "benchmark") else Path(path) for name, path in moved.items()}
-        return self.recipe.model_copy(update=typed)
+        # A grader's module lies in the worker's current folder.
+        graders = tuple(map(without_folder, self.recipe.graders))
+        by_module = {"grader": graders} if graders != self.recipe.graders else {}
+        return self.recipe.model_copy(update=typed | by_module)
 
 
 class SharedArm:

@@ -22,7 +22,9 @@ from evenhand.benchmarks.tasks.files import READ
 from evenhand.benchmarks.tasks.task import Task
 from evenhand.cluster import certificates
 from evenhand.cluster.arms import MODULES
+from evenhand.inputs.folders import tables_in
 from evenhand.records.errors import InputError
+from evenhand.runner.planning.modules import file_of
 from evenhand.runner.planning.plan import Plan
 from evenhand.runner.planning.plugins import is_file
 from evenhand.store.folder import DATABASE
@@ -65,7 +67,9 @@ class Packer:
         if not (is_file(name) or name.startswith("git+")):
             return {}
         if not isinstance(plan.benchmark, Tasks):
-            return {"benchmark": ("", self._copy(Path(name), [Path(name)]))}
+            tables = tables_in(Path(name)) if Path(name).is_dir() else [Path(name)]
+            images = {image.path for problem in plan.benchmark.problems for image in problem.images}
+            return {"benchmark": ("", self._copy(Path(name), [*tables, *filter(None, images)]))}
         tasks = plan.benchmark.tasks
         # A task is called after its folder, unless its task.toml has a name.
         places = [Path("tasks", task.folder.name if task.config.task else task.name) for task in tasks]
@@ -130,6 +134,9 @@ class Packer:
                 sources = Sources.of(sources.root, own.parent)
             for file in filter(_is_users, sources.files):
                 self._file(file, MODULES / file.relative_to(sources.root))
+        for name in plan.modules if any(":" in grader for grader in recipe.graders) else ():
+            if (file := file_of(name)) and _is_users(file):
+                self._file(file, Path(MODULES, *file.parts[-name.count(".") - 1 - (file.stem == "__init__") :]))
         # A benchmark or a sandbox has been imported, and with it the modules beside it that it uses.
         for name, module in list(sys.modules.items()) if named else ():
             file = Path(getattr(module, "__file__", None) or os.devnull)

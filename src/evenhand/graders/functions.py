@@ -81,6 +81,10 @@ def module_of(name: str) -> str:
     return Path(where).stem if where.endswith(".py") else where
 
 
+def without_folder(name: str) -> str:
+    return f"{module_of(name)}:{name.rpartition(':')[2]}" if ":" in name else name
+
+
 def load_function(name: str) -> Grader:
     where, _, function = name.rpartition(":")
     file = Path(where).expanduser().absolute() if where.endswith(".py") else None

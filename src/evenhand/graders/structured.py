@@ -93,8 +93,16 @@ def calls_in(value: Any) -> list[Call] | None:
         if field is None and one.keys() - {"name", "id", "type"}:
             return None
         arguments = one[field] if field else {}
-        calls.append(Call(one["name"], parsed(arguments or "{}") if isinstance(arguments, str) else arguments))
+        arguments = parsed(arguments or "{}") if isinstance(arguments, str) else arguments
+        calls.append(Call(one["name"], without_nulls(arguments)))
     return calls
+
+
+def without_nulls(value: Any, depth: int = 100) -> Any:
+    """Drop the fields that are null. Parquet gives each object the fields of all the others in that way."""
+    if isinstance(value, dict) and depth:
+        return {name: without_nulls(part, depth - 1) for name, part in value.items() if part is not None}
+    return [without_nulls(part, depth - 1) for part in value] if isinstance(value, list) and depth else value
 
 
 def unmatched(given: Sequence[Call], expected: Sequence[Call]) -> tuple[list[Call], list[Call]]:

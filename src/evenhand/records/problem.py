@@ -36,11 +36,15 @@ class Image(Record):
     """Of its content, or of its web address."""
     column: str = ""
 
+    @property
+    def path(self) -> Path | None:
+        return None if self.source.startswith(("data:", "http://", "https://")) else Path(self.source)
+
     def url(self) -> str:
         """A data URL, or its web address."""
-        if self.source.startswith(("data:", "http://", "https://")):
+        if self.path is None:
             return self.source
-        return f"data:{self.media_type};base64,{base64.b64encode(Path(self.source).read_bytes()).decode()}"
+        return f"data:{self.media_type};base64,{base64.b64encode(self.path.read_bytes()).decode()}"
 
 
 class ChatMessage(Record):

@@ -16,6 +16,8 @@ class CompareQuery(RequestBody):
     allow_budget_mismatch: bool = False
     common: bool = False
     trust_import: bool = False
+    by: list[str] = Field(default_factory=list, max_length=10)
+    """Columns, for a comparison within each of their values."""
 
 
 def compared(library: Library, asked: CompareQuery) -> Comparison:
@@ -23,4 +25,4 @@ def compared(library: Library, asked: CompareQuery) -> Comparison:
     sides = [[library.either(run.strip()) for run in side.split(",")] for side in asked.side if side]
     for folder in (folder for side in sides for folder in side):
         require_ended(folder)
-    return compare(sides, **asked.model_dump(exclude={"side"}))
+    return compare(sides, by=[name for name in asked.by if name.strip()], **asked.model_dump(exclude={"side", "by"}))

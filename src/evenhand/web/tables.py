@@ -10,8 +10,10 @@ from evenhand.inputs.folders import SUFFIXES
 from evenhand.options.recipe import Recipe
 from evenhand.records.base import Record
 from evenhand.records.errors import InputError, StoreError, about
+from evenhand.records.problem import Problem
 from evenhand.records.text import printable
-from evenhand.runner.planning.plugins import is_file, load_benchmark
+from evenhand.records.words import counted
+from evenhand.runner.planning.plugins import BenchmarkSource, is_file, load_benchmark, source_of
 from evenhand.store.folder import replacing
 from evenhand.store.home import home
 from evenhand.web.wording import for_page
@@ -31,6 +33,8 @@ class TablePreview(Record):
     name: str
     problems: int
     grader: str
+    roles: dict[str, str]
+    """The column that is the question, the answer and so on."""
     columns: tuple[str, ...]
     """Those that a prompt template may use."""
     rows: tuple[PreviewRow, ...]
@@ -69,20 +73,28 @@ def available() -> list[str]:
 def read(recipe: Recipe) -> TablePreview | None:
     """Preview the recipe's table. None if its benchmark is not a table."""
     with about("benchmark"):
-        if not is_file(recipe.benchmark) or Path(recipe.benchmark).expanduser().is_dir():
+        if not is_file(recipe.benchmark) or source_of(recipe.benchmark) is not BenchmarkSource.TABLE:
             return None
-        benchmark, _ = load_benchmark(recipe)
+        # A user's code never runs in the server's process, and the table is read alike for any function.
+        graders = tuple("evenhand.graders:exact" if ":" in name else name for name in recipe.graders)
+        benchmark, _ = load_benchmark(recipe.model_copy(update={"grader": graders}))
     first = list(islice(benchmark.problems, ROWS))
     return TablePreview(
         name=benchmark.info.name,
         problems=len(benchmark.problems),
-        grader=benchmark.info.oracle.partition("/")[0],
+        grader=", ".join(recipe.graders) or benchmark.info.oracle.partition("/")[0],
+        roles=first[0].roles,
         columns=tuple(first[0].tags)[:50],
-        rows=tuple(
-            PreviewRow(id=_cut(one.id), question=_cut(one.instruction), answer=_cut(one.solution)) for one in first
-        ),
+        rows=tuple(PreviewRow(id=_cut(one.id), question=_asked(one), answer=_cut(one.solution)) for one in first),
         notes=tuple(map(for_page, benchmark.info.notes)),
     )
+
+
+def _asked(problem: Problem) -> str:
+    counts = {"earlier message": len(problem.history), "image": len(problem.images), "tool": len(problem.tools)}
+    attached = ", ".join(counted(count, what) for what, count in counts.items() if count)
+    parts = [attached and f"[{attached}]", _cut(problem.context), _cut(problem.instruction)]
+    return "\n\n".join(filter(None, parts))
 
 
 def _cut(text: str) -> str:

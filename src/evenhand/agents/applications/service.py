@@ -128,7 +128,7 @@ class HttpService(Agent):
     def _template(self, written: str | None) -> tuple[JsonValue, Sequence[str]]:
         """Parse --agent-body. Also returns the columns that a request holds."""
         if written is None:
-            if self._prompts.system or "template" in self._prompts.hashes:
+            if self._prompts.system or self._prompts.hashes.keys() & {"template", "shots"}:
                 raise InputError("To send a prompt to a service, put {system_prompt} or {instruction} in --agent-body.")
             return None, self._columns.given
         if holds_key(written):
@@ -151,7 +151,7 @@ class HttpService(Agent):
             )
         if not names - {"system_prompt"}:
             raise InputError("--agent-body has no placeholder, so every request would be the same. Add {question}.")
-        for prompt, name in (("system", "system_prompt"), ("template", "instruction")):
+        for prompt, name in (("system", "system_prompt"), ("template", "instruction"), ("shots", "instruction")):
             if prompt in self._prompts.hashes and name not in names:
                 raise InputError(f"--agent-body has no {{{name}}}, so that prompt would be lost.")
         return body, [name for plain, name in columns.items() if plain in names]

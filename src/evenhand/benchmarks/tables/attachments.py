@@ -110,7 +110,7 @@ class Attachments:
             return None
         messages, urls = [], []
         for part in parts:
-            who = _SPEAKERS.get(str(part.get("role", part.get("from"))).lower())
+            who = _SPEAKERS.get(str(part.get("role", part.get("from"))).strip().lower())
             if who is None or part.get("tool_calls"):
                 raise self._table.error(row, "a message must be the text of the system, the user or the assistant.")
             text, urls_in_it = self._content(row, part.get("content", part.get("value")))
@@ -173,19 +173,14 @@ class Attachments:
                 )
             schema = tool.get("parameters") or tool.get("input_schema") or {"type": "object", "properties": {}}
             try:
-                schema = structured.validator(schema if isinstance(schema, str) else json.dumps(_filled(schema))).schema
+                schema = structured.validator(
+                    schema if isinstance(schema, str) else json.dumps(structured.without_nulls(schema))
+                ).schema
             except (ValueError, TypeError) as error:
                 raise self._table.error(
                     row, f"the parameters of '{tool['name']}' are no JSON Schema: {error}."
                 ) from None
             yield {"name": str(tool["name"]), "description": str(tool.get("description") or ""), "parameters": schema}
-
-
-def _filled(value: Any) -> Any:
-    """Drop nulls. Parquet gives each object the fields of all the others, as nulls."""
-    if isinstance(value, dict):
-        return {name: _filled(part) for name, part in value.items() if part is not None}
-    return [_filled(part) for part in value] if isinstance(value, list) else value
 
 
 def _context(cell: str) -> str:

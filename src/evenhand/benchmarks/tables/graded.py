@@ -13,7 +13,7 @@ from evenhand.benchmarks.tables.questions import Questions, expected_of
 from evenhand.graders import built_in, functions, similarity, structured
 from evenhand.graders.answers import version_of
 from evenhand.graders.built_in import BUILT_IN, text_of
-from evenhand.graders.functions import Grader, GraderError, GraderRow
+from evenhand.graders.functions import Grader, GraderError, GraderRow, without_folder
 from evenhand.graders.replies import spoken
 from evenhand.inputs.text import read_text
 from evenhand.options.recipe import Recipe
@@ -115,7 +115,7 @@ def with_graders(benchmark: Benchmark, recipe: Recipe) -> Benchmark:
     own = [name for name in names if ":" in name]
     short = [name.rpartition(":")[2] for name in names]
     graders = {
-        metric if short.count(metric) == 1 else _without_folder(name): _grader(name)
+        metric if short.count(metric) == 1 else without_folder(name): _grader(name)
         for name, metric in zip(names, short, strict=True)
     }
     if "similarity" in names and not recipe.embedding_model:
@@ -128,7 +128,7 @@ def with_graders(benchmark: Benchmark, recipe: Recipe) -> Benchmark:
     # A function may call any of the built-in graders.
     versions = [info.oracle if name == "default" else version_of("default" if ":" in name else name) for name in names]
     settings = digest([versions, recipe.pass_mark, rubric, schema, least])[:16]
-    oracle = f"{'+'.join(map(_without_folder, names))}/{built_in.VERSION}/{settings}"
+    oracle = f"{'+'.join(map(without_folder, names))}/{built_in.VERSION}/{settings}"
     keeps_own = "default" in names
     models = (*(info.models if keeps_own else ()), *filter(None, [recipe.embedding_model] * ("similarity" in names)))
     changes = {"oracle": oracle, "models": models} | ({} if keeps_own else {"roles": (), "idle_passes": ()})
@@ -144,10 +144,6 @@ def with_graders(benchmark: Benchmark, recipe: Recipe) -> Benchmark:
 
 def _grader(name: str) -> Grader | str:
     return name if name in ("default", *BY_MODEL) else BUILT_IN.get(name) or functions.load_function(name)
-
-
-def _without_folder(name: str) -> str:
-    return f"{functions.module_of(name)}:{name.rpartition(':')[2]}" if ":" in name else name
 
 
 def _read_schema(path: Path) -> str:
@@ -172,9 +168,13 @@ def _require_gradable(problem: Problem, names: Sequence[str], has_rubric: bool, 
         why = f"it has no answer, which the grader {(*needing, 'judge')[0]} needs"
     elif "json" in names and structured.parsed(answer) is structured.NO_JSON:
         why = f"the grader json needs an answer that is JSON, and {answer[:80]!r} is not"
-    elif "tool-call" in names and structured.calls_in(structured.parsed(answer)) is None:
-        why = 'the grader tool-call needs an answer such as [{"name": "search", "arguments": {"query": "x"}}]'
-    elif "json-schema" in names and not has_schema:
+    elif "tool-call" in names:
+        calls, offered = structured.calls_in(structured.parsed(answer)), {tool["name"] for tool in problem.tools}
+        if calls is None or not all(isinstance(call.arguments, dict) for call in calls):
+            why = 'the grader tool-call needs an answer such as [{"name": "search", "arguments": {"query": "x"}}]'
+        elif unknown := [call.name for call in calls if offered and call.name not in offered]:
+            why = f"its answer calls {unknown[0]!r:.80}, which is not among its tools"
+    if "json-schema" in names and not has_schema:
         try:
             if not structured.validator(_schema_of(problem)).schema.keys() & _SCHEMA_WORDS:
                 raise ValueError("it would accept anything")

@@ -39,13 +39,6 @@ async def load_agent(recipe: Recipe, prompts: Prompts, benchmark: Benchmark, cho
         return talker
     staged = benchmark if isinstance(benchmark, Staged) else None
     name = recipe.agent or ("reference" if staged else "direct")
-    text_only = name in BUILT_IN and name not in ("direct", "solution", "nothing")
-    if text_only and (shown := next((problem for problem in chosen if problem.images or problem.tools), None)):
-        what, role = ("an image", "image") if shown.images else ("tools", "tools")
-        raise InputError(
-            f"Problem '{shown.id}' comes with {what}, which the agent {name} cannot be given. "
-            f"Give --agent direct or one of your own, or --columns {role}=none."
-        )
     match name.partition(":"):
         case ("direct", "", "") | ("replay", ":", _) if staged:
             raise InputError(
@@ -69,6 +62,7 @@ async def load_agent(recipe: Recipe, prompts: Prompts, benchmark: Benchmark, cho
         case ("reference", "", ""):
             from evenhand.agents.reference import Reference
 
+            _require_plain_text(name, chosen)
             return Reference(prompts, recipe)
         case ("cheat", ":", cheat):
             from evenhand.agents.cheats import load_cheat
@@ -87,11 +81,23 @@ async def load_agent(recipe: Recipe, prompts: Prompts, benchmark: Benchmark, cho
     from evenhand.agents.installed import load_installed
 
     if agent := await load_installed(name, recipe, prompts, benchmark.problems, staged=bool(staged)):
+        if not agent.application:
+            _require_plain_text(name, chosen)
         return agent
     raise InputError(
         f"Unknown agent '{name}'.{suggest(name, BUILT_IN)} Give one of {', '.join(BUILT_IN)}, replay:FILE, "
         "a path to an agent.toml, command:SHELL_LINE, module:object or a service's http:// address."
     )
+
+
+def _require_plain_text(agent: str, chosen: Sequence[Problem]) -> None:
+    """Refuse images and tools for an agent that is given only a prompt, where they would be dropped."""
+    if shown := next((problem for problem in chosen if problem.images or problem.tools), None):
+        what, role = ("an image", "image") if shown.images else ("tools", "tools")
+        raise InputError(
+            f"Problem '{shown.id}' comes with {what}, which the agent {agent} cannot be given. "
+            f"Give --agent direct, a function or a service, or else --columns {role}=none."
+        )
 
 
 def _is_outside(name: str) -> bool:

@@ -39,6 +39,11 @@ def module_hashes(roots: Iterable[str]) -> dict[str, str]:
     return dict(sorted(hashes.items()))
 
 
+def file_of(name: str) -> Path | None:
+    spec = _find(name)
+    return Path(spec.origin) if spec and spec.origin else None
+
+
 def _find(name: str) -> ModuleSpec | None:
     """Find a module's file without running any code."""
     loaded = sys.modules.get(name)

@@ -16,7 +16,8 @@ export async function offerModels(input) {
 }
 
 function reading(table) {
-  const facts = [["Problems", table.problems.toLocaleString("en")], ["Grader", table.grader], ["Columns for a template", table.columns.join(", ")]];
+  const roles = Object.entries(table.roles).map(([role, column]) => `${role} = ${column}`).join(", ");
+  const facts = [["Problems", table.problems.toLocaleString("en")], ["Grader", table.grader], ["Columns", roles], ["For a template or for scores", table.columns.join(", ")]];
   const head = make("tr", "", ...["Id", "Question", "Expected answer"].map((name) => make("th", "", name)));
   const rows = table.rows.map((row) => make("tr", "", ...[row.id, row.question, row.answer].map((cell) => make("td", "lines", cell))));
   return [
