@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import json
+import re
 
 import numpy as np
 import pytest
@@ -89,6 +90,9 @@ async def test_by_in_show_export_and_compare_corrected_for_the_number_of_values(
     ]
     first = next(csv.DictReader(io.StringIO("".join(evenhand.export_text(b.folder, "csv", by="level")))))
     assert (first["value"], first["mean"], float(first["low"])) == ("level 2", "1", by["level 2"].interval[0])
+    for command in (["show", b.folder], ["compare", a.folder, b.folder], ["export", b.folder, "--format", "markdown"]):
+        printed = (await runs.evenhand(*command, "--by", "level")).out
+        assert re.search(r"level 2[ |]+10[ |]+100.0%", printed), printed
     (gap,) = evenhand.compare([a, b], by="level").by["level"]["level 10"].pairs
     alone = significance.paired([1] * 10, 0.05 / 3)
     assert (gap.verdict, gap.p_value, gap.interval[0]) == (

@@ -43,6 +43,7 @@ def compare(
     no_corrections: Annotated[
         bool, typer.Option("--no-corrections", help="Take every verdict as it was graded.")
     ] = False,
+    by: options.By = None,
     format: Annotated[Text, option("markdown|html", "Write the report in this format, to standard output.")] = None,
     json: options.Json = False,
 ) -> None:
@@ -57,6 +58,7 @@ def compare(
         common=common,
         trust_import=trust_import,
         max_drop=max_drop,
+        by=by or (),
         corrections=not no_corrections,
     )
     if json:

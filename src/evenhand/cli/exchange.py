@@ -59,6 +59,7 @@ def export(
         Text,
         option("PATH", "Where to write; - is standard output, the default. In a terminal, html and atif go into DIR."),
     ] = None,
+    by: options.By = None,
 ) -> None:
     """Write results as a table, a report or trajectories."""
     from evenhand.exchange import exporting
@@ -66,7 +67,7 @@ def export(
     kind = exporting.format_of(format, out)
     if out == "-" or (out is None and not (kind in ("html", "atif") and sys.stdout.isatty())):
         # As bytes, since the files say that they are UTF-8 whatever the locale.
-        sys.stdout.buffer.writelines(piece.encode() for piece in exporting.export_text(folder, kind))
+        sys.stdout.buffer.writelines(piece.encode() for piece in exporting.export_text(folder, kind, by=by or ()))
         sys.stdout.buffer.flush()
     else:
-        print(printable(f"Wrote {exporting.export(folder, kind, out)}"), file=sys.stderr)
+        print(printable(f"Wrote {exporting.export(folder, kind, out, by=by or ())}"), file=sys.stderr)

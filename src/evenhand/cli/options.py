@@ -23,6 +23,7 @@ Vary = Annotated[
         rich_help_panel="Experiments",
     ),
 ]
+By = Annotated[Texts, option("COLUMN", "Also give the scores for each value of this column. May be repeated.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Grep = Annotated[Text, option("TEXT", "Only units whose question, reply, transcript or details hold it, in any case.")]
 Outcomes = Annotated[Texts, option("NAME", "Only units with this outcome, such as failed. May be repeated.")]

@@ -1,6 +1,7 @@
 """`evenhand show`: a run's summary, or all the evidence of one unit."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -24,6 +25,7 @@ def show(
     outcome: options.Outcomes = None,
     reason: options.Reasons = None,
     tag: options.Tags = None,
+    by: options.By = None,
     json: options.Json = False,
 ) -> None:
     """Print a run's or an experiment's result, also while it runs."""
@@ -35,15 +37,22 @@ def show(
     if unit is not None or units or grep is not None or outcome or reason or tag:
         from evenhand.analysis.searching import UnitFilter
 
+        if by:
+            raise InputError("--by divides the score, and this lists units. Choose some with --tag COLUMN=VALUE.")
         _list_units(Path(folder), unit, UnitFilter.of(grep, outcome or (), reason or (), tag or ()), as_json=json)
         return
     if is_experiment(Path(folder)):
         from evenhand.cli.summary import report_experiment
+        from evenhand.comparison.compare import compare
         from evenhand.runner.experiments import show_experiment
 
-        raise typer.Exit(report_experiment(show_experiment(folder), as_json=json))
+        done = show_experiment(folder)
+        if by:
+            arms = {name: runs.show(arm.folder, by=by) for name, arm in done.arms.items()}
+            done = replace(done, arms=arms, comparison=done.comparison and compare(folder, by=by))
+        raise typer.Exit(report_experiment(done, as_json=json))
     try:
-        run = runs.show(folder)
+        run = runs.show(folder, by=by or ())
     except DamageError:
         if not json and (last := witnesses_in(Path(folder)).result):
             print(f"This is what {RESULT} last said. The evidence behind it is damaged.")

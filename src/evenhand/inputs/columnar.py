@@ -1,17 +1,18 @@
 """Parquet and Arrow files as tables."""
 
 import base64
-import io
 import math
-from collections.abc import Callable, Iterator
+import subprocess
+import sys
+from collections.abc import Iterator
 from datetime import datetime, time
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+import arro3.io
 import numpy as np
 from arro3.core import DataType, RecordBatch
-from arro3.io import read_ipc, read_ipc_stream, read_parquet
 
 from evenhand.inputs.objects import cell_of
 from evenhand.inputs.rows import Number, Row, Table, WantedColumns, check_size, plain_name
@@ -20,7 +21,12 @@ from evenhand.records.errors import InputError
 
 MAX_BYTES = 2 * 2**30
 """As unpacked. It is more than for text, since these files may hold images."""
-_PARQUET, _ARROW_FILE = b"PAR1", b"ARROW1"
+_READERS = {b"PAR1": "read_parquet", b"ARROW1": "read_ipc"}
+_TRIAL = """
+import itertools, sys, arro3.io
+sizes = itertools.accumulate(batch.nbytes for batch in getattr(arro3.io, sys.argv[1])(sys.argv[2]))
+print(end="too large" if any(size > int(sys.argv[3]) for size in sizes) else "")
+"""
 
 
 def read_columnar(path: Path, start: bytes, wanted: WantedColumns) -> Table:
@@ -42,29 +48,23 @@ def read_columnar(path: Path, start: bytes, wanted: WantedColumns) -> Table:
 
 
 def _batches(path: Path, start: bytes) -> Iterator[tuple[RecordBatch, list[list[Any]]]]:
-    size = 0
+    reader = next((name for magic, name in _READERS.items() if start.startswith(magic)), "read_ipc_stream")
+    file = str(path.expanduser().absolute())
+    # A damaged file can make the reader end its process, so another process reads it first.
+    trial = subprocess.run([sys.executable, "-P", "-c", _TRIAL, reader, file, str(MAX_BYTES)], capture_output=True)
+    if trial.stdout:
+        raise InputError(f"{path} unpacks to more than the limit of {MAX_BYTES // 2**30} GiB.")
+    kind, advice = "Parquet" if reader == "read_parquet" else "Arrow", "It may be damaged or cut short: get it again."
+    if trial.returncode:
+        said = trial.stderr.decode(errors="replace").strip().rpartition("\n")[2] if trial.returncode > 0 else ""
+        raise InputError(f"Cannot read {path} as {kind}. {advice} {said:.200}".strip())
     try:
-        with path.expanduser().open("rb") as file:
-            for batch in _reader(file, start)(file):
-                if (size := size + batch.nbytes) > MAX_BYTES:
-                    raise InputError(f"{path} unpacks to more than the limit of {MAX_BYTES // 2**30} GiB.")
-                yield batch, [_values(column) for column in batch.columns]
-    except (InputError, KeyboardInterrupt, GeneratorExit):
+        for batch in getattr(arro3.io, reader)(file):
+            yield batch, [_values(column) for column in batch.columns]
+    except (KeyboardInterrupt, GeneratorExit):
         raise
     except BaseException as error:  # A panic of the reader is not an Exception.
-        kind = "Parquet" if start.startswith(_PARQUET) else "Arrow"
-        raise InputError(f"Cannot read {path} as {kind}: {error}. It may be cut short: get it again.") from None
-
-
-def _reader(file: io.BufferedReader, start: bytes) -> Callable[[Any], Any]:
-    if not start.startswith(_PARQUET):
-        return read_ipc if start.startswith(_ARROW_FILE) else read_ipc_stream
-    # The reader would print a panic for this, the most common damage.
-    file.seek(-len(_PARQUET), io.SEEK_END)
-    if file.read() != _PARQUET:
-        raise ValueError("its end is missing")
-    file.seek(0)
-    return read_parquet
+        raise InputError(f"Cannot read a cell of {path}: {error}. Leave its column out, or store it as text.") from None
 
 
 def _values(column: Any) -> list[Any]:

@@ -10,20 +10,7 @@ from pydantic import Field, JsonValue, model_validator
 from evenhand.records.base import Record, digest
 from evenhand.records.check import Check
 
-_UNCOUNTED = {
-    "worked",
-    "tags",
-    "request",
-    "identity",
-    "row",
-    "hidden",
-    "roles",
-    "row_is_graded",
-    "group",
-    "context",
-    "context_column",
-}
-_ATTACHED = {"history", "images", "tools"}
+_COUNTED = {"id", "instruction", "solution", "checks", "fields", "reference"}
 
 
 class Image(Record):
@@ -136,7 +123,7 @@ class Problem(Record):
 
     def _counted(self) -> dict[str, Any]:
         row = {"row": self.row or self.tags} if self.row_is_graded else {}
-        return self.model_dump(exclude=_UNCOUNTED | _ATTACHED) | self._attached() | row
+        return self.model_dump(include=_COUNTED) | self._attached() | row
 
     def _attached(self) -> dict[str, Any]:
         if not (self.history or self.images or self.tools):

@@ -22,6 +22,7 @@ from evenhand.records.unit import UnitResult
 from evenhand.report.comparison import comparison_view
 from evenhand.report.experiment import experiment_rows
 from evenhand.report.page import styles
+from evenhand.results.run import show
 from evenhand.runner.planning.agents import BUILT_IN
 from evenhand.store import seen
 from evenhand.store.experiments import is_experiment
@@ -64,20 +65,22 @@ def runs_page(site: CurrentSite, request: Request, page: Page = 1, search: Searc
 
 
 @router.get("/runs/{run}")
-async def run_page(site: CurrentSite, request: Request, run: str, page: Page = 1) -> Response:
+async def run_page(site: CurrentSite, request: Request, run: str, page: Page = 1, by: str = "") -> Response:
     """Show a run's result or, while it runs, its board."""
 
     def ended() -> HTMLResponse | None:
         if is_live(folder := site.library.folder(run)) or "text/event-stream" in request.headers.get("accept", ""):
             return None
         found = runs.get_run(site, run)
-        result, k = found.result, found.result.k
+        result, k = show(folder, by=by).result if by else found.result, found.result.k
         # A shard has only some of each problem's attempts.
         at = Paging.of(page, max(UNITS // k, 1), -(-result.planned // k))
         listed = units_of(folder, at.start * k, at.size * k).units
         problems = [list(units) for _, units in groupby(listed, lambda unit: unit.problem)]
         source = site.library.source_of(run)
-        return rendered(request, "run.html", run=found, result=result, problems=problems, at=at, source=source)
+        columns = list(dict.fromkeys(name for unit in listed for name in unit.tags))
+        shown = {"problems": problems, "at": at, "source": source, "columns": columns}
+        return rendered(request, "run.html", run=found, result=result, **shown)
 
     return await run_in_threadpool(ended) or await board_page(site, request, run)
 

@@ -103,7 +103,8 @@ class Attachments:
         return chat[0] if (chat := self._chat(row)) else None
 
     def _chat(self, row: Row) -> tuple[str, tuple[ChatMessage, ...], list[Any]] | None:
-        cell = row.cells.get(self._table.roles["question"], "")
+        if "[" not in (cell := row.cells.get(self._table.roles["question"], "")):
+            return None
         as_text = self._chosen.get("messages") != OFF and re.match(r"""\s*\[\s*\{\s*["']""", cell)
         parts = parts_of(cell) if isinstance(cell, NestedCell) or as_text else None
         if not (parts and isinstance(parts, list) and all(isinstance(p, dict) and p.keys() & _WHO for p in parts)):

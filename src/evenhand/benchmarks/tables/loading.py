@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -146,11 +147,15 @@ class _Rows:
             reference=reference_of(expected) | self._standards(row, attached.get("context", "")),
             row=table.values(row),
             hidden=tuple(table.spelt.get(column, column) for column in hidden),
-            roles={role: table.spelt.get(column, column) for role, column in table.roles.items()},
+            roles=self._roles,
             worked=next((tags[column] for column in _WORKED if tags.get(column)), ""),
             group=group,
             **_under_own_names(table, attached),
         )
+
+    @cached_property
+    def _roles(self) -> dict[str, str]:
+        return {role: self.table.spelt.get(column, column) for role, column in self.table.roles.items()}
 
     @property
     def _takes_json(self) -> bool:
