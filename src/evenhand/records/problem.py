@@ -10,8 +10,6 @@ from pydantic import Field, JsonValue, model_validator
 from evenhand.records.base import Record, digest
 from evenhand.records.check import Check
 
-_COUNTED = {"id", "instruction", "solution", "checks", "fields", "reference"}
-
 
 class Image(Record):
     """An image that a question comes with."""
@@ -123,7 +121,7 @@ class Problem(Record):
 
     def _counted(self) -> dict[str, Any]:
         row = {"row": self.row or self.tags} if self.row_is_graded else {}
-        return self.model_dump(include=_COUNTED) | self._attached() | row
+        return self.model_dump(exclude=_UNCOUNTED) | self._attached() | row
 
     def _attached(self) -> dict[str, Any]:
         if not (self.history or self.images or self.tools):
@@ -138,6 +136,10 @@ class Problem(Record):
         if len({check.id for check in self.checks}) < len(self.checks):
             raise ValueError("two checks have the same id")
         return self
+
+
+# A field that a subclass adds counts too.
+_UNCOUNTED = set(Problem.model_fields) - {"id", "instruction", "solution", "checks", "fields", "reference"}
 
 
 class Snapshot(Record):
