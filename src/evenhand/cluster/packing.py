@@ -135,8 +135,10 @@ class Packer:
             for file in filter(_is_users, sources.files):
                 self._file(file, MODULES / file.relative_to(sources.root))
         for name in plan.modules if any(":" in grader for grader in recipe.graders) else ():
-            if (file := file_of(name)) and _is_users(file):
-                self._file(file, Path(MODULES, *file.parts[-name.count(".") - 1 - (file.stem == "__init__") :]))
+            if (own_file := file_of(name)) and _is_users(own_file):
+                self._file(
+                    own_file, Path(MODULES, *own_file.parts[-name.count(".") - 1 - (own_file.stem == "__init__") :])
+                )
         # A benchmark or a sandbox has been imported, and with it the modules beside it that it uses.
         for name, module in list(sys.modules.items()) if named else ():
             file = Path(getattr(module, "__file__", None) or os.devnull)
