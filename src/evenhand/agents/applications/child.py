@@ -190,7 +190,8 @@ def _note_missing_folder(event: str, arguments: tuple[Any, ...]) -> None:
         caller = sys._getframe(1)
         while caller.f_back and caller.f_globals.get("__name__", "").partition(".")[0] in ("glob", "os", "pathlib"):
             caller = caller.f_back
-        if caller.f_code.co_filename.startswith(sys.path[0]) and not folder.exists():
+        # A library looks in many places that need not exist.
+        if "-packages" not in (file := caller.f_code.co_filename) and sys.prefix not in file and not folder.exists():
             print(NO_FOLDER, f"{folder}.", file=sys.stderr)
 
 
