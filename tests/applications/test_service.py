@@ -87,6 +87,15 @@ async def test_its_calls_are_capped_and_counted_if_it_takes_the_relay_from_the_h
     assert [(unit.outcome, unit.cost_usd > 0) for unit in done.units()] == [("passed", True)] * 4
 
 
+async def test_two_services_are_compared(tmp_path):
+    async with serving(lambda n, request: n) as (good, _), serving(lambda n, request: 9) as (bad, _):
+        ended = await command(
+            "run", table(tmp_path, 8), "--agent", good, "--agent", bad, "-k", 1, "--json", cwd=tmp_path
+        )
+    rates = [arm["score"]["pass_rate"] for arm in json.loads(ended.out)["arms"].values()]
+    assert (ended.status, rates) == (0, [1, 0])
+
+
 async def test_a_crash_is_a_miss_and_an_outage_is_not(tmp_path, monkeypatch):
     monkeypatch.setattr(service, "RETRY_WAITS", (0.01, 0.01))
     monkeypatch.setattr(service, "MAX_REPLY", 1000)

@@ -67,6 +67,12 @@ async def test_steps_reviews_conversations_and_users_files(tmp_path, monkeypatch
         graded = await both("graded", right, recipe, benchmark=str(tables), grader=f"{tmp_path}/on_a_worker.py:grade")
         assert outcomes(graded.result) == {"passed": 2}
 
+        (app := tmp_path / "app").mkdir()
+        (app / "zero.txt").write_text("0")
+        (app / "rag.py").write_text("solve = lambda task: open('zero.txt').read()")
+        read = await both("function", right, recipe, rows=1, agent=f"{app}/rag.py:solve", sandbox="bubblewrap")
+        assert outcomes(read.result) == {"passed": 1}
+
         monkeypatch.setenv("LUCKY", "1")
         (system := tmp_path / "system.txt").write_text("Be brief.")
         sources, command = {"run.sh": "echo $1"}, ["sh", "{{folder}}/run.sh", "{{env.LUCKY}}"]

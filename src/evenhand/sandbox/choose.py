@@ -34,9 +34,9 @@ async def choose(name: str, *, trusted: bool, environments: Sequence[Environment
         other = "Leave" if name == "auto" or candidate == "docker" else "Pass --sandbox docker, or leave"
         reasons.append(f"The {candidate} sandbox cannot run:\n{lacking}\n{other} such tasks out with --exclude.")
     if name == "auto":
-        reasons.insert(0, "This benchmark runs code, and no sandbox here can run it in isolation.")
+        reasons.insert(0, "This benchmark or its agent runs code, and no sandbox here can run it in isolation.")
         if portable and not trusted:
-            reasons.append("To run a model's code unisolated, with your own rights, pass --sandbox local.")
+            reasons.append("To run that code unisolated, with your own rights, pass --sandbox local.")
     raise InputError("\n".join(reasons))
 
 

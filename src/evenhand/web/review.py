@@ -191,7 +191,8 @@ def _preflight_rows(plan: Plan, listings: Mapping[tuple[str, ...], ModelCheck]) 
         "Benchmark",
         f"{plan.benchmark.info.name}: {len(plan.problems):,} of {len(plan.benchmark.problems):,} problems",
     )
-    yield "Agent", f"{key.agent.name}, version {key.agent.version}"
+    about_it = "which is not called until the run" if plan.agent.application == "service" else None
+    yield "Agent", f"{key.agent.name}, {about_it or f'version {key.agent.version}'}"
     for model in plan.models:
         access = "scripted" if model.scripted else listings[_address(model)].said
         window = f". It has a window of {model.window:,} tokens" if model.window else ""

@@ -34,6 +34,11 @@ _NO_CAP = (
     "counted, and no cap bounds them."
 )
 _HOW_TO_RELAY = "Make the client inside the function: OpenAI(base_url=task.base_url, api_key=task.api_key)."
+_FIXES = {
+    "module": "Install it for this Python, as with %pip install.",
+    "variable": "Set it in os.environ.",
+    "network": "Check that this machine reaches that address.",
+}
 _variables: ContextVar[Mapping[str, str]] = ContextVar("variables")
 
 
@@ -150,8 +155,7 @@ class InProcessFunction(Agent):
         if prompts.system and not any("system_prompt" in part for part in _parts(self._function, set(), 0)):
             raise InputError(f"{name} never reads its task's system_prompt, so that prompt would be lost.")
         self._recipe, self._system, self._columns = recipe, prompts.system, Columns.of(problems)
-        fixes = dict.fromkeys(SetupFaults.OF_A_SANDBOX, "The function runs in this process, so try it by itself.")
-        self._faults = SetupFaults(recipe, fixes)
+        self._faults = SetupFaults(recipe, _FIXES | {"file": f"A relative path counts from {Path.cwd()}."})
         self.info = AgentInfo(
             name=name,
             version="1",

@@ -46,6 +46,7 @@ _FIXES = {
     "4..": _SHAPE,
     "5..": f"See the service's own log. {_SHAPE}",
 }
+_ITS_OWN = ("module", "key", "variable", "network", "file", "task", "thread")
 _NO_CAP = (
     "Calls that the service makes by itself do not pass Evenhand's relay, so no cap bounds them and their cost is not "
     "counted."
@@ -109,7 +110,7 @@ class HttpService(Agent):
         self._recipe, self._prompts, self._columns = recipe, prompts, Columns.of(problems)
         with about("agent_body"):
             self._body, self.columns = self._template(recipe.agent_body)
-        self._faults = SetupFaults(recipe, dict.fromkeys(SetupFaults.OF_A_SANDBOX, "Mend that in the service."))
+        self._faults = SetupFaults(recipe, dict.fromkeys(_ITS_OWN, "Mend that in the service."))
         self._session: aiohttp.ClientSession | None = None
         self.info = AgentInfo(
             name=address,

@@ -58,9 +58,6 @@ _FOR_APPLICATIONS = {"model": "Ask for the run's model, task.model, or allow the
 class SetupFaults:
     """Finds the errors of one agent's set-up. `fixes` replace the usual advice for some kinds."""
 
-    OF_A_SANDBOX = ("module", "variable", "network", "file")
-    """The kinds whose usual advice is for an agent in a sandbox."""
-
     def __init__(self, recipe: Recipe | None = None, fixes: Mapping[str, str] = {}) -> None:
         """Give the recipe for a user's application, whose replies are then looked at too."""
         self._recipe = recipe

@@ -78,7 +78,7 @@ def _arm(name: str, outline: Outline) -> ArmForecast:
     bounds = (
         list(_bounds(outline, agents))
         if agents
-        else [(ZERO, "its agent calls no model" if graders else "it calls no model")]
+        else [(ZERO, "its agent calls no model" if graders else "it calls no model through Evenhand")]
     )
     grading = [_grading(outline, model) for model in graders]
     if None in grading:
