@@ -47,7 +47,7 @@ class LabelledAnswers(JudgedQuestions):
 
 
 def load(recipe: Recipe) -> LabelledAnswers:
-    """From the recipe's `data`. Each problem's `solution` is the answer that was labelled."""
+    """Load the labelled answers in the recipe's `data`. Each problem's `solution` is the answer that was labelled."""
     if recipe.data is None:
         raise InputError("Give the table of labelled answers with --data.")
     table, shared = read_table(recipe.data, _wanted(recipe.columns), sheet=recipe.sheet), read_rubric(recipe.rubric)

@@ -118,7 +118,7 @@ def looks_like_a_job(folder: Path) -> bool:
 
 
 def _trials(job: Path) -> tuple[list[Trial], list[PlannedTrial]]:
-    """Those that have a result, and those that have only begun."""
+    """Read the job's trials: those that have a result, and those that have only begun."""
     try:
         folders = sorted(path.parent for path in {*job.glob(f"*/{CONFIG}"), *job.glob(f"*/{RESULT}")})
     except OSError as error:

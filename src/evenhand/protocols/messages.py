@@ -22,11 +22,10 @@ from evenhand.protocols.common.base import (
     token_count,
 )
 from evenhand.protocols.common.dialect import Dialect, joined_text, non_empty, read_tool_call, sum_counts
-from evenhand.protocols.common.fields import COMMON_FIELDS, MALFORMED, Json, names, unescaped
+from evenhand.protocols.common.fields import COMMON_FIELDS, MALFORMED, Json, cache_writes, names, unescaped
 from evenhand.protocols.common.streams import latest_fields, merge_deltas, without_field
 from evenhand.protocols.common.turns import Message, ToolResult, ToolSpec, Turn, UserTurn
 from evenhand.records.call import Usage
-from evenhand.records.price import CacheWrites
 from evenhand.records.provider import Api, Provider
 
 BUILT_IN_TOOL = 8192
@@ -266,14 +265,6 @@ def with_cache_marks(turns: list[Json], prefix: str) -> list[Json]:
 def is_claudes_reasoning(reasoning: Json) -> bool:
     """Return whether OpenRouter has marked this reasoning as Claude's."""
     return str(reasoning.get("format")).startswith("anthropic")
-
-
-def cache_writes(body: Json, raw: bytes) -> CacheWrites:
-    """Return the costliest cache write that the request's marks can bring about."""
-    raw = unescaped(body, raw)
-    if b'"cache_control"' not in raw:
-        return CacheWrites.NONE
-    return CacheWrites.LONG if b'"1h"' in raw else CacheWrites.SHORT
 
 
 def _read_usage(usage: Json) -> Usage:

@@ -76,7 +76,7 @@ class ResponsesDialect(Dialect):
 
 
 class ResponsesTranscript(TranscriptReader):
-    """Also finds the tools that a request offers among its input items."""
+    """Reads a Responses conversation, and finds the tools that a request offers among its input items."""
 
     def declared_tools(self, body: Json) -> list[Json]:
         return _tools_in(body)

@@ -10,7 +10,6 @@ from typing import NamedTuple, Protocol, runtime_checkable
 from evenhand.records.sandbox import Limit, Ran, Sandbox
 
 DEFAULT_IMAGE = "python:3.12-slim"
-DEFAULT_WORKDIR = "/app"
 
 
 @dataclass(frozen=True, eq=False)

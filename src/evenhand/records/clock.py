@@ -1,10 +1,8 @@
 """Time that stands still while Evenhand is suspended, as by SIGSTOP or a paused virtual machine."""
 
-import asyncio
 import threading
 import time
 from functools import cache
-from typing import Any
 
 GAP = 2.0
 """So many seconds in which no thread of this process ran are a suspension."""
@@ -45,10 +43,3 @@ def slept() -> float:
     """The seconds spent suspended so far."""
     awake()
     return _watch().slept
-
-
-async def wait_awake(task: asyncio.Future[Any], seconds: float | None) -> None:
-    """Wait until the task is done, or until so many seconds have passed without suspension."""
-    end = awake() + (float("inf") if seconds is None else seconds)
-    while not task.done() and (left := end - awake()) > 0:
-        await asyncio.wait([task], timeout=min(left, 3600))

@@ -10,12 +10,6 @@ from evenhand.records.box import Host
 from evenhand.records.outcome import Cause
 from evenhand.records.problem import Problem
 
-INTEGRATION = "integration"
-"""The last step of every plan, which needs all the others."""
-STEP_HEADING = "# Your step: "
-"""With its id, the line that opens a step's own part of the prompt."""
-PLANNING = "planning"
-"""The conversation in which an agent makes its plan. It is no step, but `step_models` may name it."""
 PLAN_FILE = "/logs/agent/plan.json"
 
 

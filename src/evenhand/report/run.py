@@ -207,8 +207,7 @@ def unpriced(calls: int) -> Figure:
 
 def run_cap(result: Result, spent: Decimal, *, reached: bool) -> str:
     """The cap and whether it was reached. If it was passed, by how much and why."""
-    budget, total = result.budget, result.shard and result.shard.run_max_usd
-    share = f" of the run's ${plain(total)}" if total else ""
+    budget, share = result.budget, shards.of_whole_cap(result)
     state = "reached" if reached else "not reached"
     if budget.max_usd and spent > budget.max_usd:
         why = "the provider billed more than its limits and prices allow"
@@ -244,7 +243,7 @@ def _headline(result: Result) -> Figure:
 
 def _why_no_score(result: Result) -> str:
     if result.shard:
-        return f"this is {shards.part_of_whole(result)}"
+        return shards.why_no_score(result)
     partial = f"the run is partial, with {result.unscored:,} of {counted(result.planned, 'unit')} unscored"
     return "" if result.score else partial
 
@@ -259,7 +258,7 @@ def _weighted(score: Score) -> Figure | None:
 
 
 def _repeats(k: int) -> list[int]:
-    """With one attempt, pass@j and pass^j are the pass rate, so they start from two."""
+    """Choose the j to show. With one attempt, pass@j and pass^j are the pass rate, so they start from two."""
     return list(range(2, k + 1)) if k <= 6 else [*(j for j in (2, 3, 5, 10, 20, 100) if j < k), k]
 
 

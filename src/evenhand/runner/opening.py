@@ -37,7 +37,7 @@ from evenhand.store import folder as folders
 from evenhand.store.evidence import Evidence
 from evenhand.store.manifest import RunManifest
 from evenhand.store.snapshots import Snapshots
-from evenhand.trajectory.replies import ends_with
+from evenhand.trajectory.conversations import ends_with
 
 _NO_RESUME = {
     "import": "is an import: Evenhand did not run it, and cannot continue it",

@@ -9,7 +9,7 @@ from typing import Protocol, runtime_checkable
 from evenhand.graders.judging import LABEL, SYSTEM
 from evenhand.graders.replies import folded
 from evenhand.providers.scripted import ScriptedProvider
-from evenhand.providers.scripted.attempts import ShardAttempts
+from evenhand.providers.scripted.attempts import AttemptNumbers
 from evenhand.providers.scripted.models import AnsweringScript, StepSolution
 from evenhand.providers.scripted.script import Reply, Request, Script
 from evenhand.records.dialogue import transcript_of
@@ -25,12 +25,12 @@ _ASKED = re.compile(rf"^({LABEL}\S*): PASS$", re.MULTILINE)
 
 @runtime_checkable
 class ScriptedBenchmark(Protocol):
-    def scripted_model(self, otherwise: Script, own: ShardAttempts) -> Script:
+    def scripted_model(self, otherwise: Script, own: AttemptNumbers) -> Script:
         """A script for its own kind of problem. `own` has a shard's attempts, by problem."""
 
 
 class ScriptedSteps(Protocol):
-    def scripted_model(self, plan: Plan, otherwise: Script, own: ShardAttempts) -> Script:
+    def scripted_model(self, plan: Plan, otherwise: Script, own: AttemptNumbers) -> Script:
         """A script that follows a plan of steps. `own` has a shard's attempts, by prompt."""
 
 

@@ -43,7 +43,7 @@ from evenhand.runner.planning.needs import Rescuable
 from evenhand.runner.planning.plan import Plan
 from evenhand.runner.planning.sandboxes import HOW_TO_ANSWER, empty_stage
 from evenhand.store.snapshots import Snapshots
-from evenhand.trajectory.replies import ends_with
+from evenhand.trajectory.conversations import ends_with
 
 AWAITS_GRADING = "Grading has changed, and this answer is yet to be graded again."
 BOX_SECONDS = 3600

@@ -9,9 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from evenhand.records.box import DEFAULT_WORKDIR, Environment
+from evenhand.records.box import Environment
 from evenhand.records.errors import InputError
 from evenhand.sandbox.dockerfile import Instruction, ignoring, instructions
+
+DEFAULT_WORKDIR = "/app"
 
 HOME = "/home/agent"
 FOLDERS = (HOME, "/tmp", "/var/tmp", "/logs/agent", "/logs/verifier", "/logs/artifacts")

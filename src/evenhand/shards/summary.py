@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
+from evenhand.records.base import plain
 from evenhand.records.layout import Fact
 from evenhand.records.outcome import Outcome
 from evenhand.records.result import Result
@@ -11,12 +12,18 @@ from evenhand.records.words import counted, usd
 LISTED = 8
 
 
-def part_of_whole(result: Result) -> str:
+def why_no_score(result: Result) -> str:
     """Say which part of the run a shard holds, and how much of that is scored."""
     assert result.shard
     shard, left = result.shard, result.unscored
     share = f"shard {shard.name}, with {result.planned:,} of the run's {counted(shard.run_planned, 'unit')}"
-    return f"{share} ({f'{left:,} of them unscored' if left else 'all of them scored'})"
+    return f"this is {share} ({f'{left:,} of them unscored' if left else 'all of them scored'})"
+
+
+def of_whole_cap(result: Result) -> str:
+    """Return the words that follow a shard's own cap. Any other run has none."""
+    total = result.shard and result.shard.run_max_usd
+    return f" of the run's ${plain(total)}" if total else ""
 
 
 def merged_rows(result: Result) -> Iterator[Fact]:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from evenhand.providers.scripted import Script
-    from evenhand.providers.scripted.attempts import ShardAttempts
+    from evenhand.providers.scripted.attempts import AttemptNumbers
     from evenhand.runner.planning.plan import StepSetup
     from evenhand.runner.scripted import ScriptedSteps
     from evenhand.runner.unit import StepHooks
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 __all__ = ["follow_plan", "grade", "prepare", "scripted_model"]
 
 
-def scripted_model(plan: Plan, otherwise: "Script", own: "ShardAttempts") -> "Script":
+def scripted_model(plan: Plan, otherwise: "Script", own: "AttemptNumbers") -> "Script":
     from evenhand.steps.scripted import script_for
 
     return script_for(plan, otherwise, own)

@@ -7,7 +7,8 @@ from typing import Self
 from evenhand.agents.prompts import with_pitfalls
 from evenhand.options.harness import Harness
 from evenhand.records.outcome import Cause
-from evenhand.records.steps import INTEGRATION, PLANNING, STEP_HEADING, StepRecord, StepStatus
+from evenhand.records.steps import StepRecord, StepStatus
+from evenhand.steps.plans import INTEGRATION, PLANNING, STEP_HEADING
 
 BYTES_A_TOKEN = 4
 ASSUMED_WINDOW, LARGEST_WINDOW = 32_768, 131_072

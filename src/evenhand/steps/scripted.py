@@ -9,14 +9,14 @@ from typing import NamedTuple
 import orjson
 
 from evenhand.providers.scripted import shell
-from evenhand.providers.scripted.attempts import AttemptCounter, ShardAttempts
+from evenhand.providers.scripted.attempts import AttemptCounter, AttemptNumbers
 from evenhand.providers.scripted.models import GIVING_UP, MODELS, SUBMIT
 from evenhand.providers.scripted.script import Reply, Request, Script
 from evenhand.records.problem import Problem
 from evenhand.records.stage import Staged
-from evenhand.records.steps import INTEGRATION, PLANNING, STEP_HEADING, Planned, PlanStep
+from evenhand.records.steps import Planned, PlanStep
 from evenhand.runner.planning.plan import Plan
-from evenhand.steps.plans import in_order
+from evenhand.steps.plans import INTEGRATION, PLANNING, STEP_HEADING, in_order
 
 _STEP = re.compile(rf"^{STEP_HEADING}(\S+)$", re.MULTILINE)
 # Compaction drops old turns, so the latest result says how far the step has come.
@@ -47,7 +47,7 @@ class PlanningScript:
     """A script that plans a long task and writes its steps. Other requests go to `otherwise`."""
 
     def __init__(
-        self, plans: Mapping[str, Sequence[BuildPiece]], otherwise: Script, own: ShardAttempts | None = None
+        self, plans: Mapping[str, Sequence[BuildPiece]], otherwise: Script, own: AttemptNumbers | None = None
     ) -> None:
         """`plans` holds the steps for each problem's prompt."""
         self._plans = sorted(plans.items(), key=lambda one: -len(one[0]))
@@ -90,7 +90,7 @@ class PlanningScript:
         return bool(draw < MODELS[request.model] ** (1 / steps))
 
 
-def script_for(plan: Plan, otherwise: Script, own: ShardAttempts) -> Script:
+def script_for(plan: Plan, otherwise: Script, own: AttemptNumbers) -> Script:
     assert plan.staged
     divide = own_plan if plan.recipe.plan_source == "agent" else list
     return PlanningScript(

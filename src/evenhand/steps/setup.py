@@ -16,14 +16,14 @@ from evenhand.records.call import Role
 from evenhand.records.errors import InputError, StoreError, suggest
 from evenhand.records.problem import Problem
 from evenhand.records.stage import Staged
-from evenhand.records.steps import INTEGRATION, PLANNING, Planned, PlanStep, StepRecord, StepStatus, Verifiable
+from evenhand.records.steps import Planned, PlanStep, StepRecord, StepStatus, Verifiable
 from evenhand.records.unit import unit_id
 from evenhand.results.run import manifest_of
 from evenhand.runner.planning.models import Model
 from evenhand.runner.planning.plan import Outline
 from evenhand.steps.grading import scored_problems
 from evenhand.steps.lessons import LESSONS_FILE
-from evenhand.steps.plans import PlanError, in_order
+from evenhand.steps.plans import INTEGRATION, PLANNING, PlanError, in_order
 from evenhand.steps.prompts import (
     BYTES_A_TOKEN,
     FRAME,

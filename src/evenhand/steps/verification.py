@@ -7,12 +7,13 @@ from evenhand.protocols import conversation_protocol
 from evenhand.protocols.common.fields import MALFORMED
 from evenhand.records.box import Host
 from evenhand.records.problem import Problem
-from evenhand.records.steps import INTEGRATION, StepStatus, Verifiable
+from evenhand.records.steps import StepStatus, Verifiable
 from evenhand.records.text import storable
 from evenhand.relay.session import LastReply
 from evenhand.runner.unit import ConversationEnd
+from evenhand.steps.plans import INTEGRATION
 from evenhand.steps.prompts import ends_of
-from evenhand.trajectory.replies import read_reply
+from evenhand.trajectory.conversations import read_reply
 
 _KEPT = 16_384
 

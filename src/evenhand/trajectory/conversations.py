@@ -1,16 +1,18 @@
-"""Sorting calls into conversations. Each request repeats the ones before it, and only what is new is kept."""
+"""Reading recorded calls as conversations. Each request repeats the ones before it, and only what is new is kept."""
 
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import orjson
 
 from evenhand.protocols import conversation_protocol
+from evenhand.protocols.common.base import ConversationProtocol
 from evenhand.protocols.common.fields import MALFORMED, Json
+from evenhand.protocols.common.streams import events_in
 from evenhand.protocols.common.transcript import TranscriptItem
 from evenhand.records.agent import RESCUE_OPENING
 from evenhand.records.call import Call
-from evenhand.trajectory.replies import read_reply
 
 # How many conversations an agent may keep going at once. One that falls out is still known by its replies.
 OPEN_AT_ONCE = 32
@@ -215,3 +217,21 @@ def _attach(entry: HistoryEntry, result: TranscriptItem) -> None:
     uses = entry.said.uses
     named = [at for at, use in enumerate(uses) if use.id == result.answers] or range(len(uses))
     entry.results.setdefault(next((at for at in named if at not in entry.results), named[-1]), result.text)
+
+
+def read_reply(protocol: ConversationProtocol, body: bytes) -> tuple[TranscriptItem, str | None]:
+    """Return what the reply's first choice said, and the id by which a later request may continue from it."""
+    parsed = orjson.loads(body) if body.lstrip()[:1] in (b"{", b"[") else events_in(body)
+    whole = protocol.gather(parsed if isinstance(parsed, list) else [parsed])
+    items = protocol.transcript.read_turns(protocol.reply_turns(whole))
+    said = next((one for one in items if one.source == "agent"), TranscriptItem("agent"))
+    return said, name if isinstance(name := whole.get("id"), str) else None
+
+
+def ends_with(answer: str, path: str, body: bytes) -> bool:
+    """Return whether an agent's answer ends as this reply does, and so is the reply and not an extract from it."""
+    with suppress(*MALFORMED):
+        if protocol := conversation_protocol(path):
+            end = read_reply(protocol, body)[0].text.strip()[-40:]
+            return bool(end) and answer.rstrip().endswith(end)
+    return False

@@ -181,7 +181,7 @@ def _is_compiled(package: importlib.metadata.Distribution) -> bool:
 
 
 def _install_what_exists(cross: CrossBuilder, build: Path, packages: Sequence[str]) -> None:
-    """One that has no wheel for Linux is left out. If the agent needs it, its smoke test says so."""
+    """Install the packages that have a wheel for Linux. If the agent needs another, its smoke test says so."""
     left = list(packages)
     while left:
         try:
@@ -277,7 +277,7 @@ def _locate(module: str, folder: Path | None = None) -> tuple[Path, Path, Path]:
 
 
 def _check(file: Path, name: str) -> None:
-    """What can be known without running it."""
+    """Refuse a file whose faults show without running it."""
     try:
         text = importlib.util.decode_source(file.read_bytes())
         symbols = symtable.symtable(text, str(file), "exec").get_symbols()

@@ -24,7 +24,7 @@ from evenhand.records.problem import Problem, Snapshot
 
 if TYPE_CHECKING:
     from evenhand.providers.scripted import Script
-    from evenhand.providers.scripted.attempts import ShardAttempts
+    from evenhand.providers.scripted.attempts import AttemptNumbers
 
 ORACLE = "conversation/1"
 STATE, FACTS, RUBRIC = "state", "facts", "rubric"
@@ -96,7 +96,7 @@ class Conversations:
         task = self.tasks[problem.id]
         return open_dialogue(self.episode(), self.offered, task.brief, self.setting(task), user, session)
 
-    def scripted_model(self, otherwise: "Script", own: "ShardAttempts") -> "Script":
+    def scripted_model(self, otherwise: "Script", own: "AttemptNumbers") -> "Script":
         """The script by which the built-in scripted models play both the agent and the user."""
         from evenhand.benchmarks.conversation.scripted import DialogueScript
 

@@ -7,7 +7,7 @@ import orjson
 
 from evenhand.benchmarks.conversation.task import Task, solution_of
 from evenhand.benchmarks.conversation.user import GREETING
-from evenhand.providers.scripted.attempts import AttemptCounter, ShardAttempts
+from evenhand.providers.scripted.attempts import AttemptCounter, AttemptNumbers
 from evenhand.providers.scripted.models import GIVING_UP, MODELS
 from evenhand.providers.scripted.script import Reply, Request, Script, ToolCall
 from evenhand.records.dialogue import STOP, MessageMove
@@ -20,7 +20,7 @@ _PATIENCE = 6
 class DialogueScript:
     """As the user, reads the brief out. As the agent, knows a task by its brief, and plays its solution or gives up."""
 
-    def __init__(self, tasks: Mapping[str, Task], otherwise: Script, own: ShardAttempts) -> None:
+    def __init__(self, tasks: Mapping[str, Task], otherwise: Script, own: AttemptNumbers) -> None:
         self._solutions = {task.brief: solution_of(task).moves for task in tasks.values()}
         self._otherwise = otherwise
         self._attempts = AttemptCounter({tasks[problem].brief: some for problem, some in own.items()})

@@ -7,6 +7,7 @@ from typing import Any
 import orjson
 
 from evenhand.options.extra_body import folded
+from evenhand.records.price import CacheWrites
 
 Json = dict[str, Any]
 # What reading JSON of an unexpected shape can raise.
@@ -104,3 +105,11 @@ def first_of(given: Json, *names: str) -> Any:
         if value := given.get(name):
             return value
     return None
+
+
+def cache_writes(body: Json, raw: bytes) -> CacheWrites:
+    """Return the costliest cache write that the request's marks can bring about."""
+    raw = unescaped(body, raw)
+    if b'"cache_control"' not in raw:
+        return CacheWrites.NONE
+    return CacheWrites.LONG if b'"1h"' in raw else CacheWrites.SHORT

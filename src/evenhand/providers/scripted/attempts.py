@@ -4,14 +4,14 @@ import hashlib
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 
-ShardAttempts = Mapping[str, Sequence[int]]
-"""The attempts that a shard holds, by prompt. With them it draws what the whole run would have."""
+AttemptNumbers = Mapping[str, Sequence[int]]
+"""By prompt, the attempts of a run that makes only some. With them it draws what the whole run would have."""
 
 
 class AttemptCounter:
     """Counts how often each prompt has been asked, and draws each attempt's luck."""
 
-    def __init__(self, own: ShardAttempts | None = None) -> None:
+    def __init__(self, own: AttemptNumbers | None = None) -> None:
         self._own = own or {}
         self._asked: Counter[Hashable] = Counter()
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evenhand.providers.scripted import opinions, shell
-from evenhand.providers.scripted.attempts import AttemptCounter, ShardAttempts
+from evenhand.providers.scripted.attempts import AttemptCounter, AttemptNumbers
 from evenhand.providers.scripted.script import Reply, Request, tokens_in
 
 # The share of attempts that each gets right.
@@ -27,7 +27,7 @@ class StepSolution(NamedTuple):
 class AnsweringScript:
     """A script that knows the solution to each prompt. The same calls get the same replies, in any order."""
 
-    def __init__(self, solutions: Mapping[str, str | StepSolution], own: ShardAttempts | None = None) -> None:
+    def __init__(self, solutions: Mapping[str, str | StepSolution], own: AttemptNumbers | None = None) -> None:
         self._solutions = solutions
         self._attempts = AttemptCounter(own)
 

@@ -49,7 +49,7 @@ class Model:
 
     @property
     def context_window(self) -> int | None:
-        """As measured, or else as the price list has it."""
+        """The context window as measured, or else as the price list has it."""
         return self.window or (self.price.window if self.price else None)
 
     @property

@@ -19,11 +19,11 @@ from evenhand.runner.planning.plugins import BenchmarkSource, reads_recipe, sour
 @runtime_checkable
 class Rescuable(Protocol):
     async def rescue(self, work: Work, report: str) -> str:
-        """As `act`, but go on from the latest turns in `work.remains`, with the harness's report on the work."""
+        """As `act`, but continue from the latest turns in `work.remains`, with the harness's report on the work."""
 
 
 def fit_to_source(recipe: Recipe, given: Collection[str]) -> Recipe:
-    """Before the benchmark is loaded, which may take a download."""
+    """Refuse the options that the benchmark's source rules out, before loading it takes a download."""
     source = source_of(recipe.benchmark)
     lacking = {
         Need.TABLE: source not in (BenchmarkSource.TABLE, BenchmarkSource.PLUGIN),

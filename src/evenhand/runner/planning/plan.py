@@ -1,4 +1,4 @@
-"""From a recipe to all that a run needs. Whatever can be refused is refused here, before any money is spent."""
+"""Turns a recipe into all that a run needs. Whatever can be refused is refused here, before money is spent."""
 
 import asyncio
 import os

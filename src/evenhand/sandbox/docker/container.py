@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
-from evenhand.records.clock import wait_awake
+from evenhand.records.clock import awake
 from evenhand.records.errors import SandboxError, outage_in
 from evenhand.records.sandbox import Ran
 from evenhand.sandbox.docker import engine as calls
@@ -214,3 +214,10 @@ async def _linger(connection: AsyncExitStack, pieces: AsyncIterator[tuple[int, b
             if (size := size + len(piece)) >= calls.CHUNK:
                 size = 0
                 await asyncio.sleep(_REST)
+
+
+async def wait_awake(task: asyncio.Future[Any], seconds: float | None) -> None:
+    """Wait until the task is done, or until so many seconds have passed without suspension."""
+    end = awake() + (float("inf") if seconds is None else seconds)
+    while not task.done() and (left := end - awake()) > 0:
+        await asyncio.wait([task], timeout=min(left, 3600))

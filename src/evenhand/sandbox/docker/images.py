@@ -15,12 +15,13 @@ from typing import Any
 
 import orjson
 
-from evenhand.records.box import DEFAULT_IMAGE, DEFAULT_WORKDIR, Environment
+from evenhand.records.box import DEFAULT_IMAGE, Environment
 from evenhand.records.errors import SandboxError
 from evenhand.sandbox.docker import compose
 from evenhand.sandbox.docker.compose import MAIN, Config
 from evenhand.sandbox.docker.engine import COPY_SECONDS, Engine, complaint
 from evenhand.sandbox.docker.tools import Tools
+from evenhand.sandbox.layout import DEFAULT_WORKDIR
 
 _LOG_LINES, _LOG_BYTES = 20, 4000
 _SMALL_FILES, _SMALL_BYTES = 20, 2**16
