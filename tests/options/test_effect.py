@@ -1,6 +1,7 @@
 """An option that can have no effect is refused when it is given, and never stops a stored run."""
 
 import asyncio
+import re
 import tomllib
 
 import pytest
@@ -10,6 +11,8 @@ from evenhand import BenchmarkInfo, InputError, Problem, Recipe
 from evenhand.options.recipe import OPTIONS
 from evenhand.providers.scripted import ScriptedProvider
 from evenhand.runner.planning.plan import outlined
+from evenhand.web.launch import Launch, job_specs
+from evenhand.web.review import validated
 from tests.conversations.shop import SHOP
 from tests.runs import recipe, right, table
 
@@ -40,6 +43,8 @@ async def test_it_is_refused_by_name_with_the_reason_before_anything_is_spent(tm
             ({"rubric": "r.md", "grader": "exact"}, "--rubric is for the grader judge"),
             ({"min_similarity": 0.5}, "--min-similarity is for the grader similarity"),
             ({"network": "none"}, "--network is for tasks"),
+            ({"sandbox": "local"}, "--sandbox .* neither questions nor the agent direct runs code in one"),
+            ({"allow_env": "HOME"}, "--allow-env is for a run that needs a sandbox"),
             ({"levels": "core"}, "--levels .* has no levels"),
             ({"data": "copy"}, "--data is for a built-in benchmark"),
             ({"data": "copy", "benchmark": "starter"}, "--data .* starter downloads none"),
@@ -74,11 +79,31 @@ async def test_a_default_is_never_refused_nor_what_a_users_benchmark_may_read(tm
             assert outline.recipe == given
 
 
-async def test_a_sandbox_is_shared_by_arms_so_one_that_is_not_started_is_only_noted(tmp_path):
-    run = await evenhand.run(
-        Recipe(benchmark=str(table(tmp_path, 1)), model=MODEL, sandbox="local", out=tmp_path / "run")
-    )
-    assert "--sandbox is not used: this run starts no sandbox." in run.result.notes
+async def test_a_sandbox_is_shared_by_arms_so_it_is_refused_only_if_none_needs_one(tmp_path):
+    shared = {"benchmark": str(table(tmp_path, 1)), "sandbox": "local", "out": tmp_path / "run"}
+    arms = {"good": Recipe(**shared, model=MODEL), "weak": Recipe(**shared, model="scripted/weak")}
+    for start in (evenhand.experiment, evenhand.forecast):
+        with pytest.raises(InputError, match=r"^--sandbox is for a run that needs a sandbox"):
+            await start(evenhand.Experiment(arms=arms))
+    arms["weak"] = Recipe(**shared, model=MODEL, agent="command:true")
+    done = await evenhand.experiment(evenhand.Experiment(arms=arms))
+    assert "In good: --sandbox is not used: this run starts no sandbox." in done.arms["good"].result.notes
+
+
+def test_a_launch_gives_its_sandbox_to_the_jobs_that_need_one(tmp_path):
+    def launched(*benchmarks):
+        return validated(job_specs(Launch(benchmark=list(benchmarks), model=MODEL, sandbox="local")))
+
+    questions = str(table(tmp_path, 1))
+    assert [spec.options.get("sandbox") for spec in launched(questions, "warmup")] == [None, "local"]
+    with pytest.raises(InputError, match=r"^--sandbox is for"):
+        launched(questions)
+
+
+def test_an_option_that_takes_a_model_says_in_which_role():
+    # Otherwise its provider's credentials could be let into a sandbox.
+    takes_model = {name for name, one in OPTIONS.items() if re.search("PROVIDER/|=MODEL", one.option.metavar)}
+    assert takes_model == {name for name, one in OPTIONS.items() if one.option.models}
 
 
 async def test_a_stored_run_that_has_one_is_resumed_and_regraded_without_it(tmp_path):

@@ -13,8 +13,7 @@ from evenhand.agents.fixed import STYLES
 from evenhand.audits.records import Audit, Control, Flaw, FlawKind
 from evenhand.benchmarks.grading import CONTROL_FAILED, CRASHED
 from evenhand.benchmarks.tables.questions import Questions
-from evenhand.options.harness import Harness
-from evenhand.options.recipe import Recipe
+from evenhand.options.recipe import Recipe, defaults, without_agent
 from evenhand.options.values import LEAST_CAP
 from evenhand.records.check import FLAKY, Status
 from evenhand.records.errors import InputError
@@ -29,9 +28,7 @@ from evenhand.store import audit_verdicts
 from evenhand.store.folder import write_record
 
 REPEATS, REPORT = 3, "audit.json"
-_NOT_FOR_CONTROLS = dict(Harness()) | dict.fromkeys(
-    ("model", "user_model", "system_prompt", "prompt_template", "fail_under", "timeout", "shard", "cluster")
-)
+_NOT_FOR_CONTROLS = without_agent("audit") | defaults("fail_under", "timeout", "shard", "cluster")
 _FLAWS: dict[str, tuple[FlawKind, str, str]] = {
     "no solution": (
         "unsolved",

@@ -11,6 +11,7 @@ from evenhand.comparison.build import TalliedSide, comparison
 from evenhand.comparison.keys import for_comparing, pooled, require_comparable
 from evenhand.comparison.sides import Given, StoredRun, find_sides, names
 from evenhand.comparison.tally import Tally
+from evenhand.options.recipe import OPTIONS, taken_by
 from evenhand.options.values import as_columns
 from evenhand.records.comparison import Comparison, LeftOutProblems
 from evenhand.records.errors import InputError, KeyMismatchError
@@ -26,6 +27,13 @@ from evenhand.stopping.summary import with_looks, with_missed_saving
 from evenhand.store.evidence import ProblemHashes
 from evenhand.store.experiments import experiment_of, read_layout
 from evenhand.store.folder import reading
+
+_OF_GRADING = [
+    name
+    for name in taken_by("regrade")
+    if OPTIONS[name].option.key in ("benchmark", "oracle", "models") and name != "grader"
+]
+"""The options that say how a run was graded. The grader is apart, since its default has to be named too."""
 
 
 def compare(
@@ -197,18 +205,9 @@ def _how_to_regrade(runs: Sequence[Sequence[StoredRun]]) -> str:
         if asked.isdisjoint(one.instruction for one in run.hashes.values()):
             continue
         words = ["evenhand", "regrade", str(run.folder), "--out", f"{run.folder}-regraded"]
-        for name in (
-            "benchmark",
-            "rubric",
-            "embedding_model",
-            "min_similarity",
-            "judge_model",
-            "pass_mark",
-            "json_schema",
-        ):
+        for name in _OF_GRADING:
             if (value := getattr(latest.recipe, name)) and value != getattr(run.manifest.recipe, name):
-                for one in value if isinstance(value, tuple) else [value]:
-                    words += [f"--{name.replace('_', '-')}", str(one)]
+                words += OPTIONS[name].arguments(value)
         if run.manifest.recipe.graders != latest.recipe.graders:
             for grader in latest.recipe.graders or [latest.key.grader.partition("/")[0]]:
                 words += ["--grader", grader]

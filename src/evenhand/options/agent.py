@@ -8,6 +8,7 @@ from pydantic import field_validator
 
 from evenhand.options.declaration import Need, Option, OptionGroup
 from evenhand.options.values import ANY_CASE, as_names
+from evenhand.records.call import Role
 
 
 class AgentOptions(OptionGroup):
@@ -54,6 +55,7 @@ class AgentOptions(OptionGroup):
             "NAME",
             "Where code runs: auto, bubblewrap, docker or local. local does not isolate it.",
             key="sandbox",
+            needs=(Need.CODE,),
             in_view=True,
             commands=("regrade", "audit"),
         ),
@@ -101,6 +103,7 @@ class AgentOptions(OptionGroup):
             "NAME",
             "An environment variable that a task, a Python function or an agent.toml may read.",
             key=None,
+            needs=(Need.CODE,),
             commands=("regrade", "audit"),
         ),
     ] = ()
@@ -124,6 +127,7 @@ class ApplicationOptions(OptionGroup):
             "PROVIDER/ID",
             "A further model that the agent may call, such as one for embeddings, under the same caps.",
             key="agent",
+            models=(Role.AGENT, "side"),
             needs=(Need.APPLICATION, "model"),
         ),
     ] = ()

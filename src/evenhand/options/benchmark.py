@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, field_validator
 
 from evenhand.options.declaration import Need, Option, OptionGroup
 from evenhand.options.values import Count, as_columns, as_names, as_text
+from evenhand.records.call import Role
 from evenhand.records.errors import suggest
 
 COLUMN_ROLES = (
@@ -310,6 +311,7 @@ class TableOptions(OptionGroup):
             "PROVIDER/ID",
             "Grade by similarity to the expected answer, with this embedding model.",
             key="models",
+            models=(Role.BENCHMARK, "main"),
             commands=("regrade", "audit"),
             needs=(Need.ANSWERS, Need.SIMILARITY),
         ),

@@ -9,10 +9,13 @@ from typing import Any, ClassVar, Literal
 from pydantic import GetJsonSchemaHandler, ValidationInfo, field_validator
 
 from evenhand.records.base import Record
+from evenhand.records.call import Role
 
 Command = Literal["resume", "regrade", "audit", "agreement", "ask", "match", "relay", "demo"]
 """The commands that take some of the options. `run`, `experiment` and `forecast` take them all."""
 Arms = Literal["shared", "repeat", "per_model", "list"]
+Duty = Literal["main", "side", "step", "checkpoint", "reviewer"]
+"""What a model does in its role. Each judge of a panel is a main one. Any caller in the role may call a side one."""
 
 
 class Need(Enum):
@@ -34,6 +37,7 @@ class Need(Enum):
     APPLICATION = "a Python function or an HTTP service", "the agent {agent} is neither"
     FUNCTION = "a Python function in a sandbox", "the agent {agent} is not one"
     SERVICE = "an agent that is an HTTP service", "the agent {agent} is not one"
+    CODE = "a run that needs a sandbox", "neither {benchmark} nor the agent {agent} runs code in one"
     PLAN = "the steps of a plan", "this run has no --plan-source"
     LOOP = "the reference agent", "{agent} has a loop of its own, or none"
 
@@ -70,6 +74,8 @@ class Option:
     `shared`: all arms have the same. `repeat`: each value of the flag, or of a list, makes an arm. `per_model`: the
     flag is given once, or once for each model. `list`: a list in a file makes arms, as it does for all of `harness`.
     """
+    models: tuple[Role, Duty] | None = None
+    """If its values name models: the role in which they are called, and what they do in it."""
     in_view: bool = False
     """The web form shows it without its group being unfolded."""
     flag: str = ""

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from evenhand.options.declaration import Need, Option, OptionGroup
 from evenhand.options.values import ANY_CASE, Count
+from evenhand.records.call import Role
 from evenhand.records.example_models import LARGE
 
 PlanSource = Literal["reference", "agent", "none"]
@@ -63,6 +64,7 @@ class StepOptions(OptionGroup):
             "STEP=MODEL",
             f"Another model for a step, such as orders={LARGE}.",
             key="harness",
+            models=(Role.AGENT, "step"),
             always_with=("plan_source",),
             needs=(Need.PLAN,),
         ),
@@ -185,6 +187,7 @@ class StepOptions(OptionGroup):
             "PROVIDER/ID",
             "The model that looks at the progress. By default the agent's.",
             key="harness",
+            models=(Role.AGENT, "checkpoint"),
             always_with=("checkpoint_every",),
             needs=("checkpoint_every",),
         ),
@@ -226,6 +229,7 @@ class ReviewOptions(OptionGroup):
             "PROVIDER/ID",
             "Have this model review what the agent built.",
             key="harness",
+            models=(Role.JUDGE, "reviewer"),
             commands=("regrade",),
         ),
     ] = None

@@ -7,6 +7,7 @@ from pydantic import Field, ValidationInfo, field_validator
 from evenhand.options.declaration import Need, Option, OptionGroup
 from evenhand.options.extra_body import extra_body_text
 from evenhand.options.values import ANY_CASE, Count, Effort
+from evenhand.records.call import Role
 from evenhand.records.price import PriceOverride
 
 MAX_JUDGES = 15
@@ -22,6 +23,7 @@ class ModelOptions(OptionGroup):
             "[PROVIDER/]ID",
             "The agent's model. scripted/good tries a recipe for free.",
             key="models",
+            models=(Role.AGENT, "main"),
             arms="repeat",
             in_view=True,
         ),
@@ -33,6 +35,7 @@ class ModelOptions(OptionGroup):
             "PROVIDER/ID",
             "The model that plays the user in a conversation.",
             key="models",
+            models=(Role.USER, "main"),
             in_view=True,
             needs=(Need.USER,),
         ),
@@ -45,6 +48,7 @@ class ModelOptions(OptionGroup):
             "PROVIDER/ID",
             "The model that grades. Several make a panel.",
             key="models",
+            models=(Role.JUDGE, "main"),
             in_view=True,
             commands=("regrade", "audit", "agreement"),
             needs=(Need.JUDGE,),

@@ -3,15 +3,16 @@
 To add an option, declare it in one of this package's groups, and read it where it has its effect.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 from evenhand.options.agent import AgentOptions, ApplicationOptions
 from evenhand.options.benchmark import ProblemOptions, TableOptions
-from evenhand.options.declaration import Arms, Command, Option, OptionGroup
+from evenhand.options.declaration import Arms, Command, Duty, Need, Option, OptionGroup
 from evenhand.options.harness import Harness
 from evenhand.options.limits import BudgetOptions, ProviderOptions, RunOptions
 from evenhand.options.models import ModelOptions, SamplingOptions
+from evenhand.records.call import Role
 from evenhand.records.errors import InputError
 
 
@@ -53,6 +54,16 @@ class DeclaredOption(NamedTuple):
             return "on" if self.default else "off"
         return str(self.default) if isinstance(self.default, str | int | float) else ""
 
+    def arguments(self, value: Any) -> list[str]:
+        """Write a value as the words of a command line. A switch at its default has none."""
+        if isinstance(value, bool):
+            return [] if value == self.default else [self.flag if value else f"--no-{self.flag[2:]}"]
+        if isinstance(value, dict):
+            pairs = [f"{key}={one}" for key, one in value.items()]
+            value = ",".join(pairs) if self.option.once else pairs
+        values = value if isinstance(value, list | tuple) else [value]
+        return [word for one in values for word in (self.flag, str(one))]
+
 
 def _declared(name: str) -> DeclaredOption:
     field = Recipe.model_fields[name]
@@ -89,8 +100,33 @@ def with_arms(arms: Arms) -> tuple[str, ...]:
     return tuple(name for name, one in OPTIONS.items() if one.option.arms == arms)
 
 
+def needing(need: Need) -> tuple[str, ...]:
+    return tuple(name for name, one in OPTIONS.items() if need in one.option.needs)
+
+
 def defaults(*names: str) -> dict[str, Any]:
     return {name: OPTIONS[name].default for name in names}
+
+
+def without_agent(command: Command) -> dict[str, Any]:
+    """Return the defaults of the options that direct the agent, for a command that only grades and lacks them."""
+
+    def directs(option: Option) -> bool:
+        role = option.models[0] if option.models else None
+        return command not in option.commands and (
+            option.key in ("agent", "harness") or role in (Role.AGENT, Role.USER)
+        )
+
+    return defaults(*(name for name, one in OPTIONS.items() if name != "agent" and directs(one.option)))
+
+
+def named_models(recipe: Recipe) -> Iterator[tuple[Role, Duty, str, DeclaredOption]]:
+    """Yield every model that the recipe names, whether or not a run calls it, with its role, duty and option."""
+    for declared in OPTIONS.values():
+        if declared.option.models and (value := getattr(recipe, declared.name)):
+            # In order of name, so that the same panel has the same comparison key however it is listed.
+            names = value.values() if isinstance(value, dict) else [value] if isinstance(value, str) else sorted(value)
+            yield from ((*declared.option.models, name, declared) for name in names)
 
 
 SAMPLERS = in_key("sampler")

@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 
-from evenhand.options.recipe import Recipe
+from evenhand.options.recipe import Recipe, named_models
 from evenhand.providers.clouds import adapter_of
 from evenhand.providers.keys import checked_variable
 from evenhand.providers.placeholders import names_in
@@ -28,10 +28,9 @@ def allowed_variables(recipe: Recipe) -> dict[str, str]:
 
 def key_variables(recipe: Recipe) -> dict[str, str]:
     """Return the names of the variables that hold a provider's secrets, each with whose it is."""
-    models = (recipe.model, recipe.user_model, recipe.reviewer_model, recipe.checkpoint_model, recipe.embedding_model)
     owners: dict[str, str] = {}
     with Registry.open() as registry:
-        named = filter(None, (*models, *recipe.judge_model, *recipe.side_model, *recipe.step_models.values()))
+        named = (name for _, _, name, _ in named_models(recipe))
         called = [registry.find(model.partition("/")[0]) or registry.default() for model in named]
         for row in registry.all():
             # A task may need a cloud for other things, so its credentials are kept out only where it serves a model.

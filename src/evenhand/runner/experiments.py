@@ -27,7 +27,7 @@ from evenhand.runner.opening import create_run, discard_if_rejected, new_folder,
 from evenhand.runner.order import BLOCK, order, slots
 from evenhand.runner.planning.models import notes_among_arms
 from evenhand.runner.planning.outlook import outlook
-from evenhand.runner.planning.plan import Plan, confirmed, planned
+from evenhand.runner.planning.plan import Plan, confirmed, planned, require_sandbox_used
 from evenhand.runner.planning.windows import WindowTrials
 from evenhand.runner.progress import Watcher
 from evenhand.runner.session import RunSession
@@ -80,6 +80,7 @@ async def experiment(
     first = next(iter(design.arms.values()))
     async with AsyncExitStack() as stack:
         plans = {name: await stack.enter_async_context(planned(recipe)) for name, recipe in design.arms.items()}
+        require_sandbox_used(plans.values())
         layout = _layout(design, plans)
         _require_enough_to_stop(plans[layout.arms[0]])
         folder = first.out or new_folder(f"{plans[layout.arms[0]].benchmark.info.name}-experiment")

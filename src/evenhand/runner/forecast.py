@@ -16,7 +16,7 @@ from evenhand.runner.experiments import experiment
 from evenhand.runner.opening import new_folder
 from evenhand.runner.order import slots
 from evenhand.runner.planning.outlook import outlook
-from evenhand.runner.planning.plan import Outline, outlined
+from evenhand.runner.planning.plan import Outline, outlined, require_sandbox_used
 from evenhand.runner.progress import Watcher
 from evenhand.runner.runs import run
 from evenhand.statistics.extrapolation import LEAST_SCORED, total
@@ -43,6 +43,7 @@ async def forecast(
         raise InputError("A forecast is of the whole run. Leave --shard out: each shard takes an even part of it.")
     async with AsyncExitStack() as stack:
         arms = {name: await stack.enter_async_context(outlined(one, keys=False)) for name, one in design.arms.items()}
+        require_sandbox_used(arms.values())
         free = outlook(arms)
     if pilot is None and pilot_usd is None:
         return free

@@ -13,8 +13,7 @@ from typing import Any
 from evenhand.agents.fixed import FixedAgent
 from evenhand.inputs.recipes import make_recipe
 from evenhand.ledger.totals import Totals
-from evenhand.options.harness import Harness
-from evenhand.options.recipe import Recipe, require_taken, taken_by
+from evenhand.options.recipe import Recipe, defaults, require_taken, taken_by, without_agent
 from evenhand.records import versions
 from evenhand.records.call import Role
 from evenhand.records.errors import InputError
@@ -41,9 +40,7 @@ from evenhand.store.snapshots import Snapshots
 GRADING_OPTIONS = taken_by("regrade")
 _LIVE = {"graded-live", "graded-apart"}
 _UNGRADED: dict[str, object] = {"reviewed": (), "checks": (), "graded": {}, "rating": None}
-_UNNEEDED = dict.fromkeys(
-    ("model", "user_model", "system_prompt", "prompt_template", "sample", "limit", "cluster", "shots", "shots_from")
-) | {name: value for name, value in Harness() if name not in GRADING_OPTIONS}
+_UNNEEDED = without_agent("regrade") | defaults("sample", "limit", "cluster")
 
 
 async def regrade(

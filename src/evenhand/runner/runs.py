@@ -12,7 +12,7 @@ from evenhand.results.run import Run, show
 from evenhand.runner.arm import Arm
 from evenhand.runner.clusters import Clusters
 from evenhand.runner.opening import create_run, discard_if_rejected, new_folder, reopen_run, require_cap_above_used
-from evenhand.runner.planning.plan import confirmed, planned
+from evenhand.runner.planning.plan import confirmed, planned, require_sandbox_used
 from evenhand.runner.planning.windows import WindowTrials
 from evenhand.runner.progress import Watcher
 from evenhand.runner.session import RunSession
@@ -28,6 +28,7 @@ async def run(recipe: Recipe, *, watch: Watcher | None = None, stop: asyncio.Eve
     """
     require_arms_for(recipe, 1)
     async with planned(recipe) as plan, Clusters() as clusters:
+        require_sandbox_used([plan])
         folder = recipe.out or new_folder(plan.benchmark.info.name)
         require_unused(folder)
         with create_run(await confirmed(await clusters.admit(plan)), folder) as arm:

@@ -179,18 +179,10 @@ def _with_factors(options: Options) -> Options:
     return options | {"vary": list(dict.fromkeys([*options.get("vary", ()), *listed[1:]]))} if listed[1:] else options
 
 
-def _flags(name: str, value: Any) -> Iterator[str]:
-    flag = OPTIONS[name].flag if name in OPTIONS else f"--{name}"
-    if isinstance(value, bool):
-        default = FIELDS[name].default == "on"
-        if value != default:
-            yield flag if value else f"--no-{flag[2:]}"
-        return
-    if isinstance(value, dict):
-        pairs = [f"{key}={one}" for key, one in value.items()]
-        value = ",".join(pairs) if OPTIONS[name].option.once else pairs
-    for one in _listed(value):
-        yield from (flag, str(one))
+def _flags(name: str, value: Any) -> list[str]:
+    if name in OPTIONS:
+        return OPTIONS[name].arguments(value)
+    return [word for one in _listed(value) for word in (f"--{name}", str(one))]
 
 
 def _price(rates: Mapping[str, str]) -> str | None:

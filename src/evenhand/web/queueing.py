@@ -20,7 +20,7 @@ from evenhand.web.errors import ConflictError, NotFoundError
 from evenhand.web.launch import Launch, job_specs
 from evenhand.web.library import arms_of, runs_in, why_incomplete
 from evenhand.web.result_files import is_live, live_of, result_of
-from evenhand.web.review import require_valid
+from evenhand.web.review import validated
 from evenhand.web.site import Site
 from evenhand.web.wording import for_page
 from evenhand.web.worker import has_begun
@@ -103,8 +103,7 @@ def find(site: Site, number: int) -> Job:
 
 def launch(site: Site, asked: Launch) -> list[Job]:
     """Validate a launch and queue its jobs, all or none."""
-    every = job_specs(asked)
-    require_valid(every)
+    every = validated(job_specs(asked))
     folders = [site.library.runs / new_folder(Path(spec.options["benchmark"]).stem).name for spec in every]
     new = [NewJob(spec.name, folder, spec.options) for spec, folder in zip(every, folders, strict=True)]
     return site.jobs.add(new, asked.priority)

@@ -7,8 +7,9 @@ from contextlib import AsyncExitStack, contextmanager
 from itertools import zip_longest
 
 from evenhand.comparison.keys import require_comparable
+from evenhand.options.declaration import Need
 from evenhand.options.experiment import Experiment
-from evenhand.options.recipe import Recipe
+from evenhand.options.recipe import Recipe, needing
 from evenhand.records.base import Money, Record
 from evenhand.records.call import Role
 from evenhand.records.errors import EvenhandError, InputError, about
@@ -16,7 +17,7 @@ from evenhand.records.forecast import Forecast
 from evenhand.report.forecast import forecast_rows
 from evenhand.runner.planning.models import Model, notes_among_arms, require_prices
 from evenhand.runner.planning.outlook import outlook
-from evenhand.runner.planning.plan import Plan, outlined, planned
+from evenhand.runner.planning.plan import Plan, may_use_sandbox, outlined, planned, require_sandbox_used
 from evenhand.web.errors import Refusal, refusal, with_field
 from evenhand.web.launch import JobSpec
 from evenhand.web.model_check import ModelCheck, check_model
@@ -96,11 +97,28 @@ def prices(specs: Sequence[JobSpec]) -> Prices:
     return Prices(models=tuple(found.values()), refusal=unpriced, attempts=recipe.k)
 
 
-def require_valid(specs: Sequence[JobSpec]) -> None:
-    """Raise InputError for whatever can be refused without starting a sandbox. Blocks."""
+def validated(specs: Sequence[JobSpec]) -> list[JobSpec]:
+    """Raise InputError for whatever can be refused without starting a sandbox. Blocks.
+
+    A launch's jobs share the sandbox's options. They are left out of those that need none, unless no job does.
+    """
+
+    async def needs_sandbox(spec: JobSpec, *, refuse: bool = False) -> bool:
+        async with AsyncExitStack() as stack:
+            arms = [await stack.enter_async_context(outlined(one)) for one in spec.design().arms.values()]
+            if refuse:
+                require_sandbox_used(arms)
+            return any(map(may_use_sandbox, arms))
+
     with planning():
-        for recipe in (recipe for spec in specs for recipe in spec.design().arms.values()):
-            asyncio.run(_models(recipe, keys=True))
+        needed = [asyncio.run(needs_sandbox(spec, refuse=len(specs) == 1)) for spec in specs]
+        if len(specs) > 1 and not any(needed):
+            asyncio.run(needs_sandbox(specs[0], refuse=True))
+    unused = needing(Need.CODE)
+    return [
+        spec if needs else JobSpec({name: value for name, value in spec.options.items() if name not in unused})
+        for spec, needs in zip(specs, needed, strict=True)
+    ]
 
 
 async def review(spec: JobSpec) -> JobReview:
@@ -141,8 +159,8 @@ async def review(spec: JobSpec) -> JobReview:
     return found.model_copy(update={"preflight": tuple(rows), "notes": tuple(notes)})
 
 
-async def _models(recipe: Recipe, *, keys: bool = False) -> Sequence[Model]:
-    async with outlined(recipe, keys=keys) as outline:
+async def _models(recipe: Recipe) -> Sequence[Model]:
+    async with outlined(recipe, keys=False) as outline:
         return outline.models
 
 

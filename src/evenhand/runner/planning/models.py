@@ -4,10 +4,11 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from evenhand.graders.judging import PROMPT, REPLY_LIMIT
-from evenhand.options.recipe import Recipe
+from evenhand.options.declaration import Duty
+from evenhand.options.recipe import OPTIONS, Recipe, named_models
 from evenhand.protocols import destination
 from evenhand.providers.prices import FixedPrice, Price, find_price, ways_to_price
 from evenhand.providers.protocol_choice import GENERATING, choose_protocol, obstacle
@@ -25,10 +26,13 @@ from evenhand.records.provider import Api, Route
 
 USUAL_CAP = Decimal(1)
 """The cap of an audit, an agreement or a matching that is given none."""
-_OPTIONS = {Role.AGENT: "--model", Role.USER: "--user-model", Role.JUDGE: "--judge-model"}
-
-Duty = Literal["main", "side", "step", "checkpoint", "reviewer"]
-"""What a model does in its role. Each judge of a panel is a main one. Any caller in the role may call a side one."""
+_OPTIONS = {
+    role: one.flag
+    for role in (Role.AGENT, Role.USER, Role.JUDGE)
+    for one in OPTIONS.values()
+    if one.option.models == (role, "main")
+}
+"""The flag of each role's main model."""
 
 
 @dataclass(frozen=True)
@@ -109,18 +113,14 @@ def find_route(recipe: Recipe, registry: Registry, name: str, role: Role, *, key
     return found
 
 
-def _named(recipe: Recipe) -> Iterator[_NamedModel]:
-    """Every model that the recipe names, whether or not this run calls it."""
-    options: tuple[tuple[Role, Duty, str, Iterable[str | None]], ...] = (
-        (Role.AGENT, "main", "--model", [recipe.model]),
-        (Role.AGENT, "step", "--step-models", recipe.step_models.values()),
-        (Role.AGENT, "checkpoint", "--checkpoint-model", [recipe.checkpoint_model]),
-        (Role.USER, "main", "--user-model", [recipe.user_model]),
-        # In order of name, so that the same panel has the same key however it is listed.
-        (Role.JUDGE, "main", "--judge-model", sorted(recipe.judge_model)),
-        (Role.JUDGE, "reviewer", "--reviewer-model", [recipe.reviewer_model]),
-    )
-    return (_NamedModel(role, duty, name, option) for role, duty, option, names in options for name in names if name)
+def _named(recipe: Recipe) -> list[_NamedModel]:
+    """List the recipe's models by role, but for those that the agent or the benchmark reports as its own."""
+    named = (_NamedModel(role, duty, name, declared.flag) for role, duty, name, declared in named_models(recipe))
+    return sorted((one for one in named if one.role in _OPTIONS and one.duty != "side"), key=_by_role)
+
+
+def _by_role(model: _NamedModel) -> int:
+    return list(_OPTIONS).index(model.role)
 
 
 def _called(
@@ -133,7 +133,7 @@ def _called(
         Role.USER: calls and Role.USER in benchmark.roles,
         Role.JUDGE: Role.JUDGE in benchmark.roles or any(c.judged for problem in problems for c in problem.checks),
     }
-    named = list(_named(recipe))
+    named = _named(recipe)
     for role, option in _OPTIONS.items():
         if needed[role] and not any(one.role is role and one.duty == "main" for one in named):
             hint = f", such as {SMALL}, or scripted/good to try the recipe for free"

@@ -18,6 +18,8 @@ from evenhand.inputs.recipes import grader_from, is_agent_file
 from evenhand.inputs.rows import plain_name
 from evenhand.ledger.accounts import CallEstimate
 from evenhand.ledger.limits import FIRST_REPLY
+from evenhand.options.declaration import Need
+from evenhand.options.effect import without_unused
 from evenhand.options.recipe import OPTIONS, Recipe
 from evenhand.protocols import DIALECTS, PROTOCOLS
 from evenhand.records.agent import Agent, AgentInfo
@@ -41,7 +43,7 @@ from evenhand.runner.planning.keys import make_key, models_part, renamed_since_f
 from evenhand.runner.planning.misses import missed_in
 from evenhand.runner.planning.models import Model, models_called, unused_models
 from evenhand.runner.planning.needs import fit_to_agent, fit_to_benchmark, fit_to_source
-from evenhand.runner.planning.plugins import anchored, load_benchmark
+from evenhand.runner.planning.plugins import anchored, load_benchmark, reads_recipe
 from evenhand.runner.planning.sandboxes import LoadImages, open_sandbox
 from evenhand.runner.planning.selection import on_offer, select
 from evenhand.runner.planning.windows import ServerWindows, WindowTrials, ask_servers, window_notes, with_windows
@@ -279,6 +281,19 @@ async def planned(
             notes.extend(_warnings(recipe, agents[0], outline.prompts, problems))
         parts: dict[str, Any] = vars(outline) | {"recipe": _with_absolute_paths(recipe), "models": models}
         yield Plan(**parts, sandbox=sandbox, conditions=conditions, key=key, notes=tuple(notes), offers=offers)
+
+
+def may_use_sandbox(outline: Outline) -> bool:
+    """Say whether a sandbox's options can matter. A control stands for any agent, and a plugin may read them."""
+    agent, needed = outline.agent, outline.staged or outline.benchmark.info.limits
+    return bool(needed or agent.needs_box or agent.info.control or reads_recipe(outline.recipe.benchmark))
+
+
+def require_sandbox_used(outlines: Collection[Outline]) -> None:
+    """Refuse a sandbox's options if none of these runs needs one. Arms share them, so one that does is enough."""
+    for outline in () if any(map(may_use_sandbox, outlines)) else outlines:
+        names = {"benchmark": outline.benchmark.info.name, "agent": outline.agent.info.name}
+        without_unused(outline.recipe, lambda need: need is Need.CODE, OPTIONS, **names)
 
 
 async def confirmed(plan: Plan, trials: WindowTrials | None = None) -> Plan:
