@@ -111,7 +111,7 @@ def run_status(result: Result) -> int:
 
 
 def comparison_status(comparison: Comparison) -> int:
-    """If there is a gate, it alone decides the exit status."""
+    """Return a comparison's exit status. If there is a gate, it alone decides."""
     if comparison.gate:
         return {"passed": 0, "undecided": PARTIAL}.get(comparison.gate.status, GATE_FAILED)
     return PARTIAL if comparison.depends_on_unscored else 0

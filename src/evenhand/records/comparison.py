@@ -163,7 +163,7 @@ class Stopping(Record):
 
 
 class Comparison(Record):
-    """With more than two sides, `difference` and its fellows are of the first two, corrected as all `pairs` are."""
+    """A comparison's result. With more than two sides, its own figures are those of the first of the `pairs`."""
 
     format: Literal[1] = 1
     cautions: tuple[str, ...]

@@ -6,7 +6,7 @@ from evenhand.records.base import Money, Record
 
 
 class Estimate(Record):
-    """For the whole plan, from a pilot. The ranges are 95% ones."""
+    """The whole plan's cost and time, as a pilot suggests them. The ranges are 95% ones."""
 
     usd: Money | None
     """None where a model has no price."""

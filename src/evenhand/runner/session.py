@@ -35,7 +35,7 @@ _INTERRUPTED = Event(Cause.INTERRUPTED, "The run was interrupted.")
 
 
 class RunSession:
-    """One go at a run, or at all the arms of an experiment. A resume is simply another session."""
+    """Runs the units of a run, or of all the arms of an experiment. A resume is another session."""
 
     def __init__(
         self,

@@ -2,7 +2,7 @@
 
 import secrets
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -18,9 +18,10 @@ from evenhand.options.recipe import Recipe, require_taken
 from evenhand.records.call import Role
 from evenhand.records.errors import EvenhandError, InputError, KeyMismatchError
 from evenhand.records.key import Budgets, ModelKey
+from evenhand.records.layout import Fact
 from evenhand.records.steps import PlanStep
 from evenhand.records.unit import unit_id
-from evenhand.records.words import counted, usd
+from evenhand.records.words import counted, letter, usd
 from evenhand.runner.lone_model import LoneModel, priced_model
 from evenhand.runner.planning.models import USUAL_CAP, Model
 from evenhand.steps import matchings
@@ -202,3 +203,34 @@ def _followed(run: StoredRun, problems: Sequence[str]) -> list[tuple[str, tuple[
             for tried in evidence.tries(unit_id(problem, attempt))[-1:]
             if tried.steps and tried.outcome.scored and not recipe.step
         ]
+
+
+def alignment_rows(found: MatchResult) -> Iterator[tuple[str, list[Fact]]]:
+    """Give a title and rows for each plan that was aligned with its anchor."""
+    for problem, followed in found.followed.items():
+        alignment = found.matching.problems[problem]
+        for plan in (plan for plan in alignment.groups if plan in followed):
+            rows = [("" if n else "Matched", _group(group)) for n, group in enumerate(alignment.groups[plan])]
+            left = alignment.unmatched([alignment.anchor, plan])
+            alone = "; ".join(f"{', '.join(steps)} of plan {of[:6]}" for of, steps in left.items() if steps)
+            plans = " = ".join(_whose(one, followed.get(one, {})) for one in (alignment.anchor, plan))
+            yield f"{problem}: {plans}", [*rows, ("Unmatched", alone or "none")]
+
+
+def _whose(plan: str, units: Mapping[int, int]) -> str:
+    sides = ", ".join(f"{counted(count, 'unit')} of {letter(side)}" for side, count in units.items())
+    return f"plan {plan[:6]} ({sides or 'of another run'})"
+
+
+def _group(group: StepMatch) -> str:
+    return f"{' + '.join(group.anchor)} = {' + '.join(group.steps)}" + (f" ({group.reason})" if group.reason else "")
+
+
+def cost_rows(found: MatchResult) -> Iterator[Fact]:
+    matching = found.matching
+    unsettled = f", and {usd(matching.unsettled_usd)} unsettled" if matching.unsettled_usd else ""
+    cost = f"{usd(matching.spent_usd)} in {counted(matching.calls, 'call')}{unsettled}"
+    yield "Spent", cost if found.new else f"nothing now, and {cost} when it was made (--again asks anew)"
+    if matching.reused:
+        yield "Reused", f"{counted(matching.reused, 'plan')} that this model had aligned before"
+    yield "Folder", str(found.folder)
