@@ -11,7 +11,8 @@ from pathlib import Path
 from evenhand import Recipe
 from evenhand.benchmarks import humaneval
 from evenhand.benchmarks.datasets import fetch
-from perf.harness import EVENHAND, cost, less, own_server, peer
+from evenhand.benchmarks.inspect_tasks.process import PYTHON
+from perf.harness import EVENHAND, cost, less, own_server, peer, within
 
 QUESTIONS, AT_A_TIME, ROUNDS = 5000, 64, 3
 
@@ -53,6 +54,26 @@ def measure(folder):
             lambda: peers("programs").seconds,
         )
         yield less("Time for HumanEval, isolated", "s", ours, "Inspect, unisolated,", theirs, by=2)
+    yield under_evenhand(folder)
+
+
+def under_evenhand(folder, samples=500):
+    """One Inspect task, run by Evenhand and by Inspect alone."""
+    inspect, sums = peer("inspect"), {f"What is {n} + {n}?": str(2 * n) for n in range(samples)}
+    shutil.copy(Path(__file__).with_name("inspect_tasks.py"), folder)
+    write_lines(data := folder / "few.jsonl", [{"input": asked, "target": answer} for asked, answer in sums.items()])
+    (folder / "few.json").write_text(json.dumps(sums))
+    task = "inspect_tasks.py@questions"
+    with own_server("instant", folder / "few.json") as provider:
+        env = {"LOCAL_BASE_URL": provider.url, "LOCAL_API_KEY": "k", PYTHON: str(inspect.with_name("python"))}
+        options = ["--model", "m", "--base-url", provider.url, "--price", "2,10", "--max-usd", 10, "--json"]
+        ours = cost(EVENHAND, "run", f"inspect:{task}", "--task-arg", f"path={data}", *options, cwd=folder, env=env)
+        options = ["--model", "openai-api/local/m", "--max-connections", 16, "--display", "plain"]
+        theirs = cost(inspect, "eval", task, "-T", f"path={data}", *options, cwd=folder, env=env)
+    assert json.loads(ours.out)["score"]["pass_rate"] == 1 and re.search(r"accuracy\s+1\.000", theirs.out)
+    return within(
+        f"CPU for an Inspect task of {samples} samples", "s", ours.cpu, "Inspect alone", theirs.cpu, factor=1.5
+    )
 
 
 def median_of(rounds, *sides):

@@ -56,7 +56,7 @@ def test_a_dict_is_decided_by_one_key_and_all_its_numbers_are_metrics():
 
 @seed(1)
 @settings(max_examples=100, deadline=None)
-@given(st.one_of(st.floats(), st.integers(), st.text(max_size=4), st.none()))
+@given(st.one_of(st.floats(), st.integers(), st.text("CIPN01.eyes-", max_size=4), st.none()))
 def test_only_a_whole_score_passes(value):
     number = number_of(value)
     if number is None or 0 <= number <= 1:

@@ -41,6 +41,7 @@ PREFIXES = {
     "git+": Prefix(f"{__name__}.tasks", "tasks", "git+URL@REV#folder"),
     "hf://": Prefix(f"{__name__}.hubs.huggingface", "table", "hf://datasets/ORG/NAME"),
     "harbor:": Prefix(f"{__name__}.hubs.harbor", "tasks", "harbor:NAME[@VERSION]"),
+    "inspect:": Prefix(f"{__name__}.inspect_tasks", "other", "inspect:FILE.py[@TASK], inspect:PACKAGE/TASK"),
 }
 FORMS = ", ".join(prefix.form for prefix in PREFIXES.values())
 

@@ -13,6 +13,7 @@ from pydantic_core import ErrorDetails
 from evenhand.inputs.folders import SUFFIXES
 from evenhand.inputs.rows import plain_name
 from evenhand.inputs.toml import BACKSLASH_HINT, TomlFile
+from evenhand.options.inspect_tasks import anchored_task, is_inspect_task
 from evenhand.options.recipe import OPTIONS, Recipe
 from evenhand.records.errors import InputError, suggest
 from evenhand.records.price import PriceOverride
@@ -128,7 +129,9 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
         values["agent"] = str(beside(agent))
     if values.get("grader"):
         values["grader"] = grader_from(folder, values["grader"])
-    if _names_a_file(benchmark := values.get("benchmark", ""), folder):
+    if is_inspect_task(benchmark := values.get("benchmark", "")):
+        values["benchmark"] = anchored_task(benchmark, folder)
+    elif _names_a_file(benchmark, folder):
         values["benchmark"] = str(beside(benchmark))
     return values
 

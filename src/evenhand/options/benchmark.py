@@ -27,7 +27,8 @@ class ProblemOptions(OptionGroup):
             "Benchmark",
             "BENCHMARK",
             "A built-in one such as gsm8k, humaneval or starter, a table of questions, "
-            "a folder of tasks, hf://datasets/ORG/NAME, harbor:NAME, git+URL@REV#folder, or module:object.",
+            "a folder of tasks, hf://datasets/ORG/NAME, harbor:NAME, inspect:FILE.py, inspect:PACKAGE/TASK, "
+            "git+URL@REV#folder, or module:object.",
             key="benchmark",
             arms="shared",
             in_view=True,

@@ -28,6 +28,7 @@ class Need(Enum):
     NUMBERS = "a grader that gives numbers, such as f1", "{benchmark} has none"
     REQUEST = "a benchmark that asks for such a line", "{benchmark} asks for none"
     TASKS = "tasks in Harbor's format", "{benchmark} is another kind of benchmark"
+    INSPECT = "an Inspect AI task", "{benchmark} is another kind of benchmark"
     LEVELS = "a benchmark with levels", "{benchmark} has no levels"
     USER = "a benchmark with a simulated user", "{benchmark} has none"
     JUDGE = "a benchmark that a judge grades", "no judge grades {benchmark}"

@@ -10,6 +10,7 @@ from evenhand.options.agent import AgentOptions, ApplicationOptions
 from evenhand.options.benchmark import ProblemOptions, TableOptions
 from evenhand.options.declaration import Arms, Command, Duty, Need, Option, OptionGroup
 from evenhand.options.harness import Harness
+from evenhand.options.inspect_tasks import InspectOptions
 from evenhand.options.limits import BudgetOptions, ProviderOptions, RunOptions
 from evenhand.options.models import ModelOptions, SamplingOptions
 from evenhand.records.call import Role
@@ -26,6 +27,7 @@ class Recipe(
     ApplicationOptions,
     AgentOptions,
     ModelOptions,
+    InspectOptions,
     TableOptions,
     ProblemOptions,
 ):

@@ -162,7 +162,7 @@ def conditions(result: Result) -> Iterator[Fact]:
         yield "User", f"simulated by {_with_prompts([user.name], [user])}"
     if window := result.key.context_window:
         yield "Window", f"{window:,} tokens"
-    if result.origin != "import":
+    if result.origin != "import" and not result.key.grader.startswith("inspect/"):
         yield "Audit", _AUDITS[result.audit]
     if labels := Counter(label for labels in result.key.labels.values() for label in labels):
         yield "Conditions", ", ".join(f"{label} ({counted(count, 'problem')})" for label, count in labels.items())

@@ -137,6 +137,8 @@ class Arm:
             self.outcomes.update({was.outcome: -1, now.outcome: 1})
         if self._setup.stop:
             self.relay.stop(self._setup.stop)
+        if self.plan.own_solver and (fault := self.plan.own_solver.fault):
+            self.relay.stop(Event(Cause.CHECK, fault))
         if latest.cause is Cause.RUN_CAP or (latest.cause is Cause.UNSETTLED and self._run_refused(unit, latest)):
             self._cut_off = Event(Cause.RUN_CAP, latest.detail)
 

@@ -50,6 +50,8 @@ def regrading(
     differences = [*without_windows(old).differences(without_windows(new)), *(one for one in fixed if one[1] != one[2])]
     # The key does not hold all that a user's grader may read, such as a data file.
     asked_for = "--regrade was given" if allowed else ""
+    if plan.own_solver and (differences or allowed):
+        raise refusal(folder, [*in_words(differences), "Its samples were scored as they ran, and cannot be again."])
     if not differences:
         return asked_for
     problems = [(problem, stored[problem.id]) for problem in plan.scored_problems if problem.id in stored]

@@ -13,6 +13,7 @@ from typing import Any
 from evenhand.agents.fixed import FixedAgent
 from evenhand.inputs.recipes import make_recipe
 from evenhand.ledger.totals import Totals
+from evenhand.options.inspect_tasks import is_inspect_task
 from evenhand.options.recipe import Recipe, defaults, require_taken, taken_by, without_agent
 from evenhand.records import versions
 from evenhand.records.call import Role
@@ -130,6 +131,8 @@ async def _planned_regrade(source: Run, changes: dict[str, Any]) -> AsyncIterato
 def _require_snapshots(source: Run, recipe: Recipe) -> None:
     if source.result.origin == "import":
         raise InputError(f"{source.folder} is an import, which holds rewards and no snapshots to grade.")
+    if is_inspect_task(recipe.benchmark):
+        raise InputError("An Inspect task's scorers need each sample as it runs, so it cannot be graded again.")
     if source.result.shard:
         raise InputError(f"{source.folder} is a shard. Merge the shards, and regrade the merged run.")
     live = [problem for problem, labels in source.result.key.labels.items() if _LIVE & {*labels}]

@@ -40,6 +40,7 @@ from evenhand.runner.checkpoints import Checkpoints
 from evenhand.runner.classify import classify
 from evenhand.runner.connection import AnyConnection, SessionHandle
 from evenhand.runner.planning.needs import Rescuable
+from evenhand.runner.planning.own_solver import HasOwnSolver
 from evenhand.runner.planning.plan import Plan
 from evenhand.runner.planning.sandboxes import HOW_TO_ANSWER, empty_stage
 from evenhand.store.snapshots import Snapshots
@@ -227,7 +228,9 @@ class AgentRun:
         """Have the agent do the whole problem. Whatever goes wrong is added to `events`."""
         try:
             async with self._open_dialogue() as self._dialogue:
-                if self._plan.staged or self._agent.needs_box:
+                if self._plan.own_solver:
+                    await self._solve_and_score(self._plan.own_solver)
+                elif self._plan.staged or self._agent.needs_box:
                     await self._solve_in_box()
                 else:
                     await self._do_step(Step(self._problem.instruction), None)
@@ -270,6 +273,18 @@ class AgentRun:
                         await _steps().follow_plan(self, step, stage)
                 if not is_unscored(self.events):
                     self.findings += tuple(await stage.review(self.context.snapshots.paths(self.archives)[-1]))
+
+    async def _solve_and_score(self, benchmark: HasOwnSolver) -> None:
+        """Run a benchmark's own solver, and then its scorers, which need the attempt as it stands."""
+        run, unit, session = self.context.run, self.context.unit, self.session
+        user, judges = run.endpoints(session, Role.USER).get(Role.USER), run.panel(session)
+        async with benchmark.open_attempt(unit, user, judges, session.state, first=not session.try_number) as attempt:
+            await self._do_step(Step(self._problem.instruction), None)
+            if not is_unscored(self.events):
+                session.start_stage()
+                self.findings = tuple(await attempt.score(missed=bool(self.events)))
+                self.events += (await session.end_calls(Role)).faults
+            self._answer = attempt.answer
 
     async def _do_step(self, step: Step, box: Box | None) -> None:
         how = HOW_TO_ANSWER if box and not self._plan.staged and not self._dialogue else ""

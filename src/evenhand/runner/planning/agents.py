@@ -17,6 +17,7 @@ from evenhand.records.dialogue import Dialogue, DialogueSession
 from evenhand.records.errors import InputError, suggest
 from evenhand.records.problem import Problem
 from evenhand.records.stage import Staged, lacks_solution
+from evenhand.runner.planning.own_solver import HasOwnSolver
 
 
 @runtime_checkable
@@ -33,6 +34,8 @@ BUILT_IN = ("direct", "reference", "solution", "nothing", "pi", "mini-swe-agent"
 
 
 async def load_agent(recipe: Recipe, prompts: Prompts, benchmark: Benchmark, chosen: Sequence[Problem]) -> Agent:
+    if isinstance(benchmark, HasOwnSolver):
+        return benchmark.own_agent(prompts.system, prompts.hashes)
     if isinstance(benchmark, Conversational) and (
         talker := await _for_conversation(recipe, prompts, benchmark, chosen)
     ):

@@ -7,6 +7,7 @@ from evenhand.benchmarks import datasets_of
 from evenhand.benchmarks.tables.graded import takes_graders
 from evenhand.options.declaration import Need
 from evenhand.options.effect import without_unused
+from evenhand.options.inspect_tasks import is_inspect_task
 from evenhand.options.recipe import Recipe
 from evenhand.records.agent import Agent, Work
 from evenhand.records.benchmark import Benchmark
@@ -29,6 +30,7 @@ def fit_to_source(recipe: Recipe, given: Collection[str]) -> Recipe:
         Need.TABLE: source not in (BenchmarkSource.TABLE, BenchmarkSource.PLUGIN),
         Need.ANSWERS: source is BenchmarkSource.TASKS,
         Need.DOWNLOAD: source is not BenchmarkSource.PLUGIN and not datasets_of(recipe.benchmark),
+        Need.INSPECT: not is_inspect_task(recipe.benchmark),
         Need.PLAN: recipe.plan_source == "none",
     }
     return without_unused(recipe, lambda need: lacking.get(need, False), given, benchmark=recipe.benchmark)

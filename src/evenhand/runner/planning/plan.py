@@ -43,6 +43,7 @@ from evenhand.runner.planning.keys import make_key, models_part, renamed_since_f
 from evenhand.runner.planning.misses import missed_in
 from evenhand.runner.planning.models import Model, models_called, unused_models
 from evenhand.runner.planning.needs import fit_to_agent, fit_to_benchmark, fit_to_source
+from evenhand.runner.planning.own_solver import HasOwnSolver
 from evenhand.runner.planning.plugins import anchored, load_benchmark, reads_recipe
 from evenhand.runner.planning.sandboxes import LoadImages, open_sandbox
 from evenhand.runner.planning.selection import on_offer, select
@@ -168,10 +169,14 @@ class Plan(Outline):
         """The problems, with the checks that make their score. Those are fewer for a step that is run alone."""
         return self.steps.scored_problems(self)
 
-    # Testing for a Protocol is slow, so these two are not asked again for each unit.
+    # Testing for a Protocol is slow, so these are not asked again for each unit.
     @cached_property
     def conversational(self) -> Conversational | None:
         return self.benchmark if isinstance(self.benchmark, Conversational) else None
+
+    @cached_property
+    def own_solver(self) -> HasOwnSolver | None:
+        return self.benchmark if isinstance(self.benchmark, HasOwnSolver) else None
 
     @cached_property
     def quick_to_grade(self) -> QuickToGrade | None:
@@ -210,8 +215,8 @@ async def outlined(
             recipe = fit_to_source(recipe, given)
             benchmark, modules = load_benchmark(recipe)
             staged = benchmark if isinstance(benchmark, Staged) else None
-            if staged:
-                stack.push_async_callback(staged.aclose)
+            if isinstance(benchmark, Staged | HasOwnSolver):
+                stack.push_async_callback(benchmark.aclose)
             recipe = fit_to_benchmark(recipe, given, benchmark)
             source = recipe.failed_in if "failed_in" in given else None
             with about("failed_in"):
@@ -285,7 +290,8 @@ async def planned(
 
 def may_use_sandbox(outline: Outline) -> bool:
     """Say whether a sandbox's options can matter. A control stands for any agent, and a plugin may read them."""
-    agent, needed = outline.agent, outline.staged or outline.benchmark.info.limits
+    agent, benchmark = outline.agent, outline.benchmark
+    needed = outline.staged or benchmark.info.limits or isinstance(benchmark, HasOwnSolver)
     return bool(needed or agent.needs_box or agent.info.control or reads_recipe(outline.recipe.benchmark))
 
 

@@ -15,6 +15,7 @@ from evenhand.records.errors import InputError, SandboxError, about
 from evenhand.records.problem import Problem
 from evenhand.records.sandbox import Sandbox
 from evenhand.records.stage import Conditions, Stage, Staged, Step
+from evenhand.runner.planning.own_solver import HasOwnSolver
 from evenhand.runner.planning.plugins import load_sandbox
 
 LoadImages = Callable[[Sandbox], Awaitable[None]]
@@ -33,6 +34,9 @@ async def open_sandbox(
     load_images: LoadImages | None,
 ) -> AsyncIterator[tuple[Sandbox | None, Conditions]]:
     """Open the sandbox, and build its images and the agent's program. It is None if the run needs none."""
+    if isinstance(benchmark, HasOwnSolver):
+        yield None, Conditions()
+        return
     staged = benchmark if isinstance(benchmark, Staged) else None
     environments = [e for p in problems for e in staged.environments(p)] if staged else []
     if agent.needs_box and not staged:

@@ -1,0 +1,117 @@
+"""The options of an Inspect AI task, and how one is named."""
+
+import math
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, JsonValue, field_validator
+
+from evenhand.options.declaration import Need, Option, OptionGroup
+
+PREFIX = "inspect:"
+
+
+def is_inspect_task(benchmark: str) -> bool:
+    return benchmark.startswith(PREFIX)
+
+
+def task_named(benchmark: str) -> tuple[str | None, str]:
+    """Split `inspect:FILE.py[@TASK]` or `inspect:PACKAGE/TASK` into its file, if it has one, and the task's name."""
+    name = benchmark.removeprefix(PREFIX).strip()
+    found = re.fullmatch(r"(.*\.py)(?:@([^/]*))?", name, re.DOTALL)
+    return (found[1], found[2] or "") if found else (None, name)
+
+
+def anchored_task(benchmark: str, folder: Path = Path()) -> str:
+    """The same task, with its file's whole path."""
+    file, task = task_named(benchmark)
+    if file is None:
+        return benchmark
+    path = folder / os.path.expanduser(file)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+    return f"{PREFIX}{path.absolute()}{f'@{task}' if task else ''}"
+
+
+class InspectOptions(OptionGroup):
+    heading, form_step = "An Inspect AI task", "Benchmark"
+
+    task_arg: Annotated[
+        dict[str, JsonValue],
+        Option(
+            "Task arguments",
+            "NAME=VALUE",
+            "An argument of the task's function, as Inspect's -T takes it.",
+            key="agent",
+            needs=(Need.INSPECT,),
+        ),
+    ] = Field(default_factory=dict)
+    scorer: Annotated[
+        str | None,
+        Option(
+            "Deciding score",
+            "NAME",
+            "The score that decides whether a sample passes: SCORER, or SCORER.KEY. By default, the task's headline.",
+            key="oracle",
+            needs=(Need.INSPECT,),
+        ),
+    ] = None
+    score_range: Annotated[
+        tuple[float, float] | None,
+        Option(
+            "Range of the score",
+            "LOW,HIGH",
+            "The scale of the deciding score, where the task does not say. Its mean is reported from 0 to 1.",
+            key="oracle",
+            needs=(Need.INSPECT,),
+        ),
+    ] = None
+    min_score: Annotated[
+        float | None,
+        Field(allow_inf_nan=False),
+        Option(
+            "Least score that passes",
+            "N",
+            "The least score with which a sample passes. By default, only the highest does.",
+            key="oracle",
+            needs=(Need.INSPECT,),
+        ),
+    ] = None
+    model_role: Annotated[
+        dict[str, Literal["agent", "user", "judge"]],
+        Option(
+            "Roles of its models",
+            "NAME=ROLE",
+            "Whether a role or a model that the solver names is played by the agent, the user or the judge.",
+            key="oracle",
+            needs=(Need.INSPECT,),
+        ),
+    ] = Field(default_factory=dict)
+
+    @field_validator("task_arg", "model_role", mode="before")
+    @classmethod
+    def _pairs(cls, value: Any) -> Any:
+        if not isinstance(value, str | list | tuple):
+            return value
+        pairs: dict[str, str] = {}
+        for one in [value] if isinstance(value, str) else value:
+            name, equals, text = (part.strip() for part in str(one).partition("="))
+            if not (name and equals):
+                raise ValueError("give a name, = and a value")
+            if name in pairs:
+                raise ValueError(f"'{name}' is given twice")
+            pairs[name] = text
+        return pairs
+
+    @field_validator("score_range", mode="before")
+    @classmethod
+    def _low_and_high(cls, value: Any) -> Any:
+        if value is None:
+            return None
+        try:
+            low, high = map(float, value.split(",") if isinstance(value, str) else value)
+        except (TypeError, ValueError):
+            low = high = 0
+        if not (low < high and math.isfinite(high - low)):
+            raise ValueError("give the lowest score and the highest, such as 1,10")
+        return low, high
