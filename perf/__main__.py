@@ -23,6 +23,7 @@ PARTS = [
     "analysis",
     "chaos",
     "docker",
+    "repos",
 ]
 
 if unknown := set(sys.argv[1:]) - set(PARTS):

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 if TYPE_CHECKING:
     from evenhand.benchmarks.datasets import Dataset
 
-_KINDS = {"conversation", "functions", "hubs", "inspect_tasks", "service", "tables", "tasks"}
+_KINDS = {"conversation", "functions", "hubs", "inspect_tasks", "repos", "service", "tables", "tasks"}
 _SHARED = {"datasets", "grading", "labelled", "published", "solution"}
 
 BENCHMARKS = {

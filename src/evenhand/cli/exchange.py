@@ -54,7 +54,9 @@ def import_(
 
 def export(
     folder: options.Folder,
-    format: Annotated[Text, option("csv|junit|atif|html|markdown|steps", "By default, as --out ends.")] = None,
+    format: Annotated[
+        Text, option("csv|junit|atif|html|markdown|steps|swe-bench", "By default, as --out ends.")
+    ] = None,
     out: Annotated[
         Text,
         option("PATH", "Where to write; - is standard output, the default. In a terminal, html and atif go into DIR."),

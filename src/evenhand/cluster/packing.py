@@ -17,6 +17,7 @@ from evenhand.agents.installed.packaged import sources_of
 from evenhand.agents.installed.sources import Sources
 from evenhand.benchmarks import datasets_of
 from evenhand.benchmarks.datasets import fetch
+from evenhand.benchmarks.repos import is_mined, task_folders
 from evenhand.benchmarks.tasks.benchmark import Tasks
 from evenhand.benchmarks.tasks.files import READ
 from evenhand.benchmarks.tasks.task import Task
@@ -49,6 +50,9 @@ class Packer:
                 for name, value in plan.recipe:
                     if isinstance(value, Path) and name not in (*moved, "failed_in"):
                         moved[name] = "", self._copy(value, _needed(plan, name, value))
+                if plan.recipe.repo:
+                    # git wants this folder, also where it is empty.
+                    self._add(_folder(_mirrored(_git_folder(plan.recipe.repo) / "refs")))
                 self._modules(plan)
             archive.flush()
         except OSError as error:
@@ -66,6 +70,9 @@ class Packer:
             return {"data": ("", Path("data"))}
         if not (is_file(name) or name.startswith("git+")):
             return {}
+        if is_mined(Path(name)):
+            files = (file for folder in task_folders(Path(name)) for file in folder.rglob("*") if file.is_file())
+            return {"benchmark": ("", self._copy(Path(name), files))}
         if not isinstance(plan.benchmark, Tasks):
             tables = tables_in(Path(name)) if Path(name).is_dir() else [Path(name)]
             images = {image.path for problem in plan.benchmark.problems for image in problem.images}
@@ -173,8 +180,19 @@ def _needed(plan: Plan, option: str, path: Path) -> Iterator[Path]:
     if option == "from_run":
         yield from path.glob(f"{DATABASE}*")
         yield from plan.steps.archives
+    elif option == "repo":
+        # Not its settings or its work folder, which may hold logins.
+        git = _git_folder(path)
+        yield from filter(Path.is_file, [git / "HEAD", git / "shallow", *(git / "objects").rglob("*")])
     else:
         yield from filter(Path.is_file, [path, *path.rglob("*")])
+
+
+def _git_folder(repo: Path) -> Path:
+    git = repo / ".git" if (repo / ".git").is_dir() else repo
+    if not (git / "objects").is_dir():
+        raise InputError(f"On a cluster, --repo must be the top folder of a clone, which {repo} is not.")
+    return git
 
 
 def _mirrored(path: Path) -> Path:

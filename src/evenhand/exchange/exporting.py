@@ -9,7 +9,7 @@ from pathlib import Path
 import orjson
 
 from evenhand.comparison.compare import compare
-from evenhand.exchange import csv_file, junit
+from evenhand.exchange import csv_file, junit, predictions
 from evenhand.records.comparison import Comparison
 from evenhand.records.errors import InputError, KeyMismatchError, StoreError, suggest
 from evenhand.records.unit import UnitResult
@@ -30,9 +30,10 @@ FILES = {
     "html": "report.html",
     "markdown": "summary.md",
     "steps": "steps.csv",
+    "swe-bench": "predictions.jsonl",
 }
 """Each format, and its name in the run's folder."""
-_BY_SUFFIX = {"xml": "junit", "jsonl": "atif", "htm": "html", "md": "markdown"}
+_BY_SUFFIX = {"xml": "junit", "jsonl": "atif", "htm": "html", "md": "markdown", "predictions": "swe-bench"}
 _EVIDENCE = (
     *(folders.DATABASE, folders.RESULT, folders.UNITS, folders.RECIPE, folders.LAYOUT, folders.LOCK),
     *(FOLDER, experiments.COMPARISON, CORRECTIONS),
@@ -46,7 +47,7 @@ def export(
     *,
     by: str | Sequence[str] = (),
 ) -> Path:
-    """Write a run as csv, junit, atif, html, markdown or steps, by default in its own folder. Returns where.
+    """Write a run as csv, junit, atif, html, markdown, steps or swe-bench, by default in its folder. Returns where.
 
     An experiment gives its comparison as html or markdown, and all its arms' units as csv or steps.
     Without a format, the suffix of `out` tells. ATIF is a folder with a file for each unit, unless `out` is a .jsonl
@@ -66,7 +67,8 @@ def export(
     try:
         if lines:
             pieces = export_text(run, kind, by=by)
-            _write(path, _as_list(pieces) if (kind, path.suffix.lower()) == ("atif", ".json") else pieces)
+            listed = kind in ("atif", "swe-bench") and path.suffix.lower() == ".json"
+            _write(path, _as_list(pieces) if listed else pieces)
         else:
             for unit, text in _trajectories(run, orjson.OPT_INDENT_2):
                 _write(path / trajectory_path(run, unit, 0).name.replace("-try1.json", ".json"), iter([text]))
@@ -83,6 +85,8 @@ def export_text(folder: str | PathLike[str], format: str, *, by: str | Sequence[
     _require_exportable(run, kind, by)
     if experiments.is_experiment(run):
         return _experiment(run, kind, by)
+    if kind == "swe-bench":
+        return predictions.write(run)
     return (text for _, text in _trajectories(run, 0)) if kind == "atif" else _run(run, kind, by)
 
 
@@ -148,7 +152,7 @@ def format_of(format: str | None, out: str | PathLike[str] | None = None) -> str
 def _require_exportable(path: Path, kind: str, by: str | Sequence[str]) -> None:
     if by and kind in ("atif", "steps"):
         raise InputError(f"--by is for a format that holds scores, which {kind} does not. Leave it out.")
-    if kind in ("junit", "atif") and experiments.is_experiment(path):
+    if kind in ("junit", "atif", "swe-bench") and experiments.is_experiment(path):
         arms = "".join(f"\n  {shlex.quote(str(path / arm))}" for arm in experiments.read_layout(path).arms)
         raise InputError(f"{path} is an experiment, and {kind} takes one run. Its arms are:{arms}")
 

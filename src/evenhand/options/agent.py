@@ -57,7 +57,7 @@ class AgentOptions(OptionGroup):
             key="sandbox",
             needs=(Need.CODE,),
             in_view=True,
-            commands=("regrade", "audit"),
+            commands=("regrade", "audit", "mine"),
         ),
     ] = "auto"
     network: Annotated[

@@ -11,7 +11,7 @@ from pydantic import GetJsonSchemaHandler, ValidationInfo, field_validator
 from evenhand.records.base import Record
 from evenhand.records.call import Role
 
-Command = Literal["resume", "regrade", "audit", "agreement", "ask", "match", "relay", "demo"]
+Command = Literal["resume", "regrade", "audit", "agreement", "ask", "match", "mine", "relay", "demo"]
 """The commands that take some of the options. `run`, `experiment` and `forecast` take them all."""
 Arms = Literal["shared", "repeat", "per_model", "list"]
 Duty = Literal["main", "side", "step", "checkpoint", "reviewer"]
@@ -29,6 +29,7 @@ class Need(Enum):
     REQUEST = "a benchmark that asks for such a line", "{benchmark} asks for none"
     TASKS = "tasks in Harbor's format", "{benchmark} is another kind of benchmark"
     INSPECT = "an Inspect AI task", "{benchmark} is another kind of benchmark"
+    REPOSITORY = "repository tasks", "{benchmark} is another kind of benchmark"
     LEVELS = "a benchmark with levels", "{benchmark} has no levels"
     USER = "a benchmark with a simulated user", "{benchmark} has none"
     JUDGE = "a benchmark that a judge grades", "no judge grades {benchmark}"

@@ -28,13 +28,14 @@ class BudgetOptions(OptionGroup):
             key=None,
             arms="shared",
             in_view=True,
-            commands=(*_CALLING, "ask", "match"),
+            commands=(*_CALLING, "ask", "match", "mine"),
             help_in={
                 "resume": "The new cap: a total that includes what the run has spent.",
                 "audit": "The cap on what grading by a model costs in the whole audit. By default 1.",
                 "agreement": "The spending cap. By default 1.",
                 "ask": "The spending cap. By default 1.",
                 "match": "The spending cap. By default 1.",
+                "mine": "The cap on what --model spends on this folder's statements, in all. By default 1.",
             },
         ),
     ] = None

@@ -73,7 +73,7 @@ class ModelOptions(OptionGroup):
             "The address of a server that is not among the providers. It ends in /v1.",
             key=None,
             arms="per_model",
-            commands=("regrade", "audit", "agreement", "ask", "match", "relay"),
+            commands=("regrade", "audit", "agreement", "ask", "match", "relay", "mine"),
         ),
     ] = None
     api_key_env: Annotated[
@@ -84,7 +84,7 @@ class ModelOptions(OptionGroup):
             "The name of the environment variable that holds the API key.",
             key=None,
             arms="per_model",
-            commands=("regrade", "audit", "agreement", "ask", "match", "relay"),
+            commands=("regrade", "audit", "agreement", "ask", "match", "relay", "mine"),
         ),
     ] = None
     serving_provider: Annotated[
@@ -107,7 +107,7 @@ class ModelOptions(OptionGroup):
             key=None,
             arms="per_model",
             in_view=True,
-            commands=("ask", "match", "relay"),
+            commands=("ask", "match", "relay", "mine"),
         ),
     ] = None
     prices: Annotated[

@@ -13,6 +13,7 @@ from evenhand.options.harness import Harness
 from evenhand.options.inspect_tasks import InspectOptions
 from evenhand.options.limits import BudgetOptions, ProviderOptions, RunOptions
 from evenhand.options.models import ModelOptions, SamplingOptions
+from evenhand.options.repository import RepositoryOptions
 from evenhand.records.call import Role
 from evenhand.records.errors import InputError
 
@@ -28,6 +29,7 @@ class Recipe(
     AgentOptions,
     ModelOptions,
     InspectOptions,
+    RepositoryOptions,
     TableOptions,
     ProblemOptions,
 ):

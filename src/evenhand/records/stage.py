@@ -39,6 +39,8 @@ class Conditions:
     """Where its tests and solutions lie on the host."""
     toolchain: Mapping[str, str] = field(default_factory=dict)
     """The versions of the tools that it brings into its boxes."""
+    patches: bool = False
+    """Its snapshots are patches, so the files that an agent began with need not be kept."""
 
 
 class Stage(Protocol):
@@ -75,6 +77,13 @@ class Staged(Benchmark, Protocol):
         """Open a stage, whose box has passed its health check and its smoke test."""
 
     async def aclose(self) -> None: ...
+
+
+@runtime_checkable
+class TakesPatches(Protocol):
+    """A benchmark of repository tasks, whose work is a patch and can be made elsewhere."""
+
+    takes_patches: bool
 
 
 def lacks_solution(staged: Staged | None, problem: Problem) -> bool:

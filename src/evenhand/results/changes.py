@@ -6,6 +6,7 @@ import tarfile
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from evenhand.records import patches
 from evenhand.records.base import Record
 from evenhand.records.errors import StoreError
 from evenhand.records.text import printable
@@ -37,6 +38,8 @@ class _FileHash(NamedTuple):
 def changes(before: Path | None, after: Path) -> ChangedFiles:
     """List the files that differ between two snapshots. Only the files that are shown are held in memory."""
     try:
+        if (patch := patches.in_snapshot(after)) is not None:
+            return _of_patch(patch)
         old, new = _hashes(before), _hashes(after)
         names = sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
         room, wanted = MAX_TEXT_BYTES, set()
@@ -57,6 +60,22 @@ def changes(before: Path | None, after: Path) -> ChangedFiles:
         for name in names[:MAX_FILES]
     )
     return ChangedFiles(files=tuple(files), more=len(names[MAX_FILES:]), from_start=before is not None)
+
+
+def _of_patch(patch: bytes) -> ChangedFiles:
+    parts, files, room = patches.split(patch), [], MAX_TEXT_BYTES
+    for part in parts[:MAX_FILES]:
+        _, start, hunks = part.text.partition(b"\n@@ ")
+        shown = b"\nGIT binary patch\n" not in part.text and len(hunks) <= min(MAX_FILE_BYTES, room)
+        room -= len(hunks) if shown else 0
+        files.append(
+            Change(
+                path=printable(part.path),
+                kind="added" if not part.old else "changed" if part.new else "removed",
+                diff=tuple((start[1:] + hunks).decode(errors="replace").splitlines()) if shown else None,
+            )
+        )
+    return ChangedFiles(files=tuple(files), more=len(parts[MAX_FILES:]), from_start=True)
 
 
 def _hashes(archive: Path | None) -> dict[str, _FileHash]:

@@ -257,7 +257,8 @@ class AgentRun:
     async def _solve_in_box(self) -> None:
         async with self.open_stage() as stage:
             while not self.events and (step := await stage.next_step()):
-                if self._plan.staged and not self._agent.info.control and not self.archives:
+                keeps_files = self._plan.staged and not self._plan.conditions.patches
+                if keeps_files and not self._agent.info.control and not self.archives:
                     await self._snapshot_start(stage.box)
                 if self.checkpoints:
                     await self.checkpoints.enter(stage.box)

@@ -20,7 +20,10 @@ PATH = f"{OURS}/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 _PACKAGE = Path(__file__).resolve().parents[1]
 """It holds the tests and solutions of the tasks that come with it."""
 _TOOLS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
-_SETTINGS = ("alternatives", "ld.so.cache", "os-release", "protocols", "services", "mime.types", "fonts", "java*")
+_SETTINGS = (
+    *("alternatives", "ld.so.cache", "os-release", "protocols", "services", "mime.types", "fonts", "java*"),
+    *("maven/m2.conf", "maven/logging"),
+)
 """What the host's tools need of /etc. None of it holds secrets."""
 _ETC = {
     "passwd": f"root:x:0:0::/root:/bin/sh\nagent:x:1000:1000:agent:{HOME}:/bin/bash\nnobody:x:65534:65534::/:/bin/sh\n",

@@ -26,8 +26,9 @@ _KINDS: dict[object, Kind] = {tuple: "many", dict: "pairs", bool: "switch", Lite
 _SPECIAL: dict[str, tuple[Kind, str]] = {
     "benchmark": (
         "many",
-        f"A built-in one ({', '.join(BENCHMARKS)}), a table of questions or a folder of tasks on the server, "
-        f"{FORMS}, or module:object. Each one is a job of its own.",
+        f"A built-in one ({', '.join(BENCHMARKS)}), a table of questions or of SWE-bench instances, "
+        f"a folder of tasks on the server (such as evenhand mine writes), {FORMS}, or module:object. "
+        "Each one is a job of its own.",
     ),
     "price": ("rates", "For the API: the agent's model's, as IN,OUT. The builder gives each model its own."),
     "prices": ("rates", "USD per million tokens, for each model. Leave one empty to use the price shown."),

@@ -6,6 +6,7 @@ import re
 from itertools import islice
 from pathlib import Path
 
+from evenhand.benchmarks.repos import MINING
 from evenhand.inputs.folders import SUFFIXES
 from evenhand.options.recipe import Recipe
 from evenhand.records.base import Record
@@ -61,10 +62,13 @@ def keep(name: str, content: bytes) -> Path:
 
 
 def available() -> list[str]:
-    """List the uploaded tables, and those in the server's folder or one level below it."""
+    """List the uploaded tables, and the tables and mined tasks in the server's folder or one level below it."""
     found = [str(path) for path in islice((home() / "tables").glob("*/[!.]*"), OFFERED)]
     for folder, inner, names in islice(os.walk("."), OFFERED):
         inner[:] = sorted(name for name in inner if folder == "." and not name.startswith("."))
+        if MINING in names:
+            found.append(str(Path(folder)))
+            continue
         tables = (name for name in sorted(names) if name.lower().removesuffix(".gz").endswith(SUFFIXES))
         found += (str(Path(folder, name)) for name in islice(tables, OFFERED))
     return found[:OFFERED]

@@ -12,6 +12,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from evenhand.benchmarks.hubs import hub_client
 from evenhand.benchmarks.hubs.hub_client import Address, Listing
+from evenhand.benchmarks.repos import instances, is_instances
 from evenhand.benchmarks.tables import loading
 from evenhand.inputs.text import MAX_BYTES
 from evenhand.options.recipe import Recipe
@@ -52,6 +53,8 @@ class _DeclaredSubset(BaseModel):
 
 def load(recipe: Recipe) -> Benchmark:
     path, note = fetch(recipe)
+    if is_instances(path):
+        return instances.from_file(path.stem, path, recipe, [note])
     found: Any = loading.load(recipe.model_copy(update={"benchmark": str(path)}))
     # The table is a stranger's, and must not send this machine's pictures to a provider.
     images = (image.source for problem in found.problems for image in problem.images)

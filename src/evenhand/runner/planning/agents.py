@@ -16,7 +16,7 @@ from evenhand.records.call import Endpoint
 from evenhand.records.dialogue import Dialogue, DialogueSession
 from evenhand.records.errors import InputError, suggest
 from evenhand.records.problem import Problem
-from evenhand.records.stage import Staged, lacks_solution
+from evenhand.records.stage import Staged, TakesPatches, lacks_solution
 from evenhand.runner.planning.own_solver import HasOwnSolver
 
 
@@ -43,6 +43,10 @@ async def load_agent(recipe: Recipe, prompts: Prompts, benchmark: Benchmark, cho
     staged = benchmark if isinstance(benchmark, Staged) else None
     name = recipe.agent or ("reference" if staged else "direct")
     match name.partition(":"):
+        case ("replay", ":", path) if path and isinstance(benchmark, TakesPatches):
+            from evenhand.agents.predictions import replay_predictions
+
+            return replay_predictions(Path(path).expanduser(), benchmark.problems, chosen, recipe.k)
         case ("direct", "", "") | ("replay", ":", _) if staged:
             raise InputError(
                 f"The agent {name} only gives an answer, and {benchmark.info.name} is graded on files. "

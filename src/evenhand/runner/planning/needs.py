@@ -12,7 +12,7 @@ from evenhand.options.recipe import Recipe
 from evenhand.records.agent import Agent, Work
 from evenhand.records.benchmark import Benchmark
 from evenhand.records.call import Role
-from evenhand.records.stage import Staged
+from evenhand.records.stage import Staged, TakesPatches
 from evenhand.records.steps import Verifiable
 from evenhand.runner.planning.plugins import BenchmarkSource, reads_recipe, source_of
 
@@ -40,7 +40,7 @@ def fit_to_benchmark(recipe: Recipe, given: Collection[str], benchmark: Benchmar
     info, graders = benchmark.info, benchmark.info.oracle.partition("/")[0].split("+")
     # A user's class or function is called with the recipe, and may have its own use for these options.
     own_use = reads_recipe(recipe.benchmark)
-    table = own_use or source_of(recipe.benchmark) is BenchmarkSource.TABLE
+    table = own_use or (source_of(recipe.benchmark) is BenchmarkSource.TABLE and not isinstance(benchmark, Staged))
 
     def lacks(need: Need) -> bool:
         match need:
@@ -65,6 +65,8 @@ def fit_to_benchmark(recipe: Recipe, given: Collection[str], benchmark: Benchmar
                 return not own_use and "judge" not in graders
             case Need.SIMILARITY:
                 return not own_use and "similarity" not in graders
+            case Need.REPOSITORY:
+                return not own_use and not isinstance(benchmark, TakesPatches)
             case Need.TASKS:
                 # A service is solved in a sandbox too, but under conditions of its own.
                 return not own_use and (not isinstance(benchmark, Staged) or isinstance(benchmark, Verifiable))

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from evenhand.benchmarks import BENCHMARKS, FORMS, prefix_of
+from evenhand.benchmarks.repos import is_instances, is_mined
 from evenhand.benchmarks.tables.graded import with_graders
 from evenhand.graders.answers import GRADERS
 from evenhand.graders.built_in import BUILT_IN
@@ -27,6 +28,7 @@ from evenhand.sandbox.choose import NAMES, choose
 
 TABLE = "evenhand.benchmarks.tables.loading:load"
 TASKS = "evenhand.benchmarks.tasks:load"
+INSTANCES, MINED = "evenhand.benchmarks.repos.instances:load", "evenhand.benchmarks.repos.folders:load"
 
 
 class BenchmarkSource(Enum):
@@ -40,11 +42,13 @@ def source_of(benchmark: str) -> BenchmarkSource:
         return BenchmarkSource[prefix.kind.upper()]
     if (where := _locate(benchmark)) in BENCHMARKS.values():
         return BenchmarkSource.BUILT_IN
-    return {TABLE: BenchmarkSource.TABLE, TASKS: BenchmarkSource.TASKS}.get(where, BenchmarkSource.PLUGIN)
+    if where in (TASKS, INSTANCES, MINED):
+        return BenchmarkSource.TASKS
+    return BenchmarkSource.TABLE if where == TABLE else BenchmarkSource.PLUGIN
 
 
 def is_file(benchmark: str) -> bool:
-    return _locate(benchmark) in (TABLE, TASKS) and not prefix_of(benchmark)
+    return _locate(benchmark) in (TABLE, TASKS, INSTANCES, MINED) and not prefix_of(benchmark)
 
 
 def anchored(recipe: Recipe) -> str:
@@ -109,6 +113,10 @@ def _locate(name: str) -> str:
         return BENCHMARKS[name.lower()]
     if prefix := prefix_of(name):
         return f"{prefix.module}:load"
+    if is_mined(Path(name).expanduser()):
+        return MINED
+    if is_instances(Path(name).expanduser()):
+        return INSTANCES
     if Path(name).expanduser().is_dir() and not tables_in(Path(name)):
         return TASKS
     if Path(name).expanduser().exists():

@@ -1,0 +1,1 @@
+"""`evenhand mine`: making repository tasks of a repository's own history."""
