@@ -292,7 +292,9 @@ def may_use_sandbox(outline: Outline) -> bool:
     """Say whether a sandbox's options can matter. A control stands for any agent, and a plugin may read them."""
     agent, benchmark = outline.agent, outline.benchmark
     needed = outline.staged or benchmark.info.limits or isinstance(benchmark, HasOwnSolver)
-    return bool(needed or agent.needs_box or agent.info.control or reads_recipe(outline.recipe.benchmark))
+    # An Inspect task may bring a sandbox of its own, to which --sandbox gives consent.
+    reads = outline.recipe.benchmark.lower().startswith("inspect:") or reads_recipe(outline.recipe.benchmark)
+    return bool(needed or agent.needs_box or agent.info.control or reads)
 
 
 def require_sandbox_used(outlines: Collection[Outline]) -> None:
