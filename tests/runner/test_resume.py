@@ -208,7 +208,7 @@ async def test_with_regrade_a_corrected_answer_is_taken_and_no_reply_is_paid_for
 async def test_a_new_version_of_evenhands_own_grader_is_taken_without_asking(tmp_path, monkeypatch):
     async with ScriptedProvider(third_call_fails) as provider:
         run = await partial(tmp_path, provider)
-        monkeypatch.setattr("evenhand.benchmarks.tables.loading.VERSION", 99)
+        monkeypatch.setattr("evenhand.graders.answers.VERSION", 98)
         result = (await api.resume(run)).result
     assert (result.score.pass_rate, result.key.grader) == (1, "default/99")
     assert any("graded again, because the grader has changed" in note for note in result.notes)

@@ -22,8 +22,8 @@ from evenhand.records.check import Finding, Miss, Status
 
 VERSION = 2
 """Part of the key. Raise it when a verdict may change: tests/golden says so."""
-_TEXT_VERSION = 3
-"""That of the graders that may read an answer as text. Raise this one alone if only their verdicts change."""
+_TEXT_CHANGES = 1
+"""Added for the graders that may read an answer as text. Raise this one alone if only their verdicts change."""
 _MAY_NEED_ALGEBRA = re.compile(r"[\\^√π]")
 _ASKS_FOR_A_SHARE = re.compile(r"(?is)(?!.*(?:%|per ?cent)).*\b(?:probability|fraction|proportion|decimal)\b.*")
 _WITH_UNIT = re.compile(r"(-?\d[\d.,]*) ?(?:[a-z°/²³]{2,}(?: [a-z]+)?|(?<= )[a-z]|°[CF])")
@@ -157,7 +157,7 @@ GRADERS: dict[str, Callable[[str, Expected, bool], Awaitable[AnswerVerdict]]] = 
 
 
 def version_of(grader: str) -> int:
-    return _TEXT_VERSION if grader in ("default", "math") else VERSION
+    return VERSION + _TEXT_CHANGES if grader in ("default", "math") else VERSION
 
 
 def may_wait(grader: str, reply: str, answer: str) -> bool:
