@@ -69,3 +69,9 @@ async def test_an_option_changes_the_field_of_the_key_that_it_declares(tmp_path)
 def test_the_json_schema_describes_every_option():
     described = Recipe.model_json_schema()["properties"]
     assert {name: described[name]["description"] for name in OPTIONS} == {n: o.option.help for n, o in OPTIONS.items()}
+
+
+def test_no_group_hides_a_validator_of_another_by_giving_its_own_the_same_name():
+    for group in {declared.group for declared in OPTIONS.values()}:
+        for name, own in group.__pydantic_decorators__.field_validators.items():
+            assert Recipe.__pydantic_decorators__.field_validators[name].info.fields == own.info.fields, name

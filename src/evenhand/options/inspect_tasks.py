@@ -90,7 +90,7 @@ class InspectOptions(OptionGroup):
 
     @field_validator("task_arg", "model_role", mode="before")
     @classmethod
-    def _pairs(cls, value: Any) -> Any:
+    def _task_arguments(cls, value: Any) -> Any:
         if not isinstance(value, str | list | tuple):
             return value
         pairs: dict[str, str] = {}
