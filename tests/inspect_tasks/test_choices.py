@@ -1,6 +1,7 @@
 """What is decided about an Inspect task before it runs. None of this starts Inspect."""
 
 import sys
+from decimal import Decimal
 
 import pytest
 
@@ -113,7 +114,9 @@ def test_names_and_options_mean_the_same_in_a_stored_recipe(tmp_path):
     (file := tmp_path / "recipe.toml").write_text(recipe_toml(given))
     read = make_recipe(read_recipe(file))
     assert read == given.model_copy(update={"benchmark": f"inspect:{tmp_path}/t.py@go"})
-    assert (read.task_arg, read.score_range) == ({"a": "x=1", "b": ""}, (1, 10))
+    assert (read.task_arg, read.score_range) == ({"a": "x=1", "b": ""}, "1,10")
+    typed = recipe(task_arg={"a": None, "b": [1, "x"], "c": Decimal("1e-5"), "d": True}, score_range=[0.5, 2])
+    assert (typed.task_arg, typed.score_range) == ({"a": "null", "b": "[1, x]", "c": "1.0e-05", "d": "true"}, "0.5,2")
 
 
 @pytest.mark.parametrize(

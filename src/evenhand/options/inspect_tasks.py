@@ -1,12 +1,14 @@
 """The options of an Inspect AI task, and how one is named."""
 
+import json
 import math
 import os
 import re
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, JsonValue, field_validator
+from pydantic import Field, field_validator
 
 from evenhand.options.declaration import Need, Option, OptionGroup
 
@@ -33,11 +35,19 @@ def anchored_task(benchmark: str, folder: Path = Path()) -> str:
     return f"{PREFIX}{path.absolute()}{f'@{task}' if task else ''}"
 
 
+def _as_yaml(value: object) -> str:
+    """Write a typed value of a recipe's as the text that Inspect's -T reads back."""
+    import yaml
+
+    plain = json.loads(json.dumps(value, default=lambda one: float(one) if isinstance(one, Decimal) else str(one)))
+    return yaml.safe_dump(plain, default_flow_style=True, width=math.inf).removesuffix("...\n").strip()
+
+
 class InspectOptions(OptionGroup):
     heading, form_step = "An Inspect AI task", "Benchmark"
 
     task_arg: Annotated[
-        dict[str, JsonValue],
+        dict[str, str],
         Option(
             "Task arguments",
             "NAME=VALUE",
@@ -57,7 +67,7 @@ class InspectOptions(OptionGroup):
         ),
     ] = None
     score_range: Annotated[
-        tuple[float, float] | None,
+        str | None,
         Option(
             "Range of the score",
             "LOW,HIGH",
@@ -91,6 +101,8 @@ class InspectOptions(OptionGroup):
     @field_validator("task_arg", "model_role", mode="before")
     @classmethod
     def _task_arguments(cls, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: one if isinstance(one, str) else _as_yaml(one) for name, one in value.items()}
         if not isinstance(value, str | list | tuple):
             return value
         pairs: dict[str, str] = {}
@@ -114,4 +126,4 @@ class InspectOptions(OptionGroup):
             low = high = 0
         if not (low < high and math.isfinite(high - low)):
             raise ValueError("give the lowest score and the highest, such as 1,10")
-        return low, high
+        return ",".join(str(end).removesuffix(".0") for end in (low, high))

@@ -160,7 +160,9 @@ def choose_verdicts(task: Description, recipe: Recipe) -> Verdicts:
     """Find the score that decides. Refuses one whose meaning the task and the recipe leave open."""
     with about("scorer"):
         score = _chosen(task, recipe.scorer) if recipe.scorer else _headline(task)
-    scale, least = recipe.score_range or ((0, 1) if task.is_share(score) else None), recipe.min_score
+    ends = recipe.score_range or ("0,1" if task.is_share(score) else "")
+    low, _, high = ends.partition(",")
+    scale, least = (float(low), float(high)) if ends else None, recipe.min_score
     if least is None:
         if not scale:
             reported = [one.name for one in task.metrics_for(score) if not one.spread]

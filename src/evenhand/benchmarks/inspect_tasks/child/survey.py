@@ -157,11 +157,9 @@ class Survey:
             f"{package} has no task '{task}'." + (f" Did you mean {' or '.join(close)}?" if close else "")
         )
 
-    def _arguments(self, given: dict[str, Any]) -> Json:
+    def _arguments(self, given: dict[str, str]) -> Json:
         """Read a text as `inspect eval -T` does. Inspect only warns of a name that the task does not take."""
-        args: Json = {}
-        for name, value in given.items():
-            args |= parse_cli_args([f"{name}={value}"]) if isinstance(value, str) else {name.replace("-", "_"): value}
+        args: Json = parse_cli_args([f"{name}={text}" for name, text in given.items()])
         taken = inspect.signature(self._function).parameters
         if (unknown := args.keys() - taken) and all(one.kind is not one.VAR_KEYWORD for one in taken.values()):
             raise RefusedError(f"It has no argument '{min(unknown)}'. It takes {', '.join(taken) or 'none'}.")
