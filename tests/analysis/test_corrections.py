@@ -168,6 +168,15 @@ async def test_only_the_misses_are_run_again_and_give_no_verdict_against_their_s
     assert found.chosen_by_failure and found.summary.startswith("On the misses of bad alone")
     with pytest.raises(KeyMismatchError, match="cannot show what got worse"):
         evenhand.compare([again, control], max_drop=5)
+    gated = {
+        "benchmark": planted.tagged_table(tmp_path),
+        "failed_in": source.folder,
+        "max_drop": 5,
+        "out": tmp_path / "x",
+    }
+    arms = {name: evenhand.Recipe(model=f"scripted/{name}", **gated) for name in ("good", "weak")}
+    with pytest.raises(InputError, match="cannot gate a run with --failed-in"):
+        await evenhand.experiment(evenhand.Experiment(arms=arms))
     with pytest.raises(InputError, match="missed none"):
         await planted.run(tmp_path, "none", failed_in=again.folder)
     with pytest.raises(InputError, match="shares no problem with warmup"):

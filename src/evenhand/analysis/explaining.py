@@ -155,7 +155,7 @@ def explain(run: Given, *others: Given) -> Explanation:
                 suspect_passes=tuple(suspects),
             )
         )
-    problems = [one for one in shared_problems(sides) if all(one in tally.problems for tally in tallies)]
+    problems = [one for one in shared_problems(sides) if _is_begun(one, tallies)]
     found = tuple(shared.suspects(problems, len(sides)))
     return Explanation(
         benchmark=sides[0][0].manifest.benchmark,
@@ -172,6 +172,12 @@ def shared_problems(sides: Sequence[Sequence[StoredRun]]) -> list[str]:
     if not (problems := common_problems([run for side in sides for run in side])[0]):
         raise KeyMismatchError("No problem is the same in all of these runs. Give one of them at a time.")
     return problems
+
+
+def _is_begun(problem: str, tallies: Sequence[Tally]) -> bool:
+    """Whether every side has the problem, and some side a result. Stopping early leaves many without."""
+    attempts = [tally.problems[problem] for tally in tallies if problem in tally.problems]
+    return len(attempts) == len(tallies) and any(one.unscored < one.count for one in attempts)
 
 
 def _units(side: Sequence[StoredRun]) -> Iterator[tuple[OpenRun, UnitResult]]:
@@ -216,9 +222,9 @@ def _cautions(
             yield f"{who} has {counted(side.unscored, 'unscored unit')}, which may yet pass or miss."
         if side.corrected:
             yield f"{who} has {counted(side.corrected, 'corrected verdict')}, counted here as corrected."
-    if len(sides) > 1 and not experiment:
-        if any(len(run.hashes) > len(problems) for run in runs):
-            yield f"The gap is on the {counted(len(problems), 'problem')} that the runs share."
+    if problems and any(len(run.hashes) > len(problems) for run in runs):
+        yield f"The gap is on the {counted(len(problems), 'problem')} that the runs share and have results for."
+    if problems and not experiment:
         try:
             require_comparable([side[0].manifest.key for side in sides], common=set(problems), trust_import=True)
         except KeyMismatchError as error:

@@ -12,6 +12,7 @@ import orjson
 from evenhand.records.call import Role
 from evenhand.records.dialogue import transcript_of
 from evenhand.records.errors import InputError
+from evenhand.records.text import storable
 from evenhand.records.unit import Try, UnitResult
 from evenhand.results import derive
 from evenhand.results.run import manifest_of
@@ -43,6 +44,7 @@ class OpenRun:
 
     def unit(self, name: str) -> UnitResult:
         """Find a unit by its id or, if it is its problem's only attempt, by the problem's."""
+        name = storable(name)
         found = [unit for unit in self.units(name.rpartition("#")[0]) if unit.id == name] or list(self.units(name))
         if len(found) > 1:
             raise InputError(f"'{name}' is a problem with {len(found)} attempts. Name one, such as '{found[0].id}'.")

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from evenhand.options.recipe import Recipe
 from evenhand.records.compact import CompactList
 from evenhand.records.errors import InputError
 from evenhand.records.outcome import Outcome
@@ -21,10 +22,12 @@ def missed_in(folder: Path, benchmark: str, problems: Sequence[Problem]) -> set[
     return {problem for run in runs for problem in _missed(run, benchmark, instructions)}
 
 
-def only_missed(chosen: Sequence[Problem], missed: set[str], folder: Path) -> Sequence[Problem]:
+def only_missed(chosen: Sequence[Problem], missed: set[str], recipe: Recipe) -> Sequence[Problem]:
+    if recipe.max_drop is not None:
+        raise InputError("--max-drop cannot gate a run with --failed-in: earlier misses cannot show what got worse.")
     if kept := CompactList(problem for problem in chosen if problem.id in missed):
         return kept
-    raise InputError(f"--failed-in leaves no problem to run: {folder} missed none of those that are chosen.")
+    raise InputError(f"--failed-in leaves no problem to run: {recipe.failed_in} missed none of those that are chosen.")
 
 
 def _missed(run: Path, benchmark: str, instructions: dict[str, str]) -> Iterator[str]:

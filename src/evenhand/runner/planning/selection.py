@@ -39,7 +39,7 @@ def select(
     if not chosen:
         raise InputError(f"{'--levels, ' if among else ''}--include and --exclude leave no problem to run.")
     if recipe.failed_in and missed is not None:
-        chosen = only_missed(chosen, missed, recipe.failed_in)
+        chosen = only_missed(chosen, missed, recipe)
     if recipe.sample:
         # By hash, so a seed picks the same problems on any Python, and a larger sample holds the smaller.
         drawn = set(sorted((p.id for p in chosen), key=lambda name: digest([str(recipe.seed), name]))[: recipe.sample])
