@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import tarfile
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,8 @@ import evenhand
 from evenhand import InputError, Recipe
 from evenhand.benchmarks.hubs import harbor, hub_client
 from evenhand.benchmarks.hubs.huggingface import choose_files
+from evenhand.cluster.packing import Packer
+from evenhand.runner.planning.plan import planned
 from evenhand.runner.planning.plugins import load_benchmark
 from tests import runs
 from tests.hub import TOKEN, serving
@@ -50,6 +54,16 @@ def solutions(benchmark=ADDRESS, **options):
     return [problem.solution for problem in load_benchmark(Recipe(benchmark=benchmark, **options))[0].problems]
 
 
+def unpacked(plan, folder):
+    """The hashes of the problems that a cluster's worker would read."""
+    with tempfile.TemporaryFile() as archive:
+        _, place = Packer().pack(plan, archive)["benchmark"]
+        archive.seek(0)
+        with tarfile.open(fileobj=archive) as tar:
+            tar.extractall(folder, filter="data")
+    return [problem.hash for problem in load_benchmark(Recipe(benchmark=str(folder / place)))[0].problems]
+
+
 async def test_a_run_is_pinned_to_its_commit_and_needs_the_hub_only_once(hub, tmp_path):
     first = hub.push("lab/sums", FILES, CARD)
     done = await evenhand.run(Recipe(benchmark=ADDRESS, subset="easy", model="scripted/perfect", out=tmp_path / "run"))
@@ -85,6 +99,12 @@ async def test_the_token_opens_a_gated_data_set_and_reaches_no_sandbox_log_or_ru
     ]
     assert TOKEN not in f"{ended.out}{ended.err}{garbled.value}"
     assert not [path for path in kept if TOKEN.encode() in path.read_bytes()]
+
+
+async def test_a_worker_is_sent_the_table_and_needs_no_hub(hub, tmp_path):
+    hub.push("lab/sums", FILES, CARD)
+    async with planned(Recipe(benchmark=ADDRESS, subset="easy", agent="solution")) as plan:
+        assert unpacked(plan, tmp_path / "worker") == [problem.hash for problem in plan.problems]
 
 
 def test_a_table_takes_graders_and_may_not_name_this_machines_images(hub, tmp_path):
@@ -179,6 +199,9 @@ async def test_harbor_downloads_by_name_and_what_came_is_pinned(tmp_path, monkey
     assert (done.result.benchmark, outcomes(done)) == ("small", {"a": "passed", "b": "passed"})
     pinned = harbor.anchored(Recipe(benchmark="harbor:small@1.0", harbor_registry=registry))
     assert f'"{pinned}"' in (done.folder / "recipe.toml").read_text()
+
+    async with planned(Recipe(benchmark=pinned, agent="solution", sandbox="bubblewrap")) as plan:
+        assert unpacked(plan, tmp_path / "worker") == [problem.hash for problem in plan.problems]
 
     (repo / "a/instruction.md").write_text("Something else.")
     commit(repo)

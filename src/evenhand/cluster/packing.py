@@ -17,6 +17,7 @@ from evenhand.agents.installed.packaged import sources_of
 from evenhand.agents.installed.sources import Sources
 from evenhand.benchmarks import datasets_of
 from evenhand.benchmarks.datasets import fetch
+from evenhand.benchmarks.hubs import huggingface
 from evenhand.benchmarks.repos import is_mined, task_folders
 from evenhand.benchmarks.tasks.benchmark import Tasks
 from evenhand.benchmarks.tasks.files import READ
@@ -68,7 +69,10 @@ class Packer:
             for path, _ in (fetch(dataset, data) for dataset in datasets):
                 self._file(path, Path("data", path.name))
             return {"data": ("", Path("data"))}
-        if not (is_file(name) or name.startswith("git+")):
+        # A worker has no token for a hub, and may have no way to one.
+        if name.startswith("hf://"):
+            name = str(huggingface.fetch(plan.recipe)[0])
+        if not (is_file(name) or name.startswith(("git+", "harbor:"))):
             return {}
         if is_mined(Path(name)):
             files = (file for folder in task_folders(Path(name)) for file in folder.rglob("*") if file.is_file())
