@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-import tarfile
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -59,8 +59,8 @@ def unpacked(plan, folder):
     with tempfile.TemporaryFile() as archive:
         _, place = Packer().pack(plan, archive)["benchmark"]
         archive.seek(0)
-        with tarfile.open(fileobj=archive) as tar:
-            tar.extractall(folder, filter="data")
+        folder.mkdir()
+        subprocess.run(["tar", "-xf", "-"], cwd=folder, input=archive.read(), check=True)
     return [problem.hash for problem in load_benchmark(Recipe(benchmark=str(folder / place)))[0].problems]
 
 
@@ -115,6 +115,13 @@ def test_a_table_takes_graders_and_may_not_name_this_machines_images(hub, tmp_pa
         solutions(f"{ADDRESS}/seen.csv")
 
 
+def test_a_table_with_swe_benchs_columns_is_repository_tasks(hub):
+    instances = public_data("swe-bench/instances.jsonl")
+    hub.push("lab/sums", {"test.jsonl": instances.read_bytes()})
+    here, there = (load_benchmark(Recipe(benchmark=name))[0].problems for name in (str(instances), ADDRESS))
+    assert (len(there), [problem.hash for problem in there]) == (6, [problem.hash for problem in here])
+
+
 def test_a_published_parquet_file(hub):
     hub.push("lab/sums", {"data/test-00000-of-00001.parquet": public_data("tables/mmlu-pro-400.parquet").read_bytes()})
     assert len(solutions()) == 400
@@ -142,8 +149,10 @@ def test_what_cannot_be_found_is_named(hub, benchmark, options, message):
 
 @pytest.mark.parametrize("option", [{"split": "test"}, {"subset": "a"}, {"harbor_registry": "registry.json"}])
 async def test_a_hubs_option_is_refused_elsewhere(option, tmp_path):
-    with pytest.raises(InputError, match="Leave it out"):
-        await evenhand.run(Recipe(benchmark="warmup", agent="nothing", out=tmp_path / "run", **option))
+    with pytest.raises(InputError, match=r"is not one\. Leave it out"):
+        await evenhand.run(
+            Recipe(benchmark=str(runs.table(tmp_path, 1)), agent="nothing", out=tmp_path / "run", **option)
+        )
 
 
 @pytest.mark.parametrize(

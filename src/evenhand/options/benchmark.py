@@ -137,7 +137,7 @@ class ProblemOptions(OptionGroup):
             key="benchmark",
             arms="shared",
             commands=("regrade", "audit"),
-            needs=(Need.TABLE,),
+            needs=(Need.HUGGING_FACE,),
         ),
     ] = None
     subset: Annotated[
@@ -149,7 +149,7 @@ class ProblemOptions(OptionGroup):
             key="benchmark",
             arms="shared",
             commands=("regrade", "audit"),
-            needs=(Need.TABLE,),
+            needs=(Need.HUGGING_FACE,),
         ),
     ] = None
     harbor_registry: Annotated[
@@ -161,7 +161,7 @@ class ProblemOptions(OptionGroup):
             key="benchmark",
             arms="shared",
             commands=("regrade", "audit"),
-            needs=(Need.TASKS,),
+            needs=(Need.HARBOR,),
         ),
     ] = None
 

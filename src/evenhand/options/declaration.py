@@ -22,6 +22,8 @@ class Need(Enum):
     """What a run must have for an option to have an effect: what the option is for, and how a run lacks it."""
 
     DOWNLOAD = "a built-in benchmark that downloads its data", "{benchmark} downloads none"
+    HUGGING_FACE = "an hf:// data set", "{benchmark} is not one"
+    HARBOR = "a harbor: data set", "{benchmark} is not one"
     TABLE = "a table of questions", "{benchmark} has its own way of grading"
     ANSWERS = "a table of questions or another benchmark of answers", "{benchmark} has its own way of grading"
     SCHEMA = "the grader json-schema", "{benchmark} has another grader"

@@ -32,6 +32,8 @@ def fit_to_source(recipe: Recipe, given: Collection[str]) -> Recipe:
         Need.DOWNLOAD: source is not BenchmarkSource.PLUGIN and not datasets_of(recipe.benchmark),
         Need.INSPECT: not is_inspect_task(recipe.benchmark),
         Need.PLAN: recipe.plan_source == "none",
+        Need.HUGGING_FACE: not recipe.benchmark.startswith("hf://"),
+        Need.HARBOR: not recipe.benchmark.startswith("harbor:"),
     }
     return without_unused(recipe, lambda need: lacking.get(need, False), given, benchmark=recipe.benchmark)
 
