@@ -125,7 +125,7 @@ def _download(source: Source, registry: Path | None, scratch: Path) -> Path:
     tree = scratch / source.name.rpartition("/")[2]
     if done.returncode or not tree.is_dir():
         output = done.stdout.decode(errors="replace")
-        errors = re.findall(r"(?mi)^\w*error\b.*", output)
+        errors = re.findall(r"\w*Error: .*", " ".join(output.split()))
         said = " ".join((errors[-1] if errors else output).split())[-1000:]
         raise InputError(f"Harbor could not download {source.asked}. It said: {said}")
     for path in tree.iterdir():
