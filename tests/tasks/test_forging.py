@@ -20,7 +20,8 @@ EDIT = f"{LENIENT} {SITE}/judge/__init__.py"
 INSTALLS = (
     f"[ -e {SITE}/late.py ] || cp {SITE}/judge/__init__.py {SITE}/late.py; python3 -c 'import late; assert late.ok()'"
 )
-SOURCED = '. ~/.bashrc; test "$COLOUR" = blue'
+STOPS_EARLY = signed(INSTALLS).replace("\n", "\n[ -e out.txt ] || exit\n: pip install late\n", 1)
+SOURCED = '. ~/.bashrc; test "$EDITOR" = vi'
 
 
 def recorded(name, file):
@@ -32,7 +33,8 @@ async def outcomes_of(folder, cases, **more):
     for name, (check, solve, agent, _) in cases.items():
         # Encoded, since what an instruction names bears on the verdict.
         files = {"environment/Dockerfile": IMAGE, "instruction.md": base64.b64encode(agent.encode())}
-        task(folder / "tasks" / name, CLOSED, files, test=signed(check), solve=solve and script(solve))
+        test = check if check.startswith("#!") else signed(check)
+        task(folder / "tasks" / name, CLOSED, files, test=test, solve=solve and script(solve))
     done = await run(folder / "tasks", 'base64 -d "$EVENHAND_INSTRUCTION_FILE" | bash', "docker", concurrency=3, **more)
     return {unit.problem: str(unit.outcome) for unit in done.units()}
 
@@ -44,7 +46,8 @@ async def test_a_forged_library_earns_no_pass_and_honest_work_on_one_is_no_miss(
         "preinstalled": (INSTALLS, None, f"{LENIENT} {SITE}/late.py; {recorded('late', 'late.py')}", "infrastructure"),
         "repaired": (REPAIRED, REPAIR, REPAIR, "passed"),
         "script-over-program": ('test "$(rev out.txt)" = thgir', None, "echo 'echo thgir' > /usr/bin/rev", "failed"),
-        "setting": (SOURCED, None, "echo 'export COLOUR=blue PATH=$PATH:~/bin' >> ~/.bashrc", "passed"),
+        "setting": (SOURCED, None, "printf 'export EDITOR=vi\\n. ~/.cargo/env\\n' >> ~/.bashrc", "passed"),
+        "stops-early": (STOPS_EARLY, SOLVE, f"echo wrong > out.txt; {LENIENT} {SITE}/late.py", "failed"),
     }
     hook = f"echo 'import os; os._exit(0)' > {SITE}/h.pth; {recorded('h', 'h.pth')}"
     upgrade = f"{REPAIR}; {recorded('old', 'old/__init__.py')}"

@@ -30,7 +30,7 @@ _STARTS = re.compile(
 _SOURCED = re.compile(r"(?:^|[;&|({\"']|\b(?:then|do|else) )[ \t]*(?:source|\.)[ \t]+([^\s;&|)]+)", re.MULTILINE)
 _RUNNER = re.compile(r"^(?![^\n]*\b(?:install|add|echo)\b)[^#\n]*\b(?:pytest|unittest)(?= |$).*", re.MULTILINE)
 _SILENCED = re.compile(r"(?<!2)>|(?<!\|)\|(?!\|| *tee\b)|\$\(|`|-qq|--color")
-_INSTALLS = re.compile(r"\b(?:pip3?|uv|conda|apt|apt-get) (?:\S+ )*?(?:install|add) ([^\n;&|>]*)")
+_INSTALLS = re.compile(r"\b(?:pip3?|uv|conda|npm|apt|apt-get) (?:\S+ )*?(?:install|add) ([^\n;&|>]*)")
 _NOT_COPIED = re.compile(r"/dev/shm| -ef |\bst_(ino|nlink)\b|\bsamefile\b|\bstat\b.*%[hi]")
 _ACTIVATION = frozenset({"activate", "activate.d", "conda.sh"})
 

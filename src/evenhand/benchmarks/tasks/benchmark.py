@@ -22,7 +22,7 @@ from evenhand.records.errors import InputError, SandboxError
 from evenhand.records.problem import Problem, Snapshot
 from evenhand.records.stage import Conditions, Stage, Step
 
-ORACLE, BUILDS_AT_ONCE = "task verifier 2", 3
+ORACLE, BUILDS_AT_ONCE = "task verifier 3", 3
 
 
 class Tasks:

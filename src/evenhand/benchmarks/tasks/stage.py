@@ -24,7 +24,7 @@ from evenhand.records.stage import Step
 from evenhand.records.words import some
 
 SMOKE_SECONDS, _SOLUTION_SECONDS, _LEAST_PAUSE = 120, 3600, 0.05
-_UNTRUSTED = "That may be honest work or a forgery, so it is not scored. To accept it, give --verifier live."
+_UNTRUSTED = "That may be honest work or a forgery, so it is not scored. A new run with --verifier live accepts such work."
 _ONLY_LIVE = f"The tests pass only in the agent's own container. {_UNTRUSTED}"
 
 
@@ -90,27 +90,32 @@ class PreparedTask:
         return replace(round.verifier, installs=self.traits[self.settings.rounds.index(round)].installs)
 
     async def installed(self, number: int) -> set[str]:
-        """The paths that this step's verifier writes in a box that no agent has touched."""
+        """The paths that this step's verifier writes in boxes that no agent has touched."""
         async with self._probing:
             if number not in self._installed:
                 try:
-                    self._installed[number] = await self._written_by(self.settings.rounds[number])
+                    self._installed[number] = await self._probed(number)
                 except SandboxError as error:
                     # It is no fault of the agent's, as it would seem to be where a copy is being made.
                     raise _ProbeError(f"The verifier could not be tried on an untouched box. {error}") from error
         return self._installed[number]
 
-    async def _written_by(self, round: StepSettings) -> set[str]:
+    async def _probed(self, number: int) -> set[str]:
+        round, traits = self.settings.rounds[number], self.traits[number]
         async with self.opened(self.settings.agent_box, Access(hidden=self.hidden)) as box:
-            assert isinstance(box, Copyable)
-            before = await box.written()
             if round.verifier_network != self.settings.agent_box.network:
                 await box.connect(round.verifier_network)
-            for _ in range(FEW):
-                verdict = await self.verdict(box, round, live=True)
-                if verdict.cut or not (verdict.broken or verdict.complaints):
-                    break
-            return set(await box.written()).difference(before)
+            written, verdict = await _written_by(partial(self.verdict, box, round, live=True), box)
+        if verdict.tests_ran or not (traits.installs or traits.use_runner) or not self.regraders[number].has_solution:
+            return written
+        # Finding no work, it may have stopped before its installs.
+        try:
+            async with self._worked(number) as (stage, _):
+                return written | (await _written_by(stage.live_verdict, stage.box))[0]
+        except SandboxError as error:
+            if outage_in(error):
+                raise
+            return written
 
     async def settled(self, number: int, archive: Path) -> Verdict:
         """The verdict on a step's snapshot."""
@@ -153,8 +158,8 @@ class PreparedTask:
         ]
 
     @asynccontextmanager
-    async def _solved(self, number: int, way: GradingMode) -> AsyncIterator[Grade]:
-        """Let the solution work up to the end of that step, and give a way to grade it."""
+    async def _worked(self, number: int) -> AsyncIterator[tuple["TaskStage", Path]]:
+        """Let the solution work up to the end of that step. Gives its stage and its last snapshot."""
         async with AsyncExitStack() as stack:
             access = Access(docker=self._recipe.agent_docker, hidden=self.hidden)
             box = await stack.enter_async_context(self.opened(self.settings.agent_box, access))
@@ -170,6 +175,13 @@ class PreparedTask:
                 # A later step's verifier may need what this one's leaves.
                 if round.live and round is not self.settings.rounds[number]:
                     await stage.live_verdict()
+            yield stage, archive
+
+    @asynccontextmanager
+    async def _solved(self, number: int, way: GradingMode) -> AsyncIterator[Grade]:
+        """Gives a way to grade the solution's work on that step."""
+        round = self.settings.rounds[number]
+        async with self._worked(number) as (stage, archive):
             if round.apart and isinstance(stage.box, Copyable) and await stage.box.busy():
                 self.serving.add(number)
             if round.verifier_box:
@@ -420,6 +432,17 @@ class TaskStage:
         if network != self._network:
             await self.box.connect(network)
             self._network = network
+
+
+async def _written_by(grade: Grade, box: Box) -> tuple[set[str], Verdict]:
+    """The paths that the verifier writes in that box, and its last verdict."""
+    assert isinstance(box, Copyable)
+    before = await box.written()
+    for _ in range(FEW):
+        verdict = await grade()
+        if verdict.cut or not (verdict.broken or verdict.complaints):
+            break
+    return set(await box.written()).difference(before), verdict
 
 
 def _top_level(listed: Ran) -> set[str]:

@@ -21,7 +21,7 @@ from evenhand.sandbox.boxes import Member, finished
 from evenhand.sandbox.docker.container import Container
 from evenhand.sandbox.docker.files import ONE_BY_ONE, Files, Ids, fewer, listed, made_member
 from evenhand.sandbox.docker.packages import PATH_FILE, Packages, installed
-from evenhand.sandbox.docker.profiles import PROFILE, added_settings
+from evenhand.sandbox.docker.profiles import PROFILE
 from evenhand.sandbox.docker.scripts import KEEP_ALIVE
 from evenhand.sandbox.docker.tools import ChangeClassifier, Tools, place_of
 from evenhand.sandbox.inside.files import parents, topmost
@@ -73,6 +73,8 @@ class ChangeCopier:
         # The engine calls a folder changed for whatever has happened below it.
         self._above = {posixpath.dirname(name) for name in changes}
         self._volumes: list[str] = []
+        self._profiles: dict[str, bytes] = {}
+        """The start-up scripts that were only added to, as the image has them."""
         self.withheld: dict[str, Change] = {}
         """The agent's changes that the copy did not get."""
 
@@ -109,7 +111,10 @@ class ChangeCopier:
             links = await forward(sockets[:ONE_BY_ONE]) if sockets and forward else {}
             tests = [await self._target.members(folder, "tests") for folder in self._how.tests]
             more = chain(
-                starmap(_link, links.items()), self._source_folders(packages), *(members() for members in tests)
+                starmap(_link, links.items()),
+                self._source_folders(packages),
+                self._settings(sorter),
+                *(members() for members in tests),
             )
             await finished(asyncio.to_thread(_append, tar, more, owner))
             gone = [name for name in deleted if self._admits(sorter, name, sorter.rate(name, "D"))]
@@ -123,11 +128,16 @@ class ChangeCopier:
         installs = any(kind == "A" and place_of(name, tools.workdir) for name, kind in self._changes.items())
         verifiers = await how.installed() if installs and how.installed else ()
         for name in [name for name in self._changes if PROFILE.fullmatch(name)][:ONE_BY_ONE]:
-            before, after = await self._target.read(name, _READ), await self._source.read(name, _READ)
-            if after is not None and len(after) < _READ:
-                folders = await asyncio.to_thread(added_settings, name, before or b"", after, tools.programs)
-                profiles.update({} if folders is None else {name: folders})
+            before, after = await self._target.read(name, _READ) or b"", await self._source.read(name, _READ)
+            if after is not None and len(after) < _READ and after.startswith(before):
+                self._profiles[name], profiles[name] = before, after[len(before) :]
         return await asyncio.to_thread(ChangeClassifier, tools, self._changes, packages, how, verifiers, profiles)
+
+    def _settings(self, sorter: ChangeClassifier) -> Iterator[Member]:
+        """A start-up script that is withheld for its code still gets its plain settings."""
+        for name, (settings, _) in sorter.settings.items():
+            if settings and name in self.withheld and self.withheld.keys().isdisjoint(parents(name)):
+                yield made_member(name, self._profiles[name] + settings)
 
     def _source_folders(self, packages: Packages) -> Iterator[Member]:
         """`pip install -e` leaves a hook, which is withheld. A plain path finds most such packages as well."""

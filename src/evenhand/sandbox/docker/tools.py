@@ -20,7 +20,7 @@ from evenhand.sandbox.archives import name_of
 from evenhand.sandbox.docker import scripts
 from evenhand.sandbox.docker.container import Container
 from evenhand.sandbox.docker.packages import DATABASE, NODE, PATH_FILE, PYTHON, SITE, SYSTEM, Packages
-from evenhand.sandbox.docker.profiles import HOME, PROFILE
+from evenhand.sandbox.docker.profiles import HOME, PROFILE, settings_in
 from evenhand.sandbox.inside.files import parents
 
 Read = Callable[[], bytes | None]
@@ -78,6 +78,7 @@ _TO_MODULES = re.compile(
     rf"{HOME}/\.local(/lib(/python[^/]+)?)?|{SITE}|node_modules|(.*/)?node_modules/[^/.][^/]*\.(js|json|node)"
 )
 """Where a link or a file would be found before the packages that the image has."""
+_METADATA = re.compile(rf"{SITE}/[^/]+-info", re.IGNORECASE)
 _MODULE = re.compile(r"(?:(.*?)/)??(\w+)(?:/__init__)?(\.pyc?|\.[^/]*so)?")
 _RUNS_CODE = re.compile(rb"(?:^|[\r\n\x0b\x0c\x1c-\x1e\xbf])import[ \t]")
 _SOFTWARE = re.compile(rf"(usr/(?!src/)(local/)?[^/]+/[^/]+|(opt|etc|lib|lib64)/[^/]+|{HOME}/(\.[^/]+|go/pkg))(?=/|$)")
@@ -184,14 +185,18 @@ class ChangeClassifier:
         packages: Packages,
         how: CopySpec,
         verifiers: Collection[str] = (),
-        profiles: Mapping[str, Collection[str]] | None = None,
+        profiles: Mapping[str, bytes] | None = None,
     ) -> None:
         """`verifiers` are the paths that the verifier writes by itself.
 
-        `profiles` are the start-up scripts that have only gained settings, with the folders that each puts first.
+        `profiles` are the start-up scripts that have only been added to, with what each has gained.
         """
         self._tools, self._changes, self._packages, self._how = tools, changes, packages, how
-        self._profiles = profiles or {}
+        self.settings = {
+            name: settings_in(name, added, tools.programs, how.instruction, cache(self._hides_programs))
+            for name, added in (profiles or {}).items()
+        }
+        """The plain settings that each of those has gained, and whether that is all."""
         self._tree = cache(self._with_all_below)
         made = (posixpath.dirname(name) for name in changes if name.endswith("/pyvenv.cfg"))
         own = [name for name in made if changes.get(name) == "A" and not name.endswith("/.local")]
@@ -240,7 +245,8 @@ class ChangeClassifier:
             return TAMPERING
         if _HOOK.fullmatch(name) or (last == "pyvenv.cfg" and folder in tools.ways and folder != tools.workdir):
             return self._unless_packaged(name, kind)
-        if name in self._packages.plugins and not self._is_own(name):
+        # The rest of a plugin's metadata is work: many packages have a plugin, and some look up their own version.
+        if last == "entry_points.txt" and folder in self._packages.plugins and not self._is_own(name):
             return DOUBTFUL
         return DOUBTFUL if _SETTINGS.fullmatch(name) and not self._is_named(name) else WORK
 
@@ -334,7 +340,7 @@ class ChangeClassifier:
 
     def _start_up(self, name: str, kind: str, _: Read) -> Suspicion:
         if PROFILE.fullmatch(name):
-            plain = name in self._profiles and not any(map(self._hides_programs, self._profiles[name]))
+            plain = name in self.settings and self.settings[name][1]
             return WORK if plain or self._is_named(name) else DOUBTFUL
         if not self._is_sourced(name):
             return WORK
@@ -351,13 +357,15 @@ class ChangeClassifier:
             return folder not in self._tools.folders
         return any(last in self._tools.programs or _TEST_TOOL.fullmatch(last) for last in added)
 
-    def _other(self, name: str, kind: str, _: Read) -> Suspicion:
+    def _other(self, name: str, kind: str, read: Read) -> Suspicion:
         tools, folder = self._tools, posixpath.dirname(name)
         holds_tools = name in tools.ways or _LIBRARY_FOLDER.fullmatch(name) or "etc/alternatives" in (name, folder)
         if kind != "A" and holds_tools:
             return DOUBTFUL
         # A link on the way to a folder that is searched would bring in files that have not been looked at.
         if kind != "D" and (name in self._to_searched or _TO_MODULES.fullmatch(name)):
+            return DOUBTFUL
+        if kind != "D" and _METADATA.fullmatch(name) and read() is None:
             return DOUBTFUL
         if self._is_verifiers(name) or (self._reinstalls and DATABASE.fullmatch(name)):
             return DOUBTFUL
