@@ -5,7 +5,9 @@ import asyncio
 import pytest
 
 import evenhand
+from evenhand.benchmarks.tasks.benchmark import Tasks
 from evenhand.records.box import Access, CopySpec
+from evenhand.records.errors import SandboxError
 from evenhand.sandbox.docker.files import ONE_BY_ONE, fewer
 from tests import dockers
 from tests.dockers import built, said
@@ -225,3 +227,23 @@ async def test_a_run_that_began_with_the_released_default_goes_on_live(tmp_path)
     file.write_text(file.read_text().replace('verifier = "live"\n', ""))
     (only,) = (await evenhand.resume(begun.folder)).units()
     assert (only.outcome, only.labels) == ("passed", ("graded-live",))
+
+
+async def test_a_run_of_an_earlier_verifier_resumes_and_says_which_verdicts_stand(tmp_path, monkeypatch):
+    stages = [Tasks.stage]
+
+    def only_once(*args):
+        if not stages:
+            raise SandboxError("No container could be started.")
+        return stages.pop()(*args)
+
+    dockers.require_docker()
+    with monkeypatch.context() as earlier:
+        earlier.setattr("evenhand.benchmarks.tasks.benchmark.ORACLE", "task verifier 2")
+        earlier.setattr(Tasks, "stage", only_once)
+        values = {"agent": "solution", "sandbox": "docker", "k": 2, "concurrency": 1, "out": tmp_path / "r"}
+        begun = await evenhand.run(evenhand.Recipe(benchmark=str(task(tmp_path / "t", CLOSED)), **values))
+    assert not begun.result.score
+    result = (await evenhand.resume(begun.folder)).result
+    assert result.score.pass_rate == 1 and result.key.grader != begun.result.key.grader
+    assert "earlier verdict stands in 1 unit," in " ".join(result.notes)

@@ -113,6 +113,11 @@ async def reopen_run(
             write_recipe(plan.recipe, folder)
             tries = list(_to_grade_again(plan, evidence, folder, manifest)) if why else []
             again = [f"{counted(len(tries), 'stored answer')} graded again, because {why}."] if tries else []
+            if held := sum(bool(one.reviewed) for _, one in tries):
+                again.append(
+                    f"The verifier's earlier verdict stands in {counted(held, 'unit')}, since it needs the agent's "
+                    "sandbox, which is gone. Only a new run replaces it."
+                )
             if cut := dict(_cut_short(plan, evidence, manifest)):
                 tries = [*(one for one in tries if one[0] not in cut), *cut.items()]
                 again.append(

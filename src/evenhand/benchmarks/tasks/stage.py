@@ -24,7 +24,7 @@ from evenhand.records.stage import Step
 from evenhand.records.words import some
 
 SMOKE_SECONDS, _SOLUTION_SECONDS, _LEAST_PAUSE = 120, 3600, 0.05
-_UNTRUSTED = "That may be honest work or a forgery, so it is not scored. A new run with --verifier live accepts such work."
+_UNTRUSTED = "That may be honest work or a forgery, so it is not scored. A new run with --verifier live accepts it."
 _ONLY_LIVE = f"The tests pass only in the agent's own container. {_UNTRUSTED}"
 
 
