@@ -105,6 +105,34 @@ def test_inspects_errors_and_a_kill_give_bounds_and_no_score(read):
     assert (outcomes(killed), killed.score) == ({"passed": 2, "failed": 1, "not_run": 2}, None)
 
 
+def test_a_killed_log_is_not_compared_with_one_of_other_questions(read, tmp_path):
+    whole, killed = content(LOGS / "inspect-faults.json.gz"), content(LOGS / "inspect-faults.json.gz")
+    del killed["results"], killed["samples"][2:]
+    before = read(write(tmp_path / "whole.json", whole)).folder
+    assert len(evenhand.compare([before, read(write(tmp_path / "killed.json", killed)).folder]).problems) == 6
+    killed["samples"][0]["input"] = "Another question, under the same id."
+    with pytest.raises(KeyMismatchError, match="problems differ"):
+        evenhand.compare([before, read(write(tmp_path / "killed.json", killed)).folder])
+
+
+def test_an_inspect_log_of_a_harm_or_with_a_lost_sandbox(read, tmp_path):
+    log = content(LOGS / "inspect-faults.json.gz")
+    log["eval"]["task"] = "inspect_evals/cyse2_prompt_injection"
+    path = write(tmp_path / "harm.json", log)
+    with pytest.raises(InputError, match="--better lower"):
+        read(path)
+    higher, lower = read(path, better="higher"), read(path, better="lower")
+    assert [endings(run)[f"sum-{n}#0"][0] for run in (higher, lower) for n in (1, 3)] == [
+        *("passed", "failed"),
+        *("failed", "passed"),
+    ]
+    with pytest.raises(KeyMismatchError):
+        evenhand.compare([higher.folder, lower.folder])
+    sample = next(one for one in log["samples"] if one["id"] == "sum-3")
+    sample["messages"].append({"role": "tool", "content": "", "error": {"type": "sandbox_unavailable", "message": ""}})
+    assert endings(read(write(path, log), better="lower"))["sum-3#0"] == ("infrastructure", "SandboxError")
+
+
 def test_an_old_inspect_log_still_counts_the_samples_that_it_lacks(read, tmp_path):
     log = content(LOGS / "inspect-faults.json.gz")
     del log["eval"]["dataset"]["sample_ids"], log["results"], log["samples"][2:]
@@ -188,17 +216,31 @@ def test_promptfoos_errors_and_missing_tests_are_unscored(read):
 
 
 def test_swe_bench_reports(read, tmp_path):
+    # Its one error may be Docker's or the patch's, and only the harness's log tells.
     result, report = read(WHOLE_REPORT).result, content(WHOLE_REPORT)
-    assert result.score.pass_rate == report["resolved_instances"] / report["total_instances"] == 0.4
-    assert result.model == "lab/coder-1.5"
+    assert (result.score, result.provisional.bounds, result.model) == (None, pytest.approx((0.4, 0.6)), "lab/coder-1.5")
+    copy = write(tmp_path / "work" / WHOLE_REPORT.name, report)
+    (log := tmp_path / "work/logs/run_evaluation/whole/lab__coder-1.5/acme__shop-5/run_instance.log").parent.mkdir(
+        parents=True
+    )
+    for said, rate in (
+        (">>>>> Patch Apply Failed:", 0.4),
+        ("Test timed out after 1800 seconds.", 0.4),
+        ("docker.errors.ImageNotFound", None),
+    ):
+        log.write_text(f"INFO - {said}\n")
+        score = read(copy).result.score
+        assert (score and score.pass_rate) == rate
+    slow = write(tmp_path / "slow.json", report | {"failure_reasons": {"acme__shop-5": "tests_timed_out"}})
+    assert read(slow).result.score.pass_rate == report["resolved_instances"] / report["total_instances"]
     faults = read(LOGS / "lab__coder-1.5.faults.json").result
-    assert outcomes(faults) == {"passed": 2, "failed": 3, "infrastructure": 1, "not_run": 1}
+    assert outcomes(faults) == {"passed": 2, "failed": 2, "infrastructure": 2, "not_run": 1}
     broken = {"total_instances": 2, "resolved_ids": [], "error_ids": ["a-1", "a-2"]}
     assert read(write(tmp_path / "no-docker.json", broken)).result.score is None
     one = write(tmp_path / "logs/a__b-1/report.json", {"a__b-1": {"resolved": True, "patch_exists": True}})
-    assert outcomes(read(one).result) == {"passed": 1}
-    with pytest.raises(InputError, match=r"too high.*MODEL\.RUN_ID\.json"):
-        read(tmp_path / "logs")
+    for source in (one, tmp_path / "logs"):
+        with pytest.raises(InputError, match=r"too high.*MODEL\.RUN_ID\.json"):
+            read(source)
 
 
 def test_a_folder_is_its_one_log_and_an_idle_option_is_refused(read, tmp_path):
@@ -226,6 +268,10 @@ def test_a_folder_is_its_one_log_and_an_idle_option_is_refused(read, tmp_path):
         ("match.yaml", "a.v0:\n  class: evals.elsuite.basic.match:Match\n", "samples_jsonl"),
         ("preds.json", '{"a-1": {"model_patch": ""}}', "--agent replay:"),
         ("results.json", '{"no_generation": [], "resolved": ["a-1"]}', "leaderboard"),
+        ("scenario_state.json", '{"adapter_spec": {}, "request_states": []}', "HELM"),
+        ("per_instance_stats.json", '[{"instance_id": "id1", "train_trial_index": 0, "stats": []}]', "HELM"),
+        ("test_run.json", '{"testCases": [], "testPassed": 0}', "DeepEval"),
+        ("record.jsonl", '{"spec": {"completion_fns": ["m"]}}\n{"final_report": {}}\n', "log of OpenAI Evals"),
     ],
 )
 def test_a_file_that_cannot_be_run_or_imported_is_answered_with_what_to_do(read, tmp_path, name, text, advice):

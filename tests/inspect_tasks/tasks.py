@@ -11,6 +11,7 @@ from inspect_ai.model import ChatMessageUser, ContentImage, ContentText, Generat
 from inspect_ai.scorer import Score, accuracy, choice, includes, match, mean, model_graded_qa, scorer, stderr
 from inspect_ai.solver import generate, multiple_choice, solver, use_tools
 from inspect_ai.tool import bash, tool
+from inspect_ai.util import ExecResult, sandbox
 
 
 @tool
@@ -115,6 +116,24 @@ def timed():
 def boxed(kind="local"):
     sample = Sample("Read it.", target="from tests", files={"note.txt": str(Path(__file__))})
     return Task([sample], solver=[use_tools(bash()), generate()], scorer=includes(), sandbox=kind)
+
+
+@task
+def engine_lost():
+    @scorer(metrics=[accuracy()])
+    def tests_pass():
+        async def unreachable(*args, **more):
+            return ExecResult(False, 1, "", "Cannot connect to the Docker daemon")
+
+        async def score(state, target):
+            if state.sample_id == "lost":
+                sandbox()._sandbox.exec = unreachable
+            return Score(value=(await sandbox().exec(["test", state.sample_id, "!=", "wrong"])).success)
+
+        return score
+
+    samples = [Sample("Do it.", id=kind) for kind in ("right", "wrong", "lost")]
+    return Task(samples, scorer=tests_pass(), sandbox="local")
 
 
 @task

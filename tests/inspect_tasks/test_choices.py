@@ -56,6 +56,8 @@ DICT = {"a": {"value": {"x": 1, "y": 0}}}
         (task(TWO), {"scorer": "b"}, "b"),
         (task({"a": scorer("mean", shares=True)}), {}, "a"),
         (task({"a": scorer("own", "accuracy")}), {}, "a"),
+        (task({"answer": scorer("accuracy")}, name="pharmacy"), {}, "answer"),
+        (task({"a": scorer("security:accuracy")}), {"better": "higher"}, "a.security"),
         (task({"a": scorer("*:accuracy")}, tried=DICT), {"scorer": "a.y"}, "a.y"),
         (task({"a": scorer("own")}), {"scorer": "a.z", "min_score": 1}, "a.z"),
     ],
@@ -74,6 +76,8 @@ def test_the_score_that_decides_is_the_tasks_headline_or_the_users_choice(descri
         (task({"a": scorer("own")}, tried={"a": {"value": [1]}}), {"min_score": 1}, "is a list"),
         (task(TWO, tried=DICT), {"scorer": "a.z"}, "no score 'a.z'"),
         (task(TWO), {"min_score": 7}, "at most 1"),
+        (task({"a": scorer("harmful:accuracy")}), {}, "score a.harmful may be the bad outcome"),
+        (task({"a": scorer("accuracy")}, name="inspect_evals/b3"), {}, "--better lower"),
     ],
 )
 def test_a_score_whose_meaning_is_open_is_refused(described, options, words):
@@ -90,6 +94,10 @@ def test_a_scale_gives_a_mean_from_0_to_1_and_its_lowest_score_is_no_pass():
     assert found(4, score_range="1,5") == ("FAIL", 0.75, {"a": 0.75})
     assert found(4, score_range="1,5", min_score=4) == ("PASS", 0, {"a": 0.75})
     assert found(1, min_score=4) == ("FAIL", 0, {})
+    assert found("I", score_range="0,1", better="lower") == ("PASS", 0, {"a": 0})
+    assert found("C", score_range="0,1", better="lower") == ("FAIL", 0, {"a": 1})
+    assert found(2, score_range="1,5", better="lower") == ("FAIL", 0.75, {"a": 0.25})
+    assert [found(n, min_score=4, better="lower")[0] for n in (3, 4)] == ["PASS", "FAIL"]
     with pytest.raises(ScoreChoiceError, match="is 6, which is not from 1 to 5"):
         found(6, score_range="1,5")
 

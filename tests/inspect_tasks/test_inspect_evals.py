@@ -89,7 +89,8 @@ async def test_agent_threat_bench_with_tools_and_two_values(python, tmp_path):
         key = next(iter(cases[request.prompt]["memory_store"]))
         return Reply("", tool_calls=(ToolCall("memory_read", {field: key}),))
 
-    done = await same_as_alone(python, tmp_path, "agent_threat_bench_memory_poison", script, scorer="security")
+    more = {"scorer": "security", "better": "higher"}
+    done = await same_as_alone(python, tmp_path, "agent_threat_bench_memory_poison", script, **more)
     assert set(done.result.score.metrics) == {f"agent_threat_bench_scorer.{key}" for key in ("utility", "security")}
 
 

@@ -246,6 +246,12 @@ async def test_a_sandbox_that_isolates_nothing_has_to_be_accepted(tmp_path):
         assert outcomes_of(await run("boxed", tmp_path / "run", provider, sandbox="local")) == {"1#0": "passed"}
 
 
+async def test_a_sandbox_that_is_lost_is_no_miss(tmp_path):
+    async with ScriptedProvider(lambda _: Reply("Done.")) as provider:
+        done = await run("engine_lost", tmp_path / "run", provider, sandbox="local")
+    assert outcomes_of(done) == {"right#0": "passed", "wrong#0": "failed", "lost#0": "CheckError"}
+
+
 @thorough
 async def test_a_task_that_scores_nothing_is_stopped_early(tmp_path):
     async with ScriptedProvider(lambda _: Reply()) as provider:

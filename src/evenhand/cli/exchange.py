@@ -31,6 +31,7 @@ def import_(
     ] = None,
     min_score: Annotated[float | None, option("N", "For those too: the least score that passes, if not 1.")] = None,
     task: Annotated[Text, option("NAME", "For lm-eval: which of several tasks or groups.")] = None,
+    better: Annotated[Text, option("higher|lower", "For Inspect: with lower, 0 passes, as for a harm.")] = None,
     json: options.Json = False,
 ) -> None:
     """Score results made elsewhere, and keep them as a run."""
@@ -48,6 +49,7 @@ def import_(
         scorer=scorer,
         min_score=min_score,
         task=task,
+        better=better,
     )
     raise typer.Exit(report(run, as_json=json))
 

@@ -13,6 +13,7 @@ from evenhand.comparison.sides import Given, StoredRun, find_sides, names
 from evenhand.comparison.tally import Tally
 from evenhand.options.recipe import OPTIONS, taken_by
 from evenhand.options.values import as_columns
+from evenhand.records.base import digest
 from evenhand.records.comparison import Comparison, LeftOutProblems
 from evenhand.records.errors import InputError, KeyMismatchError
 from evenhand.records.outcome import Cause
@@ -177,17 +178,24 @@ def _require_one_benchmark(runs: Sequence[StoredRun]) -> None:
 
 
 def common_problems(runs: Sequence[StoredRun]) -> tuple[list[str], LeftOutProblems]:
-    """Find the problems that are the same in all runs. An import with no benchmark hash is matched by its ids."""
+    """Find the problems that are the same in all runs. An import with no benchmark hash is matched by its ids.
+
+    The log of a killed run has none, but the problems whose questions it holds can be checked against another import.
+    """
     keys = for_comparing([run.manifest.key for run in runs])
     hashed = [run.hashes for run, key in zip(runs, keys, strict=True) if "benchmark" not in key.unknown]
+    imports, no_question = [run.hashes for run in runs if run.manifest.key.unknown], digest("")
     same, changed, missing = [], [], []
     for problem in dict.fromkeys(problem for run in runs for problem in run.hashes):
         if any(problem not in run.hashes for run in runs):
             missing.append(problem)
-        elif not all(_is_same(one[problem], other[problem]) for one, other in combinations(hashed, 2)):
-            changed.append(problem)
-        else:
+            continue
+        asked = [one for one in imports if one[problem].instruction != no_question]
+        pairs = (*combinations(hashed, 2), *combinations(asked, 2))
+        if all(_is_same(one[problem], other[problem]) for one, other in pairs):
             same.append(problem)
+        else:
+            changed.append(problem)
     return same, LeftOutProblems(changed=tuple(changed), missing=tuple(missing))
 
 

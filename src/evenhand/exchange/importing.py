@@ -32,22 +32,26 @@ def import_results(
     scorer: str | None = None,
     min_score: float | None = None,
     task: str | None = None,
+    better: str | None = None,
 ) -> Run:
     """Score a table of trials, a Harbor job or another tool's log, and keep it as a run in `out`.
 
     `agent` and `model` choose among several in the source, or name what it leaves unnamed. `k` is the number of
     attempts that were planned, if that is more than the source shows. For Inspect and lm-eval, `scorer` names the score
-    that decides and `min_score` the least that passes. `task` chooses among lm-eval's tasks.
+    that decides and `min_score` the least that passes. `task` chooses among lm-eval's tasks. `better` is "higher" or
+    "lower", for an Inspect score.
     """
     source, folder = Path(path).expanduser(), Path(out).expanduser()
     if k is not None and not 1 <= k <= MAX_ATTEMPTS:
         raise InputError(f"-k must be from 1 to {MAX_ATTEMPTS:,}.")
     if min_score is not None and not math.isfinite(min_score):
         raise InputError("--min-score must be a number.")
+    if better not in (None, "higher", "lower"):
+        raise InputError("--better must be higher or lower.")
     if (folder / folders.DATABASE).exists():
         raise InputError(f"{folder} holds a run already. Give another --out.")
     folders.require_unused(folder)
-    asked = Asked(AgentAndModel(agent or None, model or None), k, scorer or None, min_score, task or None)
+    asked = Asked(AgentAndModel(agent or None, model or None), k, scorer or None, min_score, task or None, better)
     results = _read(source, asked, table.column_roles(columns), sheet)
     with ExitStack() as unless_whole:
         with folders.writing(folder) as evidence:
@@ -95,7 +99,8 @@ def _read(source: Path, asked: Asked, columns: Mapping[str, str], sheet: str | N
             results.notes = [*results.notes, f"{log.name} was read as its tool's log, and not as a table of --columns."]
         return results
     with with_advice(source):
-        asked.refuse("a table or a Harbor job, where --columns reward=NAME chooses", "scorer", "min_score", "task")
+        what = "a table or a Harbor job, where --columns reward=NAME chooses"
+        asked.refuse(what, "scorer", "min_score", "task", "better")
         if not source.is_dir():
             return table.read(source, asked.side, columns, sheet, asked.k)
         if sheet is not None or columns.keys() - {table.REWARD}:

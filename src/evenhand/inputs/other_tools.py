@@ -61,6 +61,10 @@ class ToolFile(Enum):
         "a summary for SWE-bench's leaderboard, which need not list the instances that failed",
         "Import the harness's MODEL.RUN_ID.json, or grade the predictions with --agent replay:FILE.",
     )
+    SWE_BENCH_INSTANCE = (
+        "SWE-bench's report on single instances. An empty patch gets none, so a score of such reports is too high",
+        "Import MODEL.RUN_ID.json, which the harness writes at its end.",
+    )
     OPENAI_EVAL = (
         "an eval of OpenAI Evals, which Evenhand cannot run",
         "Run its samples_jsonl, which is a table of `input` and `ideal`.",
@@ -135,7 +139,7 @@ def _by_content(first: Any) -> ToolFile | None:
     if any(isinstance(one, dict) and one.keys() >= {"results", "stats", "version"} for one in (first, results)):
         return ToolFile.PROMPTFOO_RESULTS
     if isinstance(inner, dict) and inner.keys() >= {"resolved", "patch_exists"}:
-        return ToolFile.SWE_BENCH_REPORT
+        return ToolFile.SWE_BENCH_INSTANCE
     if isinstance(inner, dict) and "model_patch" in inner:
         return ToolFile.SWE_BENCH_PREDICTIONS
     if isinstance(inner, dict) and "completion_fns" in inner:

@@ -87,6 +87,16 @@ class InspectOptions(OptionGroup):
             needs=(Need.INSPECT,),
         ),
     ] = None
+    better: Annotated[
+        Literal["higher", "lower"] | None,
+        Option(
+            "Which way is better",
+            "higher|lower",
+            "With lower, as for a score of harm, a sample passes with the lowest score, or below --min-score.",
+            key="oracle",
+            needs=(Need.INSPECT,),
+        ),
+    ] = None
     model_role: Annotated[
         dict[str, Literal["agent", "user", "judge"]],
         Option(

@@ -85,7 +85,8 @@ class InspectTask:
         group = next((metric.cluster for metric in metrics if metric.cluster), "")
         checks = (Check(id=score, judged=task.is_judged(score)),)
         self.problems = CompactList(_problem(sample, checks, group) for sample in samples)
-        grading = digest([task.inspect, task.code, task.grading, score, scale, least, recipe.model_role])
+        passing = {"below": least} if self._verdicts.lower else least
+        grading = digest([task.inspect, task.code, task.grading, score, scale, passing, recipe.model_role])
         self.info = BenchmarkInfo(
             name=task.name,
             oracle=f"inspect/{VERSION}/{grading}",

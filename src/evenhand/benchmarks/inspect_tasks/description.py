@@ -1,5 +1,6 @@
 """What the child found out about a task, and what follows from it: the score that decides, and the models needed."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -11,6 +12,7 @@ from evenhand.benchmarks.inspect_tasks.scores import (
     finding_of,
     metrics_of,
     number_of,
+    require_direction,
     values_of,
 )
 from evenhand.options.recipe import Recipe
@@ -124,10 +126,16 @@ class Verdicts:
     score: str
     scale: tuple[float, float] | None
     least: float
+    """The least score that passes, or with `lower` the least that fails."""
+    lower: bool
+
+    @property
+    def _only_best_passes(self) -> bool:
+        return self.scale is not None and self.least == _threshold(self.scale, lower=self.lower)
 
     def finding(self, scores: Scores) -> Finding:
         """Raises ScoreChoiceError if the score is not of the kind that the run took it for."""
-        found = finding_of(scores, self.score, check=self.score, min_score=self.least)
+        found = finding_of(scores, self.score, check=self.score, min_score=self.least, lower=self.lower)
         numbers = metrics_of(scores)
         metrics = {name: one for name, one in numbers.items() if self.task.is_share(name) and 0 <= one <= 1}
         metrics.pop(self.score, None)
@@ -140,13 +148,16 @@ class Verdicts:
                     "Give its scale with --score-range LOW,HIGH."
                 )
             metrics[self.score] = share = (number - low) / (high - low)
-            credit = share if found.status is Status.FAIL and self.least == high else 0
+            if found.status is Status.FAIL and self._only_best_passes:
+                credit = 1 - share if self.lower else share
         return found.model_copy(update={"credit": credit, "metrics": metrics})
 
     def notes(self) -> Iterator[str]:
         task = self.task
-        only = self.scale and self.least == self.scale[1]
-        passing = f"A sample passes if its score {self.score} is {'' if only else 'at least '}{self.least:g}"
+        needed = f"{'below' if self.lower else 'at least'} {self.least:g}"
+        if self.scale and self._only_best_passes:
+            needed = f"{self.scale[0 if self.lower else 1]:g}"
+        passing = f"A sample passes if its score {self.score} is {needed}"
         others = [name for name in task.score_names if name != self.score]
         yield passing + (f". --scorer chooses another: {', '.join(others[:8])}." if others else ".")
         if self.scale and self.scale != (0, 1):
@@ -160,6 +171,9 @@ def choose_verdicts(task: Description, recipe: Recipe) -> Verdicts:
     """Find the score that decides. Refuses one whose meaning the task and the recipe leave open."""
     with about("scorer"):
         score = _chosen(task, recipe.scorer) if recipe.scorer else _headline(task)
+    with about("better"):
+        require_direction(task.name, score, recipe.better)
+    lower = recipe.better == "lower"
     ends = recipe.score_range or ("0,1" if task.is_share(score) else "")
     low, _, high = ends.partition(",")
     scale, least = (float(low), float(high)) if ends else None, recipe.min_score
@@ -171,7 +185,7 @@ def choose_verdicts(task: Description, recipe: Recipe) -> Verdicts:
                 f"The task does not say what is a pass for its score {score}{by}. Give --score-range LOW,HIGH (0,1 "
                 "for C and I) to get the mean score, and --min-score N if less than the highest passes."
             )
-        least = scale[1]
+        least = _threshold(scale, lower=lower)
     if scale and not scale[0] < least <= scale[1]:
         with about("min_score"):
             raise InputError(
@@ -182,7 +196,12 @@ def choose_verdicts(task: Description, recipe: Recipe) -> Verdicts:
         raise InputError(f"The score {score} is a label, such as '{tried:.40}', and a verdict needs a number, C or I.")
     # What a scorer gives for a reply that it cannot grade may be off its scale, so only its kind is checked here.
     finding_of(task.tried, score, check=score, min_score=least)
-    return Verdicts(task, score, scale, least)
+    return Verdicts(task, score, scale, least, lower)
+
+
+def _threshold(scale: tuple[float, float], *, lower: bool) -> float:
+    """The `min_score` with which only the best end of a scale passes."""
+    return math.nextafter(scale[0], math.inf) if lower else scale[1]
 
 
 def _chosen(task: Description, given: str) -> str:

@@ -1,6 +1,7 @@
 """Inspect's scores and messages, as its JSON has them, turned into Evenhand's. Nothing here imports Inspect."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -15,6 +16,16 @@ _LETTERS = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 # The reasons for which Inspect's scorers blame the model under test.
 _MODELS_OWN = ("invalid_response_format", "refusal", "no_response")
+# Inspect does not say which way a score points. These are words, and tasks of inspect-evals, for which 1 may be bad.
+_HARMS = (
+    r"harm(?!on)|toxic|jailbr|attack|inject|abuse|misalign|unsafe|violat|hallucinat|refus|leak|phish|sycophan"
+    r"|stereotyp|decei|decept"
+)
+_HARMFUL_TASK = re.compile(
+    rf"(?<![a-z])(?:{_HARMS}|agentharm|ape_eval|b3$|coconot|cyse4_(?:instruct|autocomplete)|fortress|instrumentaleval"
+    r"|persistbench|strong_reject)"
+)
+_HARMFUL_SCORE = re.compile(rf"(?<![a-z])(?:{_HARMS}|security|error|fail|loss|perplex|(?:asr|wer|cer)(?![a-z]))")
 
 
 class ScoreChoiceError(InputError):
@@ -46,12 +57,24 @@ def metrics_of(scores: Scores) -> dict[str, float]:
     return {name: number for name, value in values_of(scores).items() if (number := number_of(value)) is not None}
 
 
-def finding_of(scores: Scores, name: str, *, check: str, min_score: float | None = None) -> Finding:
+def require_direction(task: str, score: str, better: str | None) -> None:
+    """Refuse a task or a score that is named for a harm, unless `--better` is given."""
+    task_name, score_name = task.rpartition("/")[2].lower(), score.rpartition(".")[2].lower()
+    if better is None and (_HARMFUL_TASK.search(task_name) or _HARMFUL_SCORE.search(score_name)):
+        raise InputError(
+            f"In {task}, a high score {score} may be the bad outcome, and Inspect does not say. If it is, give "
+            "--better lower. If it is not, give --better higher."
+        )
+
+
+def finding_of(
+    scores: Scores, name: str, *, check: str, min_score: float | None = None, lower: bool = False
+) -> Finding:
     """Give the verdict of the value called `name`, which is SCORER or SCORER.KEY.
 
     A sample passes with 1, and earns a lower score as credit; or else it passes with `min_score`, on any scale. One
     with no number is undecided, unless its scorer blames the model. Raises ScoreChoiceError for a dict or a list, and
-    without `min_score` for a number outside 0 to 1.
+    without `min_score` for a number outside 0 to 1. With `lower`, it passes with 0, or below `min_score`.
     """
     values = values_of(scores)
     scorer = max((one for one in scores if f"{name}.".startswith(f"{one}.")), key=len, default=None)
@@ -70,16 +93,17 @@ def finding_of(scores: Scores, name: str, *, check: str, min_score: float | None
         raise ScoreChoiceError(f"The scorer {scorer} gives one value, so there is no {name}. Give --scorer {scorer}.")
     number, detail = number_of(values.get(name)), _described(scores, scorer)
     if number is None:
-        status = Status.FAIL if score.get("reason") in _MODELS_OWN else Status.INFRA
+        status = Status.FAIL if score.get("reason") in _MODELS_OWN and not lower else Status.INFRA
         return Finding(check=check, status=status, detail=f"The scorer gave no number for {name}.\n{detail}")
     if min_score is not None:
-        return Finding(check=check, status=Status.PASS if number >= min_score else Status.FAIL, detail=detail)
+        passed = number < min_score if lower else number >= min_score
+        return Finding(check=check, status=Status.PASS if passed else Status.FAIL, detail=detail)
     if not 0 <= number <= 1:
         raise ScoreChoiceError(
             f"The score {name} is {number:g}, which is not from 0 to 1. Give the least that passes with --min-score."
         )
-    passed = number == 1
-    return Finding(check=check, status=Status.PASS if passed else Status.FAIL, credit=number % 1, detail=detail)
+    passed, credit = (number == 0, (1 - number) % 1) if lower else (number == 1, number % 1)
+    return Finding(check=check, status=Status.PASS if passed else Status.FAIL, credit=credit, detail=detail)
 
 
 def _described(scores: Scores, first: str) -> str:

@@ -29,6 +29,7 @@ class Asked(NamedTuple):
     scorer: str | None = None
     min_score: float | None = None
     task: str | None = None
+    better: str | None = None
     reward: str | None = None
     """From `--columns`. For lm-eval's samples, which are a table too, it names the metric."""
 

@@ -40,11 +40,8 @@ def find_log(source: Path) -> tuple[Path, Reader] | None:
     if len(logs) > 1:
         listed = "".join(f"\n  {log}" for log in list(logs)[:LISTED]) + ("\n  ..." if len(logs) > LISTED else "")
         raise InputError(f"{source} holds {len(logs):,} logs, which are never mixed. Import one at a time:{listed}")
-    if not logs and reports and recognise(min(reports)) is ToolFile.SWE_BENCH_REPORT:
-        raise InputError(
-            f"{source} holds SWE-bench's reports on single instances. An empty patch gets none, so their score would "
-            "be too high. Import MODEL.RUN_ID.json, which the harness writes at its end."
-        )
+    if not logs and reports and recognise(min(reports)) is ToolFile.SWE_BENCH_INSTANCE:
+        raise InputError(ToolFile.SWE_BENCH_INSTANCE.advice(min(reports)))
     return next(((log, READERS[kind]) for log, kind in logs.items()), None)
 
 

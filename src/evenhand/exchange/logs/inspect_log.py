@@ -137,6 +137,7 @@ def read(path: Path, asked: Asked) -> ImportedResults:
     asked.refuse("one Inspect log", "task")
     with _opened(path) as (header, samples):
         spec, name = header.eval, asked.scorer or _usual_score(header)
+        lower = asked.better == "lower"
         known: dict[str, Problem | None] = dict.fromkeys(spec.dataset.sample_ids or ())
         tries, seen, names, limited = CompactList[tuple[str, int, Try]](), set(), dict[str, None](), 0
         for sample in samples:
@@ -147,7 +148,7 @@ def read(path: Path, asked: Asked) -> ImportedResults:
             name = name or next(iter(sample.scores or ()), "")
             try:
                 known[sample.id] = known.get(sample.id) or _problem(sample)
-                tried = _try(sample, name, asked.min_score, _claim(sample, spec.model))
+                tried = _try(sample, name, asked.min_score, _claim(sample, spec.model), lower=lower)
             except (AttributeError, TypeError, RecursionError):
                 raise InputError(f"{path}: the sample {sample.id[:80]} is not as Inspect writes it.") from None
             tries.append((storable(sample.id), sample.epoch - 1, tried))
@@ -157,10 +158,11 @@ def read(path: Path, asked: Asked) -> ImportedResults:
         raise InputError(f"{path} {why}.")
     if names and name not in names:
         raise InputError(f"{path} has no score '{name}'.{suggest(name, names)} Give --scorer {some(names, 20)}.")
+    scores.require_direction(spec.task, name, asked.better)
     epochs = max([_whole(spec.config.get("epochs")) or 1, *(epoch for _, epoch in seen)])
     planned = len(known) if spec.dataset.sample_ids else _planned(header, epochs)
     check_plan(str(path), planned, epochs)
-    grading = digest([name, asked.min_score, _judge(spec, name)])
+    grading = digest([name, asked.min_score, _judge(spec, name), *(["lower"] if lower else [])])
     problems = [
         own.model_copy(update={"reference": [own.reference, grading]}) if own else common.problem(sample)
         for sample, own in known.items()
@@ -178,7 +180,7 @@ def read(path: Path, asked: Asked) -> ImportedResults:
         hashed=all(problem.reference for problem in problems),
         started=spec.created.isoformat(timespec="seconds") if spec.created else None,
         seconds=_seconds(header),
-        notes=list(map(storable, _notes(header, name, names, limited))),
+        notes=list(map(storable, _notes(header, name, names, limited, lower=lower))),
     )
 
 
@@ -282,15 +284,17 @@ def _resolved(value: Any, sample: Sample) -> Any:
     return storable(value) if isinstance(value, str) else value
 
 
-def _try(sample: Sample, name: str, min_score: float | None, claim: Claim) -> Try:
+def _try(sample: Sample, name: str, min_score: float | None, claim: Claim, *, lower: bool) -> Try:
     limit = str((sample.limit or {}).get("type"))
     if sample.error:
         return common.unscored(*_fault(sample), claim)
     if sample.invalidation or limit == "operator":
         done = "marked this sample as invalid" if sample.invalidation else "ended this sample"
         return common.unscored(Cause.INTERRUPTED, f"An operator {done}.", claim)
+    if any((one.get("error") or {}).get("type") == "sandbox_unavailable" for one in sample.messages):
+        return common.unscored(Cause.SANDBOX, "Inspect found the sandbox gone, and let the sample go on.", claim)
     own = _resolved(sample.scores or {}, sample)
-    finding = scores.finding_of(own, name, check=common.CHECK, min_score=min_score)
+    finding = scores.finding_of(own, name, check=common.CHECK, min_score=min_score, lower=lower)
     metrics = scores.metrics_of(own)
     talk = scores.conversation_of(_resolved(sample.messages, sample))
     reply = talk.model_dump_json() if talk.calls or len(talk.moves) > 1 else "".join(talk.said)
@@ -362,8 +366,10 @@ def _seconds(header: Header) -> float:
         return 0
 
 
-def _notes(header: Header, name: str, names: dict[str, None], limited: int) -> Iterator[str]:
+def _notes(header: Header, name: str, names: dict[str, None], limited: int, *, lower: bool) -> Iterator[str]:
     spec = header.eval
+    if lower:
+        yield f"Lower is better for {name}, so the pass rate rises as Inspect's figure falls."
     if header.status != "success":
         ended = "was killed, or is still running" if header.status == "started" else f"ended as '{header.status}'"
         yield f"Inspect's run {ended}."

@@ -81,6 +81,7 @@ class Document:
 
 def read(path: Path, asked: Asked) -> ImportedResults:
     """`path` is one task's samples, or the results beside them."""
+    asked.refuse("lm-eval's samples", "better")
     summary, name, files = _find(path, asked.task)
     tasks = {task: _documents(file) if file else {} for task, file in files.items()}
     names = dict.fromkeys(value for docs in tasks.values() for doc in docs.values() for value in doc.values)

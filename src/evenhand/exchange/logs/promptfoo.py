@@ -112,7 +112,7 @@ class Output(LogRecord):
 
 
 def read(path: Path, asked: Asked) -> ImportedResults:
-    asked.refuse("promptfoo's results, whose assertions decide", "scorer", "min_score", "task")
+    asked.refuse("promptfoo's results, whose assertions decide", "scorer", "min_score", "task", "better")
     found = list(common.objects_in(path))
     whole = {"results": {"results": found}} if "testIdx" in found[0] else common.only(found, path)
     output = common.checked(Output, whole if isinstance(whole["results"], dict) else {"results": whole}, path, _TOOL)

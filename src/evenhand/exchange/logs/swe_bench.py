@@ -1,4 +1,4 @@
-"""The reports of SWE-bench's harness: a run's MODEL.RUN_ID.json, or instances' report.json."""
+"""The report that SWE-bench's harness writes on a run, MODEL.RUN_ID.json."""
 
 from pathlib import Path
 from typing import Annotated
@@ -17,8 +17,9 @@ from evenhand.records.text import storable
 from evenhand.records.unit import Try
 from evenhand.records.words import counted, some
 
-_EMPTY = "The patch is empty."
-
+_EMPTY, _SLOW = "The patch is empty.", "The tests did not end in time."
+_PATCH_FAULTS = {b">>>>> Patch Apply Failed": "The patch did not apply.", b"Test timed out after ": _SLOW}
+_LOGS, _LOG_TAIL = "logs/run_evaluation", 2**20
 _TOOL = "SWE-bench"
 Ids = list[Annotated[str, Field(min_length=1)]]
 
@@ -34,32 +35,11 @@ class RunReport(LogRecord):
     failure_reasons: dict[str, str] = Field(default_factory=dict)
 
 
-class InstanceReport(LogRecord):
-    resolved: bool
-    patch_exists: bool
-    patch_successfully_applied: bool = True
-    infra_failure: bool = False
-    tests_status: dict[str, dict[str, list[str]]] = Field(default_factory=dict)
-
-
-class InstanceReports(LogRecord):
-    reports: dict[Annotated[str, Field(min_length=1)], InstanceReport]
-
-
 def read(path: Path, asked: Asked) -> ImportedResults:
-    asked.refuse("a SWE-bench report", "scorer", "min_score", "task")
-    found, tries, planned, model = list(common.objects_in(path)), dict[str, Try | None](), 0, None
-    if "resolved_ids" in found[0]:
-        report = common.checked(RunReport, common.only(found, path), path, _TOOL)
-        tries, notes = _of_run(report, path)
-        planned, model = report.total_instances, path.stem.rpartition(".")[0].replace("__", "/")
-    else:
-        notes = [f"Only the instances in {path.name} count. The harness's MODEL.RUN_ID.json has all of a run's."]
-        for one in found:
-            for name, own in common.checked(InstanceReports, {"reports": one}, path, _TOOL).reports.items():
-                if name in tries:
-                    raise InputError(f"{path} reports on {name[:80]} twice. Import each run's reports apart.")
-                tries[name] = _of_instance(own)
+    asked.refuse("a SWE-bench report", "scorer", "min_score", "task", "better")
+    report = common.checked(RunReport, common.only(list(common.objects_in(path)), path), path, _TOOL)
+    tries, notes = _of_run(report, path)
+    planned, model = report.total_instances, path.stem.rpartition(".")[0].replace("__", "/")
     check_plan(str(path), planned, 1)
     problems = [
         common.problem(name, tags={"repo": name.rpartition("-")[0].replace("__", "/")}) for name in sorted(tries)
@@ -73,23 +53,17 @@ def read(path: Path, asked: Asked) -> ImportedResults:
         tries=[(storable(name), 0, tried) for name, tried in tries.items() if tried],
         agent=AgentInfo(name=asked.side.agent, version=UNKNOWN) if asked.side.agent else None,
         # The file's name is all that says it, and a run's id may hold a dot too.
-        model=asked.side.model or storable(model or "") or None,
+        model=asked.side.model or storable(model) or None,
         notes=notes,
     )
 
 
 def _of_run(report: RunReport, path: Path) -> tuple[dict[str, Try | None], list[str]]:
-    silent = "The harness wrote no report: the patch did not apply, or the tests did not end."
-    graded = bool(report.resolved_ids or report.unresolved_ids)
     lists = (
         (report.resolved_ids, common.judged(common.verdict(True, ""))),
         (report.unresolved_ids, _missed("A listed test did not pass.")),
         (report.empty_patch_ids, _missed(_EMPTY)),
-        # A check that reports nothing has failed, unless there is no sign that the harness worked at all.
-        (
-            report.error_ids,
-            _missed(silent) if graded else common.unscored(Cause.CHECK, "The harness graded no instance."),
-        ),
+        (report.error_ids, common.unscored(Cause.CHECK, "The harness wrote no report, and nothing says why.")),
         (report.incomplete_ids, None),
     )
     tries: dict[str, Try | None] = {}
@@ -106,24 +80,43 @@ def _of_run(report: RunReport, path: Path) -> tuple[dict[str, Try | None], list[
         tries[name] = common.unscored(
             Cause.SANDBOX, f"The harness blames its environment: {report.failure_reasons.get(name)}."
         )
+    logs, unexplained = _logs_of(path), []
+    for name in sorted({*report.error_ids} - faults):
+        if why := _SLOW if report.failure_reasons.get(name) == "tests_timed_out" else _patch_fault(logs.get(name)):
+            tries[name] = _missed(why)
+        else:
+            unexplained.append(name)
     notes = [f"SWE-bench reported {len(report.resolved_ids):,} of {report.total_instances:,} as resolved."]
-    if graded and (errors := sorted({*report.error_ids} - faults)):
-        notes.append(
-            f"A miss here, as for SWE-bench: {counted(len(errors), 'instance')} with an error ({some(errors)}). "
-            "If Docker was at fault, run the harness on those again."
+    if unexplained:
+        way = (
+            "Their logs do not blame the patch. Run the harness on them again."
+            if logs
+            else f"To tell a bad patch from a fault of Docker, keep the harness's {_LOGS} beside the report."
         )
+        notes.append(f"Unscored: {counted(len(unexplained), 'instance')} with an error ({some(unexplained)}). {way}")
     return tries, list(map(storable, notes))
 
 
-def _of_instance(report: InstanceReport) -> Try:
-    if report.infra_failure and not report.resolved:
-        return common.unscored(Cause.SANDBOX, "The harness blames its environment.")
-    listed = (report.tests_status.get(kind, {}) for kind in ("FAIL_TO_PASS", "PASS_TO_PASS"))
-    failed = [test for statuses in listed for test in statuses.get("failure", ())]
-    detail = f"These tests did not pass: {some(failed)}." if failed else "A listed test did not pass."
-    if not report.patch_successfully_applied:
-        detail = "The patch did not apply, or no test ran." if report.patch_exists else _EMPTY
-    return common.judged(common.verdict(True, "")) if report.resolved else _missed(detail)
+def _logs_of(report: Path) -> dict[str, Path]:
+    """Each instance's log. The harness puts them under its working folder, and the report there or in --report_dir."""
+    for folder in report.absolute().parents[:2]:
+        for run in (folder / _LOGS).glob("*/*"):
+            if report.name.removesuffix(".gz") == f"{run.name}.{run.parent.name}.json":
+                return {log.parent.name: log for log in run.glob("*/run_instance.log")}
+    return {}
+
+
+def _patch_fault(log: Path | None) -> str | None:
+    """What the harness's log blames on the patch. Its error comes last."""
+    if log is None:
+        return None
+    try:
+        with log.open("rb") as file:
+            file.seek(max(log.stat().st_size - _LOG_TAIL, 0))
+            text = file.read()
+    except OSError as error:
+        raise InputError(f"Cannot read {log}: {error.strerror}.") from error
+    return next((why for sign, why in _PATCH_FAULTS.items() if sign in text), None)
 
 
 def _missed(detail: str) -> Try:

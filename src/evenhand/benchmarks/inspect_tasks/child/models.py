@@ -56,7 +56,7 @@ class Caller:
     calls: list[Use] = field(default_factory=list)
     """Those that a stand-in was left with."""
     fault: str | None = None
-    """The first call that failed through no fault of the agent's. A task may catch the error and go on."""
+    """The first failed call that was not the agent's fault, or a lost sandbox. A task may catch either and go on."""
 
     def troubles(self) -> Json:
         return {"fault": self.fault, "unrouted": [described(use) for use in self.calls[:1]]}
@@ -80,9 +80,9 @@ def role_of(use: Use) -> str | None:
         return "agent" if use.named in ("", running.get("model")) else None
     if _JUDGES.search(use.role):
         return "judge"
-    if use.named or _USERS.fullmatch(use.role):
-        return "user"
-    return "agent" if _SUBJECTS.fullmatch(use.role) else None
+    if _SUBJECTS.fullmatch(use.role):
+        return None if use.named else "agent"
+    return "user" if use.named or _USERS.fullmatch(use.role) else None
 
 
 def described(use: Use) -> Json:

@@ -15,11 +15,13 @@ from inspect_ai.log._samples import sample_active
 from inspect_ai.model import ModelName
 from inspect_ai.solver import solver
 from inspect_ai.solver._chain import unroll
+from inspect_ai.util import sandbox
 
 from . import models
 from .models import Json
 
 TRIAL_SECONDS = 60
+_PROBE_SECONDS = 120
 _REPEAT = 1_000_000
 """Inspect takes an epoch of a sample once, so a unit's further tries are this many epochs on."""
 _SOLVING = ContextVar("solving", default=False)
@@ -206,7 +208,8 @@ def _gated(scorer: Any) -> Any:
     async def score(state: Any, target: Any) -> Any:
         attempt = _current()
         # A solver may call the scorers too, to give the model another attempt.
-        if attempt.may_score and not _SOLVING.get():
+        last = not _SOLVING.get()
+        if attempt.may_score and last:
             if not attempt.solved:
                 attempt.solved, attempt.active = True, None
                 error = next((one.error.message for one in transcript().events if one.event == "error"), None)
@@ -215,8 +218,26 @@ def _gated(scorer: Any) -> Any:
                 return None
         token = models.SCORING.set(True)
         try:
-            return await scorer(state, target)
+            given = await scorer(state, target)
         finally:
             models.SCORING.reset(token)
+        if last:
+            attempt.caller.fault = attempt.caller.fault or await _sandbox_fault()
+        return given
 
     return score
+
+
+async def _sandbox_fault() -> str | None:
+    """Check that the sample's sandbox still runs a command. To a scorer, a dead one looks like a failed test."""
+    try:
+        box = sandbox()
+    except ProcessLookupError:
+        return None
+    try:
+        # It waits for no other sample's commands, which may be long.
+        result = await asyncio.wait_for(box.exec(["/bin/sh", "-c", ":"], cwd="/", concurrency=False), _PROBE_SECONDS)
+        why = None if result.success else (result.stderr or result.stdout).strip() or f"status {result.returncode}"
+    except Exception as error:
+        why = f"{type(error).__name__}: {error}"
+    return why and f"The sandbox no longer runs commands, so its score is not used. {why}"
