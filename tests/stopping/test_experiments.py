@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import signal
 from collections import Counter
 from decimal import Decimal
@@ -12,6 +13,7 @@ import evenhand as api
 from evenhand.providers.scripted import Reply, ScriptedProvider
 from evenhand.records.base import digest
 from tests.runs import asked, evenhand, finish, start, table, units_in, until
+from tests.web.serving import held
 
 ROWS = 100
 ORDER = sorted(range(ROWS), key=lambda n: digest(["0", 0, str(n)]))
@@ -20,6 +22,8 @@ RIGHT_AT = {
     "strong": lambda n: n % 10 > 0,
     "twin": lambda n: n % 10 != 1,
     "weak": lambda n: n % 5 == 1,
+    "broad": lambda n: n < 40,
+    "narrow": lambda n: n >= 40,
 }
 
 
@@ -101,6 +105,8 @@ async def test_an_arm_that_is_behind_is_dropped_and_the_rest_go_on(tmp_path):
     assert [side["units"] for side in found["sides"]] == found["stopping"]["problems"]
     assert (await evenhand("export", tmp_path / "out", "--out", tmp_path / "report.html")).status == 0
     assert "Stopped early" in (tmp_path / "report.html").read_text()
+    # What a dropped arm did not run is no part of its gap.
+    assert "unscored" not in [part.reason for part in api.explain(tmp_path / "out").gap.parts]
 
 
 @pytest.mark.parametrize(
@@ -181,6 +187,32 @@ async def test_groups_are_run_whole_and_count_once(tmp_path):
     assert found["stopped_early"]
     assert set(compared.values()) == {4}
     assert found["stopping"]["looks"][0] == 20
+
+
+async def test_a_large_group_that_has_not_run_yet_keeps_small_ones_from_deciding(tmp_path):
+    path = tmp_path / "grouped.csv"
+    rows = (f"{n},Say {n},{n},{'large' if n >= 40 else ''}\n" for n in range(ROWS))
+    path.write_text("id,question,answer,group\n" + "".join(rows))
+    assert sum(n < 40 for n in ORDER[: ORDER.index(40)]) > 15
+    async with ScriptedProvider(answer) as provider:
+        found = await stopped(tmp_path, provider, "broad", "narrow", benchmark=path)
+    assert found["verdict"] == "cannot_tell"
+    assert found["interval"][0] < 0.4 - 0.6
+
+
+async def test_the_app_shows_it_as_done_with_no_score_and_does_not_urge_a_resume(tmp_path):
+    async with ScriptedProvider(answer) as provider, held(tmp_path, jobs=1) as client:
+        options = {"benchmark": str(table(tmp_path, ROWS)), "base_url": provider.url, "k": 1, "stop_early": True}
+        job = await client.job_when((await client.launch(model=["strong", "weak"], **options))[0])
+        assert (job["state"], job["resumable"], job["detail"][:13]) == ("done", False, "Stopped early")
+        whole, runs = job["experiment"], (await client.get("/runs"))["runs"]
+        assert [(run["stopped_early"], run["pass_rate"]) for run in runs] == [(True, None)] * 2
+        board = await client.get(f"/runs/{whole}/board")
+        assert (board["stopped_early"], board["stop_reason"]) == (True, None)
+        own = (f"/experiments/{whole}", f"/runs/{whole}/live", f"/runs/{runs[0]['id']}", f"/jobs/{job['id']}")
+        for path in ("/", "/jobs", "/leaderboard", *own):
+            said = re.sub(r"<[^>]*>", " ", await client.page(path)).lower()
+            assert ("stopped early" in said, "partial" in said, "score against" in said) == (True, False, False), path
 
 
 async def test_a_forecast_gives_the_cost_with_and_without_it(tmp_path):

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from evenhand.comparison.ranking import ranking
+from evenhand.records.comparison import Pair
 from evenhand.statistics.groups import Groups
 from evenhand.stopping.boundaries import Boundaries, boundaries, level_of
 from evenhand.stopping.rule import Rule
@@ -74,6 +76,13 @@ def test_units_of_unknown_outcome_never_bring_a_verdict_sooner():
         whole, partial = played(known), played(np.where(lost, 0, known), np.where(lost, 1, known))
         assert partial.sizes[0] >= whole.sizes[0]
         assert not (partial.beats & ~whole.beats).any()
+
+
+def test_a_dropped_arm_ranks_behind_whatever_beats_the_arm_that_beat_it():
+    verdicts = {"AB": "a_better", "AC": "cannot_tell", "BC": "a_better"}
+    pairs = [Pair.model_construct(a=a, b=b, verdict=verdict) for (a, b), verdict in verdicts.items()]
+    places = ranking([0.6, 0.5, 0.7], pairs, chained=True)
+    assert [(one.side, one.rank, one.tied_with) for one in places] == [("A", 1, ()), ("B", 2, ()), ("C", 3, ())]
 
 
 def test_the_forecast_matches_what_the_rule_uses():

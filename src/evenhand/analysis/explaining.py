@@ -15,11 +15,12 @@ from evenhand.comparison.sides import Given, StoredRun, find_sides, lineage_of, 
 from evenhand.comparison.tally import Tally
 from evenhand.records.base import Record
 from evenhand.records.errors import KeyMismatchError
-from evenhand.records.outcome import Outcome
+from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.reasons import Gap, Reason
 from evenhand.records.unit import UnitResult
 from evenhand.records.words import SCRIPTED, counted, letter
 from evenhand.results.reasons import missed_checks
+from evenhand.store.manifest import RunManifest
 
 EXAMPLES, DETAILS, SHORT = 3, 10, 300
 HOLDS_ANSWER = "the reply holds the expected answer"
@@ -132,6 +133,8 @@ def explain(run: Given, *others: Given) -> Explanation:
     for number, (name, side) in enumerate(zip(names(sides), sides, strict=True)):
         groups, outcomes, suspects, corrected = _Groups(), Counter[Outcome](), [], 0
         for source, unit in _units(side):
+            if unit.outcome is Outcome.NOT_RUN and _stopped_early(source.manifest):
+                continue
             outcomes[unit.outcome] += 1
             corrected += bool(unit.correction)
             groups.add(source, unit, named=len(side) > 1)
@@ -175,9 +178,13 @@ def shared_problems(sides: Sequence[Sequence[StoredRun]]) -> list[str]:
 
 
 def _is_begun(problem: str, tallies: Sequence[Tally]) -> bool:
-    """Whether every side has the problem, and some side a result. Stopping early leaves many without."""
+    """Whether every side has the problem, and some side a result."""
     attempts = [tally.problems[problem] for tally in tallies if problem in tally.problems]
     return len(attempts) == len(tallies) and any(one.unscored < one.count for one in attempts)
+
+
+def _stopped_early(manifest: RunManifest) -> bool:
+    return bool(manifest.stop and manifest.stop.cause is Cause.STOPPED_EARLY)
 
 
 def _units(side: Sequence[StoredRun]) -> Iterator[tuple[OpenRun, UnitResult]]:
@@ -216,8 +223,10 @@ def _cautions(
 ) -> Iterator[str]:
     runs = [run for side in sides for run in side]
     yield from origin_cautions(sides)
-    for side in explained:
+    for side, stored in zip(explained, sides, strict=True):
         who = side.letter if len(sides) > 1 else "The run"
+        if any(_stopped_early(run.manifest) for run in stored):
+            yield f"{who} was stopped early, so its {counted(side.units, 'unit')} are a sample."
         if side.unscored:
             yield f"{who} has {counted(side.unscored, 'unscored unit')}, which may yet pass or miss."
         if side.corrected:

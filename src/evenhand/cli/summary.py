@@ -66,7 +66,8 @@ def report_experiment(done: "ExperimentRun", *, as_json: bool = False, told: Col
         why = done.refusal or "There is nothing to compare yet: an arm has no scored unit."
         why = "A shard by itself is not compared." if results[0].shard else why
         print_notes([SCRIPTED if any(result.scripted for result in results) else "", *notes, why], told)
-    unfinished = [result for result in results if not result.finished]
+    # An arm that was dropped does not know of the cap or the fault that stopped the others.
+    unfinished = sorted((one for one in results if not one.finished), key=lambda one: one.stopped_early)
     print_notes([step for result in unfinished or results for step in next_steps(result, done.folder)][:1])
     return _experiment_status(done)
 

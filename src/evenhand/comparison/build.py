@@ -69,7 +69,7 @@ def comparison(
     tallies = [one.tally for one in tallied]
     every = dict.fromkeys(name for tally in tallies for name in tally.problems) if looks else problems
     ranking.share_groups([[tally.problems.get(name, Attempts()) for name in every] for tally in tallies], unmatched)
-    columns, level = [_column(tally, problems) for tally in tallies], Level(math.comb(len(tallies), 2))
+    columns, level = [_column(tally, problems, looks) for tally in tallies], Level(math.comb(len(tallies), 2))
     if looks:
         samples = [looks.sample(n) for n in range(len(tallies))]
         sides = tuple(_side(n, one, _column(one.tally, samples[n]), samples[n]) for n, one in enumerate(tallied))
@@ -79,7 +79,7 @@ def comparison(
         pairs = ranking.pairs(columns)
     in_slices = level.among(sum(map(len, (by or {}).values())))
     rates = [fmean(side.bounds or ()) if side.pass_rate is None else side.pass_rate for side in sides]
-    places, first = ranking.ranking(rates, pairs), pairs[0]
+    places, first = ranking.ranking(rates, pairs, chained=bool(looks)), pairs[0]
     lowest, highest = columns[0].observed.minus(columns[1].observed)
     # The gap that is certain, which is 0 where unscored units leave open who leads.
     gaps = dict(zip(problems, (lowest.clip(min=0) + highest.clip(max=0)).tolist(), strict=True))
@@ -87,7 +87,9 @@ def comparison(
     gate = None if max_drop is None else _gate(first, columns[0], columns[1], unmatched, max_drop, level)
     if gate and gate.status != "passed" and looks and looks.rule.open.any():
         gate = verdicts.gate_undecided(gate.max_drop)
-    to_finish = list(dict.fromkeys(command for one in tallied for command in one.to_finish))
+    commands = dict.fromkeys(command for one in tallied for command in one.to_finish)
+    # An arm that was dropped does not know that its experiment needs a new cap.
+    to_finish = [one for one in commands if not any(other.startswith(f"{one} --") for other in commands)]
     unknown = unknown_fields([one.key for one in tallied])
     results = [one.results for one in tallied]
     by_rate = sorted(range(len(sides)), key=lambda n: -rates[n])
@@ -132,8 +134,9 @@ def comparison(
     )
 
 
-def _column(tally: Tally, problems: Sequence[str]) -> SideOutcomes:
-    column = SideOutcomes([tally.problems[name] for name in problems], undecided=tally.undecided)
+def _column(tally: Tally, problems: Sequence[str], looks: Looks | None = None) -> SideOutcomes:
+    typical = looks.typical_size if looks else 1
+    column = SideOutcomes([tally.problems[name] for name in problems], undecided=tally.undecided, typical=typical)
     counts = {name: tally.problems[name].count for name in problems}
     column.metrics = {name: tally.metrics.means(name, counts) for name in tally.metrics.names}
     return column
@@ -141,7 +144,7 @@ def _column(tally: Tally, problems: Sequence[str]) -> SideOutcomes:
 
 def _pairs_at_looks(tallies: Sequence[Tally], looks: Looks) -> Iterator[Pair]:
     for a, b in combinations(range(len(tallies)), 2):
-        ours, theirs = (_column(tallies[side], looks.sample(a, b)) for side in (a, b))
+        ours, theirs = (_column(tallies[side], looks.sample(a, b), looks) for side in (a, b))
         level = looks.level(looks.last_look(a, b), math.comb(len(tallies), 2))
         yield corrected(ranking.pair(letter(a), ours, letter(b), theirs, level), looks, a, b)
 

@@ -39,9 +39,9 @@ class PassBounds(NamedTuple):
 class SideOutcomes:
     """A side's attempts at each problem, in an order that all sides share."""
 
-    def __init__(self, problems: Sequence[Attempts], *, undecided: bool = False) -> None:
+    def __init__(self, problems: Sequence[Attempts], *, undecided: bool = False, typical: float = 1) -> None:
         self.problems, self.undecided = problems, undecided
-        self.groups = groups = Groups([one.group for one in problems])
+        self.groups = groups = Groups([one.group for one in problems], typical)
         self.metrics: Mapping[str, Sequence[Sequence[float]]] = {}
         """As `MetricTotals.means` gives them."""
         rows = [(one.count, one.passes, one.redrawn_passes, one.redrawn_misses, one.unscored) for one in problems]
@@ -129,10 +129,15 @@ def at_best(a: SideOutcomes, b: SideOutcomes, level: Level = ALONE) -> Differenc
     return _judged(either_way.over_groups(*gaps, level.alpha, a.groups, at_best=True), level, *gaps)
 
 
-def ranking(rates: Sequence[float], found: Sequence[Pair]) -> tuple[RankedSide, ...]:
-    """Rank each side by how many sides beat it. Ties do not chain: A may beat C while B is tied with both."""
+def ranking(rates: Sequence[float], found: Sequence[Pair], *, chained: bool = False) -> tuple[RankedSide, ...]:
+    """Rank each side by how many sides beat it. Ties do not chain: A may beat C while B is tied with both.
+
+    Wins are `chained` where a side is dropped once it is beaten: if A beats B, it beats all that B has beaten.
+    """
     wins = {(p.a, p.b) if p.verdict == "a_better" else (p.b, p.a) for p in found if p.verdict != "cannot_tell"}
     sides = [letter(side) for side in sorted(range(len(rates)), key=lambda side: -rates[side])]
+    for middle in sides if chained else ():
+        wins |= {(a, b) for a in sides for b in sides if (a, middle) in wins and (middle, b) in wins}
     places = (
         RankedSide(
             side=side,

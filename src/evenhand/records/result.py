@@ -174,6 +174,11 @@ class Result(WithUnknowns):
         return self.shard.finished if self.shard else self.score is not None
 
     @property
+    def stopped_early(self) -> bool:
+        """Whether it is an arm of which its experiment needed no more."""
+        return self.stop_cause is Cause.STOPPED_EARLY
+
+    @property
     def gate(self) -> Literal["passed", "failed", "undecided"] | None:
         """The verdict of `fail_under`. A partial run is judged by its bounds, and a shard not at all."""
         if self.fail_under is None or self.shard:

@@ -123,6 +123,8 @@ def _differences(comparison: Comparison) -> Iterator[Row]:
     yield "Pass rate", line(comparison.pairs[0])
     if (weighted := comparison.weighted) and line(weighted) != line(comparison.pairs[0]):
         yield "Weighted", f"{line(weighted)}: {winner(weighted, 'A', 'B')}"
+    if comparison.stopped_early and comparison.difference is not None:
+        yield "", "Corrected for stopping, so it may differ from the gap between the sample's rates."
 
 
 def _ranking(comparison: Comparison) -> list[Row]:

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator, Mapping
 from evenhand.records.base import ZERO
 from evenhand.records.call import Source
 from evenhand.records.layout import Fact
-from evenhand.records.outcome import Cause
 from evenhand.records.result import Result
 from evenhand.records.words import duration, outcomes, usd
 from evenhand.report import run
@@ -28,7 +27,7 @@ def experiment_rows(arms: Mapping[str, Result]) -> Iterator[Fact]:
         yield run.chosen_by_failure(first.failed_in)
     yield from shards.experiment_rows(first)
     # The comparison tells of an early stop.
-    reasons = (one.stop_reason for one in results if one.stop_cause is not Cause.STOPPED_EARLY)
+    reasons = (one.stop_reason for one in results if not one.stopped_early)
     for reason in dict.fromkeys(filter(None, reasons)):
         yield "Stopped", reason
     unpriced = sum(budget.unpriced_calls for budget in budgets)

@@ -244,7 +244,8 @@ def _headline(result: Result) -> Figure:
 def _why_no_score(result: Result) -> str:
     if result.shard:
         return shards.why_no_score(result)
-    partial = f"the run is partial, with {result.unscored:,} of {counted(result.planned, 'unit')} unscored"
+    why = "its experiment stopped it early" if result.stopped_early else "the run is partial"
+    partial = f"{why}, with {result.unscored:,} of {counted(result.planned, 'unit')} unscored"
     return "" if result.score else partial
 
 

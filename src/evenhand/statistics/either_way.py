@@ -21,7 +21,7 @@ def over_groups(lowest: Floats, highest: Floats, alpha: float, groups: Groups, *
     """Run `paired`, or `paired_at_best`, on the sampling units. The result is still per problem."""
     test = paired_at_best if at_best else paired
     if not groups.shared:
-        return test(lowest, highest, alpha)
+        return test(lowest, highest, alpha, groups.padding)
     lowest, highest = (np.array(groups.differences(ends.tolist())) for ends in (lowest, highest))
     found, scale = test(lowest, highest, alpha, groups.padding), groups.scale
     return Test(found.difference * scale, max(found.low * scale, -1), min(found.high * scale, 1), found.p_value)

@@ -10,9 +10,11 @@ class Groups:
     """Which problems are together, from each one's label. A problem without a label is alone.
 
     If all are in one group, each is taken alone, and what is found holds for that group only.
+    If these problems are a sample of a benchmark, `typical` is the whole benchmark's `typical_size`.
     """
 
-    def __init__(self, labels: Sequence[str]) -> None:
+    def __init__(self, labels: Sequence[str], typical: float = 1) -> None:
+        self._typical = typical
         places: dict[str | int, int] = {}
         self.index = [places.setdefault(label or at, len(places)) for at, label in enumerate(labels)]
         """Each problem's sampling unit, numbered in order of appearance."""
@@ -48,9 +50,14 @@ class Groups:
         return len(self.index) ** 2 / sum(size * size for size in self.sizes)
 
     @property
+    def typical_size(self) -> float:
+        """The size of a typical problem's group. A sample must allow for the large groups that it has not met."""
+        return max(len(self.index) / self.effective_count, self._typical)
+
+    @property
     def padding(self) -> float:
         """Among `differences`, what a typical problem's group would have if one side won all of it."""
-        return len(self.index) / self.effective_count / max(self.sizes)
+        return self.typical_size / max(self.sizes)
 
 
 def joined(memberships: Sequence[Sequence[Name]]) -> list[Name | None]:

@@ -47,7 +47,9 @@ class Looks:
     def __init__(self, groups: Mapping[str, str], readers: Sequence[Reader], recipe: Recipe) -> None:
         """`groups` has every problem, with its group if it is in one."""
         together: defaultdict[int, list[str]] = defaultdict(list)
-        for problem, place in zip(groups, Groups(list(groups.values())).index, strict=True):
+        whole = Groups(list(groups.values()))
+        self.typical_size = whole.typical_size
+        for problem, place in zip(groups, whole.index, strict=True):
             together[place].append(problem)
         shuffled = sorted(together.values(), key=lambda problems: digest([str(recipe.seed), 0, min(problems)]))
         self.rule, self.recipe = Rule(len(shuffled), len(readers), recipe.max_drop), recipe
@@ -64,7 +66,7 @@ class Looks:
         return self.order[self.ends[look - 1] if look else 0 : self.ends[look]]
 
     def groups(self, look: int) -> Groups:
-        return Groups(self._labels[: self.ends[look]])
+        return Groups(self._labels[: self.ends[look]], self.typical_size)
 
     def take_next(self) -> bool:
         """Take the next look, and return whether that could be done."""

@@ -33,10 +33,9 @@ class Schedule:
             pass
 
     def why_stopped(self, arm: int) -> Event | None:
-        """Say, of an arm that is no longer wanted, how it did on the problems that it ran."""
-        if self.wants(arm):
+        """Say, of an arm that was stopped before its last look, how it did on the problems that it ran."""
+        if self.wants(arm) or (size := self._looks.used[arm]) == len(self._looks.order):
             return None
-        size = self._looks.used[arm]
         low, high = self._looks.bounds[arm, :size].mean(0)
         return Event(
             Cause.STOPPED_EARLY,

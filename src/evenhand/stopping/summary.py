@@ -49,15 +49,9 @@ def with_looks(found: Comparison, looks: Looks, results: Sequence[Result]) -> Co
         "stopping": _stopping(looks, results, found.pairs[0]),
         "method": f"{found.method}; corrected for {counted(len(looks.ends), 'look')}",
     }
-    if looks.stopped_early:
-        first = [place for place in found.ranking if place.rank == 1]
-        if len(found.sides) > 2 and len(first) == 1:
-            # An arm is dropped once any other beats it, and each such chain of wins leads up to this one.
-            best = next(side for side in found.sides if side.letter == first[0].side)
-            update["summary"] = f"{best.letter} ({best.name}) is the best: each of the others is shown to be behind."
-        elif len(found.sides) == 2:
-            sample = f"On a sample of {looks.used[0]:,} of the {len(looks.order):,} problems"
-            update["summary"] = f"{sample}: {found.summary.replace('Cannot', 'cannot', 1)}"
+    if looks.stopped_early and len(found.sides) == 2:
+        sample = f"On a sample of {looks.used[0]:,} of the {len(looks.order):,} problems"
+        update["summary"] = f"{sample}: {found.summary.replace('Cannot', 'cannot', 1)}"
     return found.model_copy(update=update)
 
 

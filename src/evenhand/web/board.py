@@ -11,7 +11,7 @@ from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.result import Result
 from evenhand.records.unit import UnitResult
 from evenhand.store import seen
-from evenhand.web.library import Status, arms_of
+from evenhand.web.library import Status, arms_of, ended_early
 from evenhand.web.result_files import live_of, result_of, units_of
 
 MAX_CELLS = 1000
@@ -59,6 +59,8 @@ class Board(Record):
     unit_max_usd: Money | None
     cap_mode: CapMode | None
     stopped_by_cap: bool
+    stopped_early: bool = False
+    """Its experiment needed no more of it."""
     stop_reason: str | None
     waiting: str | None = None
     """For a provider that is failing, or for the calls in flight of a run that is stopping."""
@@ -77,7 +79,9 @@ def board(folder: Path) -> Board:
     for role, cost in (part for one in money for part in one.by_role.items()):
         by_role[role] += cost
     going, first = [live for live in lives.values() if live], next(iter(results.values()))
-    reasons = [live.stopping for live in going] or [result.stop_reason for result in results.values()]
+    reasons = [live.stopping for live in going] or [
+        one.stop_reason for one in results.values() if not one.stopped_early
+    ]
     outcomes = sum((Counter(lane.outcomes) for lane in lanes), Counter[Outcome]())
     return Board(
         status="running" if going else "complete" if all(one.score for one in results.values()) else "partial",
@@ -96,6 +100,7 @@ def board(folder: Path) -> Board:
         unit_max_usd=first.budget.unit_max_usd,
         cap_mode=first.budget.cap_mode,
         stopped_by_cap=not going and any(result.budget.stopped for result in results.values()),
+        stopped_early=not going and ended_early(results.values()),
         stop_reason=next(filter(None, reasons), None),
         waiting=next(filter(None, (live.waiting for live in going)), None),
         seconds_left=going[0].seconds_left if going else None,

@@ -130,7 +130,9 @@ def _why_unranked(run: _Run) -> str | None:
         return "It is a control, whose result is known beforehand." if run.key.agent.control else None
     if run.result.shard:
         return "It is a shard. The merged run has the score."
-    return "It is still running." if is_live(run.folder) else "It is partial, and so has no score."
+    if is_live(run.folder):
+        return "It is still running."
+    return f"It {'was stopped early' if run.result.stopped_early else 'is partial'}, and so has no score."
 
 
 def _join(run: _Run, sides: _Sides) -> list[UnrankedRun]:

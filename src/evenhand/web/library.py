@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -50,6 +50,8 @@ class RunSummary(Record):
     """In a regrade, what its attempts cost in the run that made them, if that is known."""
     cost_known: bool
     stopped_by_cap: bool
+    stopped_early: bool = False
+    """It is an arm of which its experiment needed no more."""
     running: int = 0
     """The units that are at work."""
     caveats: tuple[str, ...] = ()
@@ -169,6 +171,7 @@ class Library:
             source_usd=budget.source_usd,
             cost_known=not (unknown or budget.unpriced_calls or budget.unsettled_usd),
             stopped_by_cap=budget.stopped,
+            stopped_early=not live and result.stopped_early,
             running=len(live.working) if live else 0,
             caveats=tuple(name for name, its in caveats.items() if its),
             differs=self._differs(known),
@@ -271,6 +274,11 @@ def arms_of(folder: Path) -> dict[str, Path]:
     if not is_experiment(folder):
         return {"": folder}
     return {name: folder / name for name in read_layout(folder).arms if (folder / name / DATABASE).exists()}
+
+
+def ended_early(arms: Collection[Result]) -> bool:
+    """Whether an experiment stopped early, and needs no more of any arm."""
+    return any(one.stopped_early for one in arms) and all(one.stopped_early or one.finished for one in arms)
 
 
 def why_incomplete(folder: Path) -> str | None:

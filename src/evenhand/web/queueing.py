@@ -18,7 +18,7 @@ from evenhand.store.jobs import NewJob
 from evenhand.web.body import RequestBody
 from evenhand.web.errors import ConflictError, NotFoundError
 from evenhand.web.launch import Launch, job_specs
-from evenhand.web.library import arms_of, runs_in, why_incomplete
+from evenhand.web.library import arms_of, ended_early, runs_in, why_incomplete
 from evenhand.web.result_files import is_live, live_of, result_of
 from evenhand.web.review import validated
 from evenhand.web.site import Site
@@ -87,6 +87,11 @@ def _state_of_runs(job: Job, runs: list[Path]) -> dict[str, object]:
         return {"detail": "It is being resumed outside this server.", "resumable": False}
     results = list(map(result_of, runs))
     if all(result.finished for result in results):
+        return {"state": State.DONE, "detail": "", "resumable": False}
+    # A resume would spend all that an early stop saved, so only the experiment's page offers it.
+    if job.state is State.DONE and any(result.stopped_early for result in results):
+        return {"resumable": False}
+    if job.state is State.PARTIAL and ended_early(results):
         return {"state": State.DONE, "detail": "", "resumable": False}
     if job.state is State.CANCELLED and not job.started:
         scored = sum(count for one in results for outcome, count in one.outcomes.items() if outcome.scored)

@@ -80,11 +80,12 @@ async def _supervise(jobs: Jobs, job: Job) -> tuple[State, str]:
     results = [one.result for one in (done.arms.values() if isinstance(done, ExperimentRun) else [done])]
     if all(result.finished for result in results):
         return State.DONE, ""
-    if isinstance(done, ExperimentRun) and done.settled and done.comparison and done.comparison.stopping:
-        return State.DONE, done.comparison.stopping.summary
+    found = done.comparison if isinstance(done, ExperimentRun) and done.settled else None
+    if found and found.stopped_early and found.stopping:
+        return State.DONE, found.stopping.summary
     if job.cancelling:
         return State.CANCELLED, "It was cancelled. What it finished is kept."
-    reasons = (result.stop_reason for result in results if result.stop_reason)
+    reasons = (result.stop_reason for result in results if result.stop_reason and not result.stopped_early)
     return State.PARTIAL, next(reasons, "Some units are unscored, through no fault of the agent's.")
 
 
