@@ -13,6 +13,7 @@ import evenhand as api
 from evenhand.providers.scripted import Reply, ScriptedProvider
 from evenhand.records.base import digest
 from tests.runs import asked, evenhand, finish, start, table, units_in, until
+from tests.sizes import full_size
 from tests.web.serving import held
 
 ROWS = 100
@@ -69,6 +70,7 @@ async def test_it_stops_at_a_verdict_reports_a_sample_and_can_be_finished(tmp_pa
         plain = api.compare([tmp_path / "out/strong", tmp_path / "out/weak"], only=only)
         assert found["p_value"] > 10 * plain.p_value
         assert found["interval"][0] < plain.interval[0]
+        assert "That experiment's own comparison has the verdict" in plain.cautions[0]
         assert json.loads(api.compare(tmp_path / "out").model_dump_json()) == found
 
         shown, arm = await evenhand("show", tmp_path / "out"), await evenhand("show", tmp_path / "out/weak")
@@ -200,6 +202,7 @@ async def test_a_large_group_that_has_not_run_yet_keeps_small_ones_from_deciding
     assert found["interval"][0] < 0.4 - 0.6
 
 
+@full_size
 async def test_the_app_shows_it_as_done_with_no_score_and_does_not_urge_a_resume(tmp_path):
     async with ScriptedProvider(answer) as provider, held(tmp_path, jobs=1) as client:
         options = {"benchmark": str(table(tmp_path, ROWS)), "base_url": provider.url, "k": 1, "stop_early": True}

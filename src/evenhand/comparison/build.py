@@ -35,6 +35,8 @@ from evenhand.statistics.significance import Level
 from evenhand.stopping.looks import Looks
 from evenhand.stopping.summary import corrected
 
+_STOPPED_ARM = "A run here was stopped early by its experiment. That experiment's own comparison has the verdict."
+
 
 @dataclass(frozen=True)
 class TalliedSide:
@@ -96,6 +98,7 @@ def comparison(
     a, b = (by_rate[0], by_rate[-1]) if len(sides) > 2 else (0, 1)
     return Comparison(
         cautions=(
+            *([_STOPPED_ARM] if not looks and any(one.stopped_early for side in results for one in side) else []),
             *verdicts.cautions(sides, results, varied, unknown, provisional=provisional),
             *verdicts.of_unscored(sides, pairs, gate, to_finish),
         ),
