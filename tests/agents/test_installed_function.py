@@ -58,7 +58,7 @@ async def test_a_coroutine_uses_the_users_packages_and_returns_its_answer(tmp_pa
 )
 async def test_a_crash_is_the_agents_and_a_failure_to_start_is_not(tmp_path, code, cause, detail):
     write(tmp_path, {"mine.py": code})
-    _, tried = await attempt(tmp_path, "mine:solve")
+    _, tried = await attempt(tmp_path, "mine:solve", setup_check=False)
     assert tried.cause is cause
     assert detail in tried.detail
 

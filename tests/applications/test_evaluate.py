@@ -58,6 +58,8 @@ async def test_the_sdk_finds_the_relay_and_each_call_is_its_own_units():
     [
         (lambda task: open("absent.txt"), {}, "absent.txt"),  # noqa: PTH123, SIM115
         (lambda question: question.lower(), {}, "task.question"),
+        (lambda task: float(task.question), {}, "ValueError: could not convert string to float: 'Say 0'"),
+        (lambda task: task.row["topic"], {}, "KeyError: 'topic'"),
         (lambda task: "0", {"model": "scripted/good"}, "made no call.*task.base_url"),
     ],
 )
@@ -71,6 +73,11 @@ def test_a_crash_of_its_own_and_a_hang_are_misses():
     run = evenhand.evaluate(ROWS[:2], lambda task: 1 / 0 if task.kind == "odd" else release.wait(), timeout=0.3)
     release.set()
     assert [str(unit.cause) for unit in run.units()] == ["AgentTimeoutError", "AgentCrashError"]
+
+
+def test_crashes_that_differ_are_misses():
+    run = evenhand.evaluate(ROWS, lambda task: 1 / 0 if task.kind == "odd" else float(task.question), progress=False)
+    assert (run.result.score.pass_rate, outcomes(run.result)) == (0, {"agent_error": 6})
 
 
 def test_an_interrupted_run_is_returned_and_finished_by_the_same_call():

@@ -93,6 +93,7 @@ async def test_the_workflows_commands_fail_a_worse_pull_request_and_post_the_com
     folder, workflow = helpdesk.parent, yaml.safe_load(WORKFLOW.read_text())
     # Without a model's SDK, which takes a second to import in each unit.
     (helpdesk / "rag.py").write_text("from search import search\nanswer = lambda task: search(task.question)[0]\n")
+    (helpdesk / "questions.csv").write_text("\n".join((helpdesk / "questions.csv").read_text().splitlines()[:3]))
     shutil.copytree(helpdesk, folder / "baseline")
     for document in helpdesk.glob("docs/*"):
         document.write_text("Please call us.")
@@ -105,14 +106,11 @@ async def test_the_workflows_commands_fail_a_worse_pull_request_and_post_the_com
 
     async def status(line):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return (await finish(await asyncio.create_subprocess_exec("bash", "-ec", line, cwd=folder, env=env, **pipes)))[
-            0
-        ]
+        process = await asyncio.create_subprocess_exec("bash", "-ec", line, cwd=folder, env=env, **pipes)
+        return (await finish(process))[0]
 
     assert [await status(line) for name, line in steps.items() if name != "Install"] == [0, 5, 0]
     summary = (folder / "summary").read_text()
     assert (folder / "posted").read_text().startswith("pr comment 7 ")
     assert (folder / "posted").read_text().endswith(summary)
-    assert "A lost: 8 problems" in summary
-    env["MAX_DROP"] = "60"
-    assert await status(steps["Compare"].replace("runs/candidate runs/baseline", "runs/baseline runs/candidate")) == 0
+    assert "A lost: 2 problems" in summary

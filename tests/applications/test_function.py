@@ -104,6 +104,26 @@ def test_a_document_that_holds_the_questions_is_the_users_to_decide(tmp_path):
         survey(tmp_path, agent_files=["!faq.md", "table.csv"])
 
 
+@pytest.mark.parametrize("answers", [[f"code{n}" for n in range(6)], ["yes", "no"] * 3, ["4", "17", "5.5"] * 2])
+def test_a_file_of_only_the_answers_is_not_given(tmp_path, answers):
+    rows = [row | {"id": f"q-{n}", "answer": answer} for n, (row, answer) in enumerate(zip(ROWS, answers, strict=True))]
+    save(tmp_path, rows=rows)
+    own = {"app.py": "[*Path().rglob('*')]", "guide.txt": f"Doors of the east wing open with {' or '.join(answers)}."}
+    write(
+        tmp_path, own | {"gold.txt": "\n".join(answers), "gold.json": json.dumps({r["id"]: r["answer"] for r in rows})}
+    )
+    save(tmp_path, "key.csv", [{"key": r["id"], "gold": r["answer"], "by": "Ann de Wit, in May"} for r in rows])
+    book = openpyxl.Workbook()
+    for number, answer in enumerate(answers, 1):
+        book.active.append([number, answer])
+    book.save(tmp_path / "book.xlsx")
+    assert names(survey(tmp_path).given) == set(own)
+    write(tmp_path, {"app.py": "open('key.csv')"})
+    with pytest.raises(InputError, match=r"key\.csv holds the answers"):
+        survey(tmp_path)
+    assert names(survey(tmp_path, agent_files="key.csv").counted) == {"app.py", "key.csv"}
+
+
 async def test_a_change_to_a_document_makes_another_agent(tmp_path):
     builds = []
     for files in ({"app.py": "solve = lambda task: open('a.txt')", "a.txt": "1"}, {"notes": ""}, {"a.txt": "2"}):
@@ -166,6 +186,7 @@ FAULTS = {
     "column": ("task['answer']", "The task has no 'answer'", "task.row"),
     "none": ("print(0)", "returned None", "Have it return"),
     "object": ("{'text': 'a'}", "the fields text", "--agent-reply"),
+    "uncaught": ("1 / 0", "ZeroDivisionError", "traceback"),
     "caught": ("caught()", "No such file", "relative path"),
 }
 FAULTY = """
@@ -188,13 +209,13 @@ async def test_each_kind_of_error_of_the_set_up_is_named_with_its_fix(tmp_path, 
     async with ScriptedProvider(lambda request: Reply(), key=KEY) as provider:
         port = provider.url.split(":")[2].partition("/")[0]
         codes = {name: code.replace("PORT", port) for name, (code, *_) in FAULTS.items()}
-        codes |= {"own crash": "1 / 0", "wrong": "'No such answer.'"}
+        codes |= {"wrong": "'No such answer.'"}
         path = save(tmp_path, rows=[ROWS[0] | {"id": name, "code": code} for name, code in codes.items()])
         recipe = Recipe(benchmark=path, agent="app:solve", setup_check=False, **register(provider, monkeypatch))
         run = await evenhand.run(recipe)
     agent = await load("app:solve")
     found = {p.id: agent.setup_fault(p, run.tries(f"{p.id}#0")[-1]) for p in load_table(recipe).problems}
-    assert (found["own crash"], found["wrong"]) == (None, None)
+    assert found["wrong"] is None
     for name, (_, error, fix) in FAULTS.items():
         assert found[name] and error in found[name].error and fix in found[name].fix, (name, found[name])
 

@@ -13,7 +13,7 @@ from arro3.core import Array, DataType, Table, struct_array
 from arro3.io import write_ipc, write_ipc_stream, write_parquet
 
 import evenhand
-from evenhand import InputError, KeyMismatchError, Recipe
+from evenhand import Grading, InputError, KeyMismatchError, Recipe, Snapshot
 from evenhand.benchmarks.tables.loading import load
 from evenhand.providers.scripted import Reply, ScriptedProvider, ToolCall
 from evenhand.records.provider import Api
@@ -77,6 +77,20 @@ def test_a_columnar_file_keeps_its_types_and_is_refused_if_cut_short(tmp_path, w
         problems(path)
 
 
+async def test_the_nulls_that_parquet_pads_an_object_with_are_not_expected(tmp_path):
+    fields = {"city": Array(["Rome", None], DataType.string()), "year": Array([None, 1990], DataType.int64())}
+    answer = struct_array(list(fields.values()), fields=[one.field.with_name(name) for name, one in fields.items()])
+    columns = {"question": Array(["Where?", "When?"], DataType.string()), "answer": answer}
+    write_parquet(Table.from_pydict(columns), tmp_path / "table.parquet")
+    written(tmp_path, {"table.jsonl": [{"question": "Where?", "answer": {"city": "Rome", "year": None}}]})
+    replies = [{"city": "Rome", "year": None}, {"city": "Rome"}, {"city": "Rome", "year": 0}, {"year": None}]
+    for kind, passing in (("parquet", replies[:2]), ("jsonl", replies[:1])):
+        table = load(Recipe(benchmark=str(tmp_path / f"table.{kind}"), grader="json"))
+        for reply in replies:
+            (found,) = await table.grade(table.problems[0], Snapshot(answer=json.dumps(reply)), Grading())
+            assert (found.status == "PASS") == (reply in passing), (kind, reply)
+
+
 def test_a_folder_is_one_table_of_its_test_split(tmp_path):
     files = {"test/law_test.csv": "Law?,x,y,B\n", "test/art_test.csv": 'Art?,x,y,A\n"More, art?",x,y,B\n'}
     written(tmp_path, files | {"dev/art_dev.csv": "Dev?,x,y,A\n", "state.json": "{}", "README.md": "Hello"})
@@ -99,6 +113,10 @@ def test_a_folder_is_one_table_of_its_test_split(tmp_path):
         ("So, one?\t1\nSo, two?\t2\n", [("So, one?", "1"), ("So, two?", "2")]),
         ("Question;Answer\nOne?;1\n", [("One?", "1")]),
         ("2,1\nOne,One?\n", [("One?", "One")]),
+        ("0,1\nOne?,1\n", [("One?", "1")]),
+        ("Say one,one\nSay two,two\n", [("Say one", "one"), ("Say two", "two")]),
+        ("Frage,Antwort\nEins?,1\n", "may be a header or a problem"),
+        ("What they asked,Ideal reply (short)\nWhat is it?,Ideally none\n", "may be a header or a problem"),
         ("So, one?;1\nSo, two?;2\n", "both ',' and ';'"),
         ("One?,1\nSo, two?,2\n", "line 2: ragged"),
         ("One?\nTwo?\n", "Its columns are 1 to 1"),

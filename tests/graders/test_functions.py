@@ -83,6 +83,12 @@ async def test_a_credit_is_shown_with_its_interval_and_passes_from_the_pass_mark
     assert again.result.score.pass_rate == 1 and again.result.key.oracle != result.key.oracle
 
 
+async def test_a_metric_is_shown_also_when_it_equals_the_pass_rate(tmp_path):
+    result = (await run(tmp_path, ["x"] * 6, grader=own("credit"))).result
+    score = result.score.model_copy(update={"pass_rate": result.score.metrics["credit"].mean})
+    assert dict(run_view(result.model_copy(update={"score": score})).score_rows())["Metrics"].startswith("credit 60")
+
+
 async def test_several_graders_in_the_score_the_exports_and_a_comparison(tmp_path):
     options = {"grader": ["default", "f1", *own("both")], "by": "Topic"}
     a = await run(tmp_path, ["Rio de Janeiro", "It is Rio de Janeiro"] * 3, "a", **options)

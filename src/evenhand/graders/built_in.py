@@ -70,7 +70,8 @@ async def _json_equal(reply: Any, row: GraderRow) -> Finding:
     if not (values := _values(reply, row)):
         return _no_json(row)
     detail = f"Expected {row.expected.answer:.200}, and the reply gives {spoken(text_of(reply)):.200}"
-    return _found(None if any(structured.same(value, expected) for value in values) else detail, "The JSON is equal.")
+    equal = any(structured.same(value, expected, row.expected.padded) for value in values)
+    return _found(None if equal else detail, "The JSON is equal.")
 
 
 async def _json_schema(reply: Any, row: GraderRow) -> Finding:

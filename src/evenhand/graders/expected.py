@@ -27,6 +27,8 @@ class Expected(NamedTuple):
     """The cell is like `-2,1`, and is two numbers."""
     accepted: tuple[str, ...] = ()
     """The answers, if the cell lists several."""
+    padded: bool = False
+    """The cell is an object from Parquet or Arrow, which give it the fields of all other rows as nulls."""
 
     @property
     def answers(self) -> tuple[str, ...]:

@@ -43,13 +43,19 @@ def json_in(reply: str) -> Any:
     return parsed(reply[start.start() : reply.rfind("]" if start[0] == "[" else "}") + 1]) if start else NO_JSON
 
 
-def same(given: Any, expected: Any) -> bool:
-    """Equality as JSON has it: keys in any order, 1 and 1.0 alike, and true not 1."""
+def same(given: Any, expected: Any, padded: bool = False) -> bool:
+    """Equality as JSON has it: keys in any order, 1 and 1.0 alike, and true not 1.
+
+    With `padded`, a field that is expected to be null may also be left out.
+    """
     if isinstance(expected, dict):
-        alike = isinstance(given, dict) and given.keys() == expected.keys()
-        return alike and all(same(given[name], part) for name, part in expected.items())
+        alike = isinstance(given, dict) and (
+            given.keys() <= expected.keys() if padded else given.keys() == expected.keys()
+        )
+        return alike and all(same(given.get(name), part, padded) for name, part in expected.items())
     if isinstance(expected, list):
-        return isinstance(given, list) and len(given) == len(expected) and all(map(same, given, expected))
+        alike = isinstance(given, list) and len(given) == len(expected)
+        return alike and all(same(one, part, padded) for one, part in zip(given, expected, strict=True))
     return isinstance(given, bool) == isinstance(expected, bool) and bool(given == expected)
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 
 from evenhand.inputs.rows import Row, Table, WantedColumns, check_size, plain_name, trimmed
 from evenhand.records.compact import CompactList
@@ -11,6 +11,8 @@ from evenhand.records.errors import InputError
 
 HEADER_WITHIN = 100
 """Lines, so that a title and notes may stand above it."""
+
+_LIKE_A_NAME = re.compile(r"[^\W\d][\w ()/#&'’-]{1,39}:?")
 
 Line = tuple[int, Sequence[str]]
 
@@ -38,13 +40,31 @@ def positional_table(
     where = f"{source}, {'line' if separator else 'row'} {number}"
     if min(wanted.positions) < 1 or max(wanted.positions) > len(cells):
         raise InputError(f"{where}: --columns gives places that it lacks. Its columns are 1 to {len(cells)}.")
-    is_header = all(plain_name(cells[at - 1]) in wanted.usual_names for at in wanted.positions)
+    # A data frame with no names for its columns writes 0, 1 and so on.
+    is_numbered = list(filter(None, cells)) == list(map(str, range(max(sum(map(bool, cells)), 2))))
+    is_header = is_numbered or all(plain_name(cells[at - 1]) in wanted.usual_names for at in wanted.positions)
     header = [wanted.positions.get(at, cell if is_header else str(at)) for at, cell in enumerate(cells, 1)]
     table = table_of(
         (number, header), lines if is_header else chain([(number, cells)], lines), wanted, source, separator
     )
+    if not is_header and _may_be_a_header(table.rows, list(wanted.positions.values())):
+        raise InputError(
+            f"{where} may be a header or a problem: {', '.join(cells)[:200]}. If it is a header, give --columns its "
+            "names instead of places. If it is a problem, put a header above it, such as question,answer."
+        )
     note = f"{where} was taken as the header." if is_header else f"{where} was taken as a problem, and not as a header."
     return replace(table, notes=(note, *table.notes))
+
+
+def _may_be_a_header(rows: Sequence[Row], columns: Sequence[str]) -> bool:
+    """Whether the first row's cells all read like names, and none is like a name further down its column."""
+
+    def start(cell: str) -> str:
+        return cell.split()[0] if _LIKE_A_NAME.fullmatch(cell := cell.strip()) else ""
+
+    first = {name: start(row.cells[name]) for row in rows[:1] for name in columns}
+    later = (start(row.cells[name]) == first[name] for row in islice(rows, 1, 1000) for name in columns)
+    return len(rows) > 1 and all(first.values()) and not any(later)
 
 
 def table_of(

@@ -1,30 +1,25 @@
 """The metrics, and the scores by column, of a run and of a comparison."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from evenhand.comparison.verdicts import gap, interval
 from evenhand.records.comparison import ComparedSlice, Comparison, Difference
 from evenhand.records.layout import Block, Fact, Row
-from evenhand.records.result import Metric, Score
+from evenhand.records.result import Score
 from evenhand.records.words import counted, p_value, percent, span
 
 BRIEF_ROWS, ROWS, METRIC_COLUMNS, SIDE_COLUMNS = 30, 200, 4, 6
 
 
 def metric_rows(score: Score) -> Iterator[Fact]:
-    for number, (name, metric) in enumerate(_telling(score.metrics, score.pass_rate).items()):
+    for number, (name, metric) in enumerate(score.metrics.items()):
         missing = f"; {counted(metric.missing, 'unit')} without it, counted as 0" if metric.missing else ""
         said = f"{name} {percent(metric.mean)} (95% interval {span(metric.interval)}{missing})"
         yield "" if number else "Metrics", said
 
 
-def _telling(metrics: Mapping[str, Metric], pass_rate: float | None) -> Mapping[str, Metric]:
-    """A lone grader's verdicts would only repeat the pass rate."""
-    return {} if [metric.mean for metric in metrics.values()] == [pass_rate] and "f1" not in metrics else metrics
-
-
 def by_column(score: Score, *, brief: bool) -> Iterator[Block]:
-    metrics, most = list(_telling(score.metrics, score.pass_rate))[:METRIC_COLUMNS], BRIEF_ROWS if brief else ROWS
+    metrics, most = list(score.metrics)[:METRIC_COLUMNS], BRIEF_ROWS if brief else ROWS
     for column, values in score.by.items():
         rows: list[Row] = [[column, "Problems", "Pass rate", "95% interval", *metrics]]
         for value, one in list(values.items())[:most]:
@@ -39,8 +34,6 @@ def winner(found: Difference, a: str, b: str) -> str:
 
 def compared_metrics(comparison: Comparison) -> Iterator[Block]:
     sides = {side.letter: side for side in comparison.sides}
-    if not any(_telling(side.metrics, side.pass_rate) or side.unscored for side in sides.values()):
-        return
     rows: list[Row] = []
     for pair in comparison.pairs:
         for name, found in pair.metrics.items():

@@ -52,6 +52,7 @@ _FIXES = {
     "model": "Ask for the run's model, $EVENHAND_MODEL, or list the other under side_models in an agent.toml.",
     "start": "",
 }
+_RAISED = re.compile(r"The agent (?:raised|[^:]*:) ([\w.]*\w)(?::|\.?$)")
 _FOR_APPLICATIONS = {"model": "Ask for the run's model, task.model, or allow the other with --side-model PROVIDER/ID."}
 
 
@@ -75,7 +76,7 @@ class SetupFaults:
         if tried.cause is Cause.SETUP:
             return SetupFault(tried.detail, "")
         if tried.cause is Cause.AGENT_CRASH:
-            return self._signed(tried.detail) or self._without_folder(tried)
+            return self._signed(tried.detail) or self._without_folder(tried) or self._uncaught(tried)
         if tried.outcome is Outcome.FAILED and self._recipe and tried.snapshot:
             answer = tried.snapshot.answer
             return self._without_folder(tried) or self._in_reply(self._recipe, problem, answer, tried.log)
@@ -87,6 +88,11 @@ class SetupFaults:
                 start = max(text.rfind("\n", 0, found.start()) + 1, found.start() - 400)
                 return SetupFault(sentence(text[start:].partition("\n")[0][:700].strip()), self._fixes[kind], evidence)
         return None
+
+    def _uncaught(self, tried: Try) -> SetupFault | None:
+        """Any exception of an application counts, if every unit raises that type. Its message may quote the row."""
+        found = _RAISED.match(tried.detail) if self._recipe else None
+        return SetupFault(sentence(tried.detail), "The traceback is in each unit's log.", found[1]) if found else None
 
     def _without_folder(self, tried: Try) -> SetupFault | None:
         """Searching a folder that is not there raises nothing, and finds nothing."""

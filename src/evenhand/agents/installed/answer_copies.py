@@ -6,7 +6,7 @@ import re
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -23,6 +23,7 @@ _COLUMNAR = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")
 # What formats put between cells, or escape inside them. The pieces between these are written alike in all.
 _BREAKS = re.compile(r"""\\+[nrt]?|[\x00-\x1f,;:|"'<>&/]""")
 _ESCAPES = re.compile(r"\\u([0-9a-fA-F]{4})|&#([0-9]{3,5});")
+_WORD = re.compile(r"<[^<>]{1,999}>|([^\W_]+)")
 
 
 class Overlap(NamedTuple):
@@ -34,6 +35,8 @@ class Overlap(NamedTuple):
     is_table: bool
     has_answers: bool
     """It lists most of the answers, with or without their questions."""
+    is_key: bool
+    """It has most of the answers, and either their ids or next to nothing else."""
 
 
 class AnswerCopies:
@@ -47,6 +50,12 @@ class AnswerCopies:
         self._questions = {max(pieces, key=len) for pieces in own if pieces}
         self._answers = {max(sorted(pieces), key=len) for p in some if (pieces := _pieces(p.solution))}
         self._sample = sorted(piece for piece in self._questions if len(piece) >= 12)[:100]
+        self._answer_words = Counter(word for p in some for word in _words(p.solution)) if some[2:] else Counter[str]()
+        self._ids = {p.id.casefold() for p in some if not p.id.isdigit()}
+        ids = (word for p in some for word in _words(p.id))
+        # A workbook numbers its texts.
+        self._key_words = {*self._answer_words, *ids, *map(str, range(2 * len(some) + 3)), "id", "answer", "answers"}
+        self._key_length = 3 * self._answer_words.total() + 12 * len(some)
 
     def overlap(self, file: Path, content: bytes) -> Overlap:
         """`content` is what `unpacked` gives."""
@@ -62,7 +71,18 @@ class AnswerCopies:
         rows = text.count("<row ") or text.count("\n")
         of_benchmark = found >= MANY or (2 * found >= known and found > (not is_table))
         has_answers = len(self._answers) > 2 and 2 * len(self._answers & pieces) > len(self._answers)
-        return Overlap(found, of_benchmark or (is_table and 2 * found >= max(rows, 1)), is_table, has_answers)
+        is_much = of_benchmark or (is_table and 2 * found >= max(rows, 1))
+        return Overlap(found, is_much, is_table, has_answers, self._is_key(text, pieces))
+
+    def _is_key(self, text: str, pieces: set[str]) -> bool:
+        has_ids = 2 * len(self._ids & pieces) > len(self._ids)
+        words = Counter(islice(_words(text), None if has_ids else self._key_length + 1))
+        if 2 * (words & self._answer_words).total() <= self._answer_words.total():
+            return False
+        # Two other words may be a header.
+        return has_ids or (
+            words.total() <= self._key_length and len(words.keys() - self._key_words) <= 2 + len(words) // 10
+        )
 
 
 def unpacked(file: Path) -> bytes:
@@ -85,7 +105,7 @@ def _members(file: Path) -> bytes:
     whole = io.BytesIO()
     with zipfile.ZipFile(file) as archive:
         for member in archive.infolist():
-            if whole.tell() < 4 * READ_BYTES:
+            if whole.tell() < 4 * READ_BYTES and not member.filename.startswith("docProps/"):
                 with archive.open(member) as packed:
                     whole.write(packed.read(READ_BYTES) + b"\n")
     return whole.getvalue()
@@ -101,6 +121,14 @@ def _text(content: bytes) -> str:
     return text
 
 
+def _plain(text: str) -> str:
+    return _ESCAPES.sub(lambda found: chr(int(found[1], 16) if found[1] else int(found[2])), text).casefold()
+
+
 def _pieces(text: str) -> set[str]:
-    plain = _ESCAPES.sub(lambda found: chr(int(found[1], 16) if found[1] else int(found[2])), text)
-    return set(map(str.strip, _BREAKS.split(plain.casefold()))) - {""}
+    return set(map(str.strip, _BREAKS.split(_plain(text)))) - {""}
+
+
+def _words(text: str) -> Iterator[str]:
+    """The words outside XML's tags."""
+    return (found[1] for found in _WORD.finditer(_plain(text)) if found[1])

@@ -229,14 +229,15 @@ class _Survey:
         if _OF_A_RUN.search(content) or (not named and file.suffix in _UNREADABLE):
             return False
         overlap = self._copies.overlap(file, content)
-        if overlap.is_much and named and not overlap.is_table:
+        if named and (not overlap.is_table if overlap.is_much else overlap.is_key):
             name = file.relative_to(self._root)
+            held = counted(overlap.questions, "question") if overlap.is_much else "the answers"
             raise InputError(
-                f"{name} holds {counted(overlap.questions, 'question')} of the table, and the function may read it. If "
+                f"{name} holds {held} of the table, and the function may read it. If "
                 f"that is the application's own, such as its FAQ, give --agent-files '{name}'. If it is a copy of the "
                 f"table, give --agent-files '!{name}'."
             )
-        if overlap.is_much or (not reached and (overlap.questions or overlap.has_answers)):
+        if overlap.is_much or overlap.is_key or (not reached and (overlap.questions or overlap.has_answers)):
             return self._leave_out(file, "the table's questions or answers are there. --agent-files NAME gives it.")
         return True
 

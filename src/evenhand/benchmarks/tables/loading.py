@@ -200,7 +200,9 @@ def _as_it_is(table: Table, row: Row, answer: str) -> Expected:
     """Keep any answer whole. If it is a list of texts, a built-in grader that a function calls accepts each."""
     with suppress(InputError):
         return Expected(str(answer), accepted=table_answers.accepted_in(table, row, answer))
-    return Expected(str(answer))
+    return Expected(
+        str(answer), padded=table.counts == "record" and isinstance(answer, NestedCell) and "null" in answer
+    )
 
 
 def _expects_calls(table: Table) -> bool:
