@@ -77,6 +77,14 @@ def test_a_columnar_file_keeps_its_types_and_is_refused_if_cut_short(tmp_path, w
         problems(path)
 
 
+def test_text_stored_as_bytes_and_a_nested_float_are_read_as_they_were_written(tmp_path):
+    share = Array([0.1], DataType.float32())
+    answer = struct_array([share], fields=[share.field.with_name("share")])
+    columns = {"question": Array(["Café?".encode()], DataType.binary()), "answer": answer}
+    write_parquet(Table.from_pydict(columns), path := tmp_path / "table.parquet")
+    assert [(one.instruction, one.solution) for one in problems(path, grader="json")] == [("Café?", '{"share": 0.1}')]
+
+
 async def test_the_nulls_that_parquet_pads_an_object_with_are_not_expected(tmp_path):
     fields = {"city": Array(["Rome", None], DataType.string()), "year": Array([None, 1990], DataType.int64())}
     answer = struct_array(list(fields.values()), fields=[one.field.with_name(name) for name, one in fields.items()])

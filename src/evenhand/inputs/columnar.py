@@ -5,6 +5,7 @@ import math
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime, time
 from decimal import Decimal
 from pathlib import Path
@@ -30,7 +31,7 @@ print(end="too large" if any(size > int(sys.argv[3]) for size in sizes) else "")
 
 
 def read_columnar(path: Path, start: bytes, wanted: WantedColumns) -> Table:
-    """Read a file that begins with `start`. Bytes in a cell become a data URL."""
+    """Read a file that begins with `start`. Bytes that are not text become a data URL."""
     rows, roles, spelt, size = CompactList[Row](), {}, dict[str, str](), 0
     for number, (batch, columns) in enumerate(_batches(path, start)):
         if not number:
@@ -68,11 +69,21 @@ def _batches(path: Path, start: bytes) -> Iterator[tuple[RecordBatch, list[list[
 
 
 def _values(column: Any) -> list[Any]:
-    values = column.to_pylist()
-    if DataType.is_float32(column.type):
-        # As a double, 0.1 would be 0.10000000149011612.
-        values = [None if value is None else float(str(np.float32(value))) for value in values]
-    return [_as_json(value) for value in values]
+    return [_as_json(_as_meant(value, column.type)) for value in column.to_pylist()]
+
+
+def _as_meant(value: Any, kind: DataType) -> Any:
+    """Restore what the reader loses. It gives a map as a list of pairs, and a float32's 0.1 as 0.10000000149011612."""
+    match value:
+        case float() if DataType.is_float32(kind):
+            return float(str(np.float32(value)))
+        case dict() if DataType.is_struct(kind):
+            return {field.name: _as_meant(value[field.name], field.type) for field in kind.fields}
+        case list() if DataType.is_map(kind):
+            return dict(value)
+        case list() if (inner := kind.value_type) is not None:
+            return [_as_meant(part, inner) for part in value]
+    return value
 
 
 def _as_json(value: Any) -> Any:
@@ -84,6 +95,10 @@ def _as_json(value: Any) -> Any:
         case int() | float() | Decimal():
             return Number(value)
         case bytes():
+            # Some writers do not mark a column as text.
+            with suppress(UnicodeDecodeError):
+                if b"\0" not in value:
+                    return value.decode()
             return f"data:;base64,{base64.b64encode(value).decode()}"
         case dict():
             return {str(name): _as_json(part) for name, part in value.items()}
