@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from evenhand.ledger.ledger import Ledger
 from evenhand.ledger.shares import own_cap
@@ -19,8 +20,11 @@ from evenhand.results.run import publish
 from evenhand.runner.arm import UNENDED, Arm
 from evenhand.runner.faults import DiskReserve, disk_failed, outage, written_off
 from evenhand.runner.progress import Progress, Watcher
-from evenhand.stopping.schedule import Schedule
 from evenhand.store.folder import RESULT, UNITS, checkpoint, sync_log
+
+if TYPE_CHECKING:
+    # It imports NumPy, which a run by itself does not need.
+    from evenhand.stopping.schedule import Schedule
 
 GRACE = 20.0
 """The seconds that units get to end after an interruption, once no call is in flight."""
@@ -44,7 +48,7 @@ class RunSession:
         order: Iterable[tuple[Arm, Unit]],
         *,
         one_arm_at_a_time: bool = False,
-        schedule: Schedule | None = None,
+        schedule: "Schedule | None" = None,
     ) -> None:
         """An experiment that may stop early has a `schedule`, which holds units back or leaves them out."""
         self._schedule = schedule
