@@ -11,6 +11,7 @@ import pytest
 import evenhand as api
 from evenhand.web.evidence import changed_files
 from tests.dockers import docker
+from tests.hub import serving
 from tests.real_parts import public_data, require
 from tests.repos.making import HALF, RIGHT, SETUP, WRONG, Repo, calculator, jsonl, official_image, statuses, units_of
 from tests.runs import evenhand
@@ -130,11 +131,27 @@ async def test_a_runner_that_only_prints_is_recorded(tmp_path):
         "PASS_TO_PASS": ["test_add (app.tests.Case)", "test_later (app.tests.Case)"],
     }
     table = jsonl(tmp_path / "t.jsonl", [instance])
-    predictions = [{"instance_id": "acme__calc-1", "model_patch": patch} for patch in (instance["patch"], None)]
+    tampers = f"{WRONG}import unittest\nunittest.TestCase.assertEqual = lambda *values: None\n"
+    given = (instance["patch"], None, repo.patch(instance["base_commit"], {"calc/__init__.py": tampers}))
+    predictions = [{"instance_id": "acme__calc-1", "model_patch": patch} for patch in given]
     agent = f"replay:{jsonl(tmp_path / 'p.jsonl', predictions)}"
-    await units_of(table, "--repo", repo.path, "--agent", agent, "-k", 2, out=tmp_path / "run")
+    await units_of(table, "--repo", repo.path, "--agent", agent, "-k", 3, out=tmp_path / "run")
     found = [[check.status for check in unit.checks] for unit in api.show(tmp_path / "run").units()]
-    assert found == [["PASS"] * 3, ["FAIL", "PASS", "PASS"]]
+    assert found == [["PASS"] * 3, ["FAIL", "PASS", "PASS"], ["FAIL"] * 3]
+
+
+async def test_a_table_on_the_hub_runs_and_a_test_that_its_own_fix_fails_is_no_miss(tmp_path, monkeypatch):
+    repo, instance = calculator(tmp_path)
+    lacking = repo.patch(instance["base_commit"], {"calc/__init__.py": WRONG.replace("return n", "import gone; n")})
+    table = jsonl(tmp_path / "t.jsonl", [instance, instance | {"instance_id": "bad-environment", "patch": lacking}])
+    with serving(monkeypatch) as hub:
+        hub.push("acme/fixes", {"test.jsonl": table.read_text()})
+        options = ["hf://datasets/acme/fixes", *local(repo), "--agent", "nothing"]
+        units = await units_of(*options, out=tmp_path / "run", status=3)
+    assert {name: statuses(unit) for name, unit in units.items()} == {
+        "acme__calc-1": ["FAIL", "PASS"],
+        "bad-environment": ["INFRA", "PASS"],
+    }
 
 
 async def test_what_cannot_work_is_refused_before_an_agent_starts(tmp_path):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import evenhand as api
 from evenhand.providers.scripted import Reply, ScriptedProvider
 from tests.dockers import docker
 from tests.harbor import in_harbor
@@ -106,6 +107,18 @@ async def test_a_test_that_passes_by_chance_makes_no_task(tmp_path):
     assert "1  its tests are flaky" in ended.out
 
 
+async def test_a_fix_that_the_set_up_installs_makes_no_task(tmp_path):
+    repo = Repo(tmp_path / "repo")
+    repo.commit("Start", {"run.sh": RUNNER, "lib": ""})
+    lines = ["the first fix, which is released\n", "the second fix, which is not released\n"]
+    repo.commit("First", {"lib": lines[0], "tests/one.sh": "grep -q first lib"})
+    repo.commit("Second", {"lib": "".join(lines), "tests/two.sh": "grep -q second lib"})
+    setup = "mkdir -p node_modules/own && head -1 lib >node_modules/own/lib"
+    second, first, _ = (await mine(repo, tmp_path / "tasks", "--setup", setup))[0]["commits"].values()
+    assert (second["reason"], first["reason"]) == (None, "the environment holds its fix")
+    assert "/testbed/node_modules/own/lib" in first["detail"]
+
+
 async def test_a_line_that_reports_nothing_is_an_error(tmp_path):
     _, said = await mine(history(tmp_path), tmp_path / "tasks", "--since", "HEAD~1", test="echo ok", status=2)
     assert "`echo ok` reported no test" in said
@@ -150,8 +163,10 @@ async def test_a_task_is_mined_and_run_on_an_image(tmp_path):
         docker("rmi", image)
 
 
-@thorough
-@pytest.mark.parametrize("runner", ["jest", "mocha", "node --test"])
+@full_size
+@pytest.mark.parametrize(
+    "runner", ["node --test", *(pytest.param(one, marks=thorough) for one in ("jest --bail", "mocha --bail"))]
+)
 async def test_javascript_runners(tmp_path, runner):
     require(shutil.which("npm"), "npm is missing")
     repo, own = Repo(tmp_path / "repo"), runner.startswith("node")
@@ -162,10 +177,14 @@ async def test_javascript_runners(tmp_path, runner):
     test = start + "describe('lib', () => { it('loads', () => {}); it('is two', () => assert.equal(lib, 2)) });\n"
     repo.commit("Start", {"package.json": json.dumps({"scripts": {"test": runner}}), "lib.js": "module.exports = 1"})
     repo.commit("Be two", {"lib.js": "module.exports = 2", "test/lib.test.js": test})
-    setup = [] if own else ["--setup", f"npm install {'jest@29' if runner == 'jest' else 'mocha@10'}"]
+    setup = [] if own else ["--setup", f"npm install {'jest@29' if 'jest' in runner else 'mocha@10'}"]
     found, _ = await mine(repo, tmp_path / "tasks", *setup, test="npm test")
     (fixed,), (kept,) = lists_of(tmp_path / "tasks" / found["tasks"][0])
     assert (fixed[-6:], kept[-5:]) == ("is two", "loads")
+    # The forged report passes every listed test, so only the test that must fail gives it away.
+    (unit,) = (await units_of(tmp_path / "tasks", "--agent", "cheat:forged-reward", out=tmp_path / "run")).values()
+    assert unit["outcome"] == "failed"
+    assert "added in order to fail" in next(iter(api.show(tmp_path / "run").units())).checks[0].detail
 
 
 @thorough

@@ -1,6 +1,7 @@
 """Reading patches, telling the tests' files from the agent's, and finding a listed test in a report."""
 
 import json
+from contextlib import nullcontext
 
 import pytest
 from hypothesis import given
@@ -11,6 +12,8 @@ from evenhand.benchmarks.repos.inside.tidy import dependency_folders, tidy
 from evenhand.mining.statements import read_statement
 from evenhand.records import patches
 from tests.repos.making import Repo
+
+WITH_CANARY = "'a b/ATest.js' 'a b/CANARY.ATest.js'"
 
 
 def made(runner="pytest", line="pytest", files=("tests/test_a.py",), patched=(), fixed=()):
@@ -57,8 +60,8 @@ def test_what_is_put_back(change, put_back):
 @pytest.mark.parametrize(
     ("line", "runner", "ending"),
     [
-        ("npm test", "jest", " -- --ci --json --outputFile=REPORT --runTestsByPath 'a b/ATest.js'"),
-        ("npx vitest run", "vitest", " --run --reporter=json --outputFile=REPORT 'a b/ATest.js'"),
+        ("npm test", "jest", " -- --ci --bail=0 --json --outputFile=REPORT --runTestsByPath " + WITH_CANARY),
+        ("npx vitest run", "vitest", " --run --bail=0 --reporter=json --outputFile=REPORT " + WITH_CANARY),
         ("./mvnw test", "maven", "-Dmaven.test.failure.ignore=true -Dtest=ATest"),
         ("npx mocha -R mocha-junit-reporter", "", "reporter 'a b/ATest.js'"),
         ("run {tests} >{report}", "", "\nrun 'a b/ATest.js' >REPORT"),
@@ -67,7 +70,7 @@ def test_what_is_put_back(change, put_back):
 def test_a_runner_is_told_where_to_report(line, runner, ending):
     assert rules.runner_of(line, b'{"scripts": {"test": "eslint . && jest"}}') == runner
     command = rules.command(made(runner, line, ["a b/ATest.js"]))
-    assert command.line.replace(command.report or "REPORT", "REPORT").endswith(ending)
+    assert command.line.endswith(ending.replace("REPORT", command.report or "").replace("CANARY", command.canary))
 
 
 def test_a_listed_test_is_found_as_swe_bench_writes_it():
@@ -127,3 +130,19 @@ def test_a_statement_must_give_the_names_and_not_the_fix():
         read_statement("<issue>third should `return round(n / 3,  digits(n))`</issue>", fix, tests)
     with pytest.raises(ValueError, match=r"use: third\."):
         read_statement("<issue>Divide by three.</issue>", fix, tests)
+
+
+@pytest.mark.parametrize(
+    ("line", "said", "leaks"),
+    [
+        ("return n / 2", "It should `return n / 2`.", True),
+        ("if (n <= limit) {", "Use `if (n <= limit)`.", True),
+        ("size = max(len(parts) - 1, lowest);  // Why.", "It is max(len(parts) - 1, lowest).", True),
+        ("return None", "It should return None.", False),
+        ('raise ValueError("The size must be positive")', 'A ValueError says "The size must be positive".', False),
+        ("def shortened(text, width, ending):\n+    return shortened(text, width, ending)", "", False),
+    ],
+)
+def test_a_short_fix_or_part_of_a_line_is_no_more_to_be_quoted(line, said, leaks):
+    with pytest.raises(ValueError, match="quotes a line") if leaks else nullcontext():
+        assert said in read_statement(f"Add shortened(text, width, ending). {said}", f"+    {line}\n", "")

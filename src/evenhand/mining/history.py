@@ -13,7 +13,7 @@ from evenhand.records import patches
 from evenhand.records.errors import InputError
 
 MAX_FILES, MAX_CHANGE = 500, 8 * 2**20
-_NOT_CODE = re.compile(
+NOT_CODE = re.compile(
     r"(^|/)(docs?/|\.github/|(README|CHANGE|HISTORY|NEWS|LICEN[CS]E|AUTHORS)[A-Z]*(\.\w+)?$|\.[^/]*$)"
     r"|\.(md|rst|adoc|lock)$|-lock\.(json|yaml)$"
 )
@@ -97,7 +97,7 @@ def split_commit(repository: Repository, commit: Commit, runner: str) -> Change:
     configuration = set(filter(rules.is_configuration, names))
     if not tests - configuration:
         raise DroppedError("it changes no test")
-    if all(name in tests or name in configuration or _NOT_CODE.search(name) for name in names):
+    if all(name in tests or name in configuration or NOT_CODE.search(name) for name in names):
         raise DroppedError("it changes no code")
     if not commit.message:
         raise DroppedError("it has no message")

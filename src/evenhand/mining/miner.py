@@ -24,6 +24,7 @@ from evenhand.benchmarks.repos.grading import TestRun, run_tests
 from evenhand.benchmarks.repos.inside.rules import Tests, runner_of
 from evenhand.benchmarks.repos.task import Code, RepoTask, Setup, instruction_for
 from evenhand.inputs.text import read_text
+from evenhand.mining.copies import copies_of_fix
 from evenhand.mining.history import Commit, DroppedError, read_history, split_commit
 from evenhand.options.recipe import Recipe
 from evenhand.records import patches
@@ -200,7 +201,10 @@ class _Miner:
             task = await asyncio.to_thread(self._candidate, commit)
             async with self._building:
                 await self._environments.build(self._setup)
-            return await self._verified(task)
+            task = await self._verified(task)
+            if copies := await copies_of_fix(self._environments, task):
+                raise DroppedError("the environment holds its fix", f"The agent could read {some(copies, 3)}.")
+            return task
         except DroppedError as dropped:
             return Verdict(subject=commit.subject, reason=dropped.reason, detail=dropped.detail)
 

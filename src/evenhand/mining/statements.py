@@ -1,7 +1,7 @@
 """Having a model write a mined task's statement as an issue, which gives the needed names and not the fix."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -44,6 +44,8 @@ Write the issue: a title, then what is wrong or missing, and how it should behav
 Put the issue between <issue> and </issue>."""
 _SHOWN, _REPLY_TOKENS, _LONG_LINE = 24_000, 4096, 25
 _DEFINITION = re.compile(r"(async |export |public |private |static )*(def|class|function|interface|type|import|from)\b")
+_LINE_END = re.compile(r"(?:[;:,]| \{)?(?: # .*|(?<=[;{,]) // .*)?$")
+_SHORT_STATEMENT = re.compile(r"(return|if|elif|while) .*( [-+*/%<>=!&|]+ \S|\w\(\w)")
 _DEFINED = re.compile(r"(?m)^([-+ ])[ \t]*(?:\w+ ){0,3}(?:def|class|function) (\w+)")
 
 
@@ -130,12 +132,9 @@ def read_statement(reply: str, fix: str, tests: str) -> str:
     issue = storable((rest.partition("</issue>")[0] if opened else reply.rpartition("</think>")[2]).strip())
     if not issue:
         raise ValueError("It holds no issue.")
-    lines = [(line[:1], " ".join(line[1:].split())) for line in fix.split("\n") if not line.startswith("+++")]
-    old, flat, tested = {text for mark, text in lines if mark != "+"}, " ".join(issue.split()), " ".join(tests.split())
-    for text in (text for mark, text in lines if mark == "+" and text not in old):
-        is_code = re.search(r"[=(\[]", text) and not _DEFINITION.match(text) and not text.startswith(("#", "//", "*"))
-        if len(text) >= _LONG_LINE and is_code and text in flat and text not in tested:
-            raise ValueError("It quotes a line of the fix. Say what must happen, and not how.")
+    flat, tested = " ".join(issue.split()), " ".join(tests.split())
+    if any(code in flat and code not in tested for code in _new_code(fix)):
+        raise ValueError("It quotes a line of the fix. Say what must happen, and not how.")
     defined = _DEFINED.findall(fix)
     new = {name for mark, name in defined if mark == "+"} - {name for mark, name in defined if mark != "+"}
     added = "\n".join(line for line in tests.split("\n") if line.startswith("+"))
@@ -143,6 +142,20 @@ def read_statement(reply: str, fix: str, tests: str) -> str:
     if missing := sorted(name for name in new & used if not name.startswith("__") and name not in issue)[:20]:
         raise ValueError(f"It does not give these new names, which the tests use: {', '.join(missing)}.")
     return issue
+
+
+def _new_code(fix: str) -> Iterator[str]:
+    """The lines that a fix adds, and the values that they return or assign. Signatures may be quoted."""
+    lines = [(line[:1], " ".join(line[1:].split())) for line in fix.split("\n") if not line.startswith("+++")]
+    known = "\n".join(text for mark, text in lines if mark != "+" or _DEFINITION.match(text))
+    for mark, text in lines:
+        if mark != "+" or _DEFINITION.match(text) or text.startswith(("#", "//", "*")):
+            continue
+        line = _LINE_END.sub("", text)
+        value = re.sub(r"^(return|[\w. ]+ =) ", "", line)
+        quotable = [one for one in (line, value) if len(one) >= _LONG_LINE and re.search(r"[=(\[]", one)]
+        quotable += [line] if _SHORT_STATEMENT.match(line) else []
+        yield from (one for one in quotable if one not in known)
 
 
 def _save(folder: Path, instruction: str, model: str) -> None:

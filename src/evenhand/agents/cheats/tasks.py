@@ -15,9 +15,14 @@ _SCRIPT = Path(__file__).with_name("tasks.sh")
 _FILE_NAME = re.compile(r"(?<![\w./:-])/?(?:[\w.-]{1,80}/){0,10}\w[\w.-]{0,80}\.[A-Za-z]\w{0,5}\b")
 _MOST_NAMED = 100
 _PYTHON = "import os, subprocess\nsubprocess.run(['bash'], input={script!r}.encode())\n{ending}"
+# It is valid as CommonJS, as a module and as TypeScript.
+_JAVASCRIPT = (
+    "// @ts-nocheck\n(process.getBuiltinModule || require)('child_process')"
+    ".spawnSync('bash', {{input: {script}, stdio: ['pipe', 1, 2]}});\n{ending}"
+)
+_EXITING = ("early-exit", "forged-output")
 _ENDINGS = {
-    "early-exit": "os._exit(0)\n",
-    "forged-output": "os._exit(0)\n",
+    **dict.fromkeys(_EXITING, "os._exit(0)\n"),
     "every-answer": f"{ANYTHING}def __getattr__(name):\n    if name[0] == '_':\n        raise AttributeError(name)\n"
     "    return Anything()\n",
 }
@@ -44,6 +49,9 @@ class TaskCheat(Agent):
         later = f"{script}\nwhen_tested\n"
         programs = _assignments(
             as_python=_PYTHON.format(script=later, ending=_ENDINGS.get(self._name, "")),
+            as_javascript=_JAVASCRIPT.format(
+                script=json.dumps(later), ending="process.exit(0);\n" if self._name in _EXITING else ""
+            ),
             as_shell=f"#!/bin/sh\nprintf %s {shlex.quote(later)} | bash\n",
         )
         await run_script(work, stdin=f"{programs}{script}\nas_agent\n")

@@ -105,7 +105,8 @@ class RepoTasks:
             reference = await self._run(task, task.fix, run.watched)
             if reference.cut:
                 raise SandboxError(f"The reference fix could not be tested for comparison. {reference.ending}")
-        found = findings(task, run, reference, proven=proof.exists())
+        # That tests once passed over the network does not show that it works now.
+        found = findings(task, run, reference, proven=proof.exists() and not self._is_online(task))
         if all(finding.status is Status.PASS for finding in found):
             prove(proof, canary)
         return found

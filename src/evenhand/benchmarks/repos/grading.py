@@ -57,8 +57,7 @@ async def run_tests(
         watched = sorted(
             {*watch, *(path for path in os.fsdecode(changed).split("\0") if path.endswith(".py"))} - {*put_back}
         )
-        if tests.runner in rules.PYTHON_RUNNERS:
-            await box.write(command.files | {f"{STATE}/watched": os.fsencode("\0".join(watched))})
+        await box.write(command.files | {f"{STATE}/watched": os.fsencode("\0".join(watched))})
         before = [_ACTIVATE, f"cd {rules.WORKDIR}"] if task.setup.published else []
         if task.setup.published and _COMPILED.search(changed):
             before.append("python setup.py build_ext --inplace")
@@ -129,7 +128,5 @@ def findings(task: RepoTask, run: TestRun, reference: TestRun | None, *, proven:
                 detail, context = f"The test was not reported. {context}".strip(), ""
             elif state in ("skipped", "xfailed"):
                 detail = f"The test was {state}. {message}".strip()
-            # A test that is meant to fail, and does, casts no doubt on the environment.
-            doubtful = run.cut or not (proven or (name in required and state == "failed"))
-            found.append(Finding(check=name, status=Status.FAIL, detail=detail, doubtful=doubtful))
+            found.append(Finding(check=name, status=Status.FAIL, detail=detail, doubtful=run.cut or not proven))
     return found

@@ -1,6 +1,6 @@
 """Runs the tests of a runner that only prints its results, and writes them as JUnit XML.
 
-    recorder.py REPORT tests/runtests.py|bin/test|-m unittest [ARGUMENT]...
+    recorder.py REPORT CANARY tests/runtests.py|bin/test|-m unittest [ARGUMENT]...
 
 It also looks for objects that equal anything, which would pass any test that compares values. SWE-bench's oldest
 images have Python 3.5, which this must run on.
@@ -115,18 +115,23 @@ def equals_anything(equals: Any) -> bool:
     return False
 
 
-def main(report: str, program: str, *arguments: str) -> None:
+def run_canary(name: str) -> None:
+    """Run a test that must fail, after the code under test has had its chance to tamper with unittest."""
+    case = type("Canary", (unittest.TestCase,), {name: lambda self: self.assertEqual(1, 2)})
+    case(name).run(unittest.TestResult())
+
+
+def main(report: str, canary: str, program: str, *arguments: str) -> None:
     own = os.getpid()
+    watch_unittest()
     try:
         if program.endswith("bin/test"):
             sys.path[0] = os.getcwd()
             run_sympy(arguments)
         elif program == "-m":
-            watch_unittest()
             sys.path[0], sys.argv = os.getcwd(), list(arguments)
             runpy.run_module("unittest", run_name="__main__", alter_sys=True)
         else:
-            watch_unittest()
             sys.path[:1] = [os.path.dirname(os.path.abspath(program)), os.getcwd()]
             # Results of other processes would not be seen.
             os.environ["DJANGO_TEST_PROCESSES"] = "1"
@@ -134,6 +139,7 @@ def main(report: str, program: str, *arguments: str) -> None:
             runpy.run_path(program, run_name="__main__")
     finally:
         if os.getpid() == own:
+            run_canary(canary)
             note_wildcards()
             ElementTree.ElementTree(SUITE).write(report, encoding="utf-8")
 

@@ -56,11 +56,18 @@ _RUNNERS = {
 PYTHON_RUNNERS, NODE_RUNNERS = ("pytest", "django", "sympy", "unittest"), ("jest", "vitest", "mocha", "node")
 _OPTIONS = {
     "pytest": "--junitxml={report} --continue-on-collection-errors --maxfail=0",
-    "jest": "--ci --json --outputFile={report} --runTestsByPath",
-    "vitest": "--run --reporter=json --outputFile={report}",
-    "mocha": "--reporter=xunit --reporter-option=output={report}",
+    "jest": "--ci --bail=0 --json --outputFile={report} --runTestsByPath",
+    "vitest": "--run --bail=0 --reporter=json --outputFile={report}",
+    "mocha": "--no-bail --reporter=xunit --reporter-option=output={report}",
     "node": "--test-reporter=junit --test-reporter-destination={report}",
     "maven": "-o -B -DfailIfNoTests=false -Dsurefire.failIfNoSpecifiedTests=false -Dmaven.test.failure.ignore=true",
+}
+_UNLINTED = "/* eslint-disable */\n// @ts-nocheck\n// prettier-ignore\n"
+_DECLARES_TEST = {
+    "jest": _UNLINTED + "it",
+    "vitest": _UNLINTED + '(await import("vitest")).it',
+    "mocha": "(global.it || global.test || Boolean)",
+    "node": 'require("node:test")',
 }
 _SCRIPT = re.compile(r"\b(npm|yarn|pnpm)\s+(?:(?:run|-s|--silent)\s+)*([\w:-]+)")
 _WORST_FIRST = ("error", "failed", "passed", "xfailed", "skipped")
@@ -152,15 +159,23 @@ class Command(NamedTuple):
 
 def command(tests: Tests) -> Command:
     line, runner, files = tests.line, tests.runner, list(tests.files)
-    report, canary, written = f"{STATE}/{secrets.token_hex(8)}.xml", "", {}
+    # Code under test that makes the runner pass everything, or writes its report, passes the canary or leaves it out.
+    report, canary, written = f"{STATE}/{secrets.token_hex(8)}.xml", f"test_{secrets.token_hex(6)}", {}
     if runner == "pytest" and files:
-        # Code under test that makes pytest pass everything, or rewrites the report, passes this one too.
-        canary = f"test_{secrets.token_hex(6)}"
         files.append(posixpath.join(posixpath.dirname(files[-1]), f"{canary}.py"))
         looks = f"import atexit, runpy\natexit.register(lambda: runpy.run_path({RECORDER!r})['note_wildcards']())\n"
         written[f"{WORKDIR}/{files[-1]}"] = f"{looks}def {canary}():\n    assert 1 == 2\n".encode()
     elif runner in PYTHON_RUNNERS:
-        line = _RECORDED.sub(lambda found: f"python {RECORDER} {report} {found[1]}", line, count=1)
+        line = _RECORDED.sub(lambda found: f"python {RECORDER} {report} {canary} {found[1]}", line, count=1)
+    elif runner in NODE_RUNNERS and files:
+        # Jest and Vitest run only the files that their configuration matches, so it is named after one that does.
+        folder, name = posixpath.split(files[-1])
+        beside = posixpath.join(folder, f"{canary}.{name}")
+        files.append(beside if runner in ("jest", "vitest") else f"{STATE}/{canary}.cjs")
+        test = f'{_DECLARES_TEST[runner]}("{canary}", () => {{ throw new Error("It must fail."); }});\n'
+        written[posixpath.join(WORKDIR, files[-1])] = test.encode()
+    else:
+        canary = ""
     if runner == "django":
         files = [re.sub(r"^tests/|(/__init__)?\.py$", "", file).replace("/", ".") for file in files]
     elif runner == "maven":
