@@ -195,13 +195,23 @@ def test_imported_runs_have_reasons(tmp_path):
 
 
 MODEL_LABELLED = {
-    "math": {"wrong_answer": "148 337 340 341 343"},
-    "bbh": {"wrong_answer": "177 252 368", "loop": "27 247", "cut_off": "544 638"},
-    "mmlu-pro": {"wrong_answer": "566 660", "loop": "110 125", "cut_off": "115 317", "no_answer": "401"},
-    "triviaqa": {"wrong_answer": "382 501", "no_answer": "334 360"},
-    "tau-airline": {"wrong_state": "0#2 4#1", "budget": "2#1 9#3", "loop": "9#2", "missing_fact": "44#1 44#3"},
+    "math": {"wrong_answer": "71 148 336 337 340 341 343"},
+    "bbh": {"wrong_answer": "177 252 368 405", "loop": "27 247", "cut_off": "544 590 596 608 630 638 709"},
+    "mmlu-pro": {
+        "wrong_answer": "83 144 149 272 300 416 566 656 660",
+        "loop": "110 125",
+        "cut_off": "115 124 317",
+        "no_answer": "401",
+    },
+    "triviaqa": {"wrong_answer": "59 110 132 145 382 501 530", "no_answer": "334 360"},
+    "tau-airline": {
+        "wrong_state": "0#1 0#2 4#1 13#0 26#3 29#2 37#0",
+        "budget": "2#1 9#3",
+        "loop": "9#2",
+        "missing_fact": "44#1 44#3",
+    },
 }
-"""Thirty misses, drawn at random within each reason, and the reason that a model found right on reading each."""
+"""Misses whose reason a model read and found right. Those that it found wrong are not here, so this is no sample."""
 
 
 async def replayed(folder, name):

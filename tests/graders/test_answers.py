@@ -139,3 +139,9 @@ PIECES = ["Answer:", "\\boxed{", "####", " or ", "\\frac{1}{0}", "e999", "/0", "
 def test_no_reply_is_right_for_two_answers(reply):
     assert sum(passes("numeric", reply, answer) for answer in ("1", "2", "12", "21", "-1")) <= 1
     assert sum(passes("choice", reply, letter, options=OPTIONS) for letter in "ABCD") <= 1
+
+
+async def test_jnr_is_jr():
+    expected = Expected("Harry Connick Jnr", "Who recorded the soundtrack?")
+    found = [await grade_reply("default", f"Harry Connick {suffix}", expected) for suffix in ("Jr.", "Sr.")]
+    assert [one.status for one in found] == ["PASS", "FAIL"]

@@ -12,6 +12,7 @@ _AMERICAN = {
     r"(?:(?<=log)ue|(?<=gram)me)(?=s?\b)|(?<=alumin)i(?=um)": "",
     r"(?:(?<=[ef]fen)|(?<=licen))c(?=e)": "s",
     r"(?<=sul)ph": "f",
+    r"(?<=\b(?-i:[JS]))(?-i:n)(?=r\b)": "",
     r"(?<=\bgr)e(?=y\b)": "a",
 }
 """The letters of a British spelling, with what stands for them in the American one."""
