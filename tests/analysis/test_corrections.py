@@ -101,6 +101,23 @@ async def test_corrections_survive_a_resume_a_merge_a_copy_a_regrade_and_a_repai
     assert (repaired.result.score.pass_rate, repaired.result.corrections.pass_rate_without) == (0.45, 0.3)
 
 
+async def test_every_export_says_what_was_corrected_and_an_import_keeps_it(tmp_path):
+    run = await planted.run(tmp_path, "bad", grader=["default", "f1"])
+    for unit, passed in {"12": True, "13": True, "18": False}.items():
+        run = evenhand.override(run, unit, passed=passed, reason=f'=see, "{unit}"')
+    assert any(note.startswith("The metrics are as graded") for note in run.result.notes)
+    junit = "".join(evenhand.export_text(run.folder, "junit"))
+    assert '"corrected" value="3"' in junit and '"pass_rate_without_corrections" value="0.3"' in junit
+    assert "".join(evenhand.export_text(run.folder, "atif")).count('"correction":') == 3
+    assert list(evenhand.export_text(run.folder, "csv", by="parity"))[1].endswith(',"corrected"\n')
+
+    again = evenhand.import_results(evenhand.export(run.folder, "csv"), tmp_path / "imported")
+    assert corrected(again) == corrected(run) and again.result.corrections == run.result.corrections
+    assert again.result.score.weighted_score_pct == run.result.score.weighted_score_pct
+    assert [unit.correction.reason for unit in again.units() if unit.problem == "12"] == ['=see, "12"']
+    assert evenhand.override(again, "18", passed=None).result.score.pass_rate == 0.4
+
+
 def test_a_correction_lapses_if_its_unit_is_done_again(tmp_path):
     folder = made(tmp_path / "run", "F F")
     evenhand.override(folder, "0#0", passed=True, reason="why")
@@ -157,6 +174,10 @@ async def test_only_the_misses_are_run_again_and_give_no_verdict_against_their_s
         (tmp_path / "moved").rename(source.folder)
     assert [unit.problem for unit in again.units()] == [str(n) for n in range(13)]
     regraded = await evenhand.regrade(again.folder, out=tmp_path / "regraded")
+    imported = evenhand.import_results(evenhand.export(again.folder, "csv"), tmp_path / "imported")
+    assert imported.result.failed_in == "bad"
+    with pytest.raises(KeyMismatchError, match="chosen by failure"):
+        evenhand.compare([imported, source], common=True, trust_import=True)
     for run in (again, regraded):
         assert run.result.failed_in == str(source.folder)
         with pytest.raises(KeyMismatchError, match="chosen by failure"):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
+from pathlib import Path
 
 from evenhand.exchange.cells import escape_formula
 from evenhand.inputs.rows import plain_name
@@ -24,6 +25,7 @@ COLUMNS = (
     *("task_id", "trial", "reward", "outcome", "cause", "weighted_score", "undecided", "redrawn"),
     *("cost_usd", "unsettled_usd", "input_tokens", "output_tokens", "seconds", "agent", "model", "scripted", "detail"),
     *("judged_checks", "brier", "reviewer_rating", "question", "reply", "sampling_group", "reason"),
+    *("correction", "failed_in"),
 )
 
 
@@ -53,6 +55,7 @@ def write_units(result: Result, units: Iterable[UnitResult], extras: Extras, arm
     arms = [arm] if arm else []
     yield ",".join([*["arm"] * len(arms), *COLUMNS, *extras.header()]) + "\n"
     agent = None if "agent" in result.key.unknown else result.agent
+    source = result.failed_in and Path(result.failed_in).name
     for unit in units:
         scored, tokens = unit.outcome.scored, unit.tokens.values()
         counted = "tokens" not in unit.unknown and any(used.input or used.output for used in tokens)
@@ -69,6 +72,7 @@ def write_units(result: Result, units: Iterable[UnitResult], extras: Extras, arm
             _brier(unit) if scored else None,
             unit.rating.value if unit.rating and scored else None,
             *(clipped(unit.question, MAX_CELL), clipped(unit.reply, MAX_CELL), unit.group, unit.reason),
+            *(unit.correction and unit.correction.reason, source),
             *(unit.metrics.get(name, 0) if scored else None for name in extras.metrics),
             *(clipped(unit.tags.get(name, ""), MAX_CELL) for name in extras.tags),
         )
@@ -79,12 +83,21 @@ def write_scores(result: Result, arm: str | None = None) -> Iterator[str]:
     arms = [arm] if arm else []
     if result.score is None:
         raise InputError(f"{arm or 'The run'} is partial, and has no scores yet. Without --by, its units are written.")
-    yield ",".join([*["arm"] * len(arms), "column", "value", "problems", "metric", "mean", "low", "high"]) + "\n"
+    header = ("column", "value", "problems", "metric", "mean", "low", "high", "caveats")
+    yield ",".join([*["arm"] * len(arms), *header]) + "\n"
+    caveats = ", ".join(_caveats(result))
     for column, values in result.score.by.items():
         for value, one in values.items():
             rates = [(name, metric.mean, metric.interval) for name, metric in one.metrics.items()]
             for name, mean, (low, high) in [("pass_rate", one.pass_rate, one.interval), *rates]:
-                yield line(*arms, column, value, one.problems, name, mean, low, high)
+                yield line(*arms, column, value, one.problems, name, mean, low, high, caveats)
+
+
+def _caveats(result: Result) -> Iterator[str]:
+    if result.corrections and result.corrections.to_passed + result.corrections.to_failed:
+        yield "corrected"
+    if result.failed_in:
+        yield "chosen by failure"
 
 
 def line(*cells: str | float | Decimal | None) -> str:

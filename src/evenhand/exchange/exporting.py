@@ -186,4 +186,5 @@ def _as_list(lines: Iterator[str]) -> Iterator[str]:
 
 
 def _verdict(unit: UnitResult, *, scripted: bool) -> dict[str, object]:
-    return unit.model_dump(mode="json", include={"problem", "attempt", "outcome", "cause"}) | {"scripted": scripted}
+    verdict = unit.model_dump(mode="json", include={"problem", "attempt", "outcome", "cause"}) | {"scripted": scripted}
+    return verdict | ({"correction": unit.correction.reason} if unit.correction else {})

@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from evenhand.records.agent import AgentInfo
 from evenhand.records.base import digest
 from evenhand.records.call import Role
 from evenhand.records.check import CheckResult, Status
+from evenhand.records.corrections import Correction
 from evenhand.records.errors import InputError
 from evenhand.records.key import DETAILS, Budgets, Key, ModelKey
 from evenhand.records.problem import Problem
@@ -46,6 +48,10 @@ class ImportedResults:
     notes: Sequence[str] = ()
     by: tuple[str, ...] = ()
     """The tags by which it is scored."""
+    failed_in: Path | None = None
+    """The run whose misses are its problems."""
+    corrections: Sequence[Correction] = ()
+    """Its tries hold the verdicts from before these."""
 
     def __post_init__(self) -> None:
         check_plan(self.name, len(self.problems), self.k)

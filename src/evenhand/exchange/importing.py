@@ -15,6 +15,7 @@ from evenhand.exchange.logs.finding import find_log
 from evenhand.inputs.other_tools import with_advice
 from evenhand.options.recipe import Recipe
 from evenhand.records.errors import InputError
+from evenhand.results import corrections
 from evenhand.results.run import Run, publish
 from evenhand.store import folder as folders
 from evenhand.store.manifest import RunManifest
@@ -60,6 +61,7 @@ def import_results(
             unless_whole.callback(folders.discard, folder)
             # The plan goes last, so that an import that is killed cannot pass for a partial run.
             evidence.put_tries(results.units())
+            corrections.append(folder, results.corrections)
             evidence.plan(_manifest(source, results), results.problems)
         unless_whole.pop_all()
     return Run(folder, publish(folder))
@@ -68,7 +70,7 @@ def import_results(
 def _manifest(source: Path, results: ImportedResults) -> RunManifest:
     return RunManifest(
         format=2,
-        recipe=Recipe(benchmark=str(source), k=results.k, by=results.by),
+        recipe=Recipe(benchmark=str(source), k=results.k, by=results.by, failed_in=results.failed_in),
         key=results.key(),
         benchmark=results.name,
         scripted=results.scripted,

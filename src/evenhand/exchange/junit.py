@@ -1,6 +1,7 @@
 """JUnit XML. A miss is a failure, and an unscored unit is an error, since a skipped test looks green."""
 
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from xml.sax.saxutils import escape, quoteattr
 
 from evenhand.records.check import Status
@@ -22,7 +23,7 @@ def write(result: Result, units: Iterable[UnitResult]) -> Iterator[str]:
     totals = _attributes(name=name, tests=result.planned, failures=failures, errors=errors, time=time)
     yield f'<?xml version="1.0" encoding="UTF-8"?>\n<testsuites{totals}>\n'
     yield f'  <testsuite{totals} skipped="0"{_attributes(timestamp=result.started)}>\n    <properties>\n'
-    score, provisional = result.score, result.provisional
+    score, provisional, corrected = result.score, result.provisional, result.corrections
     facts = {
         **result.model_dump(include={"status", "origin", "agent", "model"}),
         "scripted": str(result.scripted).lower(),
@@ -31,6 +32,9 @@ def write(result: Result, units: Iterable[UnitResult]) -> Iterator[str]:
         "bounds": provisional and " ".join(map(str, provisional.bounds)),
         "weighted_score_pct": score and score.weighted_score_pct,
         **(dict(_further(score)) if score else {}),
+        "corrected": corrected and corrected.to_passed + corrected.to_failed,
+        "pass_rate_without_corrections": corrected and corrected.pass_rate_without,
+        "failed_in": result.failed_in and Path(result.failed_in).name,
         "idle_pass_rate": result.idle_pass_rate or None,
         "shard": result.shard and result.shard.name,
         "step": result.step,
@@ -61,6 +65,7 @@ def _reviews(reviews: Reviews) -> dict[str, object]:
 def _output(unit: UnitResult) -> str:
     """Describe a unit's steps and reviews. They are not test cases, since only the unit passes or fails."""
     lines = [f"Judged: {', '.join(judged)}"] if (judged := [c.id for c in unit.checks if c.judged]) else []
+    lines.extend([f"Corrected: {unit.correction.reason}"] if unit.correction else [])
     lines.extend(unit_lines(unit))
     lines.extend(f"{label}: {said}" if label else f"  {said}" for label, said in unit_review_rows(unit))
     text = escape(printable(clipped("\n".join(lines), 10 * LONG)))

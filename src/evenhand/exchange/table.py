@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 
 from evenhand.exchange.cells import Cells
@@ -21,13 +22,15 @@ from evenhand.inputs.rows import Column, Row, Table, WantedColumns, plain_name
 from evenhand.inputs.tables import read_table
 from evenhand.records.agent import AgentInfo
 from evenhand.records.check import Check, CheckResult, Status
+from evenhand.records.corrections import Correction
 from evenhand.records.errors import InputError, suggest
 from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.problem import Problem
 from evenhand.records.reasons import Reason
-from evenhand.records.unit import Claim, Tokens, Try
+from evenhand.records.unit import Claim, Tokens, Try, unit_id
+from evenhand.results.corrections import work_of
 
-_WITH_OUTCOME = ("cause", "weighted_score", "undecided", "redrawn", "detail", "reason")
+_WITH_OUTCOME = ("cause", "weighted_score", "undecided", "redrawn", "detail", "reason", "correction")
 """What Evenhand's own export adds. Without its outcomes, columns of these names may mean anything."""
 NAMES = {
     "task_id": (
@@ -49,7 +52,7 @@ NAMES = {
     "output_tokens": ("output_tokens", "completion_tokens", "n_output_tokens", "tokens_out"),
     "seconds": ("seconds", "duration_s", "duration_sec", "duration_seconds"),
     "group": ("sampling_group",),
-    **{name: (name,) for name in ("scripted", "outcome", *_WITH_OUTCOME)},
+    **{name: (name,) for name in ("scripted", "failed_in", "outcome", *_WITH_OUTCOME)},
 }
 MAX_TAG = 200
 REWARD = "reward"
@@ -104,11 +107,13 @@ def read(
             for task, some in by_task.items()
         ],
         k=k or most,
-        tries=zip(tasks, attempts, (_try(cells, row) for row in rows), strict=True),
+        tries=zip(tasks, attempts, (_as_graded(cells, row) for row in rows), strict=True),
         agent=AgentInfo(name=agent, version=UNKNOWN) if agent else None,
         model=model,
         scripted=(model or "").startswith("scripted/") or any(cells.share(row, "scripted") for row in rows),
         notes=notes,
+        failed_in=next((Path(name) for row in rows if (name := cells.text(row, "failed_in"))), None),
+        corrections=list(_corrections(cells, rows, map(unit_id, tasks, attempts))),
     )
 
 
@@ -211,6 +216,27 @@ def _in_order(tasks: Sequence[str]) -> list[int]:
         attempts.append(seen[task])
         seen[task] += 1
     return attempts
+
+
+def _corrections(cells: Cells, rows: Sequence[Row], units: Iterable[str]) -> Iterator[Correction]:
+    now = datetime.now().astimezone().isoformat(timespec="seconds")
+    for row, unit in zip(rows, units, strict=True):
+        if (reason := cells.text(row, "correction")) and (tried := _try(cells, row)).outcome.scored:
+            passed = tried.outcome is Outcome.PASSED
+            yield Correction(unit=unit, passed=passed, reason=reason, time=now, work=work_of(tried))
+
+
+def _as_graded(cells: Cells, row: Row) -> Try:
+    """Read a row with the verdict that it had before its correction, if it has one."""
+    tried = _try(cells, row)
+    if not (cells.text(row, "correction") and tried.outcome.scored):
+        return tried
+    missed, (main, *others) = tried.outcome is Outcome.PASSED, tried.checks
+    detail = "It was graded as a miss." if missed else ""
+    check = graded(REWARD, float(not missed), detail).model_copy(update={"weight": main.weight})
+    outcome = Outcome.FAILED if missed else Outcome.PASSED
+    before = {"outcome": outcome, "cause": None, "reason": None, "detail": detail, "checks": (check, *others)}
+    return tried.model_copy(update=before)
 
 
 def _try(cells: Cells, row: Row) -> Try:

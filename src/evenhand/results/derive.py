@@ -29,6 +29,7 @@ from evenhand.store.manifest import RunManifest
 
 ENOUGH_ATTEMPTS = 5
 TOO_FEW = "Too few attempts"
+METRICS_AS_GRADED = "The metrics are as graded: a correction changes a unit's verdict, and none of its metrics."
 LONG_CALL = 10
 """The seconds after which a call that is lost says something of its reply's length."""
 MANY_MISSES = 0.1
@@ -146,6 +147,7 @@ def result(
             *manifest.notes,
             *verifiers.notes(),
             *_miss_notes(manifest, misses, outcomes[Outcome.FAILED]),
+            *([METRICS_AS_GRADED] if reasons.corrected and score and score.metrics else []),
             *_cautions(manifest, totals),
         ),
         started=manifest.started,

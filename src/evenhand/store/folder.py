@@ -201,7 +201,8 @@ def write_record(path: Path, record: Record) -> None:
 
 def discard(folder: Path) -> None:
     """Remove the files of a run that never began, and nothing else."""
-    for name in (DATABASE, seal.path_of(folder / DATABASE).name, RESULT, UNITS, RECIPE, LOCK, LAYOUT, LIVE):
+    sealed = seal.path_of(folder / DATABASE).name
+    for name in (DATABASE, sealed, RESULT, UNITS, RECIPE, CORRECTIONS, LOCK, LAYOUT, LIVE):
         (folder / name).unlink(missing_ok=True)
     for name in FOLDERS:
         shutil.rmtree(folder / name, ignore_errors=True)
