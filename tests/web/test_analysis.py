@@ -1,9 +1,12 @@
 """Looking into results in a browser."""
 
+from pathlib import Path
+
 import pytest
 import pytest_asyncio
 from playwright.async_api import expect
 
+import evenhand
 from evenhand.providers.scripted import Reply
 from tests.analysis import planted
 from tests.runs import asked, result_in
@@ -78,3 +81,28 @@ async def test_from_a_comparison_to_its_transcripts_and_on_to_a_correction(page,
         assert await page.locator(".over-time .point").count() == 4
         await tab.fits()
         assert await page.evaluate("window.ran") is None
+
+
+@full_size
+async def test_an_experiment_is_regraded_from_its_page_and_a_board_shows_corrections(page, tmp_path):
+    whole = await planted.experiment(tmp_path, "runs/both")
+    evenhand.override(whole.folder, "bad/13#0", passed=True, reason="why")
+    (table := tmp_path / "tagged.csv").write_text(table.read_text().replace("now,12,", "now,1012,"))
+    async with held(tmp_path, jobs=1) as client, browsing(page, client) as tab:
+        bad = await client.id_of(whole.folder / "bad")
+        await tab.open(f"/experiments/{(await client.get(f'/runs/{bad}'))['experiment']}")
+        await tab.press("button", "Regrade")
+        await page.wait_for_url("**/jobs/1")
+        job = await client.job_when({"id": 1})
+        assert job["state"] == "done", job["detail"]
+        result = result_in(Path(job["folder"]) / "bad")
+        assert (result["score"]["pass_rate"], result["corrections"]["pass_rate_without"]) == (0.4, 0.35)
+
+        # A regrade takes its source's place on a board, without what is corrected in the source afterwards.
+        job = await client.job_when(
+            await client.api("POST", f"/runs/{await client.id_of(Path(job['folder']) / 'bad')}/regrade")
+        )
+        evenhand.override(Path(job["folder"]), "18", passed=False, reason="why")
+        await tab.open(f"/leaderboard/{job['run']}")
+        await tab.sees("main", "corrected verdict", "Their corrections differ")
+        await tab.fits()

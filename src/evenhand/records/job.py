@@ -34,7 +34,7 @@ class Job(Record):
     """Why it is not done."""
     folder: str
     options: dict[str, JsonValue]
-    """Its recipe, if the server started it."""
+    """Its recipe, if the server started it. A regrade has its source's folder, as `regrade_of`."""
     changes: dict[str, JsonValue]
     """What its latest resume changed."""
     queued: float

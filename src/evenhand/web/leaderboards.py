@@ -14,6 +14,7 @@ from evenhand.records.errors import EvenhandError, KeyMismatchError
 from evenhand.records.key import Budgets, Key
 from evenhand.records.result import Result
 from evenhand.report.key_fields import factor_name
+from evenhand.store.corrections import standing
 from evenhand.web.errors import NotFoundError
 from evenhand.web.library import Library
 from evenhand.web.result_files import is_live, lineage, manifest, result_of
@@ -146,12 +147,18 @@ def _join(run: _Run, sides: _Sides) -> list[UnrankedRun]:
         ):
             regraded = other.result.origin == "regrade"
             reason = "A regrade of its attempts takes its place." if regraded else "It is a copy of another run here."
+            if _corrected(run) != _corrected(other):
+                reason += " Their corrections differ, and only that run's count here."
             return [_left(run, reason, other.id)]
     if side is None:
         sides.append([run])
     else:
         side.append(run)
     return []
+
+
+def _corrected(run: _Run) -> dict[str, bool | None]:
+    return {unit: one.passed for unit, one in standing(run.folder).items()}
 
 
 def _pools(run: _Run, side: Sequence[_Run]) -> bool:

@@ -1,4 +1,4 @@
-"""Put launches and resumes in the queue, and report each job's status."""
+"""Put launches, resumes and regrades in the queue, and report each job's status."""
 
 from contextlib import suppress
 from decimal import Decimal
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import WrapValidator, create_model
 
 from evenhand.options.recipe import Recipe, taken_by
+from evenhand.options.values import Cap
 from evenhand.records.errors import EvenhandError, about
 from evenhand.records.job import Job, State
 from evenhand.results.run import Run
@@ -18,12 +19,12 @@ from evenhand.store.jobs import NewJob
 from evenhand.web.body import RequestBody
 from evenhand.web.errors import ConflictError, NotFoundError
 from evenhand.web.launch import Launch, job_specs
-from evenhand.web.library import arms_of, ended_early, runs_in, why_incomplete
+from evenhand.web.library import arms_of, ended_early, require_ended, runs_in, why_incomplete
 from evenhand.web.result_files import is_live, live_of, result_of
 from evenhand.web.review import validated
 from evenhand.web.site import Site
 from evenhand.web.wording import for_page
-from evenhand.web.worker import has_begun
+from evenhand.web.worker import REGRADE_OF, has_begun
 
 
 def _optional(name: str) -> Any:
@@ -46,6 +47,11 @@ if TYPE_CHECKING:
 
 else:
     Resume = create_model("Resume", __base__=_Regrade, **{name: _optional(name) for name in taken_by("resume")})
+
+
+class Regrade(RequestBody):
+    max_usd: Cap | None = None
+    """For the judges' calls. By default, the run's own cap."""
 
 
 class JobStatus(Job):
@@ -75,6 +81,8 @@ def shown(job: Job) -> JobStatus:
         now["detail"] = for_page(next((live.waiting for live in lives if live and live.waiting), ""))
     elif not (job.state.active or has_begun(folder)) and _had_begun(job):
         now = {"gone": True, "detail": f"Its folder, {folder}, has been moved or deleted."}
+    if made and REGRADE_OF in job.options:
+        now["resumable"] = False
     return found.model_copy(update=now)
 
 
@@ -112,6 +120,17 @@ def launch(site: Site, asked: Launch) -> list[Job]:
     folders = [site.library.runs / new_folder(Path(spec.options["benchmark"]).stem).name for spec in every]
     new = [NewJob(spec.name, folder, spec.options) for spec, folder in zip(every, folders, strict=True)]
     return site.jobs.add(new, asked.priority)
+
+
+def regrade(site: Site, folder: Path, asked: Regrade) -> Job:
+    """Queue the grading of a run's or an experiment's stored answers, into a new folder."""
+    require_ended(folder)
+    if lost := why_incomplete(folder):
+        raise ConflictError(lost)
+    name = result_of(next(iter(arms_of(folder).values()))).benchmark
+    options = {REGRADE_OF: str(folder), **asked.model_dump(mode="json", exclude_none=True)}
+    new = NewJob(f"{name:.180} · regrade", site.library.runs / new_folder(f"{name}-regrade").name, options)
+    return site.jobs.add([new], 0)[0]
 
 
 def resume(site: Site, folder: Path, asked: Resume) -> Job:

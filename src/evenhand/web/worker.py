@@ -16,6 +16,7 @@ from evenhand.records.text import printable
 from evenhand.results.run import Run
 from evenhand.runner.experiments import ExperimentRun, experiment, resume_experiment
 from evenhand.runner.progress import Progress
+from evenhand.runner.regrade import regrade, regrade_experiment
 from evenhand.runner.runs import resume, run
 from evenhand.store.experiments import is_experiment
 from evenhand.store.folder import DATABASE
@@ -24,6 +25,8 @@ from evenhand.store.jobs import Jobs
 from evenhand.web.launch import JobSpec
 
 LOOK_EVERY = 0.5
+REGRADE_OF = "regrade_of"
+"""Among a job's options, the folder that it grades again."""
 AT_ONCE = signal.SIGUSR1
 """Not a second SIGTERM, since a service manager may send one beside the server's."""
 
@@ -94,6 +97,11 @@ async def _run_job(job: Job, **hooks: Any) -> Run | ExperimentRun:
     if has_begun(folder):
         return await (resume_experiment if is_experiment(folder) else resume)(folder, **changes, **hooks)
     changes.pop("regrade", None)
+    if REGRADE_OF in job.options:
+        options = dict[str, Any](job.options)
+        source = Path(options.pop(REGRADE_OF))
+        again = regrade_experiment if is_experiment(source) else regrade
+        return await again(source, out=folder, **(options | changes), **hooks)
     design = JobSpec(job.options | changes).design(folder)
     if len(design.arms) > 1:
         return await experiment(design, **hooks)

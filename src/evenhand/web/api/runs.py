@@ -69,7 +69,7 @@ def get_experiment(site: CurrentSite, experiment: str) -> ExperimentDetail:
 
 @router.get("/runs/{run}/board")
 def get_board(site: CurrentSite, run: str) -> Board:
-    """Here, and for events, resume and export, `run` may be an experiment's id."""
+    """Here, and for events, resume, regrade and export, `run` may be an experiment's id."""
     return board(site.library.either(run))
 
 
@@ -87,6 +87,12 @@ async def watch_board(site: CurrentSite, request: Request, run: str) -> Streamin
 @router.post("/runs/{run}/resume", status_code=202)
 def resume_run(site: CurrentSite, run: str, asked: queueing.Resume | None = None) -> queueing.JobStatus:
     return queueing.shown(queueing.resume(site, site.library.either(run), asked or queueing.Resume()))
+
+
+@router.post("/runs/{run}/regrade", status_code=202)
+def regrade_run(site: CurrentSite, run: str, asked: queueing.Regrade | None = None) -> queueing.JobStatus:
+    """Grade the stored answers again, by the benchmark and grader as they are now, into a new run."""
+    return queueing.shown(queueing.regrade(site, site.library.either(run), asked or queueing.Regrade()))
 
 
 @router.get("/runs/{run}/export/{format}", response_class=Response, responses=FILE)
