@@ -98,7 +98,7 @@ async def test_an_experiment_is_regraded_from_its_page_and_a_board_shows_correct
         result = result_in(Path(job["folder"]) / "bad")
         assert (result["score"]["pass_rate"], result["corrections"]["pass_rate_without"]) == (0.4, 0.35)
 
-        # A regrade takes its source's place on a board, without what is corrected in the source afterwards.
+        # A regrade takes its source's place on a board, which says if they were corrected differently since.
         job = await client.job_when(
             await client.api("POST", f"/runs/{await client.id_of(Path(job['folder']) / 'bad')}/regrade")
         )

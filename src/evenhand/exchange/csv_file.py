@@ -72,7 +72,7 @@ def write_units(result: Result, units: Iterable[UnitResult], extras: Extras, arm
             _brier(unit) if scored else None,
             unit.rating.value if unit.rating and scored else None,
             *(clipped(unit.question, MAX_CELL), clipped(unit.reply, MAX_CELL), unit.group, unit.reason),
-            *(unit.correction and unit.correction.reason, source),
+            *(unit.correction.reason if unit.correction else None, source),
             *(unit.metrics.get(name, 0) if scored else None for name in extras.metrics),
             *(clipped(unit.tags.get(name, ""), MAX_CELL) for name in extras.tags),
         )
