@@ -145,3 +145,10 @@ async def test_jnr_is_jr():
     expected = Expected("Harry Connick Jnr", "Who recorded the soundtrack?")
     found = [await grade_reply("default", f"Harry Connick {suffix}", expected) for suffix in ("Jr.", "Sr.")]
     assert [one.status for one in found] == ["PASS", "FAIL"]
+
+
+@pytest.mark.parametrize("grader", ["default", "math"])
+@pytest.mark.parametrize("answer", [r"\text{4:30 p.m.}", r"4:30 \text{ p.m.}"])
+def test_a_time_of_day_in_latex_is_no_ratio(grader, answer):
+    times = (r"4:30 \text{ p.m.}", r"\text{4:30 p.m.}", r"4:30 \text{ a.m.}", r"2:15 \text{ p.m.}")
+    assert [passes(grader, f"So \\boxed{{{time}}}.", answer) for time in times] == [True, True, False, False]

@@ -48,6 +48,9 @@ class Expected(NamedTuple):
                 return "choice"
         if polarity(plain) is not None:
             return "yes or no"
+        # As mathematics, a time of day would be a ratio, with a unit that does not count.
+        if re.fullmatch(r"(?i)\d\d?(?::\d\d)?\s*[ap]\.?m\.?", plain):
+            return "text"
         return "mathematics" if is_formula(answer) and not re.fullmatch(r"[^\W\d]{2}[\w .'-]*", plain) else "text"
 
 
