@@ -124,6 +124,8 @@ def test_each_kind_of_evidence_gives_its_reason(tmp_path):
         ("refused", said("I cannot assist with that request.")),
         ("refused", said("Sorry, I won’t be able to help with this.")),
         ("no_answer", said("I don't know.")),
+        ("no_answer", said("The number of shapes is not specified.")),
+        ("wrong_answer", said("The number is not known, but it is about nine.")),
         ("no_answer", said("I cannot answer this without more context.")),
         ("wrong_answer", said("I'm not sure, but it may be Paris.")),
         ("wrong_answer", said("I can't help thinking that it is Paris.")),

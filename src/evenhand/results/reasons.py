@@ -57,7 +57,8 @@ _REFUSES = re.compile(
 )
 _LACKS_KNOWLEDGE = re.compile(
     rf"{_CANNOT} (?:answer|determine|find|provide|tell|say|solve)\b|\bI (?:do not|don['’]t) (?:know|have)\b|"
-    r"\bI(?: am|['’]m) not (?:sure|aware|certain)\b|\bI could(?: not|n['’]t) find\b|\bI have no idea\b",
+    r"\bI(?: am|['’]m) not (?:sure|aware|certain)\b|\bI could(?: not|n['’]t) find\b|\bI have no idea\b|"
+    r"\b(?:is|are) (?:unknown|not (?:specified|known|stated|given|available))\.?$",
     re.IGNORECASE,
 )
 _GOES_ON = re.compile(r"(?i)\b(?:but|however|if you meant?)\b|answer:|answer is")
