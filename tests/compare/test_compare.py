@@ -246,7 +246,7 @@ async def test_a_regrade_costs_what_its_attempts_did_and_does_not_pool_with_its_
     assert r"with \$0.0012 in the earlier run" in evenhand.export(again.folder, "markdown").read_text()
     assert "with $0.0012 in the earlier run" in evenhand.export(again.folder, "html").read_text()
     imported = import_results(evenhand.export(again.folder, "csv"), tmp_path / "imported")
-    assert {"cost_usd", "seconds"} <= {*next(imported.units()).unknown}
+    assert imported.result.budget.spent_usd == Decimal("0.0012")
     with pytest.raises(InputError, match="same run"):
         compare([[run, again], run])
 

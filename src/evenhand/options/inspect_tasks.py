@@ -61,7 +61,7 @@ class InspectOptions(OptionGroup):
         Option(
             "Deciding score",
             "NAME",
-            "The score that decides whether a sample passes: SCORER, or SCORER.KEY. By default, the task's headline.",
+            "The score that decides whether a sample passes: SCORER, or SCORER.FIELD. By default, the task's headline.",
             key="oracle",
             needs=(Need.INSPECT,),
         ),

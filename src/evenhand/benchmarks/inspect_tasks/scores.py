@@ -44,7 +44,7 @@ def number_of(value: object) -> float | None:
 
 
 def values_of(scores: Scores) -> dict[str, Any]:
-    """Each value of a sample by name: SCORER, or SCORER.KEY where the scorer gives a dict."""
+    """Each value of a sample by name: SCORER, or SCORER.FIELD where the scorer gives a dict."""
     values: dict[str, Any] = {}
     for scorer, score in scores.items():
         value = score.get("value")
@@ -70,7 +70,7 @@ def require_direction(task: str, score: str, better: str | None) -> None:
 def finding_of(
     scores: Scores, name: str, *, check: str, min_score: float | None = None, lower: bool = False
 ) -> Finding:
-    """Give the verdict of the value called `name`, which is SCORER or SCORER.KEY.
+    """Give the verdict of the value called `name`, which is SCORER or SCORER.FIELD.
 
     A sample passes with 1, and earns a lower score as credit; or else it passes with `min_score`, on any scale. One
     with no number is undecided, unless its scorer blames the model. Raises ScoreChoiceError for a dict or a list, and
