@@ -9,6 +9,7 @@ import sys
 import pytest
 
 import evenhand as api
+from evenhand.benchmarks.repos import benchmark
 from evenhand.web.evidence import changed_files
 from tests.dockers import docker
 from tests.hub import serving
@@ -86,6 +87,25 @@ async def test_only_a_real_fix_is_resolved_and_patches_are_exported(tmp_path):
     assert found == given | {"does-not-apply": "", "no-prediction": ""}
     (change,) = changed_files(run, api.show(run).tries(units["another-fix"]["id"])[-1]).files
     assert (change.path, change.kind, change.diff[-1]) == ("calc/__init__.py", "changed", "+    return n * 0.5")
+
+
+async def test_a_right_fix_is_no_miss_because_an_old_test_fails_at_times(tmp_path, monkeypatch):
+    repo, instance = calculator(tmp_path)
+    fix = repo.patch(instance["base_commit"], {"calc/__init__.py": WRONG.replace("n // 2", "n * 0.5")})
+    unlucky = [repo.patch(instance["base_commit"], {"calc/__init__.py": RIGHT.replace("a + b", "a - b")}).encode()]
+    run_tests = benchmark.run_tests
+
+    async def fails_once(environments, task, patch, **options):
+        """Sandboxes share nothing, so the bad luck is a patch that breaks the old test."""
+        return await run_tests(environments, task, unlucky.pop() if unlucky and b"0.5" in patch else patch, **options)
+
+    monkeypatch.setattr(benchmark, "run_tests", fails_once)
+    given = jsonl(tmp_path / "p.jsonl", [{"instance_id": instance["instance_id"], "model_patch": fix}])
+    options = {"repo": str(repo.path), "setup": SETUP, "test": "python -m pytest", "out": tmp_path / "run"}
+    table = str(jsonl(tmp_path / "t.jsonl", [instance]))
+    run = await api.run(api.Recipe(benchmark=table, agent=f"replay:{given}", **options))
+    assert (unlucky, run.result.score.pass_rate) == ([], 1)
+    assert "flaky" in " ".join(run.result.notes)
 
 
 async def test_an_agent_finds_no_answer_and_may_wreck_its_git_folder(tmp_path):

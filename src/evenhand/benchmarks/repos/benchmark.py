@@ -18,7 +18,7 @@ from evenhand.records import patches
 from evenhand.records.base import digest
 from evenhand.records.benchmark import BenchmarkInfo, Grading
 from evenhand.records.box import Access, Box, Environment, Host
-from evenhand.records.check import Finding, Status
+from evenhand.records.check import FLAKY, Finding, Status
 from evenhand.records.errors import InputError, SandboxError
 from evenhand.records.problem import Problem, Snapshot
 from evenhand.records.stage import Conditions, Stage, Step
@@ -95,7 +95,20 @@ class RepoTasks:
         self._stack.close()
 
     async def _grade(self, problem: Problem, patch: bytes) -> list[Finding]:
+        """A fix that only fails tests which passed before is tested again, since large suites have flaky tests."""
         task = self._tasks[problem.id]
+        found = await self._grade_once(task, patch)
+        failed = {finding.check for finding in found if finding.status is not Status.PASS}
+        if not failed or not failed.isdisjoint(task.tests.fail_to_pass):
+            return found
+        return [
+            second.model_copy(update={"labels": (FLAKY,)})
+            if first.check in failed and second.status is Status.PASS
+            else first
+            for first, second in zip(found, await self._grade_once(task, patch), strict=True)
+        ]
+
+    async def _grade_once(self, task: RepoTask, patch: bytes) -> list[Finding]:
         run, reference = await self._run(task, patch), None
         proof, canary = self._proof(task), run.canary
         if proof.exists() and proof.read_text() == canary:
