@@ -1,4 +1,4 @@
-"""The names that a conversational benchmark is written with. docs/reference/conversations.md shows their use."""
+"""The names that a conversational benchmark is written with. See docs/how-to/write-a-conversation-benchmark.md."""
 
 from evenhand.benchmarks.conversation.benchmark import Conversations
 from evenhand.benchmarks.conversation.state import Table

@@ -1,4 +1,4 @@
-"""The names that a service benchmark is written with. docs/reference/services.md shows their use."""
+"""The names that a service benchmark is written with. docs/how-to/write-a-service-benchmark.md shows their use."""
 
 from evenhand.benchmarks.service.benchmark import Service
 from evenhand.benchmarks.service.checks import (

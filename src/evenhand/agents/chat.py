@@ -64,7 +64,7 @@ class ChatProgram(Agent):
         if not (work.dialogue and work.dialogue.moves):
             raise AgentCrashError(
                 "The agent ended with no move made. It takes part through task.conversation, "
-                "or $EVENHAND_CONVERSATION_URL: see docs/reference/conversations.md."
+                "or $EVENHAND_CONVERSATION_URL: see docs/how-to/write-a-conversation-benchmark.md."
             )
         return said
 

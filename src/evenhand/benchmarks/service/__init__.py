@@ -1,1 +1,1 @@
-"""Grading a whole service that an agent built, from its sources and as it runs. See docs/reference/services.md."""
+"""Grading a whole service that an agent built, from its sources and as it runs."""

@@ -131,7 +131,7 @@ async def _for_conversation(
     if name in BUILT_IN or _is_outside(name):
         raise InputError(
             f"The agent {name} cannot talk with a user, and {benchmark.info.name} is a conversation. Give --agent "
-            "reference, or an agent of your own that takes part: see docs/reference/conversations.md."
+            "reference, or an agent of your own that takes part: see docs/how-to/write-a-conversation-benchmark.md."
         )
     if not recipe.model:
         raise InputError(f"An agent reaches the conversation through the relay, so {name} needs a --model.")
