@@ -139,6 +139,34 @@ def test_each_kind_of_evidence_gives_its_reason(tmp_path):
     assert "unscored" not in run.result.reasons and sum(run.result.reasons.values()) == len(cases) - 1
 
 
+@pytest.mark.parametrize(
+    ("grader", "cases"),
+    [
+        (
+            "default",
+            [
+                ("unmatched_answer", "Who built it?", "Ada Byron, who was a countess", "Ada Byron"),
+                ("unmatched_answer", "Who built it?", "Vincent Hale", "Vince"),
+                ("unmatched_answer", "What is it for?", "Cutting wood", "Sawing timber"),
+                ("wrong_answer", "Who built it?", "Ada Byron", "Mary Shelley"),
+                ("wrong_answer", "Which bank is it?", "Bank of England", "Bank of Japan"),
+                ("wrong_answer", "Which fruit is it?", "apple", "banana"),
+                ("wrong_answer", "When was it?", "In the spring of 1912", "In the spring of 1972"),
+                ("wrong_answer", "Sort: pear fig plum", "fig pear plum", "fig plum pear"),
+                ("wrong_answer", "What is 2 + 3?", "5", "The answer is 5/7."),
+            ],
+        ),
+        ("exact", [("unmatched_answer", "What is 2 + 3?", "5", "It is 5."), ("wrong_answer", "And 2 + 4?", "6", "7")]),
+    ],
+)
+async def test_a_text_that_may_be_right_in_other_words_is_not_called_wrong(tmp_path, grader, cases):
+    rows = [{"id": n, "question": q, "answer": a, "reply": reply} for n, (_, q, a, reply) in enumerate(cases)]
+    (table := tmp_path / "table.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    run = await evenhand.run(Recipe(benchmark=str(table), agent=f"replay:{table}", grader=grader, out=tmp_path / "run"))
+    assert [unit.reason for unit in run.units()] == [case[0] for case in cases]
+    assert any("--judge-model" in one and "override" in one for one in evenhand.explain(run).cautions)
+
+
 def test_the_tests_that_failed_are_counted(tmp_path):
     checks = tuple(Check(id=name) for name in ("test_a", "test_b", "test_c"))
     rows = [
@@ -205,7 +233,11 @@ MODEL_LABELLED = {
         "cut_off": "115 124 317",
         "no_answer": "401",
     },
-    "triviaqa": {"wrong_answer": "59 110 132 145 382 501 530", "no_answer": "334 360"},
+    "triviaqa": {
+        "wrong_answer": "59 110 132 145 382 501",
+        "unmatched_answer": "31 36 58 264 426",
+        "no_answer": "334 360",
+    },
     "tau-airline": {
         "wrong_state": "0#1 0#2 4#1 13#0 26#3 29#2 37#0",
         "budget": "2#1 9#3",
@@ -239,3 +271,7 @@ async def test_every_miss_among_real_replies_has_its_reason(tmp_path, name):
     assert len(reasons) == run.result.planned - run.result.outcomes["passed"] > 0
     for reason, units in MODEL_LABELLED[name].items():
         assert {reasons[unit if "#" in unit else f"{unit}#0"] for unit in units.split()} == {reason}, units
+    if name != "tau-airline":
+        rows = public_data(f"replies/{name}.jsonl").read_text(encoding="utf-8").splitlines()
+        wrong = [json.loads(rows[int(unit[:-2])]) for unit, reason in reasons.items() if reason == "wrong_answer"]
+        assert sum(row["published"] for row in wrong) <= 0.1 * len(wrong)

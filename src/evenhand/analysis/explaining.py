@@ -24,7 +24,11 @@ from evenhand.store.manifest import RunManifest
 
 EXAMPLES, DETAILS, SHORT = 3, 10, 300
 HOLDS_ANSWER = "the reply holds the expected answer"
-_OF_CHECKS = (Reason.FAILED_TESTS, Reason.FAILED_CHECKS, Reason.WRONG_ANSWER)
+_OF_CHECKS = (Reason.FAILED_TESTS, Reason.FAILED_CHECKS, Reason.WRONG_ANSWER, Reason.UNMATCHED_ANSWER)
+MAY_BE_RIGHT = (
+    "An unmatched_answer may be right. To have a model judge them: evenhand regrade RUN --judge-model MODEL --out DIR. "
+    "To correct one: evenhand override RUN UNIT --passed --reason TEXT"
+)
 
 
 class Example(Record):
@@ -231,6 +235,8 @@ def _cautions(
             yield f"{who} has {counted(side.unscored, 'unscored unit')}, which may yet pass or miss."
         if side.corrected:
             yield f"{who} has {counted(side.corrected, 'corrected verdict')}, counted here as corrected."
+    if any(group.reason is Reason.UNMATCHED_ANSWER for side in explained for group in side.reasons):
+        yield MAY_BE_RIGHT
     if problems and any(len(run.hashes) > len(problems) for run in runs):
         yield f"The gap is on the {counted(len(problems), 'problem')} that the runs share and have results for."
     if problems and not experiment:

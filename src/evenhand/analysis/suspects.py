@@ -221,7 +221,7 @@ class SharedAnswers:
 
 def _answer_of(unit: UnitResult) -> str:
     """The wrong answer that the grader read or, for a grader that names none, the whole of a short reply."""
-    if unit.reason is not Reason.WRONG_ANSWER:
+    if unit.reason not in (Reason.WRONG_ANSWER, Reason.UNMATCHED_ANSWER):
         return ""
     if read := ANSWER_READ.fullmatch(unit.detail):
         with suppress(ValueError, SyntaxError):

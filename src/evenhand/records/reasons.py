@@ -9,6 +9,7 @@ class Reason(StrEnum):
     """`results/reasons.py` gives one to each unit that did not pass."""
 
     WRONG_ANSWER = "wrong_answer"
+    UNMATCHED_ANSWER = "unmatched_answer"
     NO_ANSWER = "no_answer"
     CUT_OFF = "cut_off"
     REFUSED = "refused"
@@ -32,7 +33,8 @@ class Reason(StrEnum):
 
 
 _MEANINGS = {
-    Reason.WRONG_ANSWER: "a wrong answer",
+    Reason.WRONG_ANSWER: "an answer other than the expected one",
+    Reason.UNMATCHED_ANSWER: "no match to the expected text, though it may be right in other words",
     Reason.NO_ANSWER: "no answer that could be read",
     Reason.CUT_OFF: "cut off at an output limit",
     Reason.REFUSED: "refused by the model or its filter",

@@ -202,7 +202,7 @@ def _unit(
         redrawn=last.redrawn or _was_redrawn(last, calls),
         outcome=last.outcome,
         cause=last.cause,
-        reason=reason_of(last, calls, key, evidence),
+        reason=reason_of(last, calls, key, evidence, problem.question),
         detail=last.detail,
         question=problem.question,
         reply=last.snapshot.answer if last.snapshot else "",

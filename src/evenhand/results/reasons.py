@@ -1,10 +1,12 @@
 """Giving each miss its reason, from the stored evidence alone. docs/reference/results.md lists the rules."""
 
+import ast
 import re
 from collections import Counter, deque
 from collections.abc import Sequence
 
 from evenhand.graders.final import find_final
+from evenhand.graders.mentions import SMALL_WORDS, keywords
 from evenhand.graders.replies import spoken
 from evenhand.protocols.common.endings import EndKind, kind_of
 from evenhand.records.call import Call, Ending, Role
@@ -40,10 +42,12 @@ _BY_HARBOR_ERROR = {
 _BY_CONVERSATION_CHECK = {"state": Reason.WRONG_STATE, "facts": Reason.MISSING_FACT}
 
 # Evenhand's own graders wrote these, in this release or an earlier one.
-ANSWER_READ = re.compile(r"(?s)Expected .*?, and the reply gives (?P<answer>'.*'|\".*\")\.")
+ANSWER_READ = re.compile(r"(?s)Expected (?P<expected>.*?), and the reply gives (?P<answer>'.*'|\".*\")\.")
+_QUOTED = re.compile(r"(?:'(?:[^'\\]|\\.)*'|\"(?:[^\"\\]|\\.)*\")")
 _NONE_READ = re.compile(r"(?s)The reply holds no answer\.|Expected .*?, and the reply gives no ")
 _WAS_CUT = re.compile(r"(?s)Expected .*?, and the reply was cut off")
 _NO_CODE = re.compile(r"Loading the solution raised (?:Syntax|Indentation)Error")
+_TEXT = re.compile(r"(?is)(?!(?:yes|true|false)\W*$)(?=.*[^\W\d_]{3})[^\\^=]*")
 _OUT_OF_MOVES = "The conversation had not ended after"
 
 _CANNOT = r"\bI(?: (?:really )?(?:can(?:no|['’])t|can not|won['’]t|will not)|(?: am|['’]m) (?:not able|unable) to)"
@@ -95,7 +99,7 @@ def missed_checks(checks: Sequence[CheckResult]) -> list[CheckResult]:
     return [check for check in checks if check.required and check.status in (Status.FAIL, Status.NOT_ATTEMPTED)]
 
 
-def reason_of(last: Try, calls: Sequence[Call], key: Key, evidence: Evidence) -> Reason | None:
+def reason_of(last: Try, calls: Sequence[Call], key: Key, evidence: Evidence, question: str) -> Reason | None:
     """Say why a unit did not pass. What stopped the agent comes before what the grader then found."""
     if last.outcome is Outcome.PASSED:
         return None
@@ -123,6 +127,8 @@ def reason_of(last: Try, calls: Sequence[Call], key: Key, evidence: Evidence) ->
         other = _BY_CONVERSATION_CHECK.get(missed[0].id if missed else "", Reason.FAILED_CHECKS)
         return Reason.BUDGET if detail.startswith(_OUT_OF_MOVES) else other
     found = _of_work(last, "".join(talk.said[-1:]) if talk else answer, missed, detail, key)
+    if found is Reason.WRONG_ANSWER and _may_be_right(missed, detail, question, key):
+        return Reason.UNMATCHED_ANSWER
     return (
         Reason.REFUSED if found is Reason.NO_ANSWER and calls and _was_filtered(evidence, calls[0].sent.unit) else found
     )
@@ -158,6 +164,45 @@ def _of_work(last: Try, answer: str, missed: Sequence[CheckResult], detail: str,
     if key.sandbox_limits:
         return Reason.NO_ANSWER if _NO_CODE.match(detail) and "def " not in said else Reason.FAILED_TESTS
     return Reason.WRONG_ANSWER
+
+
+def _may_be_right(missed: Sequence[CheckResult], detail: str, question: str, key: Key) -> bool:
+    """Whether a rule that matches words failed the reply, where other words could say the same."""
+    if not (read := ANSWER_READ.fullmatch(detail)) or key.grader.startswith("regex"):
+        return False
+    holds_answer = any(check.miss == "holds_answer" for check in missed)
+    if holds_answer and key.grader.startswith("exact"):
+        return True
+    # A number, a formula, a letter or a yes is compared by its meaning.
+    accepted = _unquoted(read["expected"])
+    if not (texts := [one for one in accepted if _TEXT.fullmatch(one)]):
+        return False
+    asked = keywords(question)
+    wanted, given = (keywords(" ".join(some)) - asked for some in (accepted, _unquoted(read["answer"])))
+    ours, theirs = ({word for word in some if word[:1].isdigit()} for some in (wanted, given))
+    # With another number, or with nothing but the question's words to sort or choose from, other words cannot help.
+    if not holds_answer and (not wanted or (ours and theirs and ours.isdisjoint(theirs))):
+        return False
+    return holds_answer or _is_a_phrase(texts[0]) or any(_is_alike(one, other) for one in wanted for other in given)
+
+
+def _is_a_phrase(text: str) -> bool:
+    """True for "Head of garlic", and false for one word or a name, such as "Bank of England (London)"."""
+    return bool({*re.findall(r"(?<= )[a-z]{3,}\b", re.sub(r"\(.*?\)", "", text))} - SMALL_WORDS)
+
+
+def _is_alike(one: str, other: str) -> bool:
+    """Whether two words are the same, or one begins or ends the other, as with Vince and Vincent."""
+    short, long = sorted((one, other), key=len)
+    return one == other or (len(short) > 3 and short.isalpha() and (long.startswith(short) or long.endswith(short)))
+
+
+def _unquoted(quoted: str) -> list[str]:
+    """The strings that a grader's detail quotes. An imported detail may hold anything."""
+    try:
+        return [ast.literal_eval(one) for one in _QUOTED.findall(quoted)]
+    except (ValueError, SyntaxError):
+        return []
 
 
 def _imports_tests(last: Try) -> bool:
