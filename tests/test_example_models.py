@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from evenhand.options import example_models
 from evenhand.providers.model_limits import output_limits
 from evenhand.providers.price_lists import find_listing
 from evenhand.providers.registry import Registry
 from evenhand.providers.routing import route
-from evenhand.records import example_models
 from evenhand.records.call import Role
 
 ROOT = Path(__file__).parents[1]

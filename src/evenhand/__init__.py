@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from evenhand.analysis.side_by_side import attempt, grid
     from evenhand.audits.agreement import agreement
     from evenhand.audits.audit import audit
-    from evenhand.audits.records import Audit
+    from evenhand.audits.records import Agreement, Audit
     from evenhand.comparison.compare import compare
     from evenhand.exchange.exporting import export, export_text
     from evenhand.exchange.importing import import_results
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from evenhand.notebook.evaluation import evaluate
     from evenhand.options.experiment import Experiment
     from evenhand.options.recipe import Recipe
-    from evenhand.records.agreement import Agreement
     from evenhand.records.benchmark import Benchmark, BenchmarkInfo, Grading
     from evenhand.records.call import Call, Endpoint, Role
     from evenhand.records.check import Check, Finding, Status
@@ -125,8 +124,7 @@ __all__ = [
 
 # The lightest first, since a name is looked for in each in turn.
 _HOMES = {
-    "records": "errors benchmark call check comparison forecast outcome problem result sandbox unit agreement review "
-    "reasons",
+    "records": "errors benchmark call check comparison forecast outcome problem result sandbox unit review reasons",
     "options": "recipe experiment",
     "graders": "judging similarity",
     "results": "run repairing",

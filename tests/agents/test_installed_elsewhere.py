@@ -16,7 +16,8 @@ import pytest
 from evenhand import InputError
 from evenhand.agents.installed import function
 from evenhand.agents.installed.cross import BuildTarget, CrossBuilder
-from evenhand.records.box import Access, CopySpec, Mount
+from evenhand.records.box import Access, Mount
+from evenhand.sandbox.copying import CopySpec
 from evenhand.sandbox.docker import volumes
 from evenhand.sandbox.docker.engine import Engine
 from evenhand.store import builds

@@ -14,8 +14,8 @@ import pytest
 import evenhand
 from evenhand import Cause, Check, Recipe, Snapshot, Status
 from evenhand.providers.scripted import Reply, ToolCall
-from evenhand.records.measures import Measures
 from evenhand.records.outcome import Event
+from evenhand.records.unit import Measures
 from tests.analysis import planted
 from tests.analysis.planted import EXPECTED, units_by_reason
 from tests.compare.made import KEY, LETTERS, changed, graded, made

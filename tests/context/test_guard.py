@@ -8,8 +8,8 @@ import pytest
 
 from evenhand import Cause, Role
 from evenhand.providers.scripted import Reply, ScriptedProvider, Window
+from evenhand.providers.windows import ServerKind, ServerWindow
 from evenhand.records.provider import Api
-from evenhand.records.window import ServerKind, ServerWindow
 from evenhand.relay.context_guard import BRIM
 from evenhand.relay.rules import ContextGuard
 from tests.rig import KEY, rigged, rigged_to

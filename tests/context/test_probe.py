@@ -9,9 +9,8 @@ from aiohttp.test_utils import TestServer
 import evenhand as api
 from evenhand import Cause, InputError, KeyMismatchError, Role
 from evenhand.providers.scripted import Reply, ScriptedProvider, Window
-from evenhand.providers.windows import reported
+from evenhand.providers.windows import ServerKind, ServerWindow, reported
 from evenhand.records.provider import Api, Provider, Route
-from evenhand.records.window import ServerKind, ServerWindow
 from tests.runs import evenhand, flags, outcomes, recipe, right, table
 
 RAISED_BY = {

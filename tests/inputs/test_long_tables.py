@@ -7,7 +7,7 @@ import pytest
 
 from evenhand import InputError, Recipe
 from evenhand.benchmarks.tables import loading
-from evenhand.records.compact import BLOCK, CompactList
+from evenhand.inputs.compact import BLOCK, CompactList
 from evenhand.runner.planning.selection import select
 
 ROWS = 2 * BLOCK + 5

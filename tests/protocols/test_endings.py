@@ -16,10 +16,10 @@ import evenhand as api
 from evenhand.client.client import ModelClient, ModelError
 from evenhand.protocols.common.endings import EndKind, kind_of
 from evenhand.providers.scripted import Reply, ScriptedProvider
+from evenhand.providers.windows import ServerKind, ServerWindow
 from evenhand.records.call import Ending, Endpoint, Source
 from evenhand.records.outcome import Cause
 from evenhand.records.provider import Api
-from evenhand.records.window import ServerKind, ServerWindow
 from evenhand.relay.rules import ContextGuard
 from tests.agents.talks import bash, in_turn, talking
 from tests.relay.canned import Canned, ask, canned, chunk, completion, sse

@@ -7,8 +7,8 @@ from typer.testing import CliRunner
 
 import evenhand
 from evenhand.cli.main import app
+from evenhand.options.example_models import SMALL
 from evenhand.providers.scripted import ScriptedProvider
-from evenhand.records.example_models import SMALL
 from tests.runs import recipe, result_in, right
 
 MODEL = SMALL.replace("openai/", "mine/")

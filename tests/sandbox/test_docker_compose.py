@@ -5,8 +5,9 @@ import tarfile
 
 import pytest
 
-from evenhand.records.box import Access, CopySpec, Environment
+from evenhand.records.box import Access, Environment
 from evenhand.records.errors import SandboxError
+from evenhand.sandbox.copying import CopySpec
 from evenhand.sandbox.docker.host import Docker
 from tests import dockers
 from tests.dockers import REACH, docker, said, things_of

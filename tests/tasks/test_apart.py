@@ -6,8 +6,9 @@ import pytest
 
 import evenhand
 from evenhand.benchmarks.tasks.benchmark import Tasks
-from evenhand.records.box import Access, CopySpec
+from evenhand.records.box import Access
 from evenhand.records.errors import SandboxError
+from evenhand.sandbox.copying import CopySpec
 from evenhand.sandbox.docker.files import ONE_BY_ONE, fewer
 from tests import dockers
 from tests.dockers import built, said

@@ -9,7 +9,7 @@ import pytest
 
 from evenhand.benchmarks.tasks.apart import VerifierTraits, graded
 from evenhand.benchmarks.tasks.verifier import Verdict, _complaints
-from evenhand.records.box import Change, CopySpec
+from evenhand.sandbox.copying import Change, CopySpec
 from evenhand.sandbox.docker.files import made_member
 from evenhand.sandbox.docker.packages import installed
 from evenhand.sandbox.docker.profiles import settings_in

@@ -9,9 +9,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from evenhand.audits.records import Agreement, JudgeAgreement
+from evenhand.benchmarks.labelled import CHECK, LABELLED
 from evenhand.inputs.recipes import make_recipe
 from evenhand.options.recipe import require_taken
-from evenhand.records.agreement import CHECK, LABELLED, Agreement, JudgeAgreement
 from evenhand.records.call import Role
 from evenhand.records.check import Status
 from evenhand.records.errors import InputError

@@ -9,12 +9,15 @@ from evenhand.benchmarks.tables.open_questions import RUBRIC_COLUMNS, JudgedQues
 from evenhand.inputs.rows import Column, Row, Table, WantedColumns
 from evenhand.inputs.tables import read_table
 from evenhand.options.recipe import Recipe
-from evenhand.records.agreement import CHECK, LABELLED
 from evenhand.records.base import digest
 from evenhand.records.benchmark import BenchmarkInfo, Grading
 from evenhand.records.check import Check, Finding, Status
 from evenhand.records.errors import InputError
 from evenhand.records.problem import Problem, Snapshot
+
+CHECK = "agrees"
+LABELLED = {True: "labelled pass", False: "labelled fail"}
+"""The category of that check."""
 
 _RESPONSES = ("response", "completion", "reply", "prediction", "generation", "model_answer", "model_output")
 _NAMES = {

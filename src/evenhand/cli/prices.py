@@ -7,8 +7,8 @@ from typer.core import TyperGroup
 
 from evenhand.cli.options import Json, Text, Texts, option
 from evenhand.cli.terminal import printable
+from evenhand.options.example_models import SMALL
 from evenhand.records.errors import EvenhandError, InputError
-from evenhand.records.example_models import SMALL
 
 if TYPE_CHECKING:
     from evenhand.providers.price_store import ModelFacts

@@ -7,8 +7,8 @@ import typer
 
 from evenhand.cli import options
 from evenhand.cli.options import Text, given, option
+from evenhand.options.example_models import SMALL
 from evenhand.records.errors import InputError
-from evenhand.records.example_models import SMALL
 
 if TYPE_CHECKING:
     from evenhand.options.experiment import Experiment

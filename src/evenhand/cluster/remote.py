@@ -12,9 +12,8 @@ from evenhand.records.call import Endpoint, Role
 from evenhand.records.checkpoint import ToolResultEntry
 from evenhand.records.errors import StoreError
 from evenhand.records.key import Budgets
-from evenhand.records.measures import Measures
 from evenhand.records.outcome import Event
-from evenhand.records.unit import Try
+from evenhand.records.unit import Measures, Try
 from evenhand.relay.rules import Rules
 from evenhand.relay.server import new_token
 from evenhand.relay.session import ConversationHandler, DeliveredReplies, SessionState

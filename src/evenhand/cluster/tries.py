@@ -13,9 +13,8 @@ from evenhand.records.checkpoint import ToolResultEntry
 from evenhand.records.clock import slept
 from evenhand.records.errors import EvenhandError, StoreError
 from evenhand.records.key import Budgets
-from evenhand.records.measures import Measures
 from evenhand.records.outcome import Cause, Outcome
-from evenhand.records.unit import Try, Unit
+from evenhand.records.unit import Measures, Try, Unit
 from evenhand.relay.session import UnitSession
 from evenhand.runner.connection import LocalConnection
 from evenhand.runner.planning.plan import Plan

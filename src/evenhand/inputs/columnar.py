@@ -15,9 +15,9 @@ import arro3.io
 import numpy as np
 from arro3.core import DataType, RecordBatch
 
+from evenhand.inputs.compact import CompactList
 from evenhand.inputs.objects import cell_of
 from evenhand.inputs.rows import Number, Row, Table, WantedColumns, check_size, plain_name
-from evenhand.records.compact import CompactList
 from evenhand.records.errors import InputError
 
 MAX_BYTES = 2 * 2**30

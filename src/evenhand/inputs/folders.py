@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from evenhand.inputs.compact import CompactList
 from evenhand.inputs.rows import Row, Table, check_size
-from evenhand.records.compact import CompactList
 from evenhand.records.errors import InputError
 from evenhand.records.words import counted, some
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 
+from evenhand.inputs.compact import CompactList
 from evenhand.inputs.rows import Row, Table, WantedColumns, check_size, plain_name, trimmed
-from evenhand.records.compact import CompactList
 from evenhand.records.errors import InputError
 
 HEADER_WITHIN = 100

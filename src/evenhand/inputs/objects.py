@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from evenhand.inputs.compact import CompactList
 from evenhand.inputs.rows import Constant, NestedCell, Number, Row, Table, WantedColumns, check_size, plain_name
-from evenhand.records.compact import CompactList
 from evenhand.records.errors import InputError
 
 MAX_DEPTH = 100

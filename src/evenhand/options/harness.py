@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import Field, field_validator, model_validator
 
 from evenhand.options.declaration import Need, Option, OptionGroup
+from evenhand.options.example_models import LARGE
 from evenhand.options.values import ANY_CASE, Count
 from evenhand.records.call import Role
-from evenhand.records.example_models import LARGE
 
 PlanSource = Literal["reference", "agent", "none"]
 Compaction = Literal["tool_result_mask", "structured_eviction", "none"]

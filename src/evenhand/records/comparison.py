@@ -11,7 +11,7 @@ from evenhand.records.key import Key
 from evenhand.records.reasons import Gap
 from evenhand.records.result import Metric
 from evenhand.records.review import Reviews
-from evenhand.records.step_scores import StepComparison
+from evenhand.records.steps import StepComparison
 from evenhand.records.varied import VariedField
 
 Verdict = Literal["a_better", "b_better", "cannot_tell"]

@@ -17,7 +17,7 @@ from evenhand.records.provider import Api
 from evenhand.records.reasons import Reason
 from evenhand.records.review import Reviews
 from evenhand.records.shard import Merged, ShardSummary
-from evenhand.records.step_scores import PlanScores
+from evenhand.records.steps import PlanScores
 from evenhand.records.unit import Tokens
 
 Origin = Literal["run", "regrade", "import"]

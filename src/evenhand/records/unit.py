@@ -11,13 +11,11 @@ from evenhand.records.check import CheckResult, Finding
 from evenhand.records.checkpoint import Checkpoint
 from evenhand.records.corrections import Corrected
 from evenhand.records.gaps import WithUnknowns
-from evenhand.records.measures import Measures
 from evenhand.records.outcome import Cause, Event, Outcome
 from evenhand.records.problem import Problem, Snapshot
 from evenhand.records.reasons import Reason
 from evenhand.records.review import Rating, SelfReview
-from evenhand.records.step_scores import StepScore
-from evenhand.records.steps import StepRecord
+from evenhand.records.steps import StepRecord, StepScore
 
 
 def unit_id(problem: str, attempt: int) -> str:
@@ -41,6 +39,24 @@ class Tokens(Record):
     cache_read: int = 0
     cache_write: int = 0
     reasoning: int = 0
+
+
+class Measures(Record):
+    """The measures of one try. One is None if the record lacks its data, as when a provider reports no usage."""
+
+    turns: int = 0
+    side_calls: int = 0
+    failed_calls: int = 0
+    conversations: int = 0
+    compactions: int = 0
+    tool_calls: int = 0
+    repeated_calls: int = 0
+    final_repeats: int | None = None
+    context_peak: int | None = None
+    context_growth: float | None = None
+    cache_hit_rate: float | None = None
+    tokens_per_second: float | None = None
+    stalls: int = 0
 
 
 class Claim(Record):

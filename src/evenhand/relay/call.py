@@ -11,13 +11,13 @@ from evenhand.ledger.accounts import Booking, CallRefusal
 from evenhand.ledger.ledger import Ledger
 from evenhand.protocols.common.base import ConversationProtocol
 from evenhand.protocols.common.errors import ProviderFault
+from evenhand.providers.windows import ServerKind
 from evenhand.records.base import ZERO
 from evenhand.records.call import BUILT_IN, CUT, Call, Refused, Role, Sent
 from evenhand.records.clock import awake, slept
 from evenhand.records.errors import StoreError
 from evenhand.records.outcome import Cause, Event
 from evenhand.records.provider import Api
-from evenhand.records.window import ServerKind
 from evenhand.relay import replies
 from evenhand.relay.admission import AdmittedRequest, IncomingRequest
 from evenhand.relay.bounds import estimate_tokens

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from evenhand.options.recipe import SAMPLERS, Recipe
+from evenhand.providers.windows import ServerWindow
 from evenhand.records.provider import Api
-from evenhand.records.window import ServerWindow
 
 LONGEST_SILENCE, LEAST_SILENCE = 600.0, 45.0
 LONGEST_RETRY_AFTER = 300

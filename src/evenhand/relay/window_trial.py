@@ -3,10 +3,9 @@
 import re
 from dataclasses import replace
 
-from evenhand.providers.windows import reported
+from evenhand.providers.windows import ServerWindow, reported
 from evenhand.records.outcome import Cause
 from evenhand.records.provider import Api
-from evenhand.records.window import ServerWindow
 from evenhand.relay.bounds import FRAMING
 from evenhand.relay.server import Relay
 from evenhand.relay.target import ModelTarget

@@ -13,10 +13,9 @@ from evenhand.records.call import Call, Ending, Role
 from evenhand.records.check import CheckResult, Status
 from evenhand.records.dialogue import MessageMove, Transcript, transcript_of
 from evenhand.records.key import Key
-from evenhand.records.measures import Measures
 from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.reasons import Reason
-from evenhand.records.unit import Try, UnitResult
+from evenhand.records.unit import Measures, Try, UnitResult
 from evenhand.store.evidence import Evidence
 from evenhand.trajectory.atif import final_repeats
 

@@ -20,9 +20,8 @@ from evenhand.records.call import Call, Endpoint, Post, Role
 from evenhand.records.checkpoint import ToolResultEntry
 from evenhand.records.clock import awake
 from evenhand.records.key import Budgets
-from evenhand.records.measures import Measures
 from evenhand.records.outcome import Event
-from evenhand.records.unit import Try
+from evenhand.records.unit import Measures, Try
 from evenhand.records.words import duration
 from evenhand.relay.bounds import estimate_tokens
 from evenhand.relay.pacing import Pacer

@@ -9,12 +9,12 @@ from pathlib import Path
 from evenhand.records.base import ZERO
 from evenhand.records.call import Role, Source
 from evenhand.records.errors import StoreError
-from evenhand.records.live import EndedUnit, LiveStatus, Phase
 from evenhand.records.outcome import Outcome
 from evenhand.records.unit import Try
 from evenhand.runner.progress import Progress
 from evenhand.store.evidence import Evidence
 from evenhand.store.folder import LIVE, replacing
+from evenhand.store.live import EndedUnit, LiveStatus, Phase
 
 KEPT_ENDINGS = 1000
 

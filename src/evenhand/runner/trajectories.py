@@ -13,7 +13,7 @@ import orjson
 from evenhand.records.agent import AgentInfo
 from evenhand.records.call import Call
 from evenhand.records.errors import outage_in
-from evenhand.records.measures import Measures
+from evenhand.records.unit import Measures
 from evenhand.store.evidence import Evidence
 from evenhand.store.folder import reading
 from evenhand.trajectory import rebuild

@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean
 
 from evenhand.records.errors import InputError
-from evenhand.records.step_scores import ProblemSteps, StepComparison, StepGap, StepRow, StepScore, StepSummary
+from evenhand.records.steps import ProblemSteps, StepComparison, StepGap, StepRow, StepScore, StepSummary
 from evenhand.statistics.significance import corrected, permutation_p
 from evenhand.steps import matchings
 from evenhand.steps.matchings import Matching

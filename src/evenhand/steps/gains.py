@@ -4,8 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from evenhand.records.check import Check, CheckResult, Status
-from evenhand.records.step_scores import StepScore
-from evenhand.records.steps import PlanStep, StepRecord
+from evenhand.records.steps import PlanStep, StepRecord, StepScore
 
 EMPTY = ""
 """Stands for the archive of an empty work folder."""

@@ -9,8 +9,7 @@ from typing import NamedTuple
 from evenhand.ledger.totals import Totals
 from evenhand.records.base import ZERO
 from evenhand.records.call import Call, Role
-from evenhand.records.step_scores import PlanScores, StepMeans, StepScore, StepSummary, StepUsage
-from evenhand.records.steps import StepRecord
+from evenhand.records.steps import PlanScores, StepMeans, StepRecord, StepScore, StepSummary, StepUsage
 from evenhand.records.unit import Tokens, Try, UnitResult
 from evenhand.steps.gains import score_steps
 

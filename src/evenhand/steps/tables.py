@@ -8,8 +8,7 @@ from pathlib import Path
 from evenhand.records.comparison import Comparison
 from evenhand.records.layout import Block, Fact, Row, short_time, short_usd, table
 from evenhand.records.result import Result
-from evenhand.records.step_scores import PlanScores, ProblemSteps, StepComparison, StepMeans, StepRow, StepSummary
-from evenhand.records.steps import StepStatus
+from evenhand.records.steps import PlanScores, ProblemSteps, StepComparison, StepMeans, StepRow, StepStatus, StepSummary
 from evenhand.records.unit import Try, UnitResult
 from evenhand.records.words import counted, letter, p_value, percent, points, some
 from evenhand.steps.gains import EMPTY, earned

@@ -13,11 +13,11 @@ from filelock import FileLock, Timeout
 
 from evenhand.records.base import Record
 from evenhand.records.errors import DamageError, InputError, StoreError
-from evenhand.records.live import LiveStatus
 from evenhand.records.result import Result
 from evenhand.store import seal, soundness
 from evenhand.store.corrections import CORRECTIONS
 from evenhand.store.evidence import MIGRATIONS, Evidence
+from evenhand.store.live import LiveStatus
 from evenhand.store.sqlite import connect, format_of
 
 DATABASE, RESULT, UNITS, RECIPE, LOCK = "run.sqlite", "result.json", "units.jsonl", "recipe.toml", ".lock"

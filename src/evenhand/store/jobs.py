@@ -4,13 +4,15 @@ import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import orjson
+from pydantic import JsonValue
 
+from evenhand.records.base import Record
 from evenhand.records.errors import InputError, StoreError
-from evenhand.records.job import Job, State
 from evenhand.store.sqlite import connect
 
 MAX_WAITING = 1000
@@ -32,6 +34,41 @@ _ACTIVE = "state IN ('queued', 'starting', 'running')"
 _AT_ONCE = 2
 """In the column `cancelling`, where 1 waits for the calls in flight."""
 _TURN = "priority DESC, queued, id"
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    STARTING = "starting"
+    RUNNING = "running"
+    DONE = "done"
+    PARTIAL = "partial"
+    CANCELLED = "cancelled"
+    FAILED = "failed"
+
+    @property
+    def active(self) -> bool:
+        return self in (State.QUEUED, State.STARTING, State.RUNNING)
+
+
+class Job(Record):
+    id: int
+    name: str
+    state: State
+    priority: int
+    """The highest starts first."""
+    cancelling: bool
+    at_once: bool = False
+    """It was cancelled a second time, and does not wait for its calls in flight."""
+    detail: str
+    """Why it is not done."""
+    folder: str
+    options: dict[str, JsonValue]
+    """Its recipe, if the server started it. A regrade has its source's folder, as `regrade_of`."""
+    changes: dict[str, JsonValue]
+    """What its latest resume changed."""
+    queued: float
+    started: float | None
+    ended: float | None
 
 
 class NewJob(NamedTuple):

@@ -10,10 +10,10 @@ from pydantic import ValidationError
 
 from evenhand.records.base import ZERO, Record, plain
 from evenhand.records.call import Source
-from evenhand.records.live import LiveStatus
 from evenhand.records.outcome import Outcome
 from evenhand.records.result import Result
 from evenhand.store.evidence import Evidence
+from evenhand.store.live import LiveStatus
 
 GARBLED = (sqlite3.DatabaseError, ValueError, ArithmeticError, TypeError, LookupError, AttributeError)
 """What reading a garbled row can raise."""

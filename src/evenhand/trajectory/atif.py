@@ -15,7 +15,7 @@ from evenhand.protocols.common.transcript import ToolUse, as_object, as_text, sh
 from evenhand.records.agent import AgentInfo
 from evenhand.records.base import ZERO, plain
 from evenhand.records.call import Call, Role, Source
-from evenhand.records.measures import Measures
+from evenhand.records.unit import Measures
 from evenhand.trajectory.conversations import History, HistoryEntry, RecordedConversation
 
 SCHEMA, FORMAT = "ATIF-v1.8", 1

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from evenhand.records.base import ZERO, CapMode, Money, Record
 from evenhand.records.call import Role
-from evenhand.records.live import EndedUnit, LiveStatus, Phase
 from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.result import Result
 from evenhand.records.unit import UnitResult
 from evenhand.store import seen
+from evenhand.store.live import EndedUnit, LiveStatus, Phase
 from evenhand.web.library import Status, arms_of, ended_early
 from evenhand.web.result_files import live_of, result_of, units_of
 

@@ -11,8 +11,7 @@ from pathlib import Path
 from filelock import Timeout
 
 from evenhand.records.errors import EvenhandError
-from evenhand.records.job import Job, State
-from evenhand.store.jobs import Jobs
+from evenhand.store.jobs import Job, Jobs, State
 from evenhand.web import worker
 from evenhand.web.child import command
 from evenhand.web.library import arms_of

@@ -9,7 +9,6 @@ import orjson
 
 from evenhand.records.base import Money, Record
 from evenhand.records.call import Call, Ending, Refused, Role, Source
-from evenhand.records.live import Phase
 from evenhand.records.outcome import Cause
 from evenhand.records.unit import Try, UnitResult
 from evenhand.results import derive
@@ -17,6 +16,7 @@ from evenhand.results.changes import ChangedFiles, changes
 from evenhand.results.run import Run
 from evenhand.runner.trajectories import trajectory_path
 from evenhand.store.folder import reading
+from evenhand.store.live import Phase
 from evenhand.store.snapshots import Snapshots
 from evenhand.web.errors import NotFoundError
 from evenhand.web.result_files import current_unit, live_of, result_of

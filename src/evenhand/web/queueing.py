@@ -10,12 +10,11 @@ from pydantic import WrapValidator, create_model
 from evenhand.options.recipe import Recipe, taken_by
 from evenhand.options.values import Cap
 from evenhand.records.errors import EvenhandError, about
-from evenhand.records.job import Job, State
 from evenhand.results.run import Run
 from evenhand.runner.opening import new_folder, require_cap_above_used
 from evenhand.store import seen
 from evenhand.store.experiments import experiment_of, is_experiment
-from evenhand.store.jobs import NewJob
+from evenhand.store.jobs import Job, NewJob, State
 from evenhand.web.body import RequestBody
 from evenhand.web.errors import ConflictError, NotFoundError
 from evenhand.web.launch import Launch, job_specs

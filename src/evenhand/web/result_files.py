@@ -12,7 +12,6 @@ from pydantic import Field, ValidationError
 from evenhand.comparison.sides import Lineage, lineage_of
 from evenhand.records.base import ZERO, Record
 from evenhand.records.errors import EvenhandError, StoreError
-from evenhand.records.live import LiveStatus, Phase
 from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.result import Provisional, Result
 from evenhand.records.unit import UnitResult
@@ -21,6 +20,7 @@ from evenhand.runner.arm import UNENDED
 from evenhand.store.evidence import Evidence
 from evenhand.store.folder import DATABASE, LIVE, RESULT, UNITS, reading, witnesses_in, writing
 from evenhand.store.format_1 import upgraded_key
+from evenhand.store.live import LiveStatus, Phase
 from evenhand.store.manifest import RunManifest
 
 SILENCE = 15

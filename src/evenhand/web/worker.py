@@ -11,7 +11,6 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from evenhand.records.errors import EvenhandError
-from evenhand.records.job import Job, State
 from evenhand.records.text import printable
 from evenhand.results.run import Run
 from evenhand.runner.experiments import ExperimentRun, experiment, resume_experiment
@@ -21,7 +20,7 @@ from evenhand.runner.runs import resume, run
 from evenhand.store.experiments import is_experiment
 from evenhand.store.folder import DATABASE
 from evenhand.store.home import home
-from evenhand.store.jobs import Jobs
+from evenhand.store.jobs import Job, Jobs, State
 from evenhand.web.launch import JobSpec
 
 LOOK_EVERY = 0.5

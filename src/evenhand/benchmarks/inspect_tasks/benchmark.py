@@ -20,6 +20,7 @@ from evenhand.benchmarks.inspect_tasks.description import (
 )
 from evenhand.benchmarks.inspect_tasks.process import Json, TaskProcess, environment
 from evenhand.benchmarks.inspect_tasks.scores import question_of
+from evenhand.inputs.compact import CompactList
 from evenhand.options.inspect_tasks import task_named
 from evenhand.options.recipe import Recipe
 from evenhand.providers.allowed_variables import allowed_variables
@@ -29,7 +30,6 @@ from evenhand.records.base import digest
 from evenhand.records.benchmark import BenchmarkInfo, Grading, PanelJudge
 from evenhand.records.call import Endpoint, Role
 from evenhand.records.check import Check, Finding
-from evenhand.records.compact import CompactList
 from evenhand.records.errors import InputError, about
 from evenhand.records.problem import Problem, Snapshot
 from evenhand.records.unit import Unit

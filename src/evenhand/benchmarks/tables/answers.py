@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from evenhand.benchmarks.tables.choices import literal
 from evenhand.graders.expected import Expected
 from evenhand.graders.numbers import decimal_mark, parse_number, reads_either_way
+from evenhand.inputs.compact import CompactList
 from evenhand.inputs.rows import NestedCell, Number, Row, Table, trimmed
-from evenhand.records.compact import CompactList
 
 _BARRED = re.compile(r"\w(?:[\w .'’-]*[\w.])?(?:\|\w(?:[\w .'’-]*[\w.])?)+")
 _TWO_NUMBERS = re.compile(r"-?[1-9]\d?,[1-9]\d?")

@@ -15,13 +15,13 @@ from evenhand.graders.answers import version_of
 from evenhand.graders.built_in import BUILT_IN, text_of
 from evenhand.graders.functions import Grader, GraderError, GraderRow, without_folder
 from evenhand.graders.replies import spoken
+from evenhand.inputs.compact import CompactList
 from evenhand.inputs.text import read_text
 from evenhand.options.recipe import Recipe
 from evenhand.records.base import digest
 from evenhand.records.benchmark import Benchmark, BenchmarkInfo, Grading
 from evenhand.records.call import Role
 from evenhand.records.check import Check, Finding, Status
-from evenhand.records.compact import CompactList
 from evenhand.records.errors import InputError, suggest
 from evenhand.records.problem import Problem, Snapshot
 from evenhand.records.stage import Staged

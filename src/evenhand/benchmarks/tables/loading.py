@@ -21,6 +21,7 @@ from evenhand.graders.answers import GRADERS, VERSION, version_of
 from evenhand.graders.choices import listed
 from evenhand.graders.expected import Expected
 from evenhand.graders.replies import spoken
+from evenhand.inputs.compact import CompactList
 from evenhand.inputs.folders import FILE_COLUMN
 from evenhand.inputs.rows import NestedCell, Row, Table, WantedColumns, trimmed
 from evenhand.inputs.tables import read_table
@@ -28,7 +29,6 @@ from evenhand.options.recipe import Recipe
 from evenhand.records.base import digest
 from evenhand.records.benchmark import Benchmark, BenchmarkInfo
 from evenhand.records.check import Check
-from evenhand.records.compact import CompactList
 from evenhand.records.errors import InputError
 from evenhand.records.problem import Problem
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Self
 
 from evenhand.benchmarks.tasks.verifier import Verdict
-from evenhand.records.box import Change, Suspicion
 from evenhand.records.words import some
+from evenhand.sandbox.copying import Change, Suspicion
 
 OnCopy = Callable[[Suspicion], Awaitable[tuple[Verdict, dict[str, Change]]]]
 """Grades a copy that has the agent's changes up to that suspicion, and any to the tools that the solution is known to

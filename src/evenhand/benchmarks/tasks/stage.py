@@ -16,12 +16,13 @@ from evenhand.benchmarks.tasks.regrading import FEW, Grade, GradingMode, Regrade
 from evenhand.benchmarks.tasks.settings import BoxSpec, StepSettings, TaskSettings
 from evenhand.benchmarks.tasks.verifier import CHORE_SECONDS, LOGS, SCRIPT, Verdict, Verifier, last_words, verify
 from evenhand.options.recipe import Recipe
-from evenhand.records.box import Access, Box, Change, Copyable, CopySpec, Host, Suspicion
+from evenhand.records.box import Access, Box, Host
 from evenhand.records.check import LIVE, OWN_TOOLS, Finding, Status
 from evenhand.records.errors import SandboxError, outage_in
 from evenhand.records.sandbox import Ran
 from evenhand.records.stage import Step
 from evenhand.records.words import some
+from evenhand.sandbox.copying import Change, Copyable, CopySpec, Suspicion
 
 SMOKE_SECONDS, _SOLUTION_SECONDS, _LEAST_PAUSE = 120, 3600, 0.05
 _UNTRUSTED = "That may be honest work or a forgery, so it is not scored. A new run with --verifier live accepts it."

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field, replace
 import orjson
 
 from evenhand.benchmarks.tasks.reports import MAX_REPORT, Report, ReportError, read_report
-from evenhand.records.box import Box, Copyable
+from evenhand.records.box import Box
 from evenhand.records.check import Check, Finding, Status
 from evenhand.records.sandbox import Ran
+from evenhand.sandbox.copying import Copyable
 
 SCRIPT, LOGS, REWARD = "/tests/test.sh", "/logs/verifier", "reward"
 USUAL_REPORTS = ("junit.xml", "ctrf.json", "report.xml", "results.xml", "ctrf-report.json")

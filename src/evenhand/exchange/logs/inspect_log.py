@@ -20,10 +20,10 @@ from evenhand.exchange.harbor_files import Count, Moment
 from evenhand.exchange.imported import MAX_ATTEMPTS, UNKNOWN, ImportedResults, check_plan
 from evenhand.exchange.logs import common
 from evenhand.exchange.logs.common import Asked, LogRecord
+from evenhand.inputs.compact import CompactList
 from evenhand.inputs.text import MAX_BYTES
 from evenhand.records.agent import AgentInfo
 from evenhand.records.base import digest
-from evenhand.records.compact import CompactList
 from evenhand.records.errors import InputError, suggest
 from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.problem import Problem

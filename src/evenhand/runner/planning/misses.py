@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from evenhand.inputs.compact import CompactList
 from evenhand.options.recipe import Recipe
-from evenhand.records.compact import CompactList
 from evenhand.records.errors import InputError
 from evenhand.records.outcome import Outcome
 from evenhand.records.problem import Problem

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from evenhand.graders.judging import PROMPT, REPLY_LIMIT
 from evenhand.options.declaration import Duty
+from evenhand.options.example_models import SMALL
 from evenhand.options.recipe import OPTIONS, Recipe, named_models
 from evenhand.protocols import destination
 from evenhand.providers.prices import FixedPrice, Price, find_price, ways_to_price
@@ -19,7 +20,6 @@ from evenhand.records.base import digest
 from evenhand.records.benchmark import BenchmarkInfo
 from evenhand.records.call import Call, Role
 from evenhand.records.errors import InputError, about
-from evenhand.records.example_models import SMALL
 from evenhand.records.price import PriceOverride, Quote, distinct_quotes
 from evenhand.records.problem import Problem
 from evenhand.records.provider import Api, Route

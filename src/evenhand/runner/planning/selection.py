@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from itertools import islice
 
+from evenhand.inputs.compact import CompactList
 from evenhand.ledger.shares import own_cap
 from evenhand.options.recipe import Recipe
 from evenhand.records.base import digest
 from evenhand.records.benchmark import BenchmarkInfo
-from evenhand.records.compact import CompactList
 from evenhand.records.errors import InputError, suggest
 from evenhand.records.problem import Problem
 from evenhand.records.shard import Shard

@@ -13,13 +13,12 @@ from evenhand.ledger.shares import own_cap
 from evenhand.options.recipe import Recipe
 from evenhand.protocols import PROTOCOLS
 from evenhand.providers.model_limits import USER, known_windows
-from evenhand.providers.windows import reported
+from evenhand.providers.windows import ServerWindow, reported
 from evenhand.records.base import ZERO
 from evenhand.records.call import Call, Role
 from evenhand.records.errors import InputError
 from evenhand.records.key import Key
 from evenhand.records.provider import Api
-from evenhand.records.window import ServerWindow
 from evenhand.relay.rules import LONGEST_SILENCE, ContextGuard, Rules
 from evenhand.relay.server import Relay
 from evenhand.relay.target import ModelTarget

@@ -10,11 +10,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from evenhand.records.box import BoxCopy, CopySpec
 from evenhand.records.errors import SandboxError
 from evenhand.records.sandbox import Limit, Ran
 from evenhand.sandbox.archives import name_of
 from evenhand.sandbox.boxes import finished
+from evenhand.sandbox.copying import BoxCopy, CopySpec
 from evenhand.sandbox.disk_space import require_disk_space
 from evenhand.sandbox.docker import access, compose, scripts, sockets
 from evenhand.sandbox.docker.api import RefusalError

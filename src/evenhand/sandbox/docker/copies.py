@@ -14,10 +14,10 @@ from functools import partial
 from itertools import chain, starmap
 from typing import IO, Any
 
-from evenhand.records.box import Change, CopySpec, Suspicion
 from evenhand.records.errors import SandboxError
 from evenhand.sandbox.archives import name_of
 from evenhand.sandbox.boxes import Member, finished
+from evenhand.sandbox.copying import Change, CopySpec, Suspicion
 from evenhand.sandbox.docker.container import Container
 from evenhand.sandbox.docker.files import ONE_BY_ONE, Files, Ids, fewer, listed, made_member
 from evenhand.sandbox.docker.packages import PATH_FILE, Packages, installed

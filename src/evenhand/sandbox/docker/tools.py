@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple, Self
 
-from evenhand.records.box import Change, CopySpec, Suspicion
 from evenhand.records.errors import SandboxError
 from evenhand.sandbox.archives import name_of
+from evenhand.sandbox.copying import Change, CopySpec, Suspicion
 from evenhand.sandbox.docker import scripts
 from evenhand.sandbox.docker.container import Container
 from evenhand.sandbox.docker.packages import DATABASE, NODE, PATH_FILE, PYTHON, SITE, SYSTEM, Packages
