@@ -14,7 +14,7 @@ from openai.types.responses.response import IncompleteDetails
 
 import evenhand as api
 from evenhand.client.client import ModelClient, ModelError
-from evenhand.protocols.common.endings import EndKind, kind_of
+from evenhand.protocols.common.replies import EndKind, kind_of
 from evenhand.providers.scripted import Reply, ScriptedProvider
 from evenhand.providers.windows import ServerKind, ServerWindow
 from evenhand.records.call import Ending, Endpoint, Source

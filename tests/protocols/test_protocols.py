@@ -16,7 +16,7 @@ from evenhand.protocols import PROTOCOLS, destination
 from evenhand.protocols.chat import without_usage_event
 from evenhand.protocols.common.errors import diagnose, highest_limit
 from evenhand.protocols.common.fields import MALFORMED
-from evenhand.protocols.common.streams import events_in, opens_with_error
+from evenhand.protocols.common.replies import events_in, opens_with_error
 from evenhand.protocols.other import OTHER
 from evenhand.providers.scripted import Reply
 from evenhand.records.call import Role, Source, Usage

@@ -10,8 +10,7 @@ from genai_prices.data_snapshot import get_snapshot
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evenhand.providers.prices import ListedPrice, find_price
-from evenhand.providers.rates import MILLION
+from evenhand.providers.prices import MILLION, ListedPrice, find_price
 from evenhand.providers.seeds import SEEDS
 from evenhand.records.call import Usage
 from evenhand.records.price import CacheWrites, PriceOverride

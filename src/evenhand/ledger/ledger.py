@@ -9,7 +9,6 @@ from collections import defaultdict
 from dataclasses import dataclass
 from decimal import Decimal
 
-from evenhand.ledger import limits
 from evenhand.ledger.accounts import (
     NO_CAP,
     Account,
@@ -29,6 +28,13 @@ USUAL_LIMIT = 16_384
 """The output booked for a call that no cap covers, or on a route that takes no limit."""
 # Until a call has gone out nothing says what is ordinary, so this many refusals close the run.
 FIRST_REFUSALS = 3
+
+HEADROOM = 4
+"""A limit is at least this many times the longest reply so far."""
+FIRST_REPLY = 4_096
+"""The tokens that a reply is assumed to have until one has been seen."""
+MOST_BOOKED = Decimal("0.75")
+"""The share of the money left that may be booked, unless a call is alone. A kill can leave no more unsettled."""
 
 
 @dataclass(eq=False)
@@ -74,7 +80,7 @@ class Ledger:
     def is_plentiful(self, estimate: CallEstimate, unit: Account | None) -> bool:
         """Return whether the call could go out with no output limit at all."""
         fits = unit is None or estimate.cost(estimate.most) <= unit.free
-        return fits and limits.is_plentiful(self.run, self.slots, estimate, estimate.most)
+        return fits and is_plentiful(self.run, self.slots, estimate, estimate.most)
 
     def longest_reply(self, model: str) -> int:
         return self._replies[model].longest
@@ -164,7 +170,7 @@ class Ledger:
         elif self.strict:
             tokens = estimate.limit or min(estimate.most, max(USUAL_LIMIT, 2 * replies.longest))
         else:
-            tokens = min(replies.mean(limits.FIRST_REPLY), estimate.limit or estimate.most)
+            tokens = min(replies.mean(FIRST_REPLY), estimate.limit or estimate.most)
         bound = LimitSource.CALLER
         if unit and estimate.cost(tokens) > unit.free:
             if estimate.cost(least := min(estimate.least, tokens) if lowers else tokens) > unit.left:
@@ -188,7 +194,7 @@ class Ledger:
             if shared < tokens:
                 tokens, bound = shared, LimitSource.RUN
         if estimate.roof is not None and bound is not LimitSource.CALLER:
-            lower = limits.quota_limit(estimate, replies.longest)
+            lower = quota_limit(estimate, replies.longest)
             tokens, bound = (lower, LimitSource.RUN) if lower < tokens else (tokens, bound)
         booking = Booking(estimate, unit, estimate.cost(tokens), None if bound is LimitSource.CALLER else tokens, bound)
         for account in accounts:
@@ -206,8 +212,8 @@ class Ledger:
     def _share(self, estimate: CallEstimate, wanted: int) -> int | None:
         """Return the output that the run's money gives a call now, or None if it must wait."""
         run, slots, replies = self.run, self.slots, self._replies[estimate.model]
-        plentiful = limits.is_plentiful(run, slots, estimate, wanted)
-        if (window := limits.window(run, slots, estimate, replies, plentiful=plentiful)) < slots:
+        plentiful = is_plentiful(run, slots, estimate, wanted)
+        if (window := most_in_flight(run, slots, estimate, replies, plentiful=plentiful)) < slots:
             if replies.flying >= window:
                 return None
         elif not self._at_full_speed:
@@ -215,8 +221,8 @@ class Ledger:
             self._changed.set()
         if plentiful:
             return wanted
-        tokens = limits.shared_limit(limits.spare(run, self.order), slots, estimate, wanted, replies)
-        return None if run.booked and run.booked + estimate.cost(tokens) > limits.MOST_BOOKED * run.left else tokens
+        tokens = shared_limit(spare(run, self.order), slots, estimate, wanted, replies)
+        return None if run.booked and run.booked + estimate.cost(tokens) > MOST_BOOKED * run.left else tokens
 
     def _refuse(self, account: Account, unit: Account | None, estimate: CallEstimate, tokens: int) -> CallRefusal:
         """Build the refusal of a call that this account cannot pay for, and close the accounts that it ends."""
@@ -289,3 +295,54 @@ class Ledger:
         self._queue = waiting
         if self.run.closed is not was_closed:
             self._serve()
+
+
+# The output limit that a strict cap gives a call. A limit that cuts a reply favours short replies. So none is set while
+# money is plentiful, and otherwise calls start slowly, as TCP's packets do, until replies have shown how long they get.
+
+
+def is_plentiful(run: Account, slots: int, estimate: CallEstimate, wanted: int) -> bool:
+    """Return whether half the money left pays for a call with this much output in every slot."""
+    return 2 * slots * estimate.cost(wanted) <= run.left
+
+
+def most_in_flight(run: Account, slots: int, estimate: CallEstimate, replies: ReplyStats, *, plentiful: bool) -> int:
+    """Return how many calls to this model may be in flight."""
+    # Until a reply has kept to its limit, a provider may be one that ignores them.
+    if plentiful and (replies.count or is_plentiful(run, slots, estimate, estimate.most)):
+        return slots
+    return min(slots, 1 + replies.count)
+
+
+def spare(run: Account, order: UnitOrder) -> Decimal:
+    """Return the money that calls in flight may draw on beyond their least limits.
+
+    A call that is lost holds all that it had booked. So once some is held, further losses must leave what the rest of
+    the run needs, and a quarter of the money in any case.
+    """
+    if not run.unsettled:
+        return run.left
+    needed = order.outlook()
+    return run.left - max(needed if needed < run.left else ZERO, (run.left + run.unsettled) / 4)
+
+
+def shared_limit(money: Decimal, slots: int, estimate: CallEstimate, wanted: int, replies: ReplyStats) -> int:
+    """Return a call's output limit when the calls in flight share half of this money."""
+    if not estimate.token_usd:
+        return wanted
+    share = int(money / 2 / min(slots, 1 + replies.count) / estimate.token_usd)
+    floor = HEADROOM * replies.longest if replies.count else FIRST_REPLY
+    if estimate.quota is not None and max(share, floor) < wanted:
+        # So low a limit cuts long replies. Fewer calls at a time, with none, only take longer.
+        # They take less, where the quota keeps fewer still in flight at the limit that they would get.
+        in_flight = 2 * slots * estimate.quota // max(floor, estimate.quota, 1)
+        if 2 * min(max(2, slots // 4), in_flight + 1) * estimate.cost(wanted) <= money:
+            return wanted
+        share, floor = min(share, estimate.quota), floor if replies.count else min(floor, estimate.quota)
+    return min(wanted, max(share, floor, estimate.least))
+
+
+def quota_limit(estimate: CallEstimate, longest: int) -> int:
+    """Return the highest limit to add for a provider that charges limits against its tokens a minute."""
+    floor = min(HEADROOM * longest, estimate.roof) if estimate.roof and longest < estimate.roof else HEADROOM * longest
+    return max(estimate.quota or 0, floor, estimate.least)

@@ -20,9 +20,16 @@ from evenhand.protocols.common.base import (
     token_count,
 )
 from evenhand.protocols.common.dialect import Dialect, joined_text, non_empty, read_tool_call, sum_counts
-from evenhand.protocols.common.endings import EndKind, kind_of
 from evenhand.protocols.common.fields import COMMON_FIELDS, MALFORMED, Json, cache_writes, names
-from evenhand.protocols.common.streams import first_choices, latest_fields, merge_deltas, parse_event, without_field
+from evenhand.protocols.common.replies import (
+    EndKind,
+    first_choices,
+    kind_of,
+    latest_fields,
+    merge_deltas,
+    parse_event,
+    without_field,
+)
 from evenhand.protocols.common.turns import Message, ToolResult, ToolSpec, Turn, UserTurn
 from evenhand.protocols.messages import claude_thinking, is_claudes_reasoning, with_cache_marks
 from evenhand.records.call import Usage

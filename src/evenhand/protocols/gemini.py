@@ -32,7 +32,7 @@ from evenhand.protocols.common.fields import (
     unescaped,
     unknown_in,
 )
-from evenhand.protocols.common.streams import first_choices, latest_fields, merge_deltas
+from evenhand.protocols.common.replies import first_choices, latest_fields, merge_deltas
 from evenhand.protocols.common.transcript import ToolUse, TranscriptItem, TranscriptReader, as_string
 from evenhand.protocols.common.turns import Message, ToolResult, ToolSpec, Turn, UserTurn
 from evenhand.protocols.other import OTHER

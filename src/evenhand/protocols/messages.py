@@ -23,7 +23,7 @@ from evenhand.protocols.common.base import (
 )
 from evenhand.protocols.common.dialect import Dialect, joined_text, non_empty, read_tool_call, sum_counts
 from evenhand.protocols.common.fields import COMMON_FIELDS, MALFORMED, Json, cache_writes, names, unescaped
-from evenhand.protocols.common.streams import latest_fields, merge_deltas, without_field
+from evenhand.protocols.common.replies import latest_fields, merge_deltas, without_field
 from evenhand.protocols.common.turns import Message, ToolResult, ToolSpec, Turn, UserTurn
 from evenhand.records.call import Usage
 from evenhand.records.provider import Api, Provider

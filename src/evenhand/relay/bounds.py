@@ -17,8 +17,7 @@ from evenhand.ledger.accounts import CallEstimate, CallRefusal
 from evenhand.protocols.common.base import INLINE_IMAGE, ApiProtocol, CostFactors
 from evenhand.protocols.common.fields import Json
 from evenhand.protocols.other import COMPACT, OTHER
-from evenhand.providers.prices import Price
-from evenhand.providers.rates import MILLION, US_ONLY_FACTOR, Rates
+from evenhand.providers.prices import MILLION, US_ONLY_FACTOR, Price, Rates
 from evenhand.records.base import ZERO
 from evenhand.records.call import Refused, Usage
 from evenhand.records.outcome import Cause

@@ -18,7 +18,6 @@ from evenhand.records.clock import awake, slept
 from evenhand.records.errors import StoreError
 from evenhand.records.outcome import Cause, Event
 from evenhand.records.provider import Api
-from evenhand.relay import replies
 from evenhand.relay.admission import AdmittedRequest, IncomingRequest
 from evenhand.relay.bounds import estimate_tokens
 from evenhand.relay.context_guard import PromptCheck, TokenCount
@@ -30,7 +29,7 @@ from evenhand.relay.retries import Retries, adapt_to_rejection, attribute_fault,
 from evenhand.relay.rules import ContextGuard, Rules
 from evenhand.relay.session import Caller
 from evenhand.relay.target import ModelTarget
-from evenhand.relay.upstream import Exchange, Upstream
+from evenhand.relay.upstream import Exchange, Upstream, error_response, passed_on, refusal_response
 from evenhand.store.evidence import Evidence
 
 LONGEST_HOLD = 60.0
@@ -125,16 +124,16 @@ class RelayedCall:
             await self._wait_for_duplicate()
             self._meter.count_call()
             recalled = self._from_record()
-            return replies.passed_on(self._api, recalled or await self._keep_trying())
+            return passed_on(self._api, recalled or await self._keep_trying())
         except CallRefusal as refusal:
             self._session.refuse(refusal.event)
             self._log.refusal(refusal)
-            return replies.refusal(self._api, refusal)
+            return refusal_response(self._api, refusal)
         except _CallCancelled:
             stop = self._relay.stopped
             if stop:
                 self._session.refuse(stop)
-            return replies.error(self._api, 503, "stopped", stop.detail if stop else "The unit has ended.")
+            return error_response(self._api, 503, "stopped", stop.detail if stop else "The unit has ended.")
         finally:
             self._session.open_calls.discard(self)
             self.done.set_result(None)

@@ -6,8 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from evenhand.ledger.accounts import Booking, CallEstimate, CallRefusal, LimitSource
-from evenhand.ledger.ledger import USUAL_LIMIT, Ledger
-from evenhand.ledger.limits import quota_limit
+from evenhand.ledger.ledger import USUAL_LIMIT, Ledger, quota_limit
 from evenhand.protocols.common.fields import Json
 from evenhand.records.base import ZERO
 from evenhand.records.call import Call, Refused, Role, Sent, Settled, Source

@@ -23,7 +23,6 @@ from evenhand.records.errors import InputError
 from evenhand.records.key import Budgets
 from evenhand.records.outcome import Cause, Event
 from evenhand.records.provider import Api
-from evenhand.relay import replies
 from evenhand.relay.admission import (
     AdmittedRequest,
     BadRequestError,
@@ -39,7 +38,7 @@ from evenhand.relay.context_guard import TokenCount
 from evenhand.relay.rules import Rules
 from evenhand.relay.session import Caller, UnitSession
 from evenhand.relay.target import ModelTarget
-from evenhand.relay.upstream import Exchange, Upstream
+from evenhand.relay.upstream import Exchange, Upstream, error_response, passed_on
 from evenhand.store.evidence import Evidence
 
 OPEN_FILES = 65_536
@@ -159,13 +158,13 @@ class Relay:
         api = to.api if to else Api.CHAT
         caller = next(filter(None, map(self._callers.get, incoming.tokens())), None)
         if caller is None or caller.role in caller.session.ended_roles:
-            return replies.error(
+            return error_response(
                 api, 401, "authentication_error", "This is no token of Evenhand's relay, or its unit has ended."
             )
         if incoming.path == "/conversation" and caller.role is Role.AGENT and caller.session.converse and incoming.http:
             return await caller.session.converse(incoming.http)
         if to is None:
-            return replies.error(api, 404, "not_found_error", "The relay does not pass this route on.")
+            return error_response(api, 404, "not_found_error", "The relay does not pass this route on.")
         try:
             return await self._answer(caller, to, incoming)
         except BadRequestError as rejection:
@@ -173,12 +172,12 @@ class Relay:
                 caller.session.refuse(Event(rejection.cause, str(rejection)))
             elif rejection.cause:
                 caller.session.note_setback(caller.role, Event(rejection.cause, str(rejection)))
-            return replies.error(api, rejection.status, "invalid_request_error", str(rejection))
+            return error_response(api, rejection.status, "invalid_request_error", str(rejection))
         except Exception as error:
             # A fault of the relay's must not read as the caller's crash.
             _log.exception("The relay failed on a call")
             caller.session.note(Event(Cause.INTERNAL, f"The relay failed: {type(error).__name__}"))
-            return replies.error(api, 500, "api_error", "The relay failed.")
+            return error_response(api, 500, "api_error", "The relay failed.")
 
     async def _answer(self, caller: Caller, to: Destination, incoming: IncomingRequest) -> web.StreamResponse:
         raw, request = await incoming.read(), None
@@ -202,7 +201,7 @@ class Relay:
         """Forward a request that costs nothing, without booking or recording it."""
         exchange = Exchange(request.to.protocol, request.raw)
         await self.upstream.send(exchange, request.target.route, request.to.api, request.path, incoming)
-        return replies.passed_on(request.to.api, exchange)
+        return passed_on(request.to.api, exchange)
 
 
 def new_token() -> str:

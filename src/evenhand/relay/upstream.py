@@ -1,4 +1,4 @@
-"""One exchange with a provider: send the request, pass the reply on as it arrives, and read how it went."""
+"""One exchange with a provider: send the request, read how it went, and give the caller its response."""
 
 import asyncio
 import math
@@ -10,17 +10,18 @@ import aiohttp
 import orjson
 from aiohttp import web
 
+from evenhand.ledger.accounts import CallRefusal
 from evenhand.protocols import PROTOCOLS
 from evenhand.protocols.chat import without_usage_event
 from evenhand.protocols.common.base import ApiProtocol, ReplySummary
 from evenhand.protocols.common.errors import ProviderFault, diagnose, ending_in, error_in, plainly_refused
 from evenhand.protocols.common.fields import MALFORMED, Json
-from evenhand.protocols.common.streams import Gatherer, events_in, opens_with_error
+from evenhand.protocols.common.replies import Gatherer, events_in, opens_with_error
 from evenhand.protocols.other import OTHER
 from evenhand.providers.adapter import OutgoingRequest, ProviderResponse, UnsentError, blanked, once
 from evenhand.providers.clouds import adapter_of
 from evenhand.providers.urls import tls_context
-from evenhand.records.call import Ending
+from evenhand.records.call import ENDING, Ending, Refused
 from evenhand.records.clock import awake
 from evenhand.records.outcome import Cause
 from evenhand.records.provider import Api, Route
@@ -46,6 +47,13 @@ CONNECT_SECONDS = 30
 # Node.js close an idle one after five seconds.
 IDLE_SECONDS = 4
 _ERROR_TYPES = {400: "invalid_request_error", 401: "authentication_error", 404: "not_found_error"}
+
+_REFUSAL_TYPES = {
+    Refused.RUN: "spending_cap",
+    Refused.UNIT: "unit_spending_cap",
+    Refused.PRICE: "no_price",
+    Refused.LEDGER: "ledger_error",
+}
 
 
 class Downstream:
@@ -359,3 +367,43 @@ def _blank_error(error: Exception, secrets: Sequence[str]) -> None:
     error.args = tuple(blanked(part, secrets) if isinstance(part, str) else part for part in error.args)
     if isinstance(error, OSError) and error.strerror:
         error.strerror = blanked(error.strerror, secrets)
+
+
+def error_response(api: Api, status: int, kind: str, message: str, *, retry: bool = False) -> web.Response:
+    """Build an error response. Its header tells SDKs whether to try again."""
+    body = orjson.dumps(PROTOCOLS[api].error_body(status, kind, message))
+    headers = {"x-should-retry": "true" if retry else "false"}
+    return web.Response(status=status, body=body, headers=headers, content_type="application/json")
+
+
+def refusal_response(api: Api, refused: CallRefusal) -> web.Response:
+    """Build the response for a call that a cap, or the lack of a price, has kept back."""
+    response = error_response(api, 402, _REFUSAL_TYPES[refused.kind], refused.event.detail)
+    response.headers["x-evenhand-refused"] = refused.kind.value
+    return response
+
+
+def passed_on(api: Api, exchange: Exchange) -> web.StreamResponse:
+    """Pass on the provider's answer as it came. The relay has done the retrying, so the caller is told not to."""
+    if exchange.downstream:
+        if exchange.fault and not exchange.summary.error:
+            exchange.downstream.break_off()
+        return exchange.downstream.response
+    if not exchange.fault:
+        hides = exchange.held and exchange.hides_usage and exchange.body.lstrip()[:1] != b"{"
+        body = without_usage_event(bytes(exchange.body)) if hides else exchange.body
+        summary, headers = exchange.summary, dict(exchange.headers)
+        if summary.ending or summary.truncated:
+            headers[ENDING] = (summary.ending or Ending.CUT_OFF).value
+        if summary.error:
+            headers["x-should-retry"] = "false"
+        return web.Response(status=exchange.status or 200, body=body, headers=headers)
+    if exchange.fault.cause is Cause.PROMPT_CUT:
+        # As the server should have answered, so that an agent which can shorten its history does.
+        response = error_response(api, 400, "context_length_exceeded", exchange.fault.message)
+        response.headers["x-evenhand-fault"] = Cause.CONTEXT_WINDOW.value
+        return response
+    if exchange.status is None or (exchange.status < 400 and not exchange.summary.error):
+        return error_response(api, 502, "provider_error", exchange.fault.message)
+    headers = {**exchange.headers, "x-should-retry": "false", "x-evenhand-fault": exchange.fault.cause.value}
+    return web.Response(status=exchange.status, body=exchange.body, headers=headers)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from evenhand.graders.final import find_final
 from evenhand.graders.mentions import SMALL_WORDS, keywords
 from evenhand.graders.replies import spoken
-from evenhand.protocols.common.endings import EndKind, kind_of
+from evenhand.protocols.common.replies import EndKind, kind_of
 from evenhand.records.call import Call, Ending, Role
 from evenhand.records.check import CheckResult, Status
 from evenhand.records.dialogue import MessageMove, Transcript, transcript_of

@@ -9,7 +9,7 @@ import orjson
 from evenhand.protocols import conversation_protocol
 from evenhand.protocols.common.base import ConversationProtocol
 from evenhand.protocols.common.fields import MALFORMED, Json
-from evenhand.protocols.common.streams import events_in
+from evenhand.protocols.common.replies import events_in
 from evenhand.protocols.common.transcript import TranscriptItem
 from evenhand.records.agent import RESCUE_OPENING
 from evenhand.records.call import Call

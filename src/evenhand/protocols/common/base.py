@@ -8,8 +8,8 @@ from decimal import Decimal
 from typing import Any, ClassVar, NamedTuple
 
 from evenhand.protocols.common.dialect import Dialect
-from evenhand.protocols.common.endings import EndKind, kind_of
 from evenhand.protocols.common.fields import Json, asks_for_images, first_of, merge_patch, unknown_in, unknown_reasoning
+from evenhand.protocols.common.replies import EndKind, kind_of
 from evenhand.protocols.common.transcript import TranscriptReader
 from evenhand.records.call import Ending, Usage
 from evenhand.records.price import CacheWrites

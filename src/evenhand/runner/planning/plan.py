@@ -17,7 +17,7 @@ from evenhand.benchmarks.tables import shots
 from evenhand.inputs.recipes import grader_from, is_agent_file
 from evenhand.inputs.rows import plain_name
 from evenhand.ledger.accounts import CallEstimate
-from evenhand.ledger.limits import FIRST_REPLY
+from evenhand.ledger.ledger import FIRST_REPLY
 from evenhand.options.declaration import Need
 from evenhand.options.effect import without_unused
 from evenhand.options.recipe import OPTIONS, Recipe
