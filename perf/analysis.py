@@ -5,7 +5,7 @@ import shutil
 import sqlite3
 from contextlib import closing
 
-from evenhand.runner.trajectories import trajectory_path
+from evenhand.trajectory.atif import trajectory_path
 from perf.harness import EVENHAND, cost, within
 
 MODEL, FEW, MANY = 1000, 10_000, 100_000

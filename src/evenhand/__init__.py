@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from evenhand.comparison.compare import compare
     from evenhand.exchange.exporting import export, export_text
     from evenhand.exchange.importing import import_results
+    from evenhand.forecasts.pilot import forecast
+    from evenhand.forecasts.records import Forecast
     from evenhand.graders.judging import ask_judges
     from evenhand.graders.similarity import compare_embeddings
     from evenhand.notebook.evaluation import evaluate
@@ -32,7 +34,6 @@ if TYPE_CHECKING:
         SandboxError,
         SetupError,
     )
-    from evenhand.records.forecast import Forecast
     from evenhand.records.outcome import Cause, Outcome
     from evenhand.records.problem import Problem, Snapshot
     from evenhand.records.reasons import Reason
@@ -43,7 +44,6 @@ if TYPE_CHECKING:
     from evenhand.results.repairing import repair
     from evenhand.results.run import Run, show
     from evenhand.runner.experiments import ExperimentRun, experiment, resume_experiment, show_experiment
-    from evenhand.runner.forecast import forecast
     from evenhand.runner.progress import Progress
     from evenhand.runner.regrade import regrade, regrade_experiment
     from evenhand.runner.runs import resume, run
@@ -124,12 +124,13 @@ __all__ = [
 
 # The lightest first, since a name is looked for in each in turn.
 _HOMES = {
-    "records": "errors benchmark call check comparison forecast outcome problem result sandbox unit review reasons",
+    "records": "errors benchmark call check comparison outcome problem result sandbox unit review reasons",
     "options": "recipe experiment",
     "graders": "judging similarity",
     "results": "run repairing",
     "comparison": "compare",
-    "runner": "progress runs regrade experiments forecast",
+    "runner": "progress runs regrade experiments",
+    "forecasts": "records pilot",
     "audits": "records audit agreement",
     "exchange": "importing exporting",
     "steps": "matching",

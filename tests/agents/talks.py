@@ -16,7 +16,7 @@ from evenhand.records.provider import Api, Route
 from evenhand.records.stage import Step
 from evenhand.relay.target import ModelTarget
 from evenhand.runner.planning.sandboxes import EMPTY
-from evenhand.trajectory import rebuild
+from evenhand.trajectory.atif import rebuild
 from tests.rig import KEY, rigged_to
 from tests.sandboxes import opened
 

@@ -7,7 +7,7 @@ import pytest
 from evenhand import Cause, Check, Finding, Grading, Outcome, Problem, SandboxError, Snapshot, Status
 from evenhand.benchmarks.grading import grade
 from evenhand.records.outcome import Event
-from evenhand.runner.classify import classify
+from evenhand.runner.unit import classify
 
 PROBLEM = Problem(id="p", instruction="?", solution="right", checks=[Check(id="a"), Check(id="b", required=False)])
 PASS, FAIL, INFRA = Status.PASS, Status.FAIL, Status.INFRA

@@ -9,7 +9,7 @@ from evenhand.records.check import CheckResult
 from evenhand.records.key import Budgets, Key, ModelKey
 from evenhand.records.sandbox import Limits
 from evenhand.records.unit import Try, unit_id
-from evenhand.runner.classify import classify
+from evenhand.runner.unit import classify
 from evenhand.store.folder import writing
 from evenhand.store.manifest import RunManifest
 

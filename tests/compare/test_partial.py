@@ -12,7 +12,7 @@ from evenhand.options.experiment import ExperimentLayout
 from evenhand.providers.scripted import Reply, ScriptedProvider
 from evenhand.records.comparison import Comparison
 from evenhand.records.outcome import Cause, Event
-from evenhand.runner.order import slots
+from evenhand.runner.experiments import slots
 from evenhand.store.experiments import write_layout
 from evenhand.store.folder import writing
 from tests.compare.made import changed, made

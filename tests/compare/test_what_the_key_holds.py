@@ -15,7 +15,7 @@ import evenhand as api
 from evenhand import KeyMismatchError
 from evenhand.benchmarks.tasks import load_folder
 from evenhand.records import versions
-from evenhand.runner.planning.modules import module_hashes
+from evenhand.runner.planning.plugins import module_hashes
 from tests.runs import evenhand, result_in
 from tests.sandboxes import opened
 from tests.sizes import full_size

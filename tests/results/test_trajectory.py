@@ -17,8 +17,7 @@ from evenhand.providers.scripted import Reply, ScriptedProvider, ToolCall
 from evenhand.records.agent import AgentInfo
 from evenhand.records.call import Call, Role, Sent, Settled, Source, Usage
 from evenhand.records.provider import Api
-from evenhand.runner.trajectories import save_trajectory, trajectory_path
-from evenhand.trajectory import rebuild
+from evenhand.trajectory.atif import rebuild, save_trajectory, trajectory_path
 from tests.harbor import atif_errors
 from tests.relay.canned import GENERATING, ask, completion
 from tests.rig import rigged

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evenhand.providers.scripted import Reply, ScriptedProvider
-from evenhand.runner.order import order, slots
+from evenhand.runner.experiments import order, slots
 from tests.runs import asked, evenhand, finish, flags, result_in, right, start, table, units_in, until
 
 FAR_B = ("--model", "far/b", "--price", "2,10")

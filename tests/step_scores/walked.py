@@ -5,7 +5,7 @@ from evenhand.records.check import CheckResult
 from evenhand.records.problem import Snapshot
 from evenhand.records.steps import StepRecord, StepStatus
 from evenhand.records.unit import Try
-from evenhand.runner.classify import classify
+from evenhand.runner.unit import classify
 
 CHECKS = (Check(id="w", weight=1), Check(id="x", weight=2), Check(id="y", weight=3), Check(id="z", weight=4))
 LETTERS = {"P": Status.PASS, "F": Status.FAIL, "N": Status.NOT_ATTEMPTED, "?": Status.INFRA, "S": Status.SKIPPED}

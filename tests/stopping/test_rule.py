@@ -87,6 +87,6 @@ def test_a_dropped_arm_ranks_behind_whatever_beats_the_arm_that_beat_it():
 
 def test_the_forecast_matches_what_the_rule_uses():
     # 400 problems of one attempt at rates near a half: a lead of 9.9 points is found four times in five.
-    for expected in expected_stops(400, 2, 0.099, None):
-        used = played(passes([0.5 + expected.lead / 2, 0.5 - expected.lead / 2], 400, 500)).sizes.mean() / 400
-        assert expected.share == pytest.approx(used, abs=0.05)
+    for lead, share in expected_stops(400, 2, 0.099, None):
+        used = played(passes([0.5 + lead / 2, 0.5 - lead / 2], 400, 500)).sizes.mean() / 400
+        assert share == pytest.approx(used, abs=0.05)

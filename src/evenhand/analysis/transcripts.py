@@ -16,10 +16,9 @@ from evenhand.records.text import storable
 from evenhand.records.unit import Try, UnitResult
 from evenhand.results import derive
 from evenhand.results.run import manifest_of
-from evenhand.runner.trajectories import FOLDER, trajectory_path
 from evenhand.store.evidence import Evidence
 from evenhand.store.folder import reading, require_sound
-from evenhand.trajectory import rebuild
+from evenhand.trajectory.atif import FOLDER, rebuild, trajectory_path
 
 Json = dict[str, Any]
 TOOL_CALL, TOOL_RESULT = "tool call", "tool result"

@@ -113,7 +113,7 @@ def forecast(
     """
     from evenhand.cli.progress import with_progress
     from evenhand.cli.summary import PARTIAL, forecast_lines
-    from evenhand.runner import forecast as api
+    from evenhand.forecasts import pilot as api
 
     def cut_off(folder: Path) -> Any:
         raise typer.Exit(PARTIAL)
@@ -148,8 +148,10 @@ def _design(benchmark: str, flags: dict[str, Any]) -> "Experiment":
 def _experiment(design: "Experiment", *, as_json: bool) -> int:
     from evenhand.cli.progress import run_experiment_and_report
     from evenhand.cli.summary import announce
+    from evenhand.forecasts.outlook import outlook
     from evenhand.runner import experiments
 
     return run_experiment_and_report(
-        lambda w, s: experiments.experiment(design, announce=announce, watch=w, stop=s), as_json
+        lambda w, s: experiments.experiment(design, announce=lambda plans: announce(outlook(plans)), watch=w, stop=s),
+        as_json,
     )

@@ -95,8 +95,8 @@ def _evidence(folder: Path, one: "UnitResult") -> None:
     from evenhand.analysis.transcripts import opened
     from evenhand.records.dialogue import readable, transcript_of
     from evenhand.report.run import ballots, check_name
-    from evenhand.runner.trajectories import trajectory_path
     from evenhand.steps.tables import step_evidence
+    from evenhand.trajectory.atif import trajectory_path
 
     with opened(folder, checked=True) as run:
         unit, flags = one.id, flags_of(run, one)

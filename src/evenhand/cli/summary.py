@@ -8,15 +8,15 @@ import typer
 
 from evenhand.cli.blocks import print_block, print_notes, print_rows, row, say
 from evenhand.cli.terminal import printable
+from evenhand.forecasts.records import Forecast
+from evenhand.forecasts.summary import forecast_notes, forecast_rows
 from evenhand.records.comparison import Comparison
 from evenhand.records.errors import KeyMismatchError
-from evenhand.records.forecast import Forecast
 from evenhand.records.outcome import Cause
 from evenhand.records.result import Result
 from evenhand.records.words import SCRIPTED
 from evenhand.report.comparison import comparison_view
 from evenhand.report.experiment import experiment_notes, experiment_rows
-from evenhand.report.forecast import forecast_notes, forecast_rows
 from evenhand.report.run import next_steps, run_view
 from evenhand.results.run import Run
 

@@ -18,10 +18,10 @@ from evenhand.report.overview import overview
 from evenhand.results import derive
 from evenhand.results.run import manifest_of, show
 from evenhand.runner.experiments import show_experiment
-from evenhand.runner.trajectories import FOLDER, trajectory_path
 from evenhand.store import experiments
 from evenhand.store import folder as folders
 from evenhand.store.corrections import CORRECTIONS
+from evenhand.trajectory.atif import FOLDER, trajectory_path
 
 FILES = {
     "csv": "units.csv",

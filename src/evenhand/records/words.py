@@ -10,6 +10,8 @@ from evenhand.records.base import plain
 from evenhand.records.outcome import Outcome
 
 SCRIPTED = "The model is scripted: its results say nothing about any real model, and nobody is billed."
+
+UNDETECTABLE = "nothing: this sample is too small to show even the widest difference"
 _KEY_PARTS = {
     "benchmark": "the problems' text",
     "oracle": "the grading",

@@ -12,14 +12,12 @@ from evenhand.records.call import Ending
 from evenhand.records.comparison import CheckRates, Comparison, Difference, Gate, Side
 from evenhand.records.layout import Block, Row, short_time, short_usd
 from evenhand.records.review import Reviews
-from evenhand.records.words import SCRIPTED, counted, p_value, percent, points, short_hashes, some, span
+from evenhand.records.words import SCRIPTED, UNDETECTABLE, counted, p_value, percent, points, short_hashes, some, span
 from evenhand.report.key_fields import field_name
 from evenhand.report.scores import compared_by_column, compared_metrics, more, winner
 from evenhand.results.derive import ENOUGH_ATTEMPTS, TOO_FEW
 from evenhand.statistics.intervals import more_attempts_help
 from evenhand.steps.tables import comparison_tables, steps_alone_rows
-
-UNDETECTABLE = "nothing: this sample is too small to show even the widest difference"
 
 LISTED, CHECKS, TABLE_ROWS, SIDES_IN_A_TABLE = 8, 10, 40, 6
 _ENDINGS = {

@@ -20,7 +20,7 @@ from evenhand.store import seen
 from evenhand.store.evidence import Evidence
 from evenhand.store.folder import RESULT, UNITS, reading, replacing, require_sound
 from evenhand.store.manifest import RunManifest
-from evenhand.trajectory import rebuild
+from evenhand.trajectory.atif import rebuild
 
 _FIRST_COLUMNS = ("id", "problem", "attempt", "question", "reply")
 _WORD_COLUMNS = ("outcome", "cause", "reason", "detail")

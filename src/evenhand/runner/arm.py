@@ -17,10 +17,10 @@ from evenhand.records.unit import Try, Unit
 from evenhand.relay.server import Relay
 from evenhand.results.run import publish
 from evenhand.runner.connection import LocalConnection
-from evenhand.runner.live import LiveFile
 from evenhand.runner.planning.models import Model
 from evenhand.runner.planning.plan import Plan
 from evenhand.runner.planning.windows import rules_for
+from evenhand.runner.progress import LiveFile
 from evenhand.runner.setup_errors import SetupCheck
 from evenhand.runner.unit import is_finished, try_unit
 from evenhand.store.evidence import Evidence

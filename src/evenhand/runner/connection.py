@@ -30,8 +30,8 @@ from evenhand.relay.server import Relay
 from evenhand.relay.session import ConversationHandler, DeliveredReplies, SessionState, UnitSession
 from evenhand.relay.target import ModelTarget
 from evenhand.runner.planning.models import Model
-from evenhand.runner.trajectories import save_trajectory
 from evenhand.store import journals
+from evenhand.trajectory.atif import save_trajectory
 
 _WAIT_WORTH_SHOWING = 1.0
 

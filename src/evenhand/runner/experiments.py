@@ -13,10 +13,10 @@ from evenhand.comparison.compare import compare
 from evenhand.comparison.keys import require_comparable, sole_setting
 from evenhand.options.experiment import MAX_ARMS, SHARED, Experiment, ExperimentLayout, require_arms_for
 from evenhand.options.recipe import Recipe, require_taken
+from evenhand.records.base import digest
 from evenhand.records.call import Role
 from evenhand.records.comparison import Comparison
 from evenhand.records.errors import InputError, KeyMismatchError
-from evenhand.records.forecast import Forecast
 from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.unit import Unit, unit_id
 from evenhand.relay.pins import ignores_temperature
@@ -24,9 +24,7 @@ from evenhand.results.run import Run, manifest_of, show
 from evenhand.runner.arm import Arm
 from evenhand.runner.clusters import Clusters
 from evenhand.runner.opening import create_run, discard_if_rejected, new_folder, reopen_run, require_cap_above_used
-from evenhand.runner.order import BLOCK, order, slots
 from evenhand.runner.planning.models import notes_among_arms
-from evenhand.runner.planning.outlook import outlook
 from evenhand.runner.planning.plan import Plan, confirmed, planned, require_sandbox_used
 from evenhand.runner.planning.windows import WindowTrials
 from evenhand.runner.progress import Watcher
@@ -37,6 +35,9 @@ from evenhand.stopping.savings import FEWEST
 from evenhand.stopping.schedule import Schedule
 from evenhand.store import folder as folders
 from evenhand.store.experiments import COMPARISON, read_layout, write_layout
+
+BLOCK = 10
+"""Problems that an arm takes at a stretch, where a local server must swap models between arms."""
 
 
 @dataclass(frozen=True)
@@ -71,11 +72,11 @@ class ExperimentRun:
 async def experiment(
     design: Experiment,
     *,
-    announce: Callable[[Forecast], None] | None = None,
+    announce: Callable[[Mapping[str, Plan]], None] | None = None,
     watch: Watcher | None = None,
     stop: asyncio.Event | None = None,
 ) -> ExperimentRun:
-    """Run the arms interleaved, under one cap. `announce` gets the forecast before anything is spent."""
+    """Run the arms interleaved, under one cap. `announce` gets each arm's plan before anything is spent."""
     _require_arms(design)
     first = next(iter(design.arms.values()))
     async with AsyncExitStack() as stack:
@@ -87,7 +88,7 @@ async def experiment(
         for path in (folder, *(folder / name for name in plans)):
             folders.require_unused(path)
         if announce:
-            announce(outlook(plans))
+            announce(plans)
         clusters, trials = await stack.enter_async_context(Clusters()), WindowTrials()
         plans = {name: await clusters.admit(plan) for name, plan in plans.items()}
         plans = {name: await confirmed(plan, trials) for name, plan in plans.items()}
@@ -272,3 +273,24 @@ def _finished_by_all(runs: Sequence[Run], seed: int) -> set[str]:
             cut.add(unit.id)
     ids = (unit_id(*slot) for slot in slots(list(problems), runs[0].result.k, seed))
     return set(takewhile(lambda unit: unit not in cut, ids)) - lost
+
+
+# The order of the units, in which a provider's bad hour or the cap cuts every arm alike
+
+
+def slots(problems: Sequence[str], k: int, seed: int) -> Iterator[tuple[str, int]]:
+    """Yield each problem and attempt, first attempts first. They are shuffled by hash, so any Python gives the same."""
+    for attempt in range(k):
+        for problem in sorted(problems, key=lambda name: digest([str(seed), attempt, name])):
+            yield problem, attempt
+
+
+def order(problems: Sequence[str], k: int, seed: int, arms: int, block: int = 1) -> Iterator[tuple[int, str, int]]:
+    """Yield the arm, problem and attempt of each unit. The arm that ends a block begins the next, to save a swap."""
+    turn = sorted(range(arms), key=lambda arm: digest([str(seed), arm]))
+    everything = slots(problems, k, seed)
+    for _ in range(k):
+        for start in range(0, len(problems), block):
+            stretch = [next(everything) for _ in problems[start : start + block]]
+            yield from ((arm, *slot) for arm in turn for slot in stretch)
+            turn.insert(0, turn.pop())

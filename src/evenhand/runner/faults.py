@@ -12,7 +12,7 @@ from evenhand.records.outcome import Cause, Event, Outcome
 from evenhand.records.sandbox import Sandbox
 from evenhand.records.unit import Try
 from evenhand.records.words import sentence
-from evenhand.runner.classify import classify
+from evenhand.runner.unit import classify
 from evenhand.store.snapshots import Snapshots
 
 RESERVE = 8 * 2**20

@@ -28,7 +28,7 @@ from evenhand.records.clock import awake, slept
 from evenhand.records.dialogue import Dialogue
 from evenhand.records.errors import AgentCrashError, SandboxError, ServiceUnavailableError, SetupError
 from evenhand.records.key import Budgets
-from evenhand.records.outcome import Cause, Event
+from evenhand.records.outcome import Cause, Event, Outcome
 from evenhand.records.problem import Snapshot
 from evenhand.records.stage import Stage, Step, lacks_solution
 from evenhand.records.steps import StepRecord
@@ -37,10 +37,8 @@ from evenhand.records.unit import Try, Unit
 from evenhand.relay.session import BudgetUse, LastReply, SessionState, UnitSession
 from evenhand.runner import hooks
 from evenhand.runner.checkpoints import Checkpoints
-from evenhand.runner.classify import classify
 from evenhand.runner.connection import AnyConnection, SessionHandle
-from evenhand.runner.planning.needs import Rescuable
-from evenhand.runner.planning.own_solver import HasOwnSolver
+from evenhand.runner.planning.abilities import HasOwnSolver, Rescuable
 from evenhand.runner.planning.plan import Plan
 from evenhand.runner.planning.sandboxes import HOW_TO_ANSWER, empty_stage
 from evenhand.store.snapshots import Snapshots
@@ -549,6 +547,32 @@ def keep_decided(old: Iterable[CheckResult], new: Iterable[CheckResult]) -> Chec
 def _needs_live_box(tried: Try) -> bool:
     """Whether an undecided check was run in the agent's open box, and so cannot be run again on the snapshot."""
     return not {c.id for c in tried.checks if not c.status.decided}.isdisjoint(f.check for f in tried.reviewed)
+
+
+# Deciding the outcome
+
+
+def classify(
+    events: Sequence[Event], checks: Sequence[CheckResult], later: Sequence[Event] = ()
+) -> tuple[Outcome, Cause | None, str]:
+    """Return the outcome, its cause and a sentence of detail. This is the only place where blame is given.
+
+    `events` happened to the agent, in order, and the first one decides. `later` happened to the calls that graded it.
+    """
+    missed = [check for check in checks if check.required and check.status in (Status.FAIL, Status.NOT_ATTEMPTED)]
+    undecided = [check for check in checks if not check.status.decided]
+    # A fault that left no check undecided may be what failed one. So may a judge that is no longer the same model.
+    if missed and undecided:
+        later = [event for event in later if event.cause is Cause.MODEL_CHANGED]
+    if first := next(iter((*events, *later)), None):
+        return first.cause.outcome, first.cause, first.detail
+    if missed:
+        return Outcome.FAILED, None, missed[0].detail
+    if undecided:
+        return Outcome.INFRASTRUCTURE, Cause.CHECK, undecided[0].detail
+    if not any(check.required for check in checks):
+        return Outcome.FAILED, None, "No required check reported."
+    return Outcome.PASSED, None, ""
 
 
 # What the steps and reviews features add

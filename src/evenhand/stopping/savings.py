@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from evenhand.records.forecast import ExpectedStop
 from evenhand.statistics.significance import POWER, level
 from evenhand.stopping.rule import Rule
 
@@ -13,8 +12,10 @@ FEWEST = 10
 _DRAWS = 400
 
 
-def expected_stops(size: int, arms: int, detectable: float | None, max_drop: float | None) -> Iterator[ExpectedStop]:
-    """Yield the share of the units that is used if the arms are equal, and if one leads by more and more."""
+def expected_stops(
+    size: int, arms: int, detectable: float | None, max_drop: float | None
+) -> Iterator[tuple[float, float]]:
+    """Yield leads of one arm over the rest, from none upwards, each with the share of the units that is then used."""
     from scipy.special import ndtri
 
     if detectable is None or arms < 2 or size < FEWEST:
@@ -22,7 +23,7 @@ def expected_stops(size: int, arms: int, detectable: float | None, max_drop: flo
     error = detectable / (ndtri(1 - level(arms) / 2) + ndtri(POWER))
     for lead in (lead for lead in (0, detectable, 2 * detectable) if lead < 1):
         margin = None if max_drop is None else max_drop / 100 / error
-        yield ExpectedStop(lead=lead, share=round(_share_used(size, arms, lead / error, margin), 3))
+        yield lead, round(_share_used(size, arms, lead / error, margin), 3)
 
 
 def _share_used(size: int, arms: int, drift: float, margin: float | None) -> float:

@@ -14,10 +14,10 @@ from evenhand.records.unit import Try, UnitResult
 from evenhand.results import derive
 from evenhand.results.changes import ChangedFiles, changes
 from evenhand.results.run import Run
-from evenhand.runner.trajectories import trajectory_path
 from evenhand.store.folder import reading
 from evenhand.store.live import Phase
 from evenhand.store.snapshots import Snapshots
+from evenhand.trajectory.atif import trajectory_path
 from evenhand.web.errors import NotFoundError
 from evenhand.web.result_files import current_unit, live_of, result_of
 

@@ -7,16 +7,16 @@ from contextlib import AsyncExitStack, contextmanager
 from itertools import zip_longest
 
 from evenhand.comparison.keys import require_comparable
+from evenhand.forecasts.outlook import outlook
+from evenhand.forecasts.records import Forecast
+from evenhand.forecasts.summary import forecast_rows
 from evenhand.options.declaration import Need
 from evenhand.options.experiment import Experiment
 from evenhand.options.recipe import Recipe, needing
 from evenhand.records.base import Money, Record
 from evenhand.records.call import Role
 from evenhand.records.errors import EvenhandError, InputError, about
-from evenhand.records.forecast import Forecast
-from evenhand.report.forecast import forecast_rows
 from evenhand.runner.planning.models import Model, notes_among_arms, require_prices
-from evenhand.runner.planning.outlook import outlook
 from evenhand.runner.planning.plan import Plan, may_use_sandbox, outlined, planned, require_sandbox_used
 from evenhand.web.errors import Refusal, refusal, with_field
 from evenhand.web.launch import JobSpec

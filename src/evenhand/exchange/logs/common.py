@@ -16,7 +16,7 @@ from evenhand.records.problem import Problem, Snapshot
 from evenhand.records.reasons import Reason
 from evenhand.records.text import storable
 from evenhand.records.unit import Claim, Try
-from evenhand.runner.classify import classify
+from evenhand.runner.unit import classify
 
 CHECK, DETAIL = "score", 2000
 

@@ -1,9 +1,7 @@
 """Finding an agent by name. Each kind is imported only when it is asked for."""
 
 from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Protocol, runtime_checkable
 
 from evenhand.agents import fixed
 from evenhand.agents.direct import DirectAgent
@@ -12,23 +10,10 @@ from evenhand.inputs.recipes import IN_PROCESS, is_service
 from evenhand.options.recipe import Recipe
 from evenhand.records.agent import Agent
 from evenhand.records.benchmark import Benchmark
-from evenhand.records.call import Endpoint
-from evenhand.records.dialogue import Dialogue, DialogueSession
 from evenhand.records.errors import InputError, suggest
 from evenhand.records.problem import Problem
 from evenhand.records.stage import Staged, TakesPatches, lacks_solution
-from evenhand.runner.planning.own_solver import HasOwnSolver
-
-
-@runtime_checkable
-class Conversational(Protocol):
-    """A benchmark whose problems are conversations with a simulated user."""
-
-    def open_dialogue(
-        self, problem: Problem, user: Endpoint, session: DialogueSession
-    ) -> AbstractAsyncContextManager[Dialogue]:
-        """Start the problem's conversation. `user` leads to the model that plays the user."""
-
+from evenhand.runner.planning.abilities import Conversational, HasOwnSolver
 
 BUILT_IN = ("direct", "reference", "solution", "nothing", "pi", "mini-swe-agent", "codex", "claude-code")
 

@@ -1,7 +1,6 @@
 """What a run lacks of the things that options need. Each is asked as soon as planning knows the answer."""
 
 from collections.abc import Collection
-from typing import Protocol, runtime_checkable
 
 from evenhand.benchmarks import datasets_of
 from evenhand.benchmarks.tables.graded import takes_graders
@@ -9,18 +8,13 @@ from evenhand.options.declaration import Need
 from evenhand.options.effect import without_unused
 from evenhand.options.inspect_tasks import is_inspect_task
 from evenhand.options.recipe import Recipe
-from evenhand.records.agent import Agent, Work
+from evenhand.records.agent import Agent
 from evenhand.records.benchmark import Benchmark
 from evenhand.records.call import Role
 from evenhand.records.stage import Staged, TakesPatches
 from evenhand.records.steps import Verifiable
+from evenhand.runner.planning.abilities import Rescuable
 from evenhand.runner.planning.plugins import BenchmarkSource, reads_recipe, source_of
-
-
-@runtime_checkable
-class Rescuable(Protocol):
-    async def rescue(self, work: Work, report: str) -> str:
-        """As `act`, but continue from the latest turns in `work.remains`, with the harness's report on the work."""
 
 
 def fit_to_source(recipe: Recipe, given: Collection[str]) -> Recipe:

@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol
 
 import orjson
 
@@ -28,7 +28,7 @@ from evenhand.records.benchmark import Benchmark
 from evenhand.records.call import Call, Role
 from evenhand.records.errors import about
 from evenhand.records.key import Key
-from evenhand.records.problem import Problem, Snapshot
+from evenhand.records.problem import Problem
 from evenhand.records.sandbox import Sandbox
 from evenhand.records.shard import Owns, size, split
 from evenhand.records.stage import Conditions, Staged
@@ -38,25 +38,18 @@ from evenhand.relay.pins import ignores_temperature, require_pins
 from evenhand.relay.rules import Rules
 from evenhand.results.slices import slices
 from evenhand.runner import hooks
-from evenhand.runner.planning.agents import Conversational, load_agent
+from evenhand.runner.planning.abilities import Conversational, HasOwnSolver, QuickToGrade
+from evenhand.runner.planning.agents import load_agent
 from evenhand.runner.planning.keys import make_key, models_part, renamed_since_format_1
-from evenhand.runner.planning.misses import missed_in
 from evenhand.runner.planning.models import Model, models_called, unused_models
 from evenhand.runner.planning.needs import fit_to_agent, fit_to_benchmark, fit_to_source
-from evenhand.runner.planning.own_solver import HasOwnSolver
 from evenhand.runner.planning.plugins import anchored, load_benchmark, reads_recipe
 from evenhand.runner.planning.sandboxes import LoadImages, open_sandbox
-from evenhand.runner.planning.selection import on_offer, select
+from evenhand.runner.planning.selection import missed_in, on_offer, select
 from evenhand.runner.planning.windows import ServerWindows, WindowTrials, ask_servers, window_notes, with_windows
 
 DEFAULT_CONCURRENCY, BOXES_A_CORE = 16, 2
 SHORT_REPLY = 256
-
-
-@runtime_checkable
-class QuickToGrade(Protocol):
-    def grades_at_once(self, problem: Problem, snapshot: Snapshot) -> bool:
-        """Whether grading this answer waits for nothing, so that the runner need not save the try beforehand."""
 
 
 class StepSetup(Protocol):

@@ -15,7 +15,7 @@ from evenhand.records.errors import InputError, SandboxError, about
 from evenhand.records.problem import Problem
 from evenhand.records.sandbox import Sandbox
 from evenhand.records.stage import Conditions, Stage, Staged, Step
-from evenhand.runner.planning.own_solver import HasOwnSolver
+from evenhand.runner.planning.abilities import HasOwnSolver
 from evenhand.runner.planning.plugins import load_sandbox
 
 LoadImages = Callable[[Sandbox], Awaitable[None]]

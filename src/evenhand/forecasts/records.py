@@ -1,4 +1,4 @@
-"""What a run or an experiment may cost, and what it could tell, before it is made."""
+"""A forecast, as `--json` prints it."""
 
 from typing import Literal
 

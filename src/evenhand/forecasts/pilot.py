@@ -6,16 +6,15 @@ from contextlib import AsyncExitStack
 from decimal import Decimal
 from itertools import islice
 
+from evenhand.forecasts.outlook import outlook
+from evenhand.forecasts.records import AffordablePlan, Estimate, Forecast, Pilot
 from evenhand.inputs.recipes import make_recipe
 from evenhand.options.experiment import Experiment
 from evenhand.options.recipe import Recipe, defaults
 from evenhand.records.errors import InputError
-from evenhand.records.forecast import AffordablePlan, Estimate, Forecast, Pilot
 from evenhand.results.run import Run
-from evenhand.runner.experiments import experiment
+from evenhand.runner.experiments import experiment, slots
 from evenhand.runner.opening import new_folder
-from evenhand.runner.order import slots
-from evenhand.runner.planning.outlook import outlook
 from evenhand.runner.planning.plan import Outline, outlined, require_sandbox_used
 from evenhand.runner.progress import Watcher
 from evenhand.runner.runs import run

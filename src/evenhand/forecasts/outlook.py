@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 
 from evenhand.client.asking import ASKS
+from evenhand.forecasts.records import ArmForecast, ExpectedStop, Forecast
 from evenhand.ledger.accounts import CallEstimate
 from evenhand.ledger.ledger import USUAL_LIMIT
 from evenhand.options.harness import with_rescue
@@ -11,7 +12,6 @@ from evenhand.protocols.common.base import CostFactors
 from evenhand.providers.model_limits import output_limits
 from evenhand.records.base import ZERO, plain
 from evenhand.records.call import Role
-from evenhand.records.forecast import ArmForecast, Forecast
 from evenhand.records.price import CacheWrites
 from evenhand.relay.bounds import estimate_call, estimate_tokens
 from evenhand.runner import hooks
@@ -31,6 +31,7 @@ def outlook(arms: Mapping[str, Outline]) -> Forecast:
     # Problems of one group may pass or miss together, so only the groups are sure to count.
     detectable = detectable_difference(groups.count, k, alike=ALIKE, alpha=level(len(arms)))
     stoppable = not first.recipe.shard and first.recipe.fail_under is None
+    stops = expected_stops(groups.count, len(arms), detectable, first.recipe.max_drop) if stoppable else ()
     return Forecast(
         benchmark=first.benchmark.info.name,
         scripted=any(model.scripted for outline in arms.values() for model in outline.models),
@@ -54,7 +55,7 @@ def outlook(arms: Mapping[str, Outline]) -> Forecast:
         detectable_at_worst=detectable_difference(groups.count, k, alike=1, shared=0, alpha=level(len(arms))),
         alike=ALIKE,
         stop_early=first.recipe.stop_early,
-        stops=tuple(expected_stops(groups.count, len(arms), detectable, first.recipe.max_drop)) if stoppable else (),
+        stops=tuple(ExpectedStop(lead=lead, share=share) for lead, share in stops),
     )
 
 

@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from decimal import Decimal
 
+from evenhand.forecasts.records import Forecast, Pilot
 from evenhand.records.base import plain
-from evenhand.records.forecast import Forecast, Pilot
 from evenhand.records.layout import Fact
-from evenhand.records.words import SCRIPTED, counted, duration, usd
-from evenhand.report.comparison import UNDETECTABLE
+from evenhand.records.words import SCRIPTED, UNDETECTABLE, counted, duration, usd
 
 _CAP = {
     "yes": "buys the plan, even in the worst case",
