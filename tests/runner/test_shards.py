@@ -136,7 +136,7 @@ async def test_four_shards_merged_equal_the_unsharded_run(tmp_path, capsys):
         assert "shard 1/4, with 7 of the run" in "".join(evenhand.export_text(shards[0].folder, kind))
     with pytest.raises(KeyMismatchError, match="only shard 1/4"):
         evenhand.compare([shards, whole])
-    with pytest.raises(InputError, match="is a shard"):
+    with pytest.raises(InputError, match="only shard 1/4"):
         await evenhand.regrade(shards[0].folder)
 
     before = files_in(*(shard.folder for shard in shards))

@@ -270,7 +270,7 @@ async def test_a_shard_and_a_judged_check_are_shown_as_what_they_are(client, tmp
     assert "No score:</strong> this is shard" in page and "This shard is done." in page and "Resume" not in page
     merged = await client.id_of(evenhand.merge([shard.folder for shard in shards], tmp_path / "all").folder)
     board = await client.get(f"/leaderboards/{merged}")
-    assert [one["reason"] for one in board["left_out"]] == ["It is a shard. The merged run has the score."] * 2
+    assert [one["reason"][:17] for one in board["left_out"]] == ["It is only shard "] * 2
     passed = (await client.get(f"/runs/{merged}/units", outcome="passed"))["units"][0]
     page = await client.page(f"/runs/{merged}/unit", id=passed["id"])
     assert ">judged</span>" in page and "judge · scripted/good" in page

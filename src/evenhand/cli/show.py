@@ -123,7 +123,7 @@ def _evidence(folder: Path, one: "UnitResult") -> None:
             answer = tried.snapshot.answer
             if answer or not tried.snapshot.archives:
                 _block("Conversation" if transcript_of(answer) else "Answer", readable(answer))
-            for name in tried.snapshot.archives[-1:] if tried.steps else tried.snapshot.archives:
+            for name in tried.final_archives:
                 _block("Snapshot", str(run.folder / "snapshots" / name))
         for check in tried.checks:
             credit = f", with a credit of {check.credit:.12g}" if check.credit else ""

@@ -63,8 +63,8 @@ def report_experiment(done: "ExperimentRun", *, as_json: bool = False, told: Col
         print_notes(notes, told)
         print_comparison(done.comparison)
     else:
-        why = done.refusal or "There is nothing to compare yet: an arm has no scored unit."
-        why = "A shard by itself is not compared." if results[0].shard else why
+        # A part is told below how to get its comparison.
+        why = "" if results[0].only_a_part else done.why_not_compared
         print_notes([SCRIPTED if any(result.scripted for result in results) else "", *notes, why], told)
     # An arm that was dropped does not know of the cap or the fault that stopped the others.
     unfinished = sorted((one for one in results if not one.finished), key=lambda one: one.stopped_early)

@@ -62,11 +62,8 @@ def compare(
     """
     runs, experiment = find_sides(sides)
     _require_gate(max_drop, len(runs), only)
-    if shards := [run for side in runs for run in side if run.manifest.recipe.shard]:
-        raise KeyMismatchError(
-            f"{shards[0].folder} cannot be compared: it is only shard {shards[0].manifest.recipe.shard} of a run. "
-            "Merge the shards first: evenhand merge DIR... --out DIR"
-        )
+    if part := next((run for side in runs for run in side if run.manifest.only_a_part), None):
+        raise KeyMismatchError(f"{part.folder} cannot be compared. {part.manifest.only_a_part}")
     vary = [vary] if isinstance(vary, str) else list(vary)
     looks, recipe = None, runs[0][0].manifest.recipe
     if experiment and only is None:

@@ -109,10 +109,8 @@ def _experiment(folder: Path, kind: str, by: str | Sequence[str]) -> Iterator[st
     done = show_experiment(folder)
     if done.refusal:
         raise KeyMismatchError(done.refusal)
-    if any(run.result.shard for run in done.arms.values()):
-        raise InputError(f"{folder} is a shard, which is not compared by itself. Merge the shards first.")
     if done.comparison is None:
-        raise InputError(f"{folder} has nothing to compare yet: an arm has no scored unit.")
+        raise InputError(f"{folder}: {done.why_not_compared}")
     yield from comparison_text(compare(folder, by=by) if by else done.comparison, kind)
 
 
@@ -131,7 +129,7 @@ def _run(
                 units = (derive.with_source_usage(evidence, unit) for unit in units)
             extras = extras or csv_file.Extras()
             result = derive.result(evidence, manifest, extras.add)
-            if kind == "steps" and not arm and not result.plans and manifest.recipe.plan_source == "none":
+            if kind == "steps" and not arm and not result.plans and not manifest.recipe.follows_plan:
                 raise InputError(f"{run} has no steps: its units followed no plan. --plan-source gives them one.")
             if kind == "csv":
                 yield from (

@@ -193,6 +193,15 @@ class StepOptions(OptionGroup):
         ),
     ] = None
 
+    @property
+    def follows_plan(self) -> bool:
+        return self.plan_source != "none"
+
+    @property
+    def due_step_models(self) -> dict[str, str]:
+        """Those of `step_models` whose steps are run."""
+        return {step: name for step, name in self.step_models.items() if self.step in (None, step)}
+
     @model_validator(mode="before")
     @classmethod
     def _step_implies_plan(cls, given: Any) -> Any:

@@ -1,5 +1,6 @@
 """The options that limit what a run spends, and say how it is carried out."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +9,7 @@ from pydantic import BeforeValidator, Field
 from evenhand.options.declaration import Command, Option, OptionGroup
 from evenhand.options.values import ANY_CASE, Cap, ClusterAddress, Count, Seconds
 from evenhand.records.base import CapMode
-from evenhand.records.shard import Shard
+from evenhand.records.shard import Owns, Shard, size, split
 
 ShardName = Annotated[str, BeforeValidator(lambda name: str(Shard.named(name)))]
 
@@ -201,6 +202,14 @@ class RunOptions(OptionGroup):
             },
         ),
     ] = None
+
+    def units_among(self, problems: Iterable[str]) -> Owns:
+        """Return a test of whether this run holds an attempt at one of these problems. A shard holds only some."""
+        return split(self.shard, problems, self.k)
+
+    def count_units(self, problems: int) -> int:
+        """Return how many units it holds of so many problems."""
+        return size(self.shard, problems * self.k)
 
 
 class ProviderOptions(OptionGroup):

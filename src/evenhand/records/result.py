@@ -16,7 +16,7 @@ from evenhand.records.price import Quote
 from evenhand.records.provider import Api
 from evenhand.records.reasons import Reason
 from evenhand.records.review import Reviews
-from evenhand.records.shard import Merged, ShardSummary
+from evenhand.records.shard import Merged, ShardSummary, only_a_part
 from evenhand.records.steps import PlanScores
 from evenhand.records.unit import Tokens
 
@@ -172,6 +172,11 @@ class Result(WithUnknowns):
     def finished(self) -> bool:
         """Whether no unit is left to run in this folder. A shard has no score even then."""
         return self.shard.finished if self.shard else self.score is not None
+
+    @property
+    def only_a_part(self) -> str:
+        """Why it has no score even when it is finished. Empty for a whole run."""
+        return only_a_part(self.shard.name if self.shard else None)
 
     @property
     def stopped_early(self) -> bool:

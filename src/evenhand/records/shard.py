@@ -57,6 +57,13 @@ def size(shard: str | None, units: int) -> int:
     return len(range(number - 1, units, of))
 
 
+def only_a_part(shard: str | None) -> str:
+    """Say why a shard is neither scored, compared nor regraded. Empty for a whole run."""
+    if shard is None:
+        return ""
+    return f"It is only shard {shard}, and has no score. Merge the shards first: evenhand merge DIR... --out DIR"
+
+
 class ShardSummary(Record):
     """What a shard's result says of the whole."""
 

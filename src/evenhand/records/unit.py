@@ -113,6 +113,22 @@ class Try(Record):
     """In an import, why it missed, where the source shows that."""
 
     @property
+    def first_archive(self) -> str | None:
+        """The work folder from which the agent started, if it was kept."""
+        return (self.steps[0].before if self.steps else None) or self.began_with
+
+    @property
+    def final_archives(self) -> tuple[str, ...]:
+        """What the benchmark grades. To it, a plan's steps are one piece of work, and leave one archive."""
+        archives = self.snapshot.archives if self.snapshot else ()
+        return archives[-1:] if self.steps else archives
+
+    def without_snapshots(self) -> Self:
+        """Return the try without its snapshots, and without all that rests on them."""
+        gone = dict.fromkeys(("snapshot", "began_with", "checkpoint"))
+        return self.model_copy(update=gone | {"gradable": False, "steps": (), "graded": {}, "checks": ()})
+
+    @property
     def archives(self) -> set[str]:
         """The names of all the snapshots that this try keeps."""
         last = self.snapshot.archives if self.snapshot else ()

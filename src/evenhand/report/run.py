@@ -102,7 +102,7 @@ class RunView:
             yield "Any of j", ", ".join(f"pass@{j} {percent(score.pass_at_k[str(j)])}" for j in self.repeats)
             yield "All of j", ", ".join(f"pass^{j} {percent(score.pass_hat_k[str(j)])}" for j in self.repeats)
         yield from self.qualifiers
-        part = "its part of " if self.result.shard else ""
+        part = "its part of " if self.result.only_a_part else ""
         took = f", in {self.time.value}" if self.time else ""
         yield "Units", f"{outcomes(self.result.outcomes)} ({part}{problems_and_attempts(self.result)}{took})"
 
@@ -176,8 +176,8 @@ def notes(result: Result) -> list[str]:
 def next_steps(result: Result, folder: Path) -> Iterator[str]:
     """The commands that take a shard or a partial run to a score."""
     whole, merged = shlex.quote(str(experiment_of(folder) or folder)), result.merged
-    if result.shard and result.shard.finished:
-        yield shards.how_to_merge(result.shard, whole)
+    if result.only_a_part and result.finished:
+        yield shards.how_to_merge(result, whole)
     elif not result.finished and result.origin == "run" and result.stop_cause is not Cause.UNKNOWN_MODEL:
         held = Cause.UNSETTLED is result.stop_cause or (merged and merged.held_usd and Cause.UNSETTLED in result.causes)
         more = " --max-usd NEW_TOTAL" if result.budget.stopped or held else ""
@@ -237,16 +237,14 @@ def _headline(result: Result) -> Figure:
         interval = f"95% interval {span(score.interval)}; {score.interval_method}"
         return Figure("Pass rate", percent(score.pass_rate), interval)
     assert result.provisional
-    note = f"where {'the whole run' if result.shard else 'the finished run'}'s pass rate will lie"
+    note = f"where {'the whole run' if result.only_a_part else 'the finished run'}'s pass rate will lie"
     return Figure("Bounds", span(result.provisional.bounds), note)
 
 
 def _why_no_score(result: Result) -> str:
-    if result.shard:
-        return shards.why_no_score(result)
     why = "its experiment stopped it early" if result.stopped_early else "the run is partial"
     partial = f"{why}, with {result.unscored:,} of {counted(result.planned, 'unit')} unscored"
-    return "" if result.score else partial
+    return "" if result.score else shards.why_no_score(result) or partial
 
 
 def _weighted(score: Score) -> Figure | None:
@@ -379,7 +377,7 @@ def _spending(result: Result, *, brief: bool) -> Iterator[Fact]:
     if budget.overrun_usd and budget.cap_mode == "strict" and (budget.max_usd or budget.unit_max_usd):
         yield "Overrun", f"{usd(budget.overrun_usd)} was billed beyond what was booked"
     if budget.max_usd:
-        yield "Shard's cap" if result.shard else "Run cap", run_cap(result, budget.spent_usd, reached=budget.stopped)
+        yield shards.cap_label(result), run_cap(result, budget.spent_usd, reached=budget.stopped)
     if budget.unit_max_usd:
         over = budget.over_unit
         which = f" ({', '.join(over[:LISTED])}{', ...' if len(over) > LISTED else ''})" if over else ""

@@ -188,7 +188,7 @@ class LocalConnection(RunConnection[UnitSession]):
     @property
     def rejecting(self) -> Event | None:
         """The error, if one of the agent's models has rejected every request."""
-        own = (model for model in self.models if model.role is Role.AGENT and model.duty in ("main", "step"))
+        own = (model for model in self.models if model.does_the_work)
         return next(filter(None, (self._target(model).rejecting for model in own)), None)
 
     def open_session(self, unit: str, try_number: int, budgets: Budgets) -> UnitSession:
@@ -250,7 +250,7 @@ class LocalConnection(RunConnection[UnitSession]):
         self.relay.close(session)
 
     def issue(self, session: UnitSession, model: Model, token: str | None = None) -> Endpoint:
-        """Issue a token for the model and its role's side models, so that no step can call another's model."""
+        """Issue a token for the model and its role's side models, and for no other."""
         own, opened = self._target(model), [*self._with(model.role, "side"), model]
         targets = {name: self._target(one) for one in opened for name in (one.route.name, one.route.model)}
         aliases = self._aliases if model.role is Role.AGENT else ()

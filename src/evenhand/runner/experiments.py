@@ -11,6 +11,7 @@ from pathlib import Path
 
 from evenhand.comparison.compare import compare
 from evenhand.comparison.keys import require_comparable, sole_setting
+from evenhand.ledger.shares import require_cap_above_used
 from evenhand.options.experiment import MAX_ARMS, SHARED, Experiment, ExperimentLayout, require_arms_for
 from evenhand.options.recipe import Recipe, require_taken
 from evenhand.records.base import digest
@@ -23,7 +24,7 @@ from evenhand.relay.pins import ignores_temperature
 from evenhand.results.run import Run, manifest_of, show
 from evenhand.runner.arm import Arm
 from evenhand.runner.clusters import Clusters
-from evenhand.runner.opening import create_run, discard_if_rejected, new_folder, reopen_run, require_cap_above_used
+from evenhand.runner.opening import create_run, discard_if_rejected, new_folder, reopen_run
 from evenhand.runner.planning.models import notes_among_arms
 from evenhand.runner.planning.plan import Plan, confirmed, planned, require_sandbox_used
 from evenhand.runner.planning.windows import WindowTrials
@@ -45,13 +46,21 @@ class ExperimentRun:
     folder: Path
     arms: Mapping[str, Run]
     comparison: Comparison | None
-    """Provisional if it was cut short of a verdict. None for a shard, and while an arm has no scored unit."""
+    """Provisional if it was cut short of a verdict. If it is None, `why_not_compared` says why."""
     refusal: str | None = None
     """Why the arms turned out not to be comparable."""
 
     @property
     def complete(self) -> bool:
         return all(run.result.score for run in self.arms.values())
+
+    @property
+    def why_not_compared(self) -> str:
+        """Empty if the arms can be compared."""
+        results = [run.result for run in self.arms.values()]
+        empty = any(result.unscored == result.planned for result in results)
+        nothing = "There is nothing to compare yet: an arm has no scored unit." if empty else ""
+        return self.refusal or results[0].only_a_part or nothing
 
     @property
     def settled(self) -> bool:
@@ -123,7 +132,7 @@ async def resume_experiment(
         require_arms_for(_recipe_of(before[0].folder).model_copy(update={"stop_early": True}), len(before))
     elif not regrade and _has_stopped_early(path):
         changes["stop_early"] = False
-    trials = WindowTrials(used=require_cap_above_used(max_usd, before))
+    trials = WindowTrials(used=require_cap_above_used(max_usd, [run.result for run in before]))
     async with Clusters() as clusters, AsyncExitStack() as stack:
         opening = (reopen_run(run.folder, changes, trials, clusters, regrade=regrade) for run in before)
         arms = [await stack.enter_async_context(one) for one in opening]
@@ -234,7 +243,7 @@ def published(folder: Path, layout: ExperimentLayout, runs: Sequence[Run]) -> Ex
 
 def _compared(folder: Path, layout: ExperimentLayout, runs: Sequence[Run]) -> ExperimentRun:
     done = ExperimentRun(folder, dict(zip(layout.arms, runs, strict=True)), None)
-    if runs[0].result.shard or any(run.result.unscored == run.result.planned for run in runs):
+    if done.why_not_compared:
         return done
     try:
         comparison = compare(folder)

@@ -65,13 +65,4 @@ def as_gradable(tried: Try, snapshots: Snapshots) -> Try:
 def written_off(tried: Try, why: str) -> Try:
     """Mark a try as ungradable because its snapshot is gone. An agent's error needs no snapshot, and stays a miss."""
     outcome, cause, detail = classify((*tried.events, Event(Cause.DAMAGE, why)), ())
-    gone: dict[str, object] = {
-        "gradable": False,
-        "snapshot": None,
-        "began_with": None,
-        "checkpoint": None,
-        "steps": (),
-        "graded": {},
-        "checks": (),
-    }
-    return tried.model_copy(update=gone | {"outcome": outcome, "cause": cause, "detail": detail})
+    return tried.without_snapshots().model_copy(update={"outcome": outcome, "cause": cause, "detail": detail})

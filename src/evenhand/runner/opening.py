@@ -7,14 +7,11 @@ from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import replace
 from datetime import datetime
-from decimal import Decimal
 from importlib.metadata import version
 from pathlib import Path
 
 from evenhand.inputs.recipes import make_recipe, read_recipe, recipe_toml
-from evenhand.ledger.shares import own_cap
 from evenhand.options.recipe import Recipe
-from evenhand.records.base import plain
 from evenhand.records.call import Role, Source
 from evenhand.records.errors import InputError
 from evenhand.records.outcome import Cause
@@ -203,20 +200,6 @@ def stored_recipe(folder: Path, manifest: RunManifest) -> dict[str, object]:
         # Its simulated users had the briefs from before their correction.
         stored["benchmark"] = "tau-airline-original"
     return stored
-
-
-def require_cap_above_used(max_usd: Decimal | str | None, runs: Sequence[Run]) -> Decimal:
-    """Refuse a new cap that the runs have already used up. Returns what they have used."""
-    part = runs[0].result.shard
-    shard = part and part.name
-    cap = own_cap(make_recipe({"benchmark": "any", "max_usd": max_usd, "shard": shard}))
-    used = sum((run.result.budget.used_usd for run in runs), Decimal())
-    if cap and cap <= used:
-        whose = f". Shard {shard} would get ${plain(cap)} of it, and" if shard else ", which"
-        missing = any(run.result.merged.shares_usd for run in runs if run.result.merged)
-        held = " That counts the shares of its missing shards." if missing else ""
-        raise InputError(f"--max-usd is the total for the whole run{whose} has used ${plain(used)} already.{held}")
-    return used
 
 
 def discard_if_rejected(runs: Sequence[Run]) -> InputError | None:

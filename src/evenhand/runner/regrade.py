@@ -133,8 +133,8 @@ def _require_snapshots(source: Run, recipe: Recipe) -> None:
         raise InputError(f"{source.folder} is an import, which holds rewards and no snapshots to grade.")
     if is_inspect_task(recipe.benchmark):
         raise InputError("An Inspect task's scorers need each sample as it runs, so it cannot be graded again.")
-    if source.result.shard:
-        raise InputError(f"{source.folder} is a shard. Merge the shards, and regrade the merged run.")
+    if why := source.result.only_a_part:
+        raise InputError(f"{source.folder} cannot be regraded. {why}")
     live = [problem for problem, labels in source.result.key.labels.items() if _LIVE & {*labels}]
     if live and recipe.verifier != "fresh":
         raise InputError(

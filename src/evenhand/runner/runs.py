@@ -5,13 +5,14 @@ from decimal import Decimal
 from os import PathLike
 from pathlib import Path
 
+from evenhand.ledger.shares import require_cap_above_used
 from evenhand.options.experiment import require_arms_for
 from evenhand.options.recipe import Recipe, require_taken
 from evenhand.records.errors import InputError
 from evenhand.results.run import Run, show
 from evenhand.runner.arm import Arm
 from evenhand.runner.clusters import Clusters
-from evenhand.runner.opening import create_run, discard_if_rejected, new_folder, reopen_run, require_cap_above_used
+from evenhand.runner.opening import create_run, discard_if_rejected, new_folder, reopen_run
 from evenhand.runner.planning.plan import confirmed, planned, require_sandbox_used
 from evenhand.runner.planning.windows import WindowTrials
 from evenhand.runner.progress import Watcher
@@ -55,7 +56,7 @@ async def resume(
     """
     require_taken("resume", changes)
     path, changes = Path(folder), changes | {"max_usd": max_usd}
-    trials = WindowTrials(used=require_cap_above_used(max_usd, [show(path)]))
+    trials = WindowTrials(used=require_cap_above_used(max_usd, [show(path).result]))
     if whole := experiment_of(path):
         raise InputError(f"{path} is an arm of an experiment, whose cap covers them all. Resume {whole}.")
     if changes.get("stop_early"):

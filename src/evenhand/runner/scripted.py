@@ -49,7 +49,7 @@ def script_for(plan: Plan) -> Script:
     own = {p.id: [attempt for attempt in range(plan.recipe.k) if owns(p.id, attempt)] for p in sharded}
     by_prompt = {prompt: own[p.id] for p in sharded for prompt in (plan.prompts.user(p), *_solutions(plan, [p]))}
     script: Script = AnsweringScript(_solutions(plan, plan.problems), by_prompt)
-    if plan.staged and plan.recipe.plan_source != "none":
+    if plan.staged and plan.recipe.follows_plan:
         steps: ScriptedSteps = hooks.load("steps")
         script = steps.scripted_model(plan, script, by_prompt)
     if isinstance(plan.benchmark, ScriptedBenchmark):

@@ -260,16 +260,16 @@ class AgentRun:
                     await self._snapshot_start(stage.box)
                 if self.checkpoints:
                     await self.checkpoints.enter(stage.box)
-                if self._plan.recipe.plan_source == "none":
+                if self._plan.recipe.follows_plan:
+                    async with self._snapshot_if_cancelled(stage):
+                        await _steps().follow_plan(self, step, stage)
+                else:
                     async with self._snapshot_if_cancelled(stage):
                         await self._do_step(step, stage.box)
                     await self.take_snapshot(stage)
                     # A snapshot that did not fit shows only now.
                     if not self.events and (limit := exceeded_limit(stage.box)):
                         self.events = (limit,)
-                else:
-                    async with self._snapshot_if_cancelled(stage):
-                        await _steps().follow_plan(self, step, stage)
                 if not is_unscored(self.events):
                     self.findings += tuple(await stage.review(self.context.snapshots.paths(self.archives)[-1]))
 
@@ -497,9 +497,8 @@ async def _grade(context: TryContext, tried: Try, earlier: Try | None) -> tuple[
     """Grade what the agent left in the end."""
     assert tried.snapshot
     snapshot = tried.snapshot
-    if tried.steps:
-        # To the benchmark, a plan's steps are one piece of work, and leave one archive.
-        snapshot = snapshot.model_copy(update={"archives": snapshot.archives[-1:]})
+    if tried.final_archives != snapshot.archives:
+        snapshot = snapshot.model_copy(update={"archives": tried.final_archives})
     checks, faults = await grade_snapshot(context, snapshot, tried.reviewed)
     # Where grading alone failed, only the checks that could not be carried out get a new status.
     return keep_decided(earlier.checks if earlier and earlier.cause is Cause.CHECK else (), checks), faults

@@ -6,18 +6,23 @@ from evenhand.records.base import plain
 from evenhand.records.layout import Fact
 from evenhand.records.outcome import Outcome
 from evenhand.records.result import Result
-from evenhand.records.shard import ShardSummary, size
+from evenhand.records.shard import size
 from evenhand.records.words import counted, usd
 
 LISTED = 8
 
 
 def why_no_score(result: Result) -> str:
-    """Say which part of the run a shard holds, and how much of that is scored."""
-    assert result.shard
+    """Say which part of the run a shard holds, and how much of that is scored. Empty for any other run."""
+    if not result.shard:
+        return ""
     shard, left = result.shard, result.unscored
     share = f"shard {shard.name}, with {result.planned:,} of the run's {counted(shard.run_planned, 'unit')}"
     return f"this is {share} ({f'{left:,} of them unscored' if left else 'all of them scored'})"
+
+
+def cap_label(result: Result) -> str:
+    return "Shard's cap" if result.shard else "Run cap"
 
 
 def of_whole_cap(result: Result) -> str:
@@ -44,8 +49,9 @@ def experiment_rows(arm: Result) -> Iterator[Fact]:
         yield "Shard", f"{shard.name}, with {arm.planned:,} of each arm's {counted(shard.run_planned, 'unit')}"
 
 
-def how_to_merge(shard: ShardSummary, folder: str) -> str:
-    return f"For a score, merge all {counted(shard.of, 'shard')}: evenhand merge {folder} OTHERS... --out DIR"
+def how_to_merge(result: Result, folder: str) -> str:
+    assert result.shard
+    return f"For a score, merge all {counted(result.shard.of, 'shard')}: evenhand merge {folder} OTHERS... --out DIR"
 
 
 def other_ways_to_finish(result: Result, folder: str, *, new_cap: bool) -> Iterator[str]:

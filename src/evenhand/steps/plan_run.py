@@ -14,13 +14,13 @@ from evenhand.records.checkpoint import PlanProgress
 from evenhand.records.errors import SandboxError
 from evenhand.records.outcome import Cause, Event
 from evenhand.records.stage import Stage, Step
-from evenhand.records.steps import PLAN_FILE, Planned, PlanStep, StepRecord, StepStatus, Verifiable
+from evenhand.records.steps import Planned, PlanStep, StepRecord, StepStatus, Verifiable
 from evenhand.records.text import storable
 from evenhand.runner.unit import BOX_SECONDS, AgentRun, ConversationEnd, exceeded_limit
 from evenhand.sandbox.archives import members
 from evenhand.steps.budgets import BudgetPool, split_budgets
 from evenhand.steps.lessons import LESSONS_FILE, Lessons
-from evenhand.steps.plans import MAX_PLAN_BYTES, PLANNING, PlanError, in_order, read_plan
+from evenhand.steps.plans import MAX_PLAN_BYTES, PLAN_FILE, PLANNING, PlanError, in_order, read_plan
 from evenhand.steps.prompts import (
     PromptBudget,
     StepPrompt,

@@ -8,7 +8,9 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from evenhand.records.errors import suggest
-from evenhand.records.steps import PlanStep
+from evenhand.records.steps import (
+    PlanStep,
+)
 from evenhand.records.text import storable
 
 INTEGRATION = "integration"
@@ -17,6 +19,8 @@ STEP_HEADING = "# Your step: "
 """With its id, the line that opens a step's own part of the prompt."""
 PLANNING = "planning"
 """The conversation in which an agent makes its plan. It is no step, but `step_models` may name it."""
+
+PLAN_FILE = "/logs/agent/plan.json"
 
 MAX_STEPS, MAX_PLAN_BYTES = 50, 2**18
 _ID = re.compile(r"\w[\w.-]{0,39}")

@@ -16,7 +16,7 @@ from evenhand.records.problem import Problem
 from evenhand.records.stage import Staged
 from evenhand.records.steps import Planned, PlanStep
 from evenhand.runner.planning.plan import Plan
-from evenhand.steps.plans import INTEGRATION, PLANNING, STEP_HEADING, in_order
+from evenhand.steps.plans import INTEGRATION, PLAN_FILE, PLANNING, STEP_HEADING, in_order
 
 _STEP = re.compile(rf"^{STEP_HEADING}(\S+)$", re.MULTILINE)
 # Compaction drops old turns, so the latest result says how far the step has come.
@@ -63,7 +63,7 @@ class PlanningScript:
         submits = tool and SUBMIT in said
         if name == PLANNING:
             steps = orjson.dumps([p.step.model_dump(exclude={"checks"}) for p in plan if p.step.id != INTEGRATION])
-            commands, last_words = [shell.writing_plan(steps.decode())] if submits else [], steps.decode()
+            commands, last_words = [_writing_plan(steps.decode())] if submits else [], steps.decode()
         else:
             folders = (folder for piece in plan if piece.step.id == name for folder in piece.solutions)
             commands = [command for folder in folders for command in shell.parts_of(folder)]
@@ -106,3 +106,7 @@ def _pieces(staged: Staged, problem: Problem) -> list[BuildPiece]:
         BuildPiece(PlanStep(id="all", goal="Build all of it."), whole),
         BuildPiece(PlanStep(id=INTEGRATION, goal=""), []),
     ]
+
+
+def _writing_plan(plan: str) -> str:
+    return shell.with_input(f'cat > "$EVENHAND_ROOT{PLAN_FILE}"', plan)

@@ -103,7 +103,7 @@ def prepare(
     pitfalls = read_text(recipe.pitfalls, MAX_PITFALLS).strip() if recipe.pitfalls else ""
     if recipe.pitfalls and not pitfalls:
         raise InputError(f"{recipe.pitfalls} is empty. Write the pitfalls in it, or leave the option out.")
-    if recipe.plan_source == "none":
+    if not recipe.follows_plan:
         return PreparedSteps(recipe, pitfalls)
     longest = max(size_of(shared_prefix(prompts.user(p), recipe, pitfalls, LESSONS_FILE)) for p in problems)
     if recipe.plan_source == "agent":
@@ -209,7 +209,7 @@ def _conflicts_among_options(recipe: Recipe) -> Iterator[str]:
 
 def _conflicts_with_run(recipe: Recipe, benchmark: Benchmark, agent: Agent) -> Iterator[str]:
     name = agent.info.name
-    if recipe.plan_source != "none":
+    if recipe.follows_plan:
         if not (isinstance(benchmark, Staged) and isinstance(benchmark, Verifiable)):
             yield (
                 f"{benchmark.info.name} cannot be divided into steps, since it has no build and tests to run after "

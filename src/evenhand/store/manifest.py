@@ -11,7 +11,7 @@ from evenhand.records.key import Key
 from evenhand.records.outcome import Event
 from evenhand.records.price import Quote
 from evenhand.records.result import Audited, Origin
-from evenhand.records.shard import Merged
+from evenhand.records.shard import Merged, only_a_part
 
 
 class RunManifest(Record):
@@ -38,6 +38,11 @@ class RunManifest(Record):
     """Why the latest session ended early."""
     merged: Merged | None = None
     prices: tuple[Quote, ...] = ()
+
+    @property
+    def only_a_part(self) -> str:
+        """As `Result.only_a_part`."""
+        return only_a_part(self.recipe.shard)
 
     @property
     def held_usd(self) -> Decimal:

@@ -104,8 +104,7 @@ def changed_files(folder: Path, tried: Try | None) -> ChangedFiles | None:
     """Diff the agent's files in this try. None if the agent had no sandbox."""
     if tried is None or tried.snapshot is None or not tried.snapshot.archives:
         return None
-    start = (tried.steps[0].before if tried.steps else None) or tried.began_with
-    names = (*filter(None, [start]), tried.snapshot.archives[-1])
+    names = (*filter(None, [tried.first_archive]), tried.snapshot.archives[-1])
     *before, after = Snapshots(folder).paths(names)
     return changes(next(iter(before), None), after)
 

@@ -129,8 +129,8 @@ def _why_unranked(run: _Run) -> str | None:
         return "Its problems were chosen by failure, so its score is not the benchmark's."
     if run.result.score:
         return "It is a control, whose result is known beforehand." if run.key.agent.control else None
-    if run.result.shard:
-        return "It is a shard. The merged run has the score."
+    if why := run.result.only_a_part:
+        return why
     if is_live(run.folder):
         return "It is still running."
     return f"It {'was stopped early' if run.result.stopped_early else 'is partial'}, and so has no score."

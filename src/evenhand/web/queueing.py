@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import WrapValidator, create_model
 
+from evenhand.ledger.shares import require_cap_above_used
 from evenhand.options.recipe import Recipe, taken_by
 from evenhand.options.values import Cap
 from evenhand.records.errors import EvenhandError, about
 from evenhand.results.run import Run
-from evenhand.runner.opening import new_folder, require_cap_above_used
+from evenhand.runner.opening import new_folder
 from evenhand.store import seen
 from evenhand.store.experiments import experiment_of, is_experiment
 from evenhand.store.jobs import Job, NewJob, State
@@ -146,7 +147,7 @@ def resume(site: Site, folder: Path, asked: Resume) -> Job:
         if (origin := runs[0].result.origin) != "run":
             raise ConflictError(f"Only a run can be resumed, and this is the result of `evenhand {origin}`.")
         with about("max_usd"):
-            require_cap_above_used(asked.max_usd, runs)
+            require_cap_above_used(asked.max_usd, [run.result for run in runs])
         name = f"{runs[0].result.benchmark} · {', '.join(run.result.model or run.result.agent for run in runs)}"
     elif not (earlier := site.jobs.of(folder)) or _had_begun(earlier):
         raise ConflictError("Its folder is gone.")

@@ -77,7 +77,7 @@ def current_result(folder: Path) -> Result:
     outcomes = dict.fromkeys(Outcome, 0) | live.outcomes
     outcomes[Outcome.NOT_RUN] += result.planned - sum(outcomes.values())
     passed, scored = outcomes[Outcome.PASSED], sum(count for outcome, count in outcomes.items() if outcome.scored)
-    whole = result.shard.run_planned if result.shard else result.planned
+    whole = result.problems * result.k
     bounds = (passed / whole, (passed + whole - scored) / whole)
     money = {"spent_usd": sum(live.by_role.values(), ZERO), "by_role": live.by_role}
     now = {

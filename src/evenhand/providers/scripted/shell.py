@@ -11,7 +11,6 @@ from pathlib import Path
 
 from evenhand.providers.scripted.script import FREE_TEXT, Json, Request, ToolCall
 from evenhand.records.agent import ANSWER_FILE
-from evenhand.records.steps import PLAN_FILE
 
 _SHELLS = {"bash": "command", "Bash": "command", "exec_command": "cmd"}
 # To its newer models, Codex offers the shell only inside a tool that runs JavaScript.
@@ -38,11 +37,7 @@ def call(request: Request, shell: str, command: str) -> ToolCall:
 
 
 def writing_answer(answer: str) -> str:
-    return _fed(f"cat > {ANSWER_FILE}", answer)
-
-
-def writing_plan(plan: str) -> str:
-    return _fed(f'cat > "$EVENHAND_ROOT{PLAN_FILE}"', plan)
+    return with_input(f"cat > {ANSWER_FILE}", answer)
 
 
 def parts_of(solution: Path) -> list[str]:
@@ -52,7 +47,7 @@ def parts_of(solution: Path) -> list[str]:
         text, name = path.read_bytes().decode(errors="replace"), path.relative_to(sources)
         if "\0" in text or "\ufffd" in text or path.stat().st_mode & 0o100:
             return [running(solution)]
-        commands.append(_fed(f"mkdir -p {shlex.quote(str(name.parent))}; cat > {shlex.quote(str(name))}", text))
+        commands.append(with_input(f"mkdir -p {shlex.quote(str(name.parent))}; cat > {shlex.quote(str(name))}", text))
     return commands or [running(solution)]
 
 
@@ -64,13 +59,13 @@ def running(solution: Path) -> str:
     script = (solution / "solve.sh").read_bytes()
     text = script.decode(errors="replace")
     if len(list(solution.iterdir())) == 1 and text.encode() == script and "\0" not in text:
-        return _MAKE + _fed('cat > "$d/solve.sh"', text) + _RUN
+        return _MAKE + with_input('cat > "$d/solve.sh"', text) + _RUN
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as tar:
         for path in sorted(solution.iterdir()):
             tar.add(path, path.name, filter=_anonymous)
     encoded = base64.encodebytes(gzip.compress(packed.getvalue(), mtime=0)).decode()
-    return _MAKE + _fed('{ base64 -d | tar -xzmo -C "$d"; }', encoded) + _RUN
+    return _MAKE + with_input('{ base64 -d | tar -xzmo -C "$d"; }', encoded) + _RUN
 
 
 def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
@@ -79,6 +74,7 @@ def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
     return member
 
 
-def _fed(command: str, text: str) -> str:
+def with_input(command: str, text: str) -> str:
+    """Return the command with the text as its standard input."""
     end = f"END_{hashlib.sha256(text.encode()).hexdigest()[:8]}"
     return "\n".join([f"{command} <<'{end}'", text.removesuffix("\n"), end, ""])

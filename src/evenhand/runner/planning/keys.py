@@ -84,8 +84,8 @@ def _harness(
         **hashes,
         "step_models": {
             step: routed[name]
-            for step, name in recipe.step_models.items()
-            if name in routed and name != recipe.model and recipe.step in (None, step)
+            for step, name in recipe.due_step_models.items()
+            if name in routed and name != recipe.model
         },
         "checkpoint_model": routed.get(recipe.checkpoint_model or ""),
         "reviewer_model": routed.get(recipe.reviewer_model or ""),

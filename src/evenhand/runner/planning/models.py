@@ -57,6 +57,11 @@ class Model:
         return self.window or (self.price.window if self.price else None)
 
     @property
+    def does_the_work(self) -> bool:
+        """Whether the agent's own conversations go to it, and not only calls on the side."""
+        return self.role is Role.AGENT and self.duty in ("main", "step")
+
+    @property
     def scripted(self) -> bool:
         return self.route.provider == SCRIPTED
 
@@ -138,14 +143,13 @@ def _called(
         if needed[role] and not any(one.role is role and one.duty == "main" for one in named):
             hint = f", such as {SMALL}, or scripted/good to try the recipe for free"
             raise InputError(f"This run needs a model for its {role}: give {option} PROVIDER/ID{hint}.")
-    stepping = {name for step, name in recipe.step_models.items() if recipe.step in (None, step)}
 
     def wanted(one: _NamedModel) -> bool:
         if one.duty == "main":
             return needed[one.role]
         if one.duty == "reviewer":
             return True
-        due = one.name in stepping if one.duty == "step" else bool(recipe.checkpoint_every)
+        due = one.name in recipe.due_step_models.values() if one.duty == "step" else bool(recipe.checkpoint_every)
         return calls and due and one.name != recipe.model
 
     own = [_NamedModel(Role.BENCHMARK, "side" if at else "main", name) for at, name in enumerate(benchmark.models)]

@@ -25,7 +25,7 @@ def fit_to_source(recipe: Recipe, given: Collection[str]) -> Recipe:
         Need.ANSWERS: source is BenchmarkSource.TASKS,
         Need.DOWNLOAD: source is not BenchmarkSource.PLUGIN and not datasets_of(recipe.benchmark),
         Need.INSPECT: not is_inspect_task(recipe.benchmark),
-        Need.PLAN: recipe.plan_source == "none",
+        Need.PLAN: not recipe.follows_plan,
         Need.HUGGING_FACE: not recipe.benchmark.startswith("hf://"),
         Need.HARBOR: not recipe.benchmark.startswith("harbor:"),
     }

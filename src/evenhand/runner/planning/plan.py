@@ -30,7 +30,7 @@ from evenhand.records.errors import about
 from evenhand.records.key import Key
 from evenhand.records.problem import Problem
 from evenhand.records.sandbox import Sandbox
-from evenhand.records.shard import Owns, size, split
+from evenhand.records.shard import Owns
 from evenhand.records.stage import Conditions, Staged
 from evenhand.records.unit import Try, Unit
 from evenhand.relay.bounds import CLAUDE_IMAGE, FRAMING, estimate_call, estimate_tokens, without_images
@@ -132,12 +132,12 @@ class Outline:
 
     @property
     def owns(self) -> Owns:
-        return split(self.recipe.shard, (problem.id for problem in self.problems), self.recipe.k)
+        return self.recipe.units_among(problem.id for problem in self.problems)
 
     @property
     def size(self) -> int:
         """How many units it runs."""
-        return size(self.recipe.shard, len(self.problems) * self.recipe.k)
+        return self.recipe.count_units(len(self.problems))
 
 
 @dataclass(frozen=True)
@@ -318,7 +318,7 @@ def _with_windows(outline: Outline, offers: ServerWindows) -> tuple[list[Model],
     recipe, info = outline.recipe, outline.agent.info
     models = with_windows(recipe, outline.models, offers)
     outline.steps.require_room(models)
-    needed = info.name == "reference" or recipe.plan_source != "none"
+    needed = info.name == "reference" or recipe.follows_plan
     reviews: ReviewChecks = hooks.load("reviews")
     on_reviews = reviews.check_recipe(recipe, outline.benchmark, outline.problems, info, models)
     return models, [*window_notes(recipe, models, offers, needed=needed), *on_reviews]

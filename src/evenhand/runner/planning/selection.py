@@ -7,14 +7,13 @@ from itertools import islice
 from pathlib import Path
 
 from evenhand.inputs.compact import CompactList
-from evenhand.ledger.shares import own_cap
+from evenhand.ledger.shares import require_divisible
 from evenhand.options.recipe import Recipe
 from evenhand.records.base import digest
 from evenhand.records.benchmark import BenchmarkInfo
 from evenhand.records.errors import InputError, suggest
 from evenhand.records.outcome import Outcome
 from evenhand.records.problem import Problem
-from evenhand.records.shard import Shard
 from evenhand.results import derive
 from evenhand.results.run import manifest_of
 from evenhand.store.experiments import runs_of
@@ -54,10 +53,7 @@ def select(
         chosen = CompactList(islice(chosen, recipe.limit))
     if len(chosen) * recipe.k > MAX_UNITS:
         raise InputError(f"That is {len(chosen) * recipe.k:,} units, and a run may have {MAX_UNITS:,}.")
-    if recipe.shard and Shard.named(recipe.shard).of > (units := len(chosen) * recipe.k):
-        raise InputError(f"--shard {recipe.shard} asks for more shards than the run has units. Give at most {units}.")
-    # A cap that is too little to divide is refused here, before there is a folder.
-    own_cap(recipe)
+    require_divisible(recipe, len(chosen) * recipe.k)
     return chosen
 
 
