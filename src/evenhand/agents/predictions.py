@@ -39,7 +39,10 @@ class Predictions(Agent):
 
 
 def replay_predictions(path: Path, problems: Sequence[Problem], chosen: Sequence[Problem], k: int) -> Predictions:
-    """As on SWE-bench's leaderboard, an instance without a prediction is a miss."""
+    """Make an agent that applies the patches of a predictions file.
+
+    As on SWE-bench's leaderboard, an instance without a prediction is a miss.
+    """
     everything, wanted = {problem.id for problem in problems}, {problem.id for problem in chosen}
     rows = list(_rows(path))
     if not any(name in everything for name, _, _ in rows):

@@ -65,7 +65,7 @@ def lettered(options: Sequence[str], mark: str) -> str:
 
 
 def tags_of(row: Row, columns: Iterable[str]) -> dict[str, str]:
-    """Only these columns become tags, since the others may hold a worked solution."""
+    """Return these columns of a row as tags. The others are left out, since they may hold a worked solution."""
     return {column: row.cells[column].strip() for column in columns if column in row.cells}
 
 

@@ -93,7 +93,7 @@ def print_comparison(comparison: Comparison) -> None:
 
 
 def forecast_lines(forecast: Forecast, *, brief: bool = False) -> Iterator[str]:
-    """`brief` leaves out the notes, which a run that follows will give anyway."""
+    """Lay a forecast out. `brief` leaves out the notes, which a run that follows will give anyway."""
     yield typer.style(printable(f"Forecast for {forecast.benchmark}"), bold=True)
     yield from (row(*one) for one in forecast_rows(forecast))
     yield ""

@@ -88,7 +88,7 @@ def formula_in(passage: MarkedAnswer, question: str) -> str | None:
 
 
 def _says_something(run: str, text: str) -> bool:
-    """False for a lone "a" or a dash in a sentence, which is no formula."""
+    """Whether a run of characters can be a formula. A lone "a" or a dash in a sentence cannot."""
     return run == text.strip(". ") or bool(re.search(r"[\d\\π∞]|\w.*[-+*/^=²³].*\w|pi", run))
 
 

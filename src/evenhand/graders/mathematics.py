@@ -67,7 +67,10 @@ _worker = _Worker()
 
 
 async def equal(expected: str, given: str) -> bool:
-    """Raises TimeoutError if the formulas take too long, and SandboxError if the machine failed."""
+    """Decide whether two formulas are equal as mathematics.
+
+    Raises TimeoutError if the formulas take too long, and SandboxError if the machine failed.
+    """
     expected, given = as_latex(expected), as_latex(given)
     if _SPELLING.sub("", expected) == _SPELLING.sub("", given):
         return True

@@ -78,7 +78,10 @@ class WrittenNumber(NamedTuple):
     scale: Fraction | int = 1
 
     def equals(self, other: "WrittenNumber") -> bool:
-        """`50%` is 50 or 0.5 against a bare number, since a table seldom says which it holds."""
+        """Whether two written numbers are the same.
+
+        `50%` is 50 or 0.5 against a bare number, since a table seldom says which it holds.
+        """
         if self.scale != 1 and other.scale != 1:
             return _close(self.value * self.scale, other.value * other.scale)
         return _close(self.value, other.value) or _close(self.value * self.scale, other.value * other.scale)

@@ -16,7 +16,7 @@ _CATEGORIES = {"DIGIT": r"\d", "NOT_DIGIT": r"\D", "SPACE": r"\s", "NOT_SPACE": 
 
 
 def check(pattern: str) -> None:
-    """Raises ValueError, with the reason, for a pattern that cannot be used."""
+    """Raise ValueError, with the reason, for a pattern that cannot be used."""
     if len(pattern) > MAX_LENGTH:
         raise ValueError(f"it is longer than the limit of {MAX_LENGTH:,} characters")
     try:
@@ -29,7 +29,7 @@ def check(pattern: str) -> None:
 
 
 def found_in(pattern: str, text: str) -> bool:
-    """Raises TimeoutError. Python's own `re` can be neither limited nor interrupted."""
+    """Search a text, or raise TimeoutError. Python's own `re` can be neither limited nor interrupted."""
     try:
         return regex.search(pattern, text, timeout=SECONDS, concurrent=True) is not None
     except TimeoutError:

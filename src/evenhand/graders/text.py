@@ -197,7 +197,10 @@ def _repeats_the_question(mention: _Mention) -> bool:
 
 
 def _is_preferred(before: str, after: str, alternatives: Sequence[str], question: str) -> bool:
-    """Of the question's alternatives, a sentence picks the first that it names alone, or the one after its "but"."""
+    """Whether the sentence chooses this answer among the question's alternatives.
+
+    Of the question's alternatives, a sentence picks the first that it names alone, or the one after its "but".
+    """
     other = rf"(?:the |an? )?(?:{'|'.join(map(re.escape, alternatives))})\b"
     if re.search(rf"(?i){other} (?:and|or) (?:the |an? )?$", before) or re.match(rf"(?i) (?:and|or) {other}", after):
         return False

@@ -53,7 +53,7 @@ class DeclaredOption(NamedTuple):
 
     @property
     def shown_default(self) -> str:
-        """Empty if it has none."""
+        """The default as the help shows it. Empty if there is none."""
         if self.shape is bool:
             return "on" if self.default else "off"
         return str(self.default) if isinstance(self.default, str | int | float) else ""

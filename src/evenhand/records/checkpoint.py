@@ -22,7 +22,7 @@ class ToolResultEntry(NamedTuple):
 
 class Journal(Protocol):
     async def result(self, call: str, use: Callable[[], Awaitable[tuple[str, bool]]]) -> tuple[str, bool]:
-        """Use a tool, and return its text and whether it failed. If an earlier try made this call, those are its."""
+        """Use a tool, and return its text and whether it failed. An earlier try's call gets its old result."""
 
     def resting(self) -> AbstractAsyncContextManager[None]:
         """Mark a model's turn, during which no command runs and the work folder can be saved."""

@@ -63,7 +63,7 @@ def from_text(patch: str) -> bytes:
 
 
 def write_snapshot(into: Path, patch: bytes | None) -> None:
-    """Without a patch, the snapshot is empty."""
+    """Write a snapshot that holds a patch. Without a patch, it is empty."""
     with tarfile.open(into, "w") as tar:
         if patch is not None:
             member = tarfile.TarInfo(MEMBER)

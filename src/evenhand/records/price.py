@@ -25,7 +25,10 @@ Rate = Annotated[Money, Field(ge=0, le=10**9), BeforeValidator(dollars)]
 
 
 def _require_no_decimal_commas(parts: list[str]) -> None:
-    """`0,15,0,60` would be four rates. No model charges for output alone, or more for a cache read than for input."""
+    """Refuse a price that seems to be written with decimal commas.
+
+    `0,15,0,60` would be four rates. No model charges for output alone, or more for a cache read than for input.
+    """
     if len(parts) == 4 and all(re.fullmatch(r"[0-9]{1,9}", part) for part in parts):
         rate_in, rate_out, cache_read, _ = map(int, parts)
         if rate_in == 0 < rate_out or cache_read > rate_in:

@@ -6,7 +6,7 @@ from evenhand.records.base import Record
 
 
 class Reason(StrEnum):
-    """`results/reasons.py` gives one to each unit that did not pass."""
+    """Why a unit did not pass. `results/reasons.py` decides that."""
 
     WRONG_ANSWER = "wrong_answer"
     UNMATCHED_ANSWER = "unmatched_answer"

@@ -68,7 +68,7 @@ class Run:
         return f"<Run of {self.result.benchmark} in {self.folder}: {said}>"
 
     def _repr_html_(self) -> str:
-        """For a notebook. Drawing belongs to `report`, which is above this package."""
+        """Draw the run in a notebook. That belongs to `report`, which is above this package."""
         return str(import_module("evenhand.report.notebook").html(self))
 
     def tries(self, unit: str) -> list[Try]:

@@ -41,7 +41,7 @@ Difference = tuple[str, object, object]
 def regrading(
     folder: Path, manifest: RunManifest, stored: Mapping[str, ProblemHashes], plan: Plan, *, allowed: bool
 ) -> str:
-    """Why the stored answers must be graded again, or nothing. Raises KeyMismatchError if the run cannot continue.
+    """Say why the stored answers must be graded again, if so. Raises KeyMismatchError if the run cannot continue.
 
     A change to Evenhand's own grading is always accepted. One that the user made needs `allowed`.
     """
@@ -88,7 +88,9 @@ def regrading(
 
 
 async def require_same_conversations(folder: Path, plan: Plan, evidence: Evidence) -> None:
-    """Format 1 hashed a conversation's state together with Evenhand's source, so its key cannot show an edit.
+    """Refuse to continue a format 1 run whose conversations have been edited.
+
+    Format 1 hashed a conversation's state together with Evenhand's source, so its key cannot show an edit.
 
     A stored conversation that plays the same on today's state is as good as one that was held today.
     """

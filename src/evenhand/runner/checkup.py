@@ -85,7 +85,7 @@ class _CutError(Exception):
 
 
 async def check_up(recipe: Recipe) -> Checkup:
-    """`recipe` gives the model, and may give its price, the cap and the time-out."""
+    """Try a model as a run would use it. `recipe` names it, and may give its price, the cap and the time-out."""
     agent = AgentInfo(name="reference", version="", apis=tuple(DIALECTS))
     uncapped, benchmark = recipe.model_copy(update={"max_usd": None}), BenchmarkInfo(name="checkup", oracle="")
     (model,) = await asyncio.to_thread(models_called, uncapped, agent, benchmark)

@@ -47,7 +47,10 @@ _UNNEEDED = without_agent("regrade") | defaults("sample", "limit", "cluster")
 async def regrade(
     folder: str | PathLike[str], *, watch: Watcher | None = None, stop: asyncio.Event | None = None, **changes: Any
 ) -> Run:
-    """`changes` are options of the recipe that bear on grading, and `out`. The run in `folder` is left as it is."""
+    """Grade a run's stored snapshots again, into a new run.
+
+    `changes` are options of the recipe that bear on grading, and `out`. The run in `folder` is left as it is.
+    """
     require_taken("regrade", changes)
     if is_experiment(Path(folder)):
         raise InputError(f"{folder} is an experiment. regrade_experiment grades all of its arms.")

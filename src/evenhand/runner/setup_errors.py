@@ -13,7 +13,10 @@ _UNSCORED = {"outcome": Outcome.INFRASTRUCTURE, "cause": Cause.SETUP, "gradable"
 
 
 class SetupCheck:
-    """Watches the first units of the plan. Those that end first would be the quick failures, whatever the rest do."""
+    """Looks for set-up errors in the plan's first units.
+
+    It does not take the first to end, since those would be the quick failures, however well the rest do.
+    """
 
     def __init__(self, plan: Plan, evidence: Evidence) -> None:
         self._agent, self._evidence = plan.agent, evidence

@@ -56,7 +56,10 @@ class RunningRelay:
 async def serving(
     settings: Recipe, models: Sequence[str] = (), *, port: int = 0, token: str | None = None
 ) -> AsyncIterator[RunningRelay]:
-    """`settings` gives the cap, the prices, the pins and the folder. With no `models`, any model may be called."""
+    """Serve a relay under a cap, outside any run.
+
+    `settings` gives the cap, the prices, the pins and the folder. With no `models`, any model may be called.
+    """
     folder = settings.out or new_folder("relay")
     kept: dict[str, asyncio.Task[ModelTarget]] = {}
 

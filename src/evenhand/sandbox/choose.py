@@ -12,7 +12,10 @@ NAMES = ("bubblewrap", "docker", "local")
 
 
 async def choose(name: str, *, trusted: bool, environments: Sequence[Environment] = ()) -> Sandbox:
-    """`trusted` says that none of the code comes from a real model, so that `auto` may run it unisolated."""
+    """Start the sandbox of this name, or with `auto` the first that works here.
+
+    `trusted` says that none of the code comes from a real model, so that `auto` may run it unisolated.
+    """
     if name not in (*NAMES, "auto"):
         raise InputError(
             f"Unknown sandbox '{name}'.{suggest(name, (*NAMES, 'auto'))} "
@@ -41,7 +44,7 @@ async def choose(name: str, *, trusted: bool, environments: Sequence[Environment
 
 
 async def working(name: str) -> Sandbox:
-    """Raises SandboxError, with what to install, if it does not run code here."""
+    """Start a sandbox. Raises SandboxError, with what to install, if it does not run code here."""
     # Late, so that a run loads only the sandbox that it uses.
     sandbox: Sandbox
     if name == "docker":

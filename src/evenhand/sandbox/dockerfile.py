@@ -16,7 +16,7 @@ _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
 class Instruction(NamedTuple):
-    """Its methods take the variables known at that line, and raise ValueError."""
+    """One instruction of a Dockerfile. Its methods take the variables known at that line, and raise ValueError."""
 
     line: int
     word: str

@@ -43,7 +43,10 @@ class Layout:
 
 
 def lay_out(environment: Environment, given: Mapping[str, str]) -> Layout:
-    """`given` are the variables that stand in for the image's. Raises UnsupportedError."""
+    """Work out the files and variables of an environment, for a sandbox that runs no image.
+
+    `given` are the variables that stand in for the image's. Raises UnsupportedError.
+    """
     context = environment.context
     if context and (context / "docker-compose.yaml").exists():
         raise UnsupportedError("Compose services (docker-compose.yaml)")

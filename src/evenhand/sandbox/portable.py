@@ -35,7 +35,7 @@ _LIBRARY = re.compile(r"^\t(?:(\S+) => )?(/.*) \(0x\w+\)$", re.MULTILINE)
 
 
 def finish_python(build: Path, more: Iterable[Path] = (), flags: str = "-E -s -B -u -X utf8") -> None:
-    """`more` are other folders that it will import from."""
+    """Make a built Python runnable wherever it is mounted. `more` are other folders that it will import from."""
     home = build / "python"
     (build / _LIB / "site-packages/agent-folder.pth").write_text("../../../../folder\n")
     for script in sorted((home / "bin").iterdir()):

@@ -70,7 +70,10 @@ class Supervisor:
         watch: Watch = lambda _: None,
         contained: bool = False,
     ) -> Ran:
-        """`contained` says that when the command exits, the kernel ends all that it started."""
+        """Run a command within its limits.
+
+        `contained` says that when the command exits, the kernel ends all that it started.
+        """
         self.start()
         mark, older = f"{self.mark}-{secrets.token_hex(8)}", set(psutil.pids())
         with ExitStack() as stack:

@@ -50,7 +50,7 @@ def step_by_step(
     how_to_match: str,
     unsure: Collection[str] = (),
 ) -> StepComparison | None:
-    """`matching` has all of the `plans_to_match`. None unless two sides followed a plan at the same problem.
+    """Line the sides' steps up, and test each gap. Returns None unless two sides followed a plan at one problem.
 
     The `unsure` problems have a redrawn or an unscored unit, whose steps could be any, so their gaps are not tested.
     """

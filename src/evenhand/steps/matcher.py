@@ -41,7 +41,7 @@ def tokens_needed(anchor: Steps, steps: Steps) -> int:
 
 
 async def align(endpoint: Endpoint, anchor: Steps, steps: Steps) -> tuple[StepMatch, ...]:
-    """The matcher sees the plans alone: no score, and not whose they are."""
+    """Ask the matcher which steps do the same work. It sees the plans alone: no score, and not whose they are."""
     data = _data(anchor, steps)
     return await asking.ask_about(endpoint, SYSTEM, data, REQUEST, lambda reply: read_groups(reply, anchor, steps))
 

@@ -53,7 +53,7 @@ class MatchResult:
 
 @dataclass
 class _Plans:
-    """Those of one problem, by hash."""
+    """The plans that were followed at one problem, by hash."""
 
     steps: dict[str, tuple[PlanStep, ...]] = field(default_factory=dict)
     followed: dict[str, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
@@ -69,7 +69,7 @@ class _Plans:
         return [(anchor, plan) for plan in self.steps if plan != anchor]
 
     def alignment(self, aligned: Aligned) -> Alignment:
-        """Of the plans that have been aligned so far."""
+        """Return the alignment of the plans that have been matched so far."""
         groups = {plan: aligned[anchor, plan] for anchor, plan in self.pairs if (anchor, plan) in aligned}
         plans = {plan: self.steps[plan] for plan in (self.anchor, *groups)}
         return Alignment(anchor=self.anchor, plans=plans, groups=groups)
@@ -169,7 +169,7 @@ def _matching(matcher: Model, totals: RunTotals, problems: dict[str, Alignment],
 
 
 def _plans(sides: Sequence[Sequence[StoredRun]]) -> dict[str, _Plans]:
-    """Of the problems that are the same on every side, and have more than one plan."""
+    """Collect the plans of the problems that are the same on every side, and have more than one plan."""
     runs = [run for side in sides for run in side]
     common = [p for p, hashed in runs[0].hashes.items() if all(run.hashes.get(p) == hashed for run in runs)]
     if not common:

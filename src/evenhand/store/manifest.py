@@ -41,7 +41,7 @@ class RunManifest(Record):
 
     @property
     def only_a_part(self) -> str:
-        """As `Result.only_a_part`."""
+        """Why the run has no score even when it is finished. Empty for a whole run."""
         return only_a_part(self.recipe.shard)
 
     @property

@@ -85,7 +85,7 @@ class CrossBuilder:
             run([*install, *wanted, *packages], build, env)
 
     def finish(self, build: Path, *, python: bool, setup: Sequence[str] = (), env: Mapping[str, str] = {}) -> None:
-        """`setup` runs in the build's folder/, if it has one, and gets `env`."""
+        """Complete a build on its target system. `setup` runs in the build's folder/, if it has one, and gets `env`."""
         node = (build / "node").exists()
         lines = [f"python3 -I -m venv --without-pip {INSIDE}/python"] if python else []
         lines += [f"npm rebuild --prefix {INSIDE}"] if (build / "package.json").exists() else []

@@ -18,7 +18,10 @@ _PATIENCE = 6
 
 
 class DialogueScript:
-    """As the user, reads the brief out. As the agent, knows a task by its brief, and plays its solution or gives up."""
+    """A scripted model that plays both sides of a conversation.
+
+    As the user, reads the brief out. As the agent, knows a task by its brief, and plays its solution or gives up.
+    """
 
     def __init__(self, tasks: Mapping[str, Task], otherwise: Script, own: AttemptNumbers) -> None:
         self._solutions = {task.brief: solution_of(task).moves for task in tasks.values()}

@@ -172,7 +172,7 @@ def _indentations(body: str) -> Iterator[str]:
 
 
 def _does_something(statement: ast.stmt) -> bool:
-    """False for a repeated stub, and for an example that imports the function."""
+    """Whether a statement adds code. A repeated stub does not, nor does an example that imports the function."""
     if isinstance(statement, ast.FunctionDef):
         return not all(
             isinstance(part, ast.Pass) or (isinstance(part, ast.Expr) and isinstance(part.value, ast.Constant))

@@ -42,7 +42,7 @@ class Repository:
         return self.git("rev-list", "--date-order", "-1", "--stdin", stdin=asked).decode().strip()
 
     def file(self, commit: str, path: str) -> bytes:
-        """Empty if the commit has no such file."""
+        """Read a file at a commit. It is empty if the commit has no such file."""
         return self.git("cat-file", "blob", f"{commit}:{path}", check=False)
 
     def pack(self, commit: str) -> bytes:

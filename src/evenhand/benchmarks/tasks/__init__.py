@@ -54,7 +54,7 @@ def load_folder(
 
 
 def _looks_like_a_task(folder: Path) -> bool:
-    """Even a broken one does, so that it is refused and not left out of the score."""
+    """Whether a folder was meant as a task. A broken one counts, so that it is refused and not left out."""
     names = {path.name.lower().removesuffix(".txt") for path in folder.iterdir()}
     return any(sign in names or (folder / sign).exists() for sign in _SIGNS) or {"environment", "tests"} <= names
 

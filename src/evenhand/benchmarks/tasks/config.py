@@ -325,7 +325,7 @@ class Config(Table):
 
 
 def settings_hash(path: Path) -> str:
-    """Of what a task.toml sets, without what only describes the task: its tags, authors and the like."""
+    """Hash what a task.toml sets, without what only describes the task: its tags, authors and the like."""
     table = TomlFile(path).table
     settings = table | {"task": None, "metadata": table.get("metadata", {}).get("evenhand")}
     return digest(json.dumps(settings, sort_keys=True, default=str))

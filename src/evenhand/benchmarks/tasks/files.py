@@ -49,7 +49,7 @@ class Files:
         return _digest({n: h for n, h in self.hashes.items() if not (ignored.match_file(n) or n.startswith(linked))})
 
     def whole_digest(self, without: Collection[str] = ()) -> str:
-        """Of every file that a run may use."""
+        """Hash every file that a run may use."""
         litter = PathSpec.from_lines("gitignore", {*_LITTER} - {"*.pyc"})
         return _digest({n: h for n, h in self.hashes.items() if n not in without and not litter.match_file(n)})
 
@@ -63,7 +63,7 @@ class Files:
         return [name for name in self.hashes if name.startswith(f"{folder}/")]
 
     def from_windows(self, script: str) -> bool:
-        """Its first line has a byte order mark or a carriage return, on which a shell would trip."""
+        """Whether a script's first line has a byte order mark or a carriage return, on which a shell would trip."""
         if script not in self.hashes:
             return False
         with (self.root / script).open("rb") as file:
@@ -76,7 +76,10 @@ class Files:
         return not any(special) and not self.from_windows(f"{folder}/{script}")
 
     def copy(self, folder: str, script: str, into: Path) -> None:
-        """Without ignored files and links. If `script` was saved on Windows, the shell scripts get plain line ends."""
+        """Copy a folder, without ignored files and links.
+
+        If `script` was saved on Windows, the shell scripts get plain line ends.
+        """
         mend = self.from_windows(f"{folder}/{script}")
         for name in self._folders:
             if f"{name}/".startswith(f"{folder}/"):

@@ -11,7 +11,10 @@ from evenhand.records.check import Finding, Status
 
 
 async def judge_files(check: JudgedCheck, instruction: str, archive: Path | None, grading: Grading) -> Finding:
-    """`archive` is None if the task's last step was not reached."""
+    """Have the judges decide a check from files in a snapshot.
+
+    `archive` is None if the task's last step was not reached.
+    """
     if archive is None:
         return Finding(check=check.id, status=Status.NOT_ATTEMPTED, detail="The last step was not reached.")
     files = await asyncio.to_thread(snapshot.read_files, archive, check.files, MAX_ANSWER)

@@ -29,7 +29,7 @@ class Case(NamedTuple):
 
 
 class ReportError(ValueError):
-    """Its message follows the report's name in a sentence."""
+    """A test report cannot be read. The message follows the report's name in a sentence."""
 
 
 class Report:
@@ -78,7 +78,7 @@ class Report:
 
 
 def read_report(raw: bytes) -> Report:
-    """Raises ReportError for anything but a whole report."""
+    """Parse a test report. Raises ReportError for anything but a whole one."""
     if len(raw) > MAX_REPORT:
         raise ReportError(f"is larger than {MAX_REPORT // 2**20} MiB")
     # Each takes a hundred times its size once it is parsed.

@@ -85,7 +85,7 @@ class TaskSettings:
         return {*(machine.network for machine in machines), *filter(None, phases)}
 
     def altered(self, round: StepSettings) -> bool:
-        """It is not graded as it was made to be, so that even a right answer may fail.
+        """Whether a step is graded otherwise than it was made to be, so that even a right answer may fail.
 
         A task that declares its checks was made for Evenhand's ways of grading.
         """
@@ -111,7 +111,7 @@ class TaskSettings:
     def _spec(
         self, machine: Machine, health: HealthCheck | None, network: bool, imaged: TaskStep | None = None
     ) -> BoxSpec:
-        """On the agent's image, unless `imaged` is a step whose verifier has its own."""
+        """Describe a box. It has the agent's image, unless `imaged` is a step whose verifier has its own."""
         task = self.task
         context = imaged.verifier_context if imaged else "environment"
         environment = Environment(

@@ -19,7 +19,7 @@ _MISSPELT = re.compile(r"environment/(dockerfile(\.txt)?|(docker-)?compose\.ya?m
 
 
 def require_supported(chosen: Sequence[TaskSettings], recipe: Recipe, host: Host | None) -> None:
-    """Without a host, only what no sandbox could run."""
+    """Refuse the tasks that the sandbox cannot run. Without a host, refuse those that no sandbox could."""
     tasks: dict[str, dict[str, None]] = defaultdict(dict)
     for settings in chosen:
         for reason in _in_this_sandbox(settings, host) if host else _anywhere(settings, recipe):

@@ -146,7 +146,7 @@ class Task:
 
 
 def without_canary(text: str) -> str:
-    """Without the comment lines at its top that mark it for training sets, and the blank lines after them."""
+    """Remove the comment lines at the top that mark a text for training sets, and the blank lines after them."""
     lines, start = text.split("\n"), 0
     while (
         start < len(lines) and "canary" in lines[start].lower() and re.fullmatch("#.*|<!--.*-->", lines[start].strip())
@@ -158,7 +158,10 @@ def without_canary(text: str) -> str:
 
 
 def _inheriting(step: StepTable, task: Config) -> StepTable:
-    """As in Harbor, a step's verifier has 600 s unless the step itself says otherwise."""
+    """Fill a step's settings in from its task's.
+
+    As in Harbor, a step's verifier has 600 s unless the step itself says otherwise.
+    """
     own, general = step.verifier, task.verifier
     mode = own.mode or general.mode or "shared"
     verifier = {

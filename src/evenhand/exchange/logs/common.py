@@ -78,7 +78,10 @@ def only(found: Sequence[Any], path: Path) -> Any:
 
 
 def problem(name: str, question: str = "", *, content: str | None = None, tags: Mapping[str, Any] = {}) -> Problem:
-    """`content` is a hash of what was asked and how it was graded, so that unlike imports are not compared."""
+    """Make the problem of an imported sample.
+
+    `content` is a hash of what was asked and how it was graded, so that unlike imports are not compared.
+    """
     plain = {storable(key): storable(str(value)) for key, value in tags.items() if isinstance(value, str | int)}
     return Problem(
         id=storable(name),
@@ -126,7 +129,10 @@ def judged(
     claim: Claim | None = None,
     reason: Reason | None = None,
 ) -> Try:
-    """`reason` is why it missed, if it did, where the log shows more of that than the reply does."""
+    """Make the try of an imported sample from its verdict.
+
+    `reason` is why it missed, if it did, where the log shows more of that than the reply does.
+    """
     detail = "" if finding.status is Status.PASS else storable(finding.detail[:DETAIL])
     check = CheckResult(id=CHECK, status=finding.status, detail=detail, credit=finding.credit, metrics=dict(metrics))
     outcome, cause, detail = classify((), [check])

@@ -80,7 +80,7 @@ class Document:
 
 
 def read(path: Path, asked: Asked) -> ImportedResults:
-    """`path` is one task's samples, or the results beside them."""
+    """Import lm-eval's results. `path` is one task's samples, or the results beside them."""
     asked.refuse("lm-eval's samples", "better")
     summary, name, files = _find(path, asked.task)
     tasks = {task: _documents(file) if file else {} for task, file in files.items()}

@@ -42,7 +42,10 @@ class OpenAttempt(Protocol):
 
 @runtime_checkable
 class HasOwnSolver(Protocol):
-    """Its `grade` gets what `score` found. Where that is undecided, the agent is run again from the relay's record."""
+    """A benchmark that brings its own agent and sandboxes, and scores an attempt while that is open.
+
+    Its `grade` gets what `score` found. Where that is undecided, the agent is run again from the relay's record.
+    """
 
     def own_agent(self, system: str | None, prompts: Mapping[str, str]) -> Agent:
         """The agent, with the recipe's system prompt and the hashes of its prompts."""

@@ -100,7 +100,7 @@ def _is_outside(name: str) -> bool:
 async def _for_conversation(
     recipe: Recipe, prompts: Prompts, benchmark: Benchmark, chosen: Sequence[Problem]
 ) -> Agent | None:
-    """None for a control or an unknown name, which are the same for every benchmark."""
+    """Load an agent for a conversation. Returns None for a control or an unknown name, which load as usual."""
     from evenhand.agents.chat import ChatAgent, ChatProgram
     from evenhand.agents.installed import load_installed
     from evenhand.agents.replay import replay_conversations

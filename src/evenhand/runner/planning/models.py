@@ -248,7 +248,10 @@ def price_of(recipe: Recipe, found: Route, role: Role, *, main: bool = True) -> 
 
 
 def kept_prices(recipe: Recipe) -> dict[str, PriceOverride]:
-    """`prices`, with `price` too where the agent's model is also a judge. For a recipe that is to lose its agent."""
+    """Return the prices for a recipe that is to lose its agent.
+
+    Those are `prices`, with `price` too where the agent's model is also a judge.
+    """
     if recipe.price and recipe.model in (*recipe.judge_model, recipe.reviewer_model):
         return recipe.prices | {_agents_route(recipe): recipe.price}
     return recipe.prices

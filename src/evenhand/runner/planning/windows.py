@@ -58,7 +58,7 @@ def with_windows(recipe: Recipe, models: Sequence[Model], offers: ServerWindows)
 
 
 def with_windows_of(key: Key, recipe: Recipe, models: Sequence[Model], offers: ServerWindows) -> list[Model]:
-    """A window that comes from a list stays as the run began with it, so that an update of prices bars no resume."""
+    """Keep each listed window as the run began with it, so that an update of the price lists bars no resume."""
     began = {(role, one.name): one.window for role, named in key.models.items() for one in named}
     if agents := key.models.get(Role.AGENT):
         began[Role.AGENT, agents[0].name] = key.context_window
@@ -125,7 +125,10 @@ class WindowTrials:
     async def make(
         self, recipe: Recipe, models: Sequence[Model], offers: ServerWindows, longest: int
     ) -> tuple[ServerWindows, tuple[Call, ...]]:
-        """`longest` bounds the agent's prompts. Returns the offers as confirmed, and the calls, to be recorded."""
+        """Confirm the models' windows with trial calls.
+
+        `longest` bounds the agent's prompts. Returns the offers as confirmed, and the calls, to be recorded.
+        """
         due = {model.route.name: model for model in reversed(models) if _may_try(model, offers)}
         if not due:
             return offers, ()

@@ -53,7 +53,7 @@ class Api:
         return json.loads(text) if text else None
 
     async def upload(self, path: str, tar: IO[bytes], /, **query: str) -> str | None:
-        """Returns why it was refused, if it was."""
+        """Send a tar to the engine. Returns why it was refused, if it was."""
 
         async def chunks() -> AsyncIterator[bytes]:
             tar.seek(0)
@@ -111,7 +111,7 @@ class Api:
 
     @asynccontextmanager
     async def _watched(self, seconds: float, target: str) -> AsyncIterator[None]:
-        """Raises OutageError if what failed is the engine itself."""
+        """Give a call a deadline, and raise OutageError if what failed is the engine itself."""
         try:
             async with deadline(seconds, f"Docker's call {target}"):
                 yield

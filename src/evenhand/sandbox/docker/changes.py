@@ -22,7 +22,10 @@ class Changes:
         self._before: dict[str, object] = {}
 
     async def remember(self, written: Sequence[str], *, only: bool) -> None:
-        """`only` says that nothing else has been written, which spares the engine a walk through the whole image."""
+        """Record the files as they are before the agent starts.
+
+        `only` says that nothing else has been written, which spares the engine a walk through the whole image.
+        """
         self._first = {} if only else await self._files.differences()
         self._watched = topmost(filter(self._counts, [*written, *await self._written(self._first)]))
         self._before = await self._files.fingerprints(self._watched, self._most)

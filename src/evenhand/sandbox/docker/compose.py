@@ -141,7 +141,7 @@ def _unknown(table: Any, known: set[str]) -> list[str]:
 
 
 def _refusals(config: Config, context: Path) -> Iterator[str]:
-    """Only what is known to be harmless passes. It takes both the short forms and the long."""
+    """Name each setting that is not known to be harmless, in the short form or the long."""
     yield from (f"`{key}`" for key in _unknown(config, _TOP))
     for kind, known in _DECLARED.items():
         for name, declared in (config.get(kind) or {}).items():

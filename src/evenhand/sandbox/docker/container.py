@@ -36,7 +36,10 @@ class Container:
         self._intervening = asyncio.Lock()
 
     async def inspect(self, *, size: bool = False) -> Any:
-        """Raises SandboxError if the engine or the container is gone, which nothing inside can bring about."""
+        """Return the engine's description of the container.
+
+        Raises SandboxError if the engine or the container is gone, which nothing inside can bring about.
+        """
         return await self.api.call("GET", f"{self.url}/json", size=str(int(size)))
 
     async def state(self) -> Any:
@@ -57,7 +60,7 @@ class Container:
             await self.api.call("DELETE", self.url, force="1", v="1")
 
     async def busy(self) -> bool:
-        """It runs more than what keeps it alive, or the engine cannot tell."""
+        """Whether it runs more than what keeps it alive. True also if the engine cannot tell."""
         try:
             return len((await self.api.call("GET", f"{self.url}/top"))["Processes"] or ()) > _AT_REST
         except RefusalError:
@@ -75,7 +78,7 @@ class Container:
         if_cancelled: Callable[[bytes], None] | None = None,
         sole: bool = False,
     ) -> Ran | None:
-        """None if the container has stopped."""
+        """Run a command. Returns None if the container has stopped."""
         token, counters = new_token(), new_token()
         # Under other names, so that they mean nothing to the shell that starts the command.
         given = [f"EVENHAND_{n}={k}={v}" for n, (k, v) in enumerate({**(env or {}), MARK: token}.items())]
@@ -157,7 +160,7 @@ class Container:
                 await helper.discard()
 
     async def create(self, command: Sequence[str], host: Mapping[str, Any], **config: Any) -> None:
-        """With that command in place of the image's ENTRYPOINT, and with no health check and no log."""
+        """Create it with this command in place of the image's ENTRYPOINT, and with no health check and no log."""
         own = {"Image": self.image, "Entrypoint": command, "Labels": {LABEL: self.box}, "WorkingDir": "/"}
         quiet = {"Healthcheck": {"Test": ["NONE"]}, "HostConfig": {**host, "LogConfig": {"Type": "none"}}}
         await self.api.call("POST", "/containers/create", own | quiet | config, name=self.name)
@@ -187,7 +190,7 @@ class Container:
         return KILLED if status is None else int(status)
 
     def _counted(self, err: Output, token: str) -> bytes:
-        """Without what the shell said of the limits."""
+        """Note the limits that the shell reported, and return the output without that report."""
         said = re.compile(rf"{token}([a-z ]*);".encode())
         for limits in said.findall(err.both_ends):
             self.passed.update(limits.decode().split())

@@ -86,7 +86,7 @@ class Engine:
         await self._require_alive()
 
     async def tidy(self, *args: str) -> None:
-        """For a removal that the end of the run would try again."""
+        """Run a removal and ignore its failure, since the end of the run tries again."""
         with suppress(SandboxError):
             await self.attempt(*args)
 
@@ -96,7 +96,10 @@ class Engine:
     async def attempt(
         self, *args: str, stdin: bytes | IO[bytes] = b"", seconds: float | None = None, alone: str | None = None
     ) -> Ran:
-        """Raises only if there was no answer. `alone` is a plugin's program, to run with no variable at all."""
+        """Run a `docker` command, whatever its exit status.
+
+        Raises only if there was no answer. `alone` is a plugin's program, to run with no variable at all.
+        """
         try:
             ran = await self._answer(*args, stdin=stdin, seconds=seconds or CALL_SECONDS, alone=alone)
         except SandboxError:

@@ -59,7 +59,7 @@ class Files:
         return self.mounts.isdisjoint([name, *parents(name)])
 
     async def look(self, name: str) -> Literal["folder", "other"] | None:
-        """With `/.` at its end, a link is followed."""
+        """Say what is at a path, if anything. With `/.` at its end, a link is followed."""
         if "\0" in name:
             return None
         url, api = f"{self.container.url}/archive", self.container.api
@@ -91,14 +91,14 @@ class Files:
         await self._put(lambda: (made_member(name, content) for name, content in files.items()), owner)
 
     async def make(self, folders: Iterable[str], owner: Ids = ROOT) -> None:
-        """For every user to write in."""
+        """Make folders in which every user may write."""
         await self._put(lambda: (made_member(name, None) for name in folders), owner)
 
     async def copy(self, source: Path, name: str, owner: Ids) -> None:
         await self._put(await self.members(source, name), owner)
 
     async def members(self, source: Path, name: str) -> Callable[[], Iterable[Member]]:
-        """Of a tar that puts the host's file or folder there. A folder that is there already keeps its own mode."""
+        """List a tar that puts a host's file or folder at `name`. A folder that is there already keeps its mode."""
         there = source.is_dir() and await self.look(f"{name}/.")
 
         def members() -> Iterable[Member]:
@@ -126,7 +126,7 @@ class Files:
                 await self.container.intervene('rm -rf -- "$@"', *left)
 
     async def rm(self, names: Sequence[str]) -> None:
-        """With the container's own tools."""
+        """Delete paths, with the container's own tools."""
         for some in self._batches(names):
             await self.container.shell('rm -rf -- "$@"', *(f"/{name}" for name in some), user="root")
 
@@ -268,7 +268,7 @@ def made_member(name: str, content: bytes | None, folder_mode: int = 0o777) -> M
 
 
 def listed(stream: IO[bytes]) -> Iterator[tuple[tarfile.TarInfo, tarfile.TarFile]]:
-    """As far as it goes."""
+    """Yield a tar's members, up to the point where it is cut off or damaged."""
     stream.seek(0)
     with suppress(tarfile.TarError), tarfile.open(fileobj=stream, mode="r:", encoding="utf-8") as tar:
         while member := tar.next():

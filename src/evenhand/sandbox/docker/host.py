@@ -129,7 +129,7 @@ class Docker:
         return self._working
 
     async def _clear(self, launch: Launch, egresses: EgressNetworks, *, thorough: bool) -> None:
-        """`thorough` is for a box that may have made more than containers."""
+        """Remove what a box has left on the engine. `thorough` is for one that may have made more than containers."""
         api, own = launch.api, json.dumps({"label": [f"{LABEL}={launch.name}"]})
         # The unit's result stands. The end of the run tries again.
         with suppress(SandboxError):

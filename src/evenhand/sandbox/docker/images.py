@@ -142,7 +142,9 @@ class Images:
         return await self._runnable(digest, tag)
 
     async def _runnable(self, digest: str, tag: str) -> str:
-        """With containerd's image store, buildx before 0.36 names a digest that the engine does not know.
+        """Return a digest by which the engine can run a built image.
+
+        With containerd's image store, buildx before 0.36 names a digest that the engine does not know.
 
         The tag comes second, since another run may have moved it.
         """

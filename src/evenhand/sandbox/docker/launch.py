@@ -189,7 +189,7 @@ class Launch:
         main["volumes"] = [*main.get("volumes", ()), *binds]
 
     def _separate(self, project: Config) -> None:
-        """Without their fixed names, Compose names them after the project."""
+        """Drop a project's fixed names, so that Compose names its parts after this box and no two boxes share one."""
         del project["name"]
         labels = {LABEL: self.name}
         # An internal network still reaches the host, unless its bridge has no address.

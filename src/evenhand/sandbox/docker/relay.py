@@ -19,7 +19,10 @@ class Tunnel:
         self._stack, self._port = AsyncExitStack(), 0
 
     async def open(self, main: Container) -> str:
-        """On the Python of the box's image, and else of the default one. Opened again, it keeps its address."""
+        """Start the tunnel to the relay, and return its URL.
+
+        On the Python of the box's image, and else of the default one. Opened again, it keeps its address.
+        """
         await self.aclose()
         if main.image not in self._images.without_python:
             with suppress(SandboxError):

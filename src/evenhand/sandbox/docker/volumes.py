@@ -107,7 +107,7 @@ def walk(root: Path, hidden: Sequence[Path]) -> Iterator[Path]:
 
 
 def opened(mode: int) -> int:
-    """For every user to read."""
+    """Return a file's mode with reading allowed to every user."""
     return mode | stat.S_IROTH | (stat.S_IXOTH if mode & stat.S_IXUSR else 0)
 
 

@@ -281,7 +281,10 @@ def _check_contents(turns: list[list[Json]], body: Json, *, signs: bool) -> None
 
 
 def _check_schema(schema: Json) -> None:
-    """`parameters` takes a part of OpenAPI's schemas. Any JSON Schema goes in `parametersJsonSchema`."""
+    """Reject a tool's schema that Gemini would.
+
+    `parameters` takes a part of OpenAPI's schemas. Any JSON Schema goes in `parametersJsonSchema`.
+    """
     _check_known(fields := _camel(schema), _SCHEMA)
     if isinstance(schema.get("type"), list):
         raise RejectedError('Invalid JSON payload received. Unknown name "type": Proto field is not repeating.')

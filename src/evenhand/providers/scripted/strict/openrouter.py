@@ -26,7 +26,7 @@ _LEAST_LIMIT = 16
 
 
 class RouterChat(Chat):
-    """As the SDK's ChatStreamChunk and ChatUsage have it."""
+    """OpenRouter's chat replies, as its SDK's ChatStreamChunk and ChatUsage describe them."""
 
     always_counts = True
 
