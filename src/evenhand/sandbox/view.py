@@ -1,10 +1,13 @@
 """What a bubblewrap box sees of the host, as bwrap's arguments."""
 
+import marshal
 import os
 import stat
 import struct
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 
 from evenhand.records.box import Access, Environment, Mount
@@ -32,6 +35,8 @@ _ETC = {
     "hostname": "sandbox\n",
     "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
 }
+_UNCHECKED_PYC = MAGIC_NUMBER + struct.pack("<IQ", 1, 0)
+"""The header of bytecode that is used without a look at its source (PEP 552)."""
 _SYS_ADMIN = 1 << 21
 _STAGE = "/sys"
 """A folder that every Linux has, that bwrap does not need, and that no mount comes from."""
@@ -86,9 +91,8 @@ class View:
         yield from ("--tmpfs", OURS)
         for name in ("python3", "python"):
             yield from ("--symlink", str(python), f"{OURS}/bin/{name}")
-        for name in ("__init__.py", "files.py", "first.py", "server.py"):
-            source = Path(inside.__file__).with_name(name).read_bytes()
-            yield from ("--file", str(self._hold(source)), f"{OURS}/inside/{name}")
+        for path, content in _server_files().items():
+            yield from ("--file", str(self._hold(content)), path)
 
     def _mount(self, mount: Mount) -> Iterator[str]:
         host = reached = mount.host.resolve()
@@ -102,6 +106,18 @@ class View:
         elif not os.geteuid() and not host.stat().st_mode & stat.S_IROTH:
             raise SandboxError(f"Root runs a box as nobody, who cannot read {host}.")
         yield from ("--ro-bind", str(reached), mount.inside, *masks(host, mount.inside, self._hidden, staged=staged))
+
+
+@cache
+def _server_files() -> dict[str, bytes]:
+    """The box server, with its bytecode, or each box would compile it. A Python of another version ignores it."""
+    files = {}
+    for name in ("__init__", "files", "first", "server"):
+        path = f"{OURS}/inside/{name}.py"
+        files[path] = Path(inside.__file__).with_name(f"{name}.py").read_bytes()
+        code = marshal.dumps(compile(files[path], path, "exec", dont_inherit=True, optimize=0))
+        files[f"{OURS}/inside/__pycache__/{name}.{sys.implementation.cache_tag}.pyc"] = _UNCHECKED_PYC + code
+    return files
 
 
 def _can_stage() -> bool:
