@@ -10,40 +10,113 @@ import json
 import os
 import runpy
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack, suppress
 from importlib import import_module
 from pathlib import Path
 
 LOADED = (
-    "evenhand.cli.main evenhand.runner.runs evenhand.runner.experiments evenhand.steps.hooks evenhand.reviews.hooks "
-    "rich.console rich.table scipy.special"
+    "evenhand.cli.main evenhand.cli.progress evenhand.cli.summary evenhand.runner.runs evenhand.runner.experiments "
+    "evenhand.steps.hooks evenhand.reviews.hooks rich.console rich.table scipy.special"
 )
-_idle = []
+_MAX_ORDER = 2**20
+_idle, _statuses = [], []
 
 
-async def forked(args, cwd):
-    """Its exit status, its output and its errors."""
-    parent = _idle.pop() if _idle else _new_parent()
-    with tempfile.TemporaryDirectory() as folder:
-        outputs = [Path(folder, name) for name in ("out", "err")]
-        order = [args, cwd, dict(os.environ), outputs]
-        print(json.dumps(order, default=os.fspath), file=parent.stdin, flush=True)
+class _Parent:
+    """It has one fork at a time, and tells that one's process id and then its exit status."""
+
+    def __init__(self):
+        self.line, far = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with far:
+            # With a terminal as its stdout, its forks would flush each line.
+            command = [sys.executable, "-P", __file__]
+            self._process = subprocess.Popen(command, stdin=far, stdout=far, process_group=0)
+        self.line.setblocking(False)
+        atexit.register(self._end)
+
+    async def told(self):
         try:
-            status = int(await asyncio.to_thread(parent.stdout.readline))
+            return int(await asyncio.get_running_loop().sock_recv(self.line, 32))
         except BaseException:
-            os.killpg(parent.pid, signal.SIGKILL)
+            self._end()
             raise
+
+    def _end(self):
+        if self._process.returncode is None:
+            os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+            self.line.close()
+
+
+class Fork:
+    """As much of asyncio's Process as the tests use."""
+
+    stdout = stderr = returncode = None
+
+    async def start(self, args, cwd, env, outputs):
+        parent, order = _idle.pop() if _idle else _Parent(), json.dumps([args, cwd, dict(env)], default=os.fspath)
+        socket.send_fds(parent.line, [order.encode()], [file.fileno() for file in outputs])
+        self.pid = await parent.told()
+        self._ending = asyncio.create_task(self._ended(parent))
+
+    async def _ended(self, parent):
+        self.returncode = await parent.told()
         _idle.append(parent)
-        return status, *(path.read_bytes() for path in outputs)
+
+    async def wait(self):
+        await asyncio.shield(self._ending)
+        return self.returncode
+
+    async def communicate(self):
+        out, err, _ = await asyncio.gather(self.stdout.read(), self.stderr.read(), self.wait())
+        return out, err
+
+    def send_signal(self, number):
+        if self.returncode is not None:
+            raise ProcessLookupError
+        with suppress(ProcessLookupError):
+            os.kill(self.pid, number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
 
 
-def _new_parent():
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    parent = subprocess.Popen([sys.executable, "-P", __file__], text=True, process_group=0, **pipes)
-    atexit.register(parent.communicate)
-    return parent
+async def forked(args, cwd, env):
+    """Its exit status, its output and its errors."""
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        await (fork := Fork()).start(args, cwd, env, [out, err])
+        status = await fork.wait()
+        out.seek(0)
+        err.seek(0)
+        return status, out.read(), err.read()
+
+
+async def piped(args, cwd, env):
+    """A fork whose output can be read while it runs."""
+    fork, outputs = Fork(), []
+    fork.stdout, fork.stderr = asyncio.StreamReader(), asyncio.StreamReader()
+    with ExitStack() as stack:
+        for reader in (fork.stdout, fork.stderr):
+            ours, theirs = os.pipe()
+            outputs.append(stack.enter_context(os.fdopen(theirs, "wb")))
+            protocol = asyncio.StreamReaderProtocol(reader)
+            await asyncio.get_running_loop().connect_read_pipe(lambda one=protocol: one, os.fdopen(ours, "rb"))
+        await fork.start(args, cwd, env, outputs)
+    return fork
+
+
+def _build_schemas(model):
+    """A record builds its schema when it is first used, which would be once in every fork."""
+    for one in model.__subclasses__():
+        one.model_rebuild(raise_errors=False)
+        _build_schemas(one)
 
 
 def _serve():
@@ -51,27 +124,49 @@ def _serve():
     gc.disable()
     for name in LOADED.split():
         import_module(name)
+    _build_schemas(import_module("evenhand.records.base").Record)
     # Or each fork's collector would touch, and so copy, all of these pages.
     gc.freeze()
     gc.enable()
-    for line in sys.stdin:
-        if not (pid := os.fork()):
-            return json.loads(line)
-        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
-    sys.exit()
+    with socket.socket(fileno=os.dup(0)) as line:
+        while True:
+            order, outputs, *_ = socket.recv_fds(line, _MAX_ORDER, 2)
+            if not order:
+                sys.exit()
+            if not (pid := os.fork()):
+                return *json.loads(order), outputs
+            for fd in outputs:
+                os.close(fd)
+            line.send(b"%d" % pid)
+            line.send(b"%d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
 
 
 def _become(args, cwd, env, outputs):
-    for number, path in enumerate([os.devnull, *outputs]):
-        with open(path, "wb" if number else "rb") as file:  # noqa: PTH123
-            os.dup2(file.fileno(), number)
+    for number, fd in enumerate([os.open(os.devnull, os.O_RDONLY), *outputs]):
+        os.dup2(fd, number)
+        os.close(fd)
     os.environ.clear()
     os.environ.update(env)
+    tempfile.tempdir = None
     os.chdir(cwd)
     sys.path.insert(0, str(Path.cwd()))
     sys.argv[1:] = args
-    runpy.run_module("evenhand", run_name="__main__", alter_sys=True)
+    try:
+        runpy.run_module("evenhand", run_name="__main__", alter_sys=True)
+    except SystemExit as ending:
+        _statuses.append(ending.code or 0)
+        raise
+
+
+def _leave():
+    """The last of the exit handlers. Python would go on to free every module, and so copy the parent's pages."""
+    if _statuses and isinstance(_statuses[0], int):
+        with suppress(OSError, ValueError):
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(_statuses[0])
 
 
 if __name__ == "__main__":
+    atexit.register(_leave)
     _become(*_serve())

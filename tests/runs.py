@@ -2,13 +2,14 @@
 
 import asyncio
 import json
+import os
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
 from evenhand import Recipe
 from evenhand.providers.scripted import Reply
-from tests.forks import forked
+from tests.forks import forked, piped
 
 
 class Ended(NamedTuple):
@@ -49,9 +50,22 @@ def flags(*args, **more):
     return ["run", benchmark, *(part for name, value in named if value is not None for part in (name, value))]
 
 
-async def start(*args, **options):
+async def new_python(*args, **options):
     pipes = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.PIPE, "stdin": asyncio.subprocess.DEVNULL}
     return await asyncio.create_subprocess_exec(sys.executable, "-m", "evenhand", *map(str, args), **pipes | options)
+
+
+def _forkable(env, options):
+    """Python reads its own variables as it starts."""
+    changed = {*(env or os.environ).items()} ^ {*os.environ.items()}
+    return sys.platform == "linux" and not options and not any(name.startswith("PYTHON") for name, _ in changed)
+
+
+async def start(*args, cwd=None, env=None, **options):
+    """In a fork, to save its imports. With another option of a process, it is a new Python."""
+    if _forkable(env, options):
+        return await piped([*map(str, args)], cwd or Path.cwd(), env or os.environ)
+    return await new_python(*args, cwd=cwd, env=env, **options)
 
 
 async def finish(process):
@@ -59,11 +73,11 @@ async def finish(process):
     return _ended(process.returncode, out, err)
 
 
-async def evenhand(*args, cwd=None, **options):
-    """In a fork, to save its imports. With `env` or another option of a process, it is a new Python."""
-    if options or sys.platform != "linux":
-        return await finish(await start(*args, cwd=cwd, **options))
-    return _ended(*await forked([*map(str, args)], cwd or Path.cwd()))
+async def evenhand(*args, cwd=None, env=None, **options):
+    """Like `start`, and to its end."""
+    if _forkable(env, options):
+        return _ended(*await forked([*map(str, args)], cwd or Path.cwd(), env or os.environ))
+    return await finish(await new_python(*args, cwd=cwd, env=env, **options))
 
 
 def _ended(status, out, err):

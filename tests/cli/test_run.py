@@ -12,7 +12,7 @@ from contextlib import suppress
 import pytest
 
 from evenhand.providers.scripted import Reply, ScriptedProvider
-from tests.runs import asked, evenhand, finish, flags, outcomes, result_in, right, start, table, units_in
+from tests.runs import asked, evenhand, finish, flags, new_python, outcomes, result_in, right, start, table, units_in
 from tests.sizes import full_size
 
 
@@ -70,7 +70,8 @@ async def test_a_recipe_and_flags_make_the_same_run_and_flags_win(tmp_path):
         )
         await evenhand(*flags(tmp_path, provider, 20, sample=3, seed=7, temperature=0, max_usd_per_unit="0.05"))
         # A new Python, whose sets have another order than a fork's.
-        await finish(await start("run", tmp_path / "r.toml", "--temperature", 0, "--out", tmp_path / "other", cwd="/"))
+        again = ("run", tmp_path / "r.toml", "--temperature", 0, "--out", tmp_path / "other")
+        await finish(await new_python(*again, cwd="/"))
     assert result_in(tmp_path / "run")["key"] == result_in(tmp_path / "other")["key"]
     assert [request.body["temperature"] for request in provider.requests] == [0] * 6
 

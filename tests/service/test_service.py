@@ -9,7 +9,7 @@ import pytest
 
 from evenhand.records.box import Access
 from evenhand.service import Build, Contract, NoReplyError, Scenario, Starts, Tests
-from tests.runs import finish, start
+from tests.runs import finish, new_python
 from tests.sandboxes import ALL, sh
 from tests.services import EXAMPLE, grader, once, service, shared_builds, sharing, tally, unmet, variant  # noqa: F401
 from tests.sizes import full_size
@@ -48,7 +48,7 @@ async def test_the_example_of_the_manual_runs_as_it_is_printed(tmp_path):
         EXAMPLE.parents[1] / "docs/how-to/write-a-service-benchmark.md"
     ).read_text()
     flags = ["--agent", "solution", "--sandbox", "bubblewrap", "--out", tmp_path / "run"]
-    ended = await finish(await start("run", "tally:benchmark", *flags, cwd=EXAMPLE))
+    ended = await finish(await new_python("run", "tally:benchmark", *flags, cwd=EXAMPLE))
     assert ended.status == 0, ended
     assert "build 100.0%, tests 100.0%, behaviour 100.0%, durability 100.0%, contract 100.0%" in ended.out
     result = json.loads((tmp_path / "run/result.json").read_text())
