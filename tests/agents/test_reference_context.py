@@ -15,9 +15,10 @@ from evenhand.client.client import PromptTooLongError
 from evenhand.client.conversation import ModelConversation
 from evenhand.protocols import DIALECTS, PROTOCOLS
 from evenhand.protocols.common.turns import ToolResult
-from evenhand.providers.scripted import Reply, ScriptedProvider, ToolCall, anthropic, gemini, openai
+from evenhand.providers.scripted import Reply, ScriptedProvider, ToolCall
 from evenhand.providers.scripted.billing import produce
 from evenhand.providers.scripted.protocol import SIGNATURE
+from evenhand.providers.scripted.protocols import anthropic, gemini, openai
 from evenhand.records.call import Endpoint
 from evenhand.records.outcome import Cause
 from evenhand.records.provider import Api

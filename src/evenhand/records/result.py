@@ -5,11 +5,10 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from evenhand.records.base import CapMode, Money, Record
+from evenhand.records.base import CapMode, Money, Record, WithUnknowns
 from evenhand.records.call import Ending, Refused, Role, Source
 from evenhand.records.check import Miss
 from evenhand.records.corrections import CorrectionSummary
-from evenhand.records.gaps import WithUnknowns
 from evenhand.records.key import Key
 from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.price import Quote

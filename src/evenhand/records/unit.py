@@ -5,12 +5,11 @@ from typing import Self
 
 from pydantic import ConfigDict, Field
 
-from evenhand.records.base import ZERO, Money, Record
+from evenhand.records.base import ZERO, Money, Record, WithUnknowns
 from evenhand.records.call import Ending, Role
 from evenhand.records.check import CheckResult, Finding
 from evenhand.records.checkpoint import Checkpoint
 from evenhand.records.corrections import Corrected
-from evenhand.records.gaps import WithUnknowns
 from evenhand.records.outcome import Cause, Event, Outcome
 from evenhand.records.problem import Problem, Snapshot
 from evenhand.records.reasons import Reason

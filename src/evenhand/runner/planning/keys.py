@@ -80,15 +80,18 @@ def _harness(
     recipe: Recipe, agent: AgentInfo, models: Sequence[Model], hashes: Mapping[str, str | None], *, staged: bool
 ) -> dict[str, Any]:
     routed = {model.given: model.route.name for model in models}
-    values = recipe.model_dump(mode="json", include=set(in_key("harness"))) | {
+    values = recipe.model_dump(mode="json", include=set(in_key("harness")))
+    # A model counts by its full name, however the recipe spells it.
+    values |= {
+        name: routed.get(one) for name, one in values.items() if OPTIONS[name].option.models and isinstance(one, str)
+    }
+    values |= {
         **hashes,
         "step_models": {
             step: routed[name]
             for step, name in recipe.due_step_models.items()
             if name in routed and name != recipe.model
         },
-        "checkpoint_model": routed.get(recipe.checkpoint_model or ""),
-        "reviewer_model": routed.get(recipe.reviewer_model or ""),
     }
     on = {"benchmark": staged, "agent": agent.name == "reference"}
 

@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 from itertools import groupby
 from typing import NamedTuple
 
-from evenhand.providers.scripted.anthropic import Messages
 from evenhand.providers.scripted.billing import ModelOutput
-from evenhand.providers.scripted.openai import Chat
+from evenhand.providers.scripted.protocols.anthropic import Messages
+from evenhand.providers.scripted.protocols.openai import Chat
 from evenhand.providers.scripted.quota import Kind, LimitHit, QuotaLeft
 from evenhand.providers.scripted.script import Json, Reply, Request
 from evenhand.providers.scripted.strict import thinking

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
 
-from evenhand.providers.scripted.anthropic import Messages
 from evenhand.providers.scripted.billing import ModelOutput
-from evenhand.providers.scripted.openai import Chat, Responses
+from evenhand.providers.scripted.protocols.anthropic import Messages
+from evenhand.providers.scripted.protocols.openai import Chat, Responses
 from evenhand.providers.scripted.quota import LimitHit, QuotaLeft
 from evenhand.providers.scripted.script import Json, Reply, Request
 from evenhand.providers.scripted.strict.host import THOUGHT, RejectedError, ScriptedHost, check_chat_results, speaking

@@ -8,9 +8,9 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from evenhand.providers.scripted.billing import ModelOutput, produce
-from evenhand.providers.scripted.gemini import Gemini
-from evenhand.providers.scripted.openai import DONE, Chat, Embeddings
 from evenhand.providers.scripted.protocol import Stream, event, pieces
+from evenhand.providers.scripted.protocols.gemini import Gemini
+from evenhand.providers.scripted.protocols.openai import DONE, Chat, Embeddings
 from evenhand.providers.scripted.quota import Kind, LimitHit, QuotaLeft
 from evenhand.providers.scripted.script import Json, Reply, Request
 from evenhand.providers.scripted.strict.host import (

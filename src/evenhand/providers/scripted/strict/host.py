@@ -10,11 +10,9 @@ from typing import Any, ClassVar, Literal, TypeVar
 
 import orjson
 
-from evenhand.providers.scripted.anthropic import Messages
 from evenhand.providers.scripted.billing import ModelOutput
-from evenhand.providers.scripted.gemini import Gemini
-from evenhand.providers.scripted.openai import Chat, Embeddings, Responses
 from evenhand.providers.scripted.protocol import ScriptedProtocol
+from evenhand.providers.scripted.protocols import all_twins
 from evenhand.providers.scripted.quota import Kind, LimitHit, QuotaLeft
 from evenhand.providers.scripted.script import Json, Reply, Request
 from evenhand.records.provider import Api
@@ -38,7 +36,7 @@ def speaking(*dialects: ScriptedProtocol) -> dict[Api, ScriptedProtocol]:
 class ScriptedHost:
     """A provider's rules. The quota here is OpenAI's: developers.openai.com/api/docs/guides/rate-limits."""
 
-    dialects: ClassVar[dict[Api, ScriptedProtocol]] = speaking(Chat(), Responses(), Embeddings(), Messages(), Gemini())
+    dialects: ClassVar[dict[Api, ScriptedProtocol]] = all_twins()
     limit_field: ClassVar[Literal["max_tokens", "max_completion_tokens"]] = "max_tokens"
     wrong_key: ClassVar[Reply] = Reply(status=401, error="The API key is wrong.")
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from evenhand.providers.scripted.billing import ModelOutput
-from evenhand.providers.scripted.openai import Chat, Embeddings, Responses
+from evenhand.providers.scripted.protocols.openai import Chat, Embeddings, Responses
 from evenhand.providers.scripted.script import Json, Reply, Request
 from evenhand.providers.scripted.strict.host import (
     RejectedError,

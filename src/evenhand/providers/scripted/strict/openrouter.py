@@ -3,10 +3,10 @@
 import time
 from dataclasses import replace
 
-from evenhand.providers.scripted.anthropic import Messages
 from evenhand.providers.scripted.billing import ModelOutput
-from evenhand.providers.scripted.openai import Chat, Embeddings, Responses
 from evenhand.providers.scripted.protocol import Stream, pieces
+from evenhand.providers.scripted.protocols.anthropic import Messages
+from evenhand.providers.scripted.protocols.openai import Chat, Embeddings, Responses
 from evenhand.providers.scripted.quota import Kind, LimitHit, QuotaLeft
 from evenhand.providers.scripted.script import Json, Reply, Request
 from evenhand.providers.scripted.strict import anthropic, deepseek, gemini, openai, thinking

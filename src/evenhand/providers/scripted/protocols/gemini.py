@@ -116,3 +116,6 @@ def _chunk(request: Request, reply: Reply, parts: list[Json], ending: Json, usag
         "modelVersion": reply.served or request.model,
         "responseId": f"reply-{request.number}",
     }
+
+
+TWINS = (Gemini(),)

@@ -276,3 +276,6 @@ class Embeddings(_OpenAI):
 def _vector(text: str, packed: bool) -> list[float] | str:
     vector = [byte / 128 - 1 for byte in hashlib.shake_128(text.encode()).digest(DIMENSIONS)]
     return base64.b64encode(struct.pack(f"<{DIMENSIONS}f", *vector)).decode() if packed else vector
+
+
+TWINS = (Chat(), Responses(), Embeddings())

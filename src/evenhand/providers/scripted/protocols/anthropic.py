@@ -113,3 +113,6 @@ def _block_events(index: int, block: Json, arguments: dict[str, str]) -> Iterato
         yield named_event("ping")
     yield from (named_event("content_block_delta", index=index, delta=delta) for delta in deltas)
     yield named_event("content_block_stop", index=index)
+
+
+TWINS = (Messages(),)
