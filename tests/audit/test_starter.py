@@ -11,7 +11,7 @@ import pytest
 
 import evenhand
 from evenhand import Recipe
-from evenhand.benchmarks import starter
+from evenhand.benchmarks import description_of, starter
 from evenhand.benchmarks.starter import load
 from evenhand.benchmarks.tasks import load_folder
 from tests import runs
@@ -38,8 +38,8 @@ def test_a_copy_holds_the_whole_tasks_that_starter_runs(copied):
     assert digests[0] == digests[1] and len(digests[0]) == len(NAMES)
 
 
-async def test_every_check_is_declared_and_every_task_is_in_the_docs():
-    benchmark, docs = load(Recipe(benchmark="starter")), (ROOT / "docs/reference/benchmarks.md").read_text()
+async def test_every_check_is_declared_and_every_task_is_described():
+    benchmark = load(Recipe(benchmark="starter"))
     await benchmark.aclose()
     assert len(benchmark.problems) == len(NAMES) >= 12
     for problem in benchmark.problems:
@@ -50,7 +50,7 @@ async def test_every_check_is_declared_and_every_task_is_in_the_docs():
             written |= {step + name for name in names if name.startswith("test_")}
         assert {check.id for check in problem.checks} == written
         about = tomllib.loads((TASKS / problem.id / "task.toml").read_text())["metadata"]
-        assert f"| `{problem.id}` | {about['difficulty']} |" in docs
+        assert f"{problem.id} ({about['difficulty']}): " in description_of("starter")
 
 
 def test_harbor_accepts_every_task(copied):

@@ -69,7 +69,7 @@ def _cached(dataset: Dataset) -> Path:
         if not path.is_file() or _sha256(path) != dataset.sha256:
             _download(dataset, path)
     except (OSError, ValueError, HTTPException, InputError) as error:
-        what = "it" if dataset.alone else f"a folder of all its files (docs/reference/{dataset.name}.md lists them)"
+        what = "it" if dataset.alone else f"a folder of all its files (`evenhand benchmarks {dataset.name}` lists them)"
         raise InputError(
             f"Cannot download {dataset.name} from {dataset.url}. "
             f"Get {dataset.filename} another way, and pass {what} with "

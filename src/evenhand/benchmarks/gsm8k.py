@@ -1,4 +1,8 @@
-"""GSM8K's test set: 1,319 word problems of school arithmetic, graded on the final number."""
+"""GSM8K's test set: 1,319 word problems of school arithmetic, graded on the final number.
+
+Source: Cobbe et al. (2021), with ids from 0.
+Licence: MIT.
+"""
 
 from evenhand.benchmarks.datasets import Dataset, fetch
 from evenhand.benchmarks.tables.questions import Questions, reference_of

@@ -1,4 +1,7 @@
-"""One of Harbor's trials, judged by Evenhand's rules."""
+"""One of Harbor's trials, judged by Evenhand's rules.
+
+Harbor tells a provider's error from the agent's by what the agent printed, and an import has to take its word.
+"""
 
 from collections.abc import Sequence
 from decimal import Decimal

@@ -28,9 +28,13 @@ class PlanStep(Record):
 
 class StepStatus(StrEnum):
     DONE = "done"
+    """It builds, at least one of the agent's tests ran, and none failed."""
     UNFINISHED = "unfinished"
+    """It does not, or the last reply was empty or cut off, or a step other than `integration` changed no file."""
     INCONCLUSIVE = "inconclusive"
+    """Evenhand could not run the tests."""
     UNVERIFIED = "unverified"
+    """`--no-verify` was given, or a fault ended the unit here."""
     NOT_REACHED = "not_reached"
 
 

@@ -1,4 +1,8 @@
-"""Estimating a request's cost for the ledger: an upper bound under `strict`, and a likely cost under `average`."""
+"""Estimating a request's cost for the ledger: an upper bound under `strict`, and a likely cost under `average`.
+
+The bound is a token for each byte of text that the provider has not counted yet, and for an image the most that its
+provider documents. Files, sound and video are booked at the whole context window, and refused if that is unknown.
+"""
 
 import base64
 import re

@@ -2,6 +2,10 @@
 
 The server's own count of the prompt is the evidence. It is compared with bounds on the text's tokens and, where those
 leave a doubt, with the same server's count of the text in pieces that are too short to be cut.
+
+These cuts can pass unnoticed: a small one on a remote or unrecognised server, which gets no counting calls; most where
+the window is unknown; a few tokens just after a history was rewritten; and one in input that the server has stored, as
+with `previous_response_id`.
 """
 
 import math

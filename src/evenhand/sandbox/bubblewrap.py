@@ -1,4 +1,8 @@
-"""Isolation by Linux namespaces: no network, no view of the host's files or processes, and no root."""
+"""Isolation by Linux namespaces: no network, no view of the host's files or processes, and no root.
+
+If Evenhand runs as root, the sandbox runs as nobody. Mounting files that only root may read then needs Linux 5.12 and
+a file system with ID-mapped mounts. Before Linux 5.14, the limit on processes may be reached too soon.
+"""
 
 import asyncio
 import itertools

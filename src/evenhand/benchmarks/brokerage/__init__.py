@@ -1,4 +1,18 @@
-"""A trading-account service, built from a specification and a contract, and graded as it runs."""
+"""A trading-account service, built from a specification and a contract, and graded as it runs.
+
+Levels: core has a weight of 100: build 4, tests 18, cash 11, trading 22, refusals 13, history 15, idempotency 9 and
+contract 8. durable adds durability 26 and concurrency 24, and stack adds 50. An instruction has about 3,000 tokens.
+Steps: accounts, containers (at stack), cash, orders, history, replay, idempotency, storage (from durable), integration.
+Tested: each check fails on a broken variant of the reference solution. Two other solutions pass: one in Java, and one
+that another model wrote from the specification alone. stack ran on Debian's PostgreSQL, and not on the official image.
+
+What the checks cannot catch:
+
+- Each race is run four times with 16 requests. A rare one may pass, and gradings of such a service may differ.
+- A kill is not a power cut, so a service that never syncs its files passes.
+- Timestamps are checked for form and order, and not against the true time.
+- Mutants are chosen by their distance from a word that the instruction names, so they may fall on unrelated arithmetic.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path

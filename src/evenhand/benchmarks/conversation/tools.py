@@ -1,4 +1,7 @@
-"""A Python function as a tool: its schema comes from its signature, and each call is validated and has a time limit."""
+"""A Python function as a tool: its schema comes from its signature, and each call is validated and has a time limit.
+
+A tool runs in a thread, on the agent's clock. The time limit cannot interrupt one long operation, such as `9**9**9`.
+"""
 
 import ctypes
 import inspect

@@ -1,4 +1,21 @@
-"""Tasks of our own in Harbor's format, from trivial to very hard. They need no download and no network."""
+"""Tasks of our own in Harbor's format, from trivial to very hard. They need no download and no network.
+
+They need bash and Python 3.9. A model wrote them and estimated their difficulty.
+
+greet (trivial): write a script that greets its argument
+fix-median (easy): fix a function
+add-options (easy): add two options to a command
+count-levels (easy): count a log's lines by level, in shell
+customer-totals (easy): a join with totals, in SQL
+durations (medium): a parser, its inverse and a command, in three steps
+fix-cache (medium): fix a cache with expiry and eviction
+notes-server (medium): an HTTP server with conditional writes
+prune-backups (medium): delete old files with awkward names, in shell
+repair-contacts (medium): clean a messy CSV export
+recover-journal (hard): recover transactions from a damaged binary log
+visit-streaks (hard): the longest runs of working days, in SQL
+spreadsheet (very hard): a formula engine with ranges, errors and cycles
+"""
 
 import shutil
 from pathlib import Path

@@ -1,4 +1,23 @@
-"""tau-bench's airline tasks (Sierra, MIT licence): its tasks, database and policy, with tools of our own."""
+"""tau-bench's airline tasks (Sierra, MIT licence): its tasks, database and policy, with tools of our own.
+
+Source: 50 tasks of sierra-research/tau-bench, 9 MB. Offline, give --data a folder with wiki.md, flights.json,
+reservations.json, users.json and gpt-4o-airline.json. Sierra now calls these tasks outdated, and has corrected more of
+them in tau2-bench. In January 2025 it reworded 37 of the briefs: tau-airline-original has the earlier wording.
+Grading: the database must end as the reference actions leave it, within 30 moves. In tasks 2, 8, 9 and 44 the agent
+must also say certain numbers. Doing nothing passes 19 tasks, and reciting small numbers passes task 44.
+Published scores: Sierra's harness differs in these ways, so say which you ran.
+
+- The tools' descriptions, their errors and the customer's prompt are in our words. The policy is word for word.
+- Arguments are checked against their types, and negative bags or payments are refused.
+- A fact must be a whole number: 2024 does not say 4.
+- All the tool calls in a reply are made, and each is a move.
+- A fault of the provider or the simulated customer leaves the unit unscored.
+- A booking takes no seat, and a refund is not put back on a gift card. The published record does not show these.
+
+The tools keep the original's oddities. A change of cabin alters prices but not the field `cabin`, a next-day connection
+shows the first day's seats, and the policy's rules are not enforced. Of 1,164 recorded tool calls, ours give the same
+result for 971 and an error in other words for 73. The other 120 differ in one field's name, as the source's data does.
+"""
 
 import re
 from pathlib import Path
