@@ -14,6 +14,7 @@ from tests.runs import evenhand
 ROOT = Path(__file__).parents[1]
 MANUAL = sorted((ROOT / "docs").rglob("*.md"))
 QUESTIONS = ROOT / "examples" / "questions.csv"
+FLAG = re.compile(r"--?[a-z][a-z-]*")
 BLOCK = re.compile(r"(?ms)^```(\w*)\n(.*?)^```$")
 
 
@@ -52,6 +53,32 @@ def test_every_page_that_the_source_names_exists():
     named = [(path, *found) for path in files for found in pattern.findall(path.read_text(errors="replace"))]
     assert named
     assert [(path, page) for path, page, anchor in named if not resolves(ROOT / page, anchor)] == []
+
+
+def test_every_page_opens_with_an_example():
+    """A block of code or a table of cases, within ten lines. The tutorial is an example throughout."""
+    openings = {page.name: page.read_text().split("\n")[:10] for page in MANUAL}
+    without = {name for name, lines in openings.items() if not any(line.startswith(("```", "|")) for line in lines)}
+    assert without <= {"tutorial.md", "performance.md"}
+
+
+def test_every_command_that_the_manual_shows_has_its_flags():
+    flags, name = {}, ""
+    for line in (ROOT / "docs/reference/options.md").read_text().split("\n"):
+        if line.startswith("## "):
+            name = "run"
+        elif line.startswith("`evenhand "):
+            name = line.split()[1].strip("`:")
+        if line.startswith(("| `-", "Of a recipe's options")):
+            flags.setdefault(name, set()).update(FLAG.findall(line.split(" | ")[0].replace("[no-]", "")))
+    for name in ("experiment", "forecast"):
+        flags[name] |= flags["run"]
+    blocks = (block for page in [ROOT / "README.md", *MANUAL] for _, block in BLOCK.findall(page.read_text()))
+    lines = (line for block in blocks for line in re.findall(r"(?m)^evenhand (.*)", block.replace("\\\n", "")))
+    given = [(words[0], word) for line in lines for words in [shlex.split(line, comments=True)] for word in words]
+    used = [(name, word) for name, word in given if FLAG.fullmatch(word)]
+    assert len(used) > 100
+    assert [(name, flag) for name, flag in used if flag not in flags[name]] == []
 
 
 def able(request):
