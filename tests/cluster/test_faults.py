@@ -39,7 +39,7 @@ class Dask:
     """A real scheduler and real workers in the test's own process, where the run's processes are tasks."""
 
     def __init__(self, stack, folder):
-        self._stack, self._folder, self.workers, self.tickets, self._leaving = stack, folder, [], [], []
+        self._stack, self._folder, self.workers, self.configs, self._leaving = stack, folder, [], [], []
         certificates.write(path := folder / "dask.pem")
         roles = {f"tls_{role}_cert": str(path) for role in ("scheduler", "worker", "client")}
         security = distributed.Security(require_encryption=True, tls_ca_file=str(path), **roles)
@@ -57,11 +57,11 @@ class Dask:
         self.workers.append(await self._stack.enter_async_context(worker))
 
     @asynccontextmanager
-    async def started(self, ticket, root):
+    async def started(self, config, root):
         leaving, port = asyncio.Event(), asyncio.get_running_loop().create_future()
-        self.tickets.append(ticket)
+        self.configs.append(config)
         self._leaving.append(leaving)
-        working = asyncio.create_task(process.work(ticket, Path(root), port.set_result, leaving))
+        working = asyncio.create_task(process.work(config, Path(root), port.set_result, leaving))
         try:
             yield await port, working
         finally:
@@ -136,7 +136,7 @@ async def test_a_worker_whose_disk_fills_is_let_go_and_one_that_joins_takes_over
     keep = Snapshots.keep
 
     def full_on_the_first(self, tar):
-        if len(workers.tickets) > 1:
+        if len(workers.configs) > 1:
             return keep(self, tar)
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
@@ -150,6 +150,16 @@ async def test_a_worker_whose_disk_fills_is_let_go_and_one_that_joins_takes_over
     went = [(tried.outcome, tried.worker) for tried in done.tries("0#0")]
     assert went == [("infrastructure", one), ("passed", two)]
     assert re.search(f"{one} was refused: .*No space left", caplog.text)
+
+
+async def test_a_worker_is_not_blamed_for_the_coordinators_full_disk(tmp_path, workers, monkeypatch, caplog):
+    def full(*args):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), "trajectories")
+
+    monkeypatch.setattr(LocalConnection, "save_trajectory", full)
+    done, _ = await run(tmp_path, agent="command:echo 0 >answer.txt", sandbox="local")
+    assert "trajectories: No space left" in done.result.stop_reason
+    assert "was refused" not in caplog.text
 
 
 async def test_a_worker_whose_docker_engine_dies_is_let_go(tmp_path, workers, monkeypatch, front):  # noqa: F811
@@ -224,13 +234,15 @@ async def test_a_unit_is_a_dask_task_and_one_that_runs_again_spends_and_counts_n
     seen = []
 
     async def rerunning(request):
-        (ticket,), (worker,) = workers.tickets, workers.workers
+        (config,), (worker,) = workers.configs, workers.workers
         seen.append([key[:2] for key in workers.scheduler.tasks if key[0] == "unit"])
-        seen.append(await plugin.call(ticket.plugin, "attempt", (0,), worker))
+        async with distributed.Client(workers.address, security=worker.security, asynchronous=True) as client:
+            seen.append(await client.submit(plugin.task, plugin.call, config.plugin, "attempt", 0))
         return right(request)
 
     done, provider = await run(tmp_path, rerunning)
     assert (seen, len(provider.requests), endings(done)) == ([[("unit", "0#0")], None], 1, [("passed", None)])
+    assert workers.scheduler.task_prefixes["unit"].all_durations["compute"] > 0
 
 
 async def test_the_clusters_own_certificate_does_not_open_the_coordinator(tmp_path, workers, monkeypatch):
@@ -238,14 +250,14 @@ async def test_the_clusters_own_certificate_does_not_open_the_coordinator(tmp_pa
     heard = []
 
     async def knocking(request):
-        (ticket,) = workers.tickets
-        for certificate in (workers.certificate.read_text(), ticket.certificate):
-            async with transport.Peer(ticket.coordinator, certificate) as peer:
+        (config,) = workers.configs
+        for certificate in (workers.certificate.read_text(), config.certificate):
+            async with transport.RpcClient(config.coordinator, certificate) as peer:
                 heard.extend(await asyncio.gather(peer.call("arm", 0, "settings"), return_exceptions=True))
         bare = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         bare.check_hostname, bare.verify_mode = False, ssl.CERT_NONE
         with pytest.raises(OSError):
-            await distributed.comm.connect(ticket.coordinator, timeout=0.5, ssl_context=bare)
+            await distributed.comm.connect(config.coordinator, timeout=0.5, ssl_context=bare)
         return right(request)
 
     done, _ = await run(tmp_path, knocking)
@@ -303,11 +315,16 @@ async def test_a_worker_is_sent_neither_the_api_key_nor_the_secret_of_a_header(t
     assert [value for value in secrets.values() if value.encode() in b"".join(received)] == []
 
 
-async def test_a_file_that_holds_a_providers_key_never_leaves(tmp_path, workers, monkeypatch):
-    monkeypatch.setenv("LAB_KEY", key := "sk-" + "0123456789" * 2)
+@pytest.mark.parametrize("variable", ["LAB_KEY", "ANTHROPIC_API_KEY"], ids=["in use", "of another provider"])
+async def test_a_file_or_a_variable_that_holds_an_api_key_never_leaves(tmp_path, workers, monkeypatch, variable):
+    monkeypatch.setenv("LAB_KEY", "stand-in")
+    for name in (variable, "COPY"):
+        monkeypatch.setenv(name, key := "sk-" + "0123456789" * 2)
     (prompt := tmp_path / "system.txt").write_text(f"Use {key}.")
     with pytest.raises(evenhand.InputError, match=f"{prompt} holds a provider's API key") as refusal:
         await run(tmp_path, api_key_env="LAB_KEY", system_prompt=prompt)
+    with pytest.raises(evenhand.InputError, match="--allow-env holds a provider's API key"):
+        await run(tmp_path, api_key_env="LAB_KEY", agent="command:true", sandbox="local", allow_env=["COPY"])
     assert (key in str(refusal.value), (tmp_path / "run").exists()) == (False, False)
 
 

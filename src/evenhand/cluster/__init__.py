@@ -1,5 +1,6 @@
 """Running units on the workers of a Dask cluster.
 
-On the coordinator, `pool` submits each try as a Dask task, and `tries` does for it what needs the relay or the run's
-folder. On a worker, `plugin` passes the task to the run's own `process`, which calls back through `remote`.
+On the coordinator, `pool` submits each try as a Dask task to one of the `workers`, and `tries` does for it what needs
+the relay or the run's folder. On a worker, `plugin` passes the task to the run's own `process`, which calls back
+through `remote`.
 """

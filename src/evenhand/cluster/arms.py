@@ -1,21 +1,20 @@
 """What a worker is given of one arm: its settings, its files, and the images that the coordinator built."""
 
 import asyncio
-import hashlib
 import os
-import sys
+import pickle
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import IO
 
 from evenhand.cluster.transport import CHUNK
 from evenhand.graders.functions import without_folder
 from evenhand.options.recipe import Recipe
-from evenhand.providers.allowed_variables import allowed_variables
+from evenhand.providers.allowed_variables import allowed_variables, provider_keys
+from evenhand.records.errors import InputError
 from evenhand.records.key import Key
 from evenhand.runner.planning.models import Model
 from evenhand.runner.planning.plan import Plan
@@ -24,9 +23,10 @@ from evenhand.sandbox.docker.host import Docker
 from evenhand.sandbox.docker.images import Built
 
 MODULES = "modules"
-"""In a worker's folder, where users' modules lie. It is the worker's current folder."""
+"""The current folder of a worker's process, which holds the user's modules."""
 Moved = Mapping[str, tuple[str, Path]]
-"""For each option that names a file: what stands before the path, and its place in a worker's folder."""
+"""For each option that names a file: a prefix such as `replay:`, and the file's path on a worker."""
+_SHORTEST_KEY = 16
 
 
 @dataclass(frozen=True)
@@ -65,12 +65,16 @@ class SharedArm:
             recipe = recipe.model_copy(update={"sandbox": plan.sandbox.name})
         models = _without_api_keys(plan.models)
         self._settings = ArmSettings(recipe, moved, models, plan.offers, allowed_variables(recipe), built)
+        if any(key in pickle.dumps(self._settings) for key in api_keys(plan)):
+            raise InputError(
+                "An option or a variable of --allow-env holds a provider's API key, which would go to the workers."
+            )
 
     def settings(self) -> ArmSettings:
         return self._settings
 
     def measured(self) -> tuple[list[Model], Key]:
-        """The models and the comparison key after the trial calls, which may have found other context windows."""
+        """Return the models and the comparison key after the trial calls, which measure context windows."""
         return _without_api_keys(self.plan.models), self.plan.key
 
     def files(self, start: int) -> bytes:
@@ -87,15 +91,12 @@ class SharedArm:
         return os.pread(self._images.fileno(), CHUNK, start)
 
 
+def api_keys(plan: Plan) -> set[bytes]:
+    """Return the secrets of every provider, used by this run or not. A short one is a local server's stand-in."""
+    used = {secret for model in plan.models for secret in model.route.secrets if len(secret) >= _SHORTEST_KEY}
+    return {os.fsencode(key) for key in used | provider_keys(plan.recipe)}
+
+
 def _without_api_keys(models: Sequence[Model]) -> list[Model]:
     """Drop each route's API key, and the secrets that fill its provider's headers and query."""
     return [replace(model, route=replace(model.route, key=None, variables={})) for model in models]
-
-
-def versions() -> dict[str, str]:
-    """What must be equal on both machines before anything else is exchanged. The comparison key holds the rest."""
-    hashed = hashlib.sha256()
-    for path in sorted(Path(__file__).parent.glob("*.py")):
-        hashed.update(path.read_text(encoding="utf-8").encode())
-    python = f"{sys.version_info.major}.{sys.version_info.minor}"
-    return {"Evenhand": version("evenhand"), "Python": python, "the cluster's code": hashed.hexdigest()[:12]}

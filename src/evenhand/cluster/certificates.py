@@ -18,22 +18,22 @@ def usual_path() -> Path:
     return Path(os.environ.get(VARIABLE) or home() / "cluster.pem").expanduser()
 
 
-def telltale() -> str | None:
-    """A line of the cluster's private key, by which a copy is known. The first is mostly the same in every key."""
+def private_line() -> bytes | None:
+    """Return the private key's second line, to find copies by. The first is mostly the same in every key."""
     with suppress(OSError):
-        if found := re.search(r"PRIVATE KEY-----\s+\S+\s+(\S+)", usual_path().read_text(errors="replace")):
+        if found := re.search(rb"PRIVATE KEY-----\s+\S+\s+(\S{16,})", usual_path().read_bytes()):
             return found[1]
     return None
 
 
 def make() -> str:
+    """Return a new certificate and its key. Dask's `Security.temporary` fails on a machine whose clock is behind."""
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.asymmetric import ec
 
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, f"evenhand-{secrets.token_hex(8)}")])
-    # From yesterday, since the machines' clocks may differ.
     times = now - timedelta(days=1), now + timedelta(days=DAYS)
     unsigned = x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), *times)
     pem = serialization.Encoding.PEM

@@ -23,7 +23,7 @@ from evenhand.benchmarks.tasks.benchmark import Tasks
 from evenhand.benchmarks.tasks.files import READ
 from evenhand.benchmarks.tasks.task import Task
 from evenhand.cluster import certificates
-from evenhand.cluster.arms import MODULES
+from evenhand.cluster.arms import MODULES, api_keys
 from evenhand.inputs.folders import tables_in
 from evenhand.records.errors import InputError
 from evenhand.runner.planning.modules import file_of
@@ -32,8 +32,6 @@ from evenhand.runner.planning.plugins import is_file
 from evenhand.store.folder import DATABASE
 
 MAX_BYTES = 16 * 2**30
-# Anything shorter stands in for a key on a local server, and is an ordinary word.
-_SHORTEST_KEY = 16
 
 
 class Packer:
@@ -44,7 +42,7 @@ class Packer:
         self._size = 0
 
     def pack(self, plan: Plan, archive: IO[bytes]) -> dict[str, tuple[str, Path]]:
-        """Returns where each option's file will be."""
+        """Pack the plan's files, and return where each option's file will be on a worker."""
         try:
             with tarfile.open(fileobj=archive, mode="w") as self._tar:
                 moved = self._benchmark(plan) | self._agent(plan)
@@ -58,9 +56,9 @@ class Packer:
             archive.flush()
         except OSError as error:
             raise InputError(f"Cannot pack {error.filename or 'files'} for the workers: {error.strerror}.") from error
-        for key in {secret for model in plan.models for secret in model.route.secrets}:
-            _refuse(archive, key, "a provider's API key, and would go to the workers. Take it out of the file.")
-        _refuse(archive, certificates.telltale(), "the cluster's certificate, which no agent may get. Move it away.")
+        for key in api_keys(plan):
+            _refuse_secret(archive, key, "a provider's API key, and would go to the workers. Take the key out.")
+        _refuse_secret(archive, certificates.private_line(), "the cluster's certificate. Move it away.")
         return moved
 
     def _benchmark(self, plan: Plan) -> dict[str, tuple[str, Path]]:
@@ -135,7 +133,7 @@ class Packer:
         return {"agent": ("", MODULES / Path(name).resolve().relative_to(sources.root))} if ".py:" in name else {}
 
     def _modules(self, plan: Plan) -> None:
-        """Each `module:object` that is not installed. One that is must be installed on the workers too."""
+        """Pack the user's own modules. Installed ones must be installed on the workers too."""
         recipe, here = plan.recipe, Path.cwd().resolve()
         named = [name for name in (recipe.benchmark, recipe.sandbox) if _is_object(name)]
         for name in named:
@@ -158,7 +156,7 @@ class Packer:
                 self._file(file, MODULES / file.relative_to(here))
 
     def _copy(self, path: Path, files: Iterable[Path]) -> Path:
-        """Under its whole path, so that names and the ways between files stay as they are."""
+        """Pack files under their absolute paths, which keeps relative links. Returns the place of `path`."""
         for file in files:
             self._file(file, _mirrored(file))
         return _mirrored(path)
@@ -218,9 +216,10 @@ def _is_users(file: Path) -> bool:
     return not any(file.is_relative_to(Path(folder).resolve()) for folder in installed)
 
 
-def _refuse(archive: IO[bytes], secret: str | None, what: str) -> None:
+def _refuse_secret(archive: IO[bytes], secret: bytes | None, what: str) -> None:
+    """Raise InputError, naming the file, if the archive holds the secret."""
     with mmap.mmap(archive.fileno(), 0, access=mmap.ACCESS_READ) as packed:
-        if secret and len(secret) >= _SHORTEST_KEY and (at := packed.find(secret.encode())) >= 0:
+        if secret and (at := packed.find(secret)) >= 0:
             archive.seek(0)
             with tarfile.open(fileobj=archive) as tar:
                 name = next(member.name for member in tar if member.offset_data + member.size > at)

@@ -1,31 +1,32 @@
 """What runs in Dask's own worker: a plugin that keeps a process for the run, and the tasks that use it.
 
 A run has a process of its own because it imports the user's modules and sets variables. In Dask's worker those would
-outlast the run, and meet those of another.
+outlast the run, and clash with those of another.
 """
 
 import asyncio
+import hashlib
 import json
 import sys
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import distributed
 
-from evenhand.cluster.transport import ConnectionLostError, Peer, dask
+from evenhand.cluster.transport import ConnectionLostError, RpcClient, dask
 from evenhand.records.errors import EvenhandError
 
 
 @dataclass(frozen=True)
-class Ticket:
-    """Tells a process where its coordinator listens, and by which number it is known there."""
-
+class ProcessConfig:
     plugin: str
+    """The plugin's name, by which the coordinator also knows the process."""
     coordinator: str
-    number: int
     # Dask logs the arguments of what fails.
     certificate: str = field(repr=False)
 
@@ -33,30 +34,32 @@ class Ticket:
 class RunPlugin(distributed.WorkerPlugin):
     """Starts the run's process, and ends it when the run or the worker ends."""
 
-    def __init__(self, ticket: Ticket) -> None:
-        self._ticket, self._stack, self._ending = ticket, AsyncExitStack(), asyncio.Lock()
+    def __init__(self, config: ProcessConfig) -> None:
+        self._config, self._stack, self._lock = config, AsyncExitStack(), asyncio.Lock()
 
     async def setup(self, worker: Any) -> None:
+        config, stack = self._config, self._stack
         root = tempfile.TemporaryDirectory(prefix="evenhand-", dir=worker.local_directory, ignore_cleanup_errors=True)
-        port, ended = await self._stack.enter_async_context(started(self._ticket, self._stack.enter_context(root)))
-        self.process = await self._stack.enter_async_context(Peer(f"tls://127.0.0.1:{port}", self._ticket.certificate))
+        async with self._lock:
+            port, ended = await stack.enter_async_context(started(config, stack.enter_context(root)))
+            self.process = await stack.enter_async_context(RpcClient(f"tls://127.0.0.1:{port}", config.certificate))
         # A coordinator that was killed removes nothing.
-        ended.add_done_callback(lambda _: worker.loop.add_callback(remove, self._ticket.plugin, worker))
+        ended.add_done_callback(lambda _: worker.loop.add_callback(remove, config.plugin, worker))
 
     async def teardown(self, worker: Any) -> None:
-        async with self._ending:
+        async with self._lock:
             await self._stack.aclose()
 
 
 @asynccontextmanager
-async def started(ticket: Ticket, root: str) -> AsyncIterator[tuple[int, asyncio.Future[Any]]]:
+async def started(config: ProcessConfig, root: str) -> AsyncIterator[tuple[int, asyncio.Future[Any]]]:
     """Run `process`. Yields its port, and a future of its end."""
     pipe, command = asyncio.subprocess.PIPE, (sys.executable, "-P", "-m", "evenhand.cluster.process", root)
     process = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, start_new_session=True)
     assert process.stdin and process.stdout
     try:
         # The pipe stays open. However this process ends, the other sees it close, and ends its sandboxes.
-        process.stdin.write(f"{json.dumps(asdict(ticket))}\n".encode())
+        process.stdin.write(f"{json.dumps(asdict(config))}\n".encode())
         if not (said := (await process.stdout.readline()).decode().strip()).isdecimal():
             raise EvenhandError(said or f"its Evenhand process ended with status {await process.wait()}")
         yield int(said), asyncio.create_task(process.wait())
@@ -65,13 +68,23 @@ async def started(ticket: Ticket, root: str) -> AsyncIterator[tuple[int, asyncio
         await process.wait()
 
 
-async def install(ticket: Ticket, dask_worker: Any) -> None:
-    """Add the plugin to one worker. Registered with the scheduler, it would outlive a coordinator that was killed."""
-    try:
-        await dask_worker.plugin_add(RunPlugin(ticket), ticket.plugin, catch_errors=False)
-    except BaseException:
-        await remove(ticket.plugin, dask_worker)
-        raise
+def versions() -> dict[str, str]:
+    """Return what must be equal on two machines before they exchange anything. The comparison key holds the rest."""
+    code = "".join(path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.glob("*.py")))
+    return {
+        "Evenhand": version("evenhand"),
+        "Python": f"{sys.version_info.major}.{sys.version_info.minor}",
+        "the cluster's code": hashlib.sha256(code.encode()).hexdigest()[:12],
+    }
+
+
+async def install(config: ProcessConfig, dask_worker: Any) -> None:
+    """Add the plugin to one worker.
+
+    `Client.register_plugin` would leave it on the scheduler after a coordinator is killed, and a worker that cannot
+    unpickle it could no longer join.
+    """
+    await dask_worker.plugin_add(RunPlugin(config), config.plugin, catch_errors=False)
 
 
 async def remove(plugin: str, dask_worker: Any) -> None:
@@ -81,15 +94,15 @@ async def remove(plugin: str, dask_worker: Any) -> None:
         dask_worker.plugins.pop(plugin, None)
 
 
-async def call(plugin: str, name: str, args: tuple[object, ...], dask_worker: Any) -> Any:
-    """Call a handler of the run's process."""
+async def call(plugin: str, method: str, *args: object, dask_worker: Any) -> Any:
+    """Call a method of the run's process."""
     if plugin not in dask_worker.plugins:
         raise ConnectionLostError("its Evenhand process has ended")
-    return await dask_worker.plugins[plugin].process.call(name, *args)
+    return await dask_worker.plugins[plugin].process.call(method, *args)
 
 
-def task(plugin: str, name: str, number: int) -> Any:
-    """The Dask task that prepares an arm or tries a unit. It only waits, so it gives its thread's place back."""
+def task(function: Callable[..., Any], *args: object) -> Any:
+    """Run `install` or `call` as a Dask task. It only waits, so it secedes from Dask's thread pool."""
     worker = dask.get_worker()
     dask.secede()
-    return asyncio.run_coroutine_threadsafe(call(plugin, name, (number,), worker), worker.loop.asyncio_loop).result()
+    return asyncio.run_coroutine_threadsafe(function(*args, dask_worker=worker), worker.loop.asyncio_loop).result()

@@ -17,8 +17,8 @@ from urllib.parse import urlsplit
 from evenhand.cluster import certificates
 from evenhand.cluster.arms import SharedArm
 from evenhand.cluster.packing import Packer
-from evenhand.cluster.scheduler import Scheduler, connected
-from evenhand.cluster.transport import CHUNK, Comm, ConnectionLostError, dask, serving, splice
+from evenhand.cluster.scheduler import Client, connected, own_host
+from evenhand.cluster.transport import CHUNK, Comm, ConnectionLostError, Handlers, dask, rpc_server, splice
 from evenhand.cluster.tries import RemoteTry
 from evenhand.cluster.workers import Worker, Workers
 from evenhand.records.errors import EvenhandError, InputError, LostSnapshotError, OutageError, StoreError
@@ -31,34 +31,36 @@ LISTEN = "EVENHAND_CLUSTER_LISTEN"
 NO_WORKER = 60.0
 """The seconds to wait for a worker, when there is none."""
 MOST_LOSSES = 3
-"""Of one unit in one session. It may be what kills its workers."""
+"""How many workers one unit may lose in a session, since it may be what kills them."""
 _CANCEL_SECONDS = 15
-"""What a cancelled try has to put its snapshot on record."""
-_LOOK_EVERY = 0.05
+"""The time that a cancelled try gets to save its snapshot."""
+_POLL_SECONDS = 0.05
 
 
 class WorkerPool:
-    def __init__(self, address: str, scheduler: Scheduler, held: ExitStack) -> None:
-        self._address, self._scheduler, self._held, self._packer = address, scheduler, held, Packer()
+    def __init__(self, address: str, client: Client, held: ExitStack) -> None:
+        self._address, self._client, self._held, self._packer = address, client, held, Packer()
         self._arms: list[SharedArm] = []
-        self._workers = Workers(scheduler, self._arms)
+        self._workers = Workers(client, self._arms)
         self._tries: dict[int, RemoteTry] = {}
         self._numbers = itertools.count()
         self._losses: Counter[tuple[int, str]] = Counter()
         self._freed, self._queue = asyncio.Event(), asyncio.Lock()
         self.threads = 0
-        """Of the workers that were ready at the start."""
+        """The threads of all workers that were ready at the start."""
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
         """Listen for the workers' processes. Their certificate is this session's alone, and reaches them by Dask."""
         calls = {"arm": lambda arm, name, *args: getattr(self._arms[arm], name)(*args), "try": self._for_try}
-        streams, certificate = {"lease": self._workers.lease, "relay": self._to_relay}, certificates.make()
+        streams: Handlers = {"lease": self._workers.lease, "relay": self._to_relay}
+        certificate = certificates.make()
         async with AsyncExitStack() as stack:
             try:
                 where = urlsplit(f"//{os.environ.get(LISTEN, '').strip()}")
-                at = partial(dask.comm.unparse_host_port, where.hostname or self._scheduler.own_host)
-                port = await stack.enter_async_context(serving(f"tls://{at(where.port)}", certificate, calls, streams))
+                at = partial(dask.comm.unparse_host_port, where.hostname or own_host(self._client))
+                server = rpc_server(f"tls://{at(where.port)}", certificate, calls, streams)
+                port = await stack.enter_async_context(server)
             except (OSError, ValueError) as error:
                 raise InputError(
                     f"Cannot listen for the workers: {error}. Set {LISTEN} to a HOST or HOST:PORT of this machine's."
@@ -80,7 +82,7 @@ class WorkerPool:
             logging.getLogger("evenhand").warning("Waiting up to %g s for a worker at %s.", NO_WORKER, self._address)
         give_up = time.monotonic() + NO_WORKER
         while not workers.scheduler_lost and (workers.preparing or (workers.empty and time.monotonic() < give_up)):
-            await asyncio.sleep(_LOOK_EVERY)
+            await asyncio.sleep(_POLL_SECONDS)
         if not workers.ready:
             raise InputError("\n".join([f"{self._why_idle()} Nothing was spent.", *workers.refused.values()]))
         self.threads = sum(worker.threads for worker in workers.ready)
@@ -101,7 +103,7 @@ class WorkerPool:
         except LostSnapshotError:
             raise
         except EvenhandError as error:
-            await remote.write_off(_blame(worker, remote, error))
+            await remote.record_loss(self._handle_failure(worker, remote, error))
             self._losses[arm, unit.id] += 1
             again = self._losses[arm, unit.id] < MOST_LOSSES
         finally:
@@ -125,15 +127,18 @@ class WorkerPool:
         return again
 
     async def _free_worker(self, plan: Plan, run: LocalConnection) -> Worker | None:
-        """The least busy worker, once one has room. None if the run has stopped, which this may bring about."""
+        """Wait for a worker with room, and return the least busy. Without any, stop the run and return None.
+
+        Dask is not left to choose, since it leaves a task that has seceded out of a worker's occupancy.
+        """
         workers, each = self._workers, plan.concurrency / self.threads
         workers.begun = True
         async with self._queue:
             give_up = time.monotonic() + NO_WORKER
             while not run.relay.stopped:
-                if hope := bool(workers.ready or workers.preparing):
+                if available := bool(workers.ready or workers.preparing):
                     give_up = time.monotonic() + NO_WORKER
-                if workers.scheduler_lost or (not hope and time.monotonic() > give_up):
+                if workers.scheduler_lost or (not available and time.monotonic() > give_up):
                     last_refusal = [] if workers.scheduler_lost else [*workers.refused.values()][-1:]
                     run.relay.stop(Event(Cause.CLUSTER, " ".join([self._why_idle(), *last_refusal])))
                 # No worker takes on a lost one's share: crowded, it would run out its agents' clocks.
@@ -142,8 +147,22 @@ class WorkerPool:
                 else:
                     self._freed.clear()
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(self._freed.wait(), _LOOK_EVERY)
+                        await asyncio.wait_for(self._freed.wait(), _POLL_SECONDS)
         return None
+
+    def _handle_failure(self, worker: Worker, remote: RemoteTry, error: EvenhandError) -> str:
+        """Drop the worker or stop the run, so that no more units are paid for and fail alike. Returns the reason."""
+        if remote.failure:
+            raise remote.failure
+        if isinstance(error, ConnectionLostError) or worker.lost.done():
+            worker.lose(str(error))
+            return f"The worker {worker.address} was lost: {worker.lost.result()}."
+        why = f"The worker {worker.address} failed on {remote.unit.id}: {error}"
+        if isinstance(error, OutageError | StoreError):
+            self._workers.refuse(worker, str(error))
+        else:
+            remote.run.relay.stop(Event(Cause.CLUSTER, why))
+        return why
 
     def _why_idle(self) -> str:
         if self._workers.scheduler_lost:
@@ -151,7 +170,7 @@ class WorkerPool:
         return f"The cluster at {self._address} has no worker that can take units."
 
     def _for_try(self, number: int, method: str, *args: object) -> object:
-        return getattr(self._tries[number], method)(*args) if number in self._tries else None
+        return self._tries[number].call(method, *args) if number in self._tries else None
 
     async def _to_relay(self, comm: Comm, arm: int) -> None:
         await splice(comm, *await asyncio.open_connection("127.0.0.1", self._arms[arm].relay_port, limit=CHUNK))
@@ -168,24 +187,8 @@ class _ArmWorkers:
         return self._pool.threads
 
 
-def _blame(worker: Worker, remote: RemoteTry, error: EvenhandError) -> str:
-    """Say what happened, and see that no more units are paid for only to end in the same way."""
-    if remote.failure:
-        raise remote.failure
-    if isinstance(error, ConnectionLostError) or worker.lost.done():
-        worker.lose(str(error))
-        return f"The worker {worker.address} was lost: {worker.lost.result()}."
-    why = f"The worker {worker.address} failed on {remote.unit.id}: {error}"
-    if isinstance(error, OutageError | StoreError):
-        worker.unfit = str(error)
-        worker.lose("its disk or its sandbox failed")
-    else:
-        remote.run.relay.stop(Event(Cause.CLUSTER, why))
-    return why
-
-
 @asynccontextmanager
 async def joined(address: str) -> AsyncIterator[WorkerPool]:
     with ExitStack() as held:
-        async with connected(address) as scheduler, (pool := WorkerPool(address, scheduler, held)).open():
+        async with connected(address) as client, (pool := WorkerPool(address, client, held)).open():
             yield pool

@@ -16,10 +16,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from evenhand.cluster.arms import MODULES, ArmSettings, versions
-from evenhand.cluster.plugin import Ticket
+from evenhand.cluster.arms import MODULES, ArmSettings
+from evenhand.cluster.plugin import ProcessConfig
 from evenhand.cluster.remote import Coordinator, RemoteConnection
-from evenhand.cluster.transport import CHUNK, Peer, serving, splice
+from evenhand.cluster.transport import CHUNK, RpcClient, rpc_server, splice
 from evenhand.records.errors import OutageError
 from evenhand.records.key import Key
 from evenhand.records.sandbox import Sandbox
@@ -34,7 +34,7 @@ from evenhand.sandbox.docker.host import Docker
 class PreparedArm:
     plan: Plan
     places: dict[str, int]
-    """Of each problem in the plan."""
+    """Each problem's index in the plan, by its id."""
     relay_url: str
     measured: bool = False
 
@@ -42,13 +42,13 @@ class PreparedArm:
 class RunProcess:
     """Dask's worker calls its public methods."""
 
-    def __init__(self, peer: Peer, coordinator: Coordinator, root: Path, stack: AsyncExitStack) -> None:
-        self._peer, self._coordinator, self._root, self._stack = peer, coordinator, root, stack
+    def __init__(self, coordinator: Coordinator, root: Path, stack: AsyncExitStack) -> None:
+        self._coordinator, self._root, self._stack = coordinator, root, stack
         self._arms: dict[int, PreparedArm] = {}
         self._running: dict[int, tuple[asyncio.Task[Any] | None, RemoteConnection]] = {}
 
     async def prepare(self, arm: int) -> Key:
-        """Fetch an arm's files, plan it and prove its sandbox. Returns the comparison key that it has here."""
+        """Fetch an arm's files, plan it and test its sandbox. Returns the comparison key that it has here."""
         coordinator, archive = self._coordinator, self._root / "files.tar"
         settings: ArmSettings = await coordinator.ask("arm", arm, "settings")
         await coordinator.download(archive, "arm", arm, "files")
@@ -109,7 +109,8 @@ class RunProcess:
         """Carry a connection to the arm's relay, which listens only on the coordinator's loopback."""
         try:
             with suppress(OSError, asyncio.CancelledError):
-                await splice(await self._peer.stream("relay", arm), reader, writer, self._coordinator.flush)
+                comm = await self._coordinator.rpc.stream("relay", arm)
+                await splice(comm, reader, writer, self._coordinator.flush)
         finally:
             writer.close()
 
@@ -122,35 +123,34 @@ def _unpack(archive: Path, root: Path) -> None:
     archive.unlink()
 
 
-async def work(ticket: Ticket, root: Path, say: Callable[[object], None], leaving: asyncio.Event) -> None:
-    """Serve until the coordinator goes or `leaving` is set. It says its port, or else why it could not begin."""
-    async with Peer(ticket.coordinator, ticket.certificate) as peer, AsyncExitStack() as stack:
+async def work(config: ProcessConfig, root: Path, report: Callable[[object], None], leaving: asyncio.Event) -> None:
+    """Serve until the coordinator goes or `leaving` is set. `report` gets the port, or why it could not begin."""
+    async with RpcClient(config.coordinator, config.certificate) as rpc, AsyncExitStack() as stack:
         try:
-            # Nothing is sent on this connection. When it closes, each end knows that the other is gone.
-            lease = await peer.stream("lease", ticket.number)
+            lease = await rpc.stream("lease", config.plugin)
         except OSError as error:
-            return say(
-                f"it cannot reach the coordinator at {ticket.coordinator} ({error.__cause__ or 'no answer'}). "
+            return report(
+                f"it cannot reach the coordinator at {config.coordinator} ({error.__cause__ or 'no answer'}). "
                 "Set EVENHAND_CLUSTER_LISTEN to a HOST:PORT of the coordinator's that the workers can reach"
             )
-        coordinator = Coordinator(peer)
-        process = RunProcess(peer, coordinator, root, stack)
-        calls = (versions, process.prepare, process.attempt, process.cancel, process.converse)
-        async with serving("tls://127.0.0.1:0", ticket.certificate, {one.__name__: one for one in calls}) as port:
+        coordinator = Coordinator(rpc)
+        process = RunProcess(coordinator, root, stack)
+        calls = (process.prepare, process.attempt, process.cancel, process.converse)
+        async with rpc_server("tls://127.0.0.1:0", config.certificate, {one.__name__: one for one in calls}) as port:
             ends = [asyncio.create_task(one) for one in (lease.read(), leaving.wait(), coordinator.deliver())]
             try:
-                say(port)
+                report(port)
                 await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             finally:
-                # First, so that nothing which the closing does to a unit can be put on record as the agent's doing.
-                peer.closed = True
+                # Closed first, so that an agent whose sandbox is ended here is not recorded as having failed.
+                rpc.closed = True
                 lease.abort()
                 for task in ends:
                     task.cancel()
                 await asyncio.gather(*ends, return_exceptions=True)
 
 
-async def _work_until_told(ticket: Ticket, root: Path, say: Callable[[object], None]) -> None:
+async def _work_until_told(config: ProcessConfig, root: Path, report: Callable[[object], None]) -> None:
     loop, leaving = asyncio.get_running_loop(), asyncio.Event()
 
     def leave() -> None:
@@ -160,21 +160,21 @@ async def _work_until_told(ticket: Ticket, root: Path, say: Callable[[object], N
     loop.add_reader(sys.stdin, leave)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         loop.add_signal_handler(number, leave)
-    await work(ticket, root, say, leaving)
+    await work(config, root, report, leaving)
 
 
 def main() -> None:
-    root, ticket = Path(sys.argv[1]), Ticket(**json.loads(sys.stdin.readline()))
+    root, config = Path(sys.argv[1]), ProcessConfig(**json.loads(sys.stdin.readline()))
     logging.getLogger("distributed").setLevel(logging.ERROR)
     # What a user's module prints goes to the worker's log, and not to the plugin that reads this.
-    with os.fdopen(os.dup(1), "w") as report:
+    with os.fdopen(os.dup(1), "w") as output:
         os.dup2(2, 1)
         if home := os.environ.get("EVENHAND_HOME"):
             os.environ["EVENHAND_HOME"] = str(Path(home).expanduser().absolute())
         (root / MODULES).mkdir()
         os.chdir(root / MODULES)
         try:
-            asyncio.run(_work_until_told(ticket, root, partial(print, file=report, flush=True)))
+            asyncio.run(_work_until_told(config, root, partial(print, file=output, flush=True)))
         finally:
             shutil.rmtree(root, ignore_errors=True)
 

@@ -1,23 +1,24 @@
 """A unit's connection to its run from a worker. Each call is carried out by a `RemoteTry` on the coordinator."""
 
 import asyncio
+import inspect
 import itertools
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from evenhand.cluster.transport import CHUNK, Peer
+from evenhand.cluster.transport import CHUNK, RpcClient
 from evenhand.records.agent import AgentInfo
 from evenhand.records.call import Endpoint, Role
 from evenhand.records.checkpoint import ToolResultEntry
 from evenhand.records.errors import StoreError
 from evenhand.records.key import Budgets
-from evenhand.records.outcome import Event
 from evenhand.records.unit import Measures, Try
 from evenhand.relay.rules import Rules
 from evenhand.relay.server import new_token
-from evenhand.relay.session import ConversationHandler, DeliveredReplies, SessionState
-from evenhand.runner.connection import RunConnection
+from evenhand.relay.session import ConversationHandler, SessionState
+from evenhand.runner.connection import RunConnection, SessionHandle
 from evenhand.runner.planning.models import Model
 from evenhand.runner.planning.plan import Plan
 from evenhand.store.snapshots import Snapshots
@@ -26,8 +27,8 @@ from evenhand.store.snapshots import Snapshots
 class Coordinator:
     """Calls to the coordinator, which take effect in the order in which they were made."""
 
-    def __init__(self, peer: Peer) -> None:
-        self._peer = peer
+    def __init__(self, rpc: RpcClient) -> None:
+        self.rpc = rpc
         self._told: asyncio.Queue[tuple[Any, ...] | asyncio.Event] = asyncio.Queue()
 
     def tell(self, *call: object) -> None:
@@ -35,22 +36,23 @@ class Coordinator:
         self._told.put_nowait(call)
 
     async def deliver(self) -> None:
-        """Send what is told, until that fails."""
+        """Make the calls that `tell` has queued, until one fails."""
         while True:
             if isinstance(told := await self._told.get(), asyncio.Event):
                 told.set()
             else:
-                await self._peer.call(*told)
+                await self.rpc.call(*told)
 
     async def flush(self) -> None:
-        """Wait until all that has been told so far has taken effect."""
+        """Wait until the calls that are queued so far have taken effect."""
         self._told.put_nowait(reached := asyncio.Event())
-        if not self._peer.closed:
+        if not self.rpc.closed:
             await reached.wait()
 
     async def ask(self, name: str, *args: object) -> Any:
+        """Make a call after those that are queued, and return its result."""
         await self.flush()
-        return await self._peer.call(name, *args)
+        return await self.rpc.call(name, *args)
 
     async def download(self, into: Path, name: str, *args: object) -> None:
         """Save what a handler gives piece by piece. If it has no such file, none is made."""
@@ -66,10 +68,17 @@ class Coordinator:
 
 
 class RemoteSession:
+    """Stands for a `UnitSession` on the coordinator, and keeps a copy of what a unit reads without waiting."""
+
     def __init__(self, run: "RemoteConnection", number: int, try_number: int, budgets: Budgets) -> None:
         self._run, self.number, self.try_number, self.budgets = run, number, try_number, budgets
         self.converse: ConversationHandler | None = None
         self._ended: set[Role] = set()
+
+    def __getattr__(self, method: str) -> Any:
+        """Forward any other method. Only those that are async wait for the coordinator."""
+        waits = inspect.iscoroutinefunction(getattr(SessionHandle, method))
+        return partial(self._run.ask if waits else self._run.tell, "session", self.number, method)
 
     def set_budgets(self, budgets: Budgets) -> None:
         self.budgets = budgets
@@ -82,29 +91,9 @@ class RemoteSession:
     def has_ended(self, role: Role) -> bool:
         return role in self._ended
 
-    def refuse(self, event: Event | None) -> None:
-        self._run.tell("session", self.number, "refuse", event)
-
-    def spend_share(self, event: Event) -> None:
-        self._run.tell("session", self.number, "spend_share", event)
-
-    def refund_time(self, seconds: float) -> None:
-        self._run.tell("session", self.number, "refund_time", seconds)
-
-    def start_stage(self) -> None:
-        self._run.tell("session", self.number, "start_stage")
-
     def serve_conversation(self, converse: ConversationHandler | None) -> None:
         self.converse = converse
         self._run.tell("serve_conversation", self.number, converse is not None)
-
-    async def state(self) -> SessionState:
-        state: SessionState = await self._run.ask("session", self.number, "state")
-        return state
-
-    async def delivered(self) -> DeliveredReplies:
-        replies: DeliveredReplies = await self._run.ask("session", self.number, "delivered")
-        return replies
 
     async def end_calls(self, roles: Iterable[Role], gone: bool = False) -> SessionState:
         self._ended |= (roles := set(roles))
@@ -138,11 +127,11 @@ class RemoteConnection(RunConnection[RemoteSession]):
         await self.ask("load_replies", session.number, done)
 
     async def read_journal(self, unit: str) -> list[ToolResultEntry]:
-        entries: list[ToolResultEntry] = await self.ask("read_journal")
+        entries: list[ToolResultEntry] = await self.ask("forward", "read_journal", unit)
         return entries
 
     async def write_journal(self, unit: str, entry: ToolResultEntry | None) -> None:
-        await self.ask("write_journal", entry)
+        await self.ask("forward", "write_journal", unit, entry)
 
     def close_session(self, session: RemoteSession) -> None:
         self.tell("close_session", session.number)
@@ -153,7 +142,7 @@ class RemoteConnection(RunConnection[RemoteSession]):
         return self._endpoint(self._url, token, model)
 
     async def save_try(self, unit: str, tried: Try) -> None:
-        for name in await self.ask("lacking", tried.archives) if tried.archives else ():
+        for name in await self.ask("missing_snapshots", tried.archives) if tried.archives else ():
             if (path := self._snapshots.path(name)).exists():
                 with path.open("rb") as file:
                     while data := file.read(CHUNK):
@@ -164,7 +153,7 @@ class RemoteConnection(RunConnection[RemoteSession]):
     async def save_trajectory(
         self, agent: AgentInfo, unit: str, try_number: int, carried: Sequence[float]
     ) -> Measures | None:
-        measures: Measures | None = await self.ask("save_trajectory", try_number, carried)
+        measures: Measures | None = await self.ask("forward", "save_trajectory", agent, unit, try_number, carried)
         return measures
 
     async def download_snapshots(self, tried: Try) -> None:

@@ -1,109 +1,77 @@
-"""The connection to Dask's scheduler: which workers there are, and running tasks on them."""
+"""Connecting to Dask's scheduler, and checking that a machine has the same Evenhand."""
 
 import asyncio
 import ipaddress
 import logging
 import os
-import secrets
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import asynccontextmanager, suppress
-from importlib.metadata import version
 from typing import Any
 from urllib.parse import urlsplit
 
 from evenhand.cluster import certificates
-from evenhand.cluster.transport import ConnectionLostError, dask
+from evenhand.cluster.plugin import versions
+from evenhand.cluster.transport import dask
 from evenhand.records.errors import EvenhandError, InputError
 
-CONNECT_SECONDS, ANSWER_SECONDS = 10, 60
-
-
-class Scheduler:
-    def __init__(self, client: Any) -> None:
-        self._client = client
-
-    @property
-    def own_host(self) -> str:
-        """This machine, as the scheduler's network knows it."""
-        addresses = (self._client.scheduler_comm.comm.local_address, self._client.scheduler_info()["address"])
-        own, schedulers = (urlsplit(address).hostname or "" for address in addresses)
-        # The scheduler is on this machine then, and its workers may not be.
-        return schedulers if ipaddress.ip_address(own).is_loopback else own
-
-    async def workers(self) -> dict[str, int]:
-        """The threads of each, by its address. Raises OSError if the scheduler is lost."""
-        if self._client.status != "running":
-            raise ConnectionError
-        async with asyncio.timeout(ANSWER_SECONDS):
-            found = (await self._client.scheduler.identity(n_workers=-1))["workers"]
-        return {address: one["nthreads"] for address, one in found.items() if one["status"] in ("running", "paused")}
-
-    async def require_evenhand(self, worker: str | None = None) -> None:
-        """Check Evenhand's version on a worker, or else on the scheduler. Both unpickle the task, which needs ours."""
-        client = self._client
-        try:
-            async with asyncio.timeout(ANSWER_SECONDS):
-                if worker:
-                    theirs = (await client.run(version, "evenhand", workers=[worker]))[worker]
-                else:
-                    theirs = await client.run_on_scheduler(version, "evenhand")
-        except OSError:
-            raise EvenhandError("it does not answer") from None
-        except ImportError:
-            raise EvenhandError("Evenhand is not installed there") from None
-        if theirs != version("evenhand"):
-            raise EvenhandError(f"Evenhand is {theirs} there, and {version('evenhand')} here")
-
-    async def run(self, worker: str, function: Callable[..., Any], *args: object) -> Any:
-        """Call a function in a worker at once, ahead of its tasks."""
-        try:
-            return (await self._client.run(function, *args, workers=[worker]))[worker]
-        except OSError as error:
-            raise ConnectionLostError("it does not answer") from error
-
-    async def submit(self, worker: str, key: tuple[str, ...], function: Callable[..., Any], *args: object) -> Any:
-        """Run a task on one worker. The dashboard groups tasks by the first part of their `key`."""
-        if self._client.status != "running":
-            raise ConnectionLostError("the scheduler was lost")
-        future = self._client.submit(function, *args, key=(*key, secrets.token_hex(8)), workers=[worker], retries=0)
-        try:
-            return await future
-        except (dask.KilledWorker, dask.client.FutureCancelledError, OSError) as error:
-            raise ConnectionLostError("Dask gave its task up") from error
-        finally:
-            future.release()
+Client = Any
+_CONNECT_SECONDS, _ANSWER_SECONDS, _DIFFERENCES_SHOWN = 10, 60, 3
 
 
 @asynccontextmanager
-async def connected(address: str) -> AsyncIterator[Scheduler]:
+async def connected(address: str) -> AsyncIterator[Client]:
     # Dask would print a traceback for what Evenhand reports in a line.
     for name in ("distributed", "distributed.client", "tornado.general"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     security = _security()
-    client = dask.Client(address, security=security, asynchronous=True, set_as_default=False, timeout=CONNECT_SECONDS)
+    client = dask.Client(address, security=security, asynchronous=True, set_as_default=False, timeout=_CONNECT_SECONDS)
     try:
         try:
             await client
+            # The scheduler unpickles each task, so it needs Evenhand too.
+            await require_same_versions(asyncio.wait_for(client.run_on_scheduler(versions), _ANSWER_SECONDS))
         except OSError as error:
-            why = str(error.__cause__ or error).rpartition(">: ")[2].rstrip(".")
+            why = str(error.__cause__ or error).rpartition(">: ")[2].rstrip(".") or "no answer"
             raise InputError(
                 f"Cannot connect to the Dask scheduler at {address}: {why}. "
                 f"Is it running, with TLS and the certificate {security.tls_client_cert}? "
                 "To run on this machine, give --cluster none."
             ) from error
-        scheduler = Scheduler(client)
-        try:
-            await scheduler.require_evenhand()
         except EvenhandError as error:
             raise InputError(f"The Dask scheduler at {address} cannot be used: {error}.") from None
-        yield scheduler
+        yield client
     finally:
         with suppress(OSError):
             await client.close()
 
 
+def own_host(client: Client) -> str:
+    """Return this machine's address on the scheduler's network."""
+    addresses = (client.scheduler_comm.comm.local_address, client.scheduler_info()["address"])
+    own, schedulers = (urlsplit(address).hostname or "" for address in addresses)
+    # The scheduler is on this machine then, and its workers may not be.
+    return schedulers if ipaddress.ip_address(own).is_loopback else own
+
+
+async def require_same_versions(answer: Awaitable[dict[str, str]]) -> None:
+    """Compare another machine's answer to `versions` with this one's."""
+    try:
+        theirs = await answer
+    except (ImportError, AttributeError):
+        raise EvenhandError("Evenhand is not installed there, or is another version") from None
+    require_same([(name, own, theirs.get(name)) for name, own in versions().items() if own != theirs.get(name)])
+
+
+def require_same(differences: Sequence[tuple[str, object, object]]) -> None:
+    named = [f"{name} is {theirs} there, and {ours} here" for name, ours, theirs in differences[:_DIFFERENCES_SHOWN]]
+    if len(differences) > _DIFFERENCES_SHOWN:
+        named.append(f"and {len(differences) - _DIFFERENCES_SHOWN} more")
+    if named:
+        raise EvenhandError("; ".join(named))
+
+
 def _security() -> Any:
-    """Evenhand's own certificate, or else those of Dask's configuration."""
+    """Use Evenhand's own certificate, or else those of Dask's configuration."""
     path = certificates.usual_path()
     if os.environ.get(certificates.VARIABLE) and not path.exists():
         raise InputError(f"{certificates.VARIABLE} names {path}, which does not exist.")

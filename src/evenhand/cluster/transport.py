@@ -35,24 +35,23 @@ def _security(pem: str) -> Any:
 
 
 @asynccontextmanager
-async def serving(address: str, pem: str, calls: Handlers, streams: Handlers | None = None) -> AsyncIterator[int]:
+async def rpc_server(address: str, pem: str, calls: Handlers, streams: Handlers | None = None) -> AsyncIterator[int]:
     """Listen at `address`, and yield the port. Leaving cancels the calls that are running, and waits for their end.
 
-    A handler in `streams` gets the connection, and a number that says what it is for.
+    A handler in `streams` gets the connection, and the argument of `RpcClient.stream`.
     """
 
     async def call(request: bytes) -> bytes:
         name, args = pickle.loads(request)
         try:
-            result = calls[name](*args)
-            return pickle.dumps((await result if inspect.isawaitable(result) else result, None))
+            return pickle.dumps((await awaited(calls[name](*args)), None))
         except Exception as error:
             return pickle.dumps((None, _portable(error)))
 
-    async def stream(comm: Comm, name: str, number: int) -> None:
+    async def stream(comm: Comm, name: str, argument: object) -> None:
         try:
             with suppress(OSError):
-                await (streams or {})[name](comm, number)
+                await (streams or {})[name](comm, argument)
         finally:
             comm.abort()
 
@@ -65,15 +64,15 @@ async def serving(address: str, pem: str, calls: Handlers, streams: Handlers | N
         yield server.port
 
 
-class Peer:
-    """The calling end of `serving`."""
+class RpcClient:
+    """The calling end of `rpc_server`."""
 
     def __init__(self, address: str, pem: str) -> None:
         self._address, self._tls = address, _security(pem).get_connection_args("worker")
         self._pool = dask.core.ConnectionPool(_MOST_CALLS, connection_args=self._tls, timeout=_CONNECT_SECONDS)
         self.closed = False
 
-    async def __aenter__(self) -> "Peer":
+    async def __aenter__(self) -> "RpcClient":
         await self._pool.start()
         return self
 
@@ -94,10 +93,10 @@ class Peer:
             raise failure
         return result
 
-    async def stream(self, name: str, number: int) -> Comm:
+    async def stream(self, name: str, argument: int | str) -> Comm:
         """Open a connection to a stream's handler. The caller closes it."""
         comm = await dask.comm.connect(self._address, timeout=_CONNECT_SECONDS, **self._tls)
-        await comm.write({"op": "stream", "name": name, "number": number, "reply": False})
+        await comm.write({"op": "stream", "name": name, "argument": argument, "reply": False})
         return comm
 
 
@@ -128,6 +127,10 @@ async def splice(
         sending.cancel()
         writer.close()
         comm.abort()
+
+
+async def awaited(result: Any) -> Any:
+    return await result if inspect.isawaitable(result) else result
 
 
 def _portable(error: Exception) -> EvenhandError:

@@ -1,20 +1,18 @@
 """The coordinator's side of a try that runs on a worker: its sessions with the relay, and what it puts on record."""
 
-import secrets
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from evenhand.cluster.transport import CHUNK
+from evenhand.cluster.transport import CHUNK, awaited
 from evenhand.records.call import Role
-from evenhand.records.checkpoint import ToolResultEntry
 from evenhand.records.clock import slept
 from evenhand.records.errors import EvenhandError, StoreError
 from evenhand.records.key import Budgets
 from evenhand.records.outcome import Cause, Outcome
-from evenhand.records.unit import Measures, Try, Unit
+from evenhand.records.unit import Try, Unit
 from evenhand.relay.session import UnitSession
 from evenhand.runner.connection import LocalConnection
 from evenhand.runner.planning.plan import Plan
@@ -25,7 +23,7 @@ _OVER = (410, b'{"error": "The unit has ended.", "over": true}')
 
 @dataclass
 class RemoteTry:
-    """The worker's `RemoteConnection` calls its methods, up to `latest`."""
+    """One try on a worker, whose `RemoteConnection` reaches these methods through `call`."""
 
     arm: int
     plan: Plan
@@ -37,14 +35,28 @@ class RemoteTry:
     converse: Callable[[int, bytes | None], Awaitable[Any]]
     """Passes a session's move in a conversation to the worker."""
     failure: StoreError | None = None
-    """Of the coordinator's own folder."""
+    """An error in the run's own folder, for which the worker is not to blame."""
     _claimed: bool = False
     _sessions: dict[int, UnitSession] = field(default_factory=dict)
     _drafts: dict[str, Path] = field(default_factory=dict)
+    _held: ExitStack = field(default_factory=ExitStack)
     _slept_before: float = field(default_factory=slept)
 
+    async def call(self, method: str, *args: object) -> Any:
+        try:
+            return await awaited(getattr(self, method)(*args))
+        except StoreError as error:
+            self.failure = error
+        except OSError as error:
+            self.failure = StoreError(f"Cannot use {error.filename or self.folder}: {error.strerror}.")
+        raise self.failure
+
+    def forward(self, method: str, *args: object) -> object:
+        """Call a method of the run's connection that takes no session."""
+        return getattr(self.run, method)(*args)
+
     def claim(self) -> tuple[int, str, int, Try | None] | None:
-        """Say what is to be tried, but only once. A task that Dask runs again gets no unit, and so no token."""
+        """Return the unit to try, but only once. A task that Dask runs again gets no unit, and so no token."""
         claimed, self._claimed = self._claimed, True
         return None if claimed else (self.arm, self.unit.problem.id, self.unit.attempt, self.earlier)
 
@@ -78,16 +90,7 @@ class RemoteTry:
 
         self._sessions[session].serve_conversation(converse if wanted else None)
 
-    def read_journal(self) -> Awaitable[list[ToolResultEntry]]:
-        return self.run.read_journal(self.unit.id)
-
-    def write_journal(self, entry: ToolResultEntry | None) -> Awaitable[None]:
-        return self.run.write_journal(self.unit.id, entry)
-
-    def save_trajectory(self, try_number: int, carried: Sequence[float]) -> Awaitable[Measures | None]:
-        return self.run.save_trajectory(self.plan.agent.info, self.unit.id, try_number, carried)
-
-    def lacking(self, archives: Iterable[str]) -> list[str]:
+    def missing_snapshots(self, archives: Iterable[str]) -> list[str]:
         return [name for name in archives if not Snapshots(self.folder).path(name).exists()]
 
     def read_snapshot(self, name: str, start: int) -> bytes | None:
@@ -98,41 +101,29 @@ class RemoteTry:
                 return file.read(CHUNK)
         except FileNotFoundError:
             return None
-        except OSError as error:
-            self.failure = StoreError(f"Cannot read {error.filename}: {error.strerror}.")
-            raise self.failure from error
 
     def write_snapshot(self, name: str, start: int, data: bytes) -> None:
-        """An empty piece is the last. Until then the file has another name."""
-        path = Snapshots(self.folder).path(name)
-        draft = self._drafts.setdefault(name, path.with_name(f".{secrets.token_hex(8)}.draft"))
-        try:
-            path.parent.mkdir(exist_ok=True)
-            draft.touch()
-            with draft.open("r+b") as file:
-                file.seek(start)
-                file.write(data)
-            if not data:
-                draft.replace(path)
-        except OSError as error:
-            self.failure = StoreError(f"Cannot write in {path.parent}: {error.strerror}.")
-            raise self.failure from error
+        """Write a piece of a snapshot. An empty piece is the last, and gives the file its name."""
+        snapshots = Snapshots(self.folder)
+        if name not in self._drafts:
+            self._drafts[name] = self._held.enter_context(snapshots.draft())
+        with self._drafts[name].open("r+b" if start else "wb") as file:
+            file.seek(start)
+            file.write(data)
+        if not data:
+            self._drafts.pop(name).replace(snapshots.path(name))
 
     async def save_try(self, tried: Try) -> None:
         before = self.latest()
-        try:
-            await self.run.save_try(self.unit.id, tried.model_copy(update={"worker": self.worker}))
-        except StoreError as error:
-            self.failure = error
-            raise
+        await self.run.save_try(self.unit.id, tried.model_copy(update={"worker": self.worker}))
         if before and before.checkpoint:
             Snapshots(self.folder).drop(before.checkpoint.own - tried.archives)
 
     def latest(self) -> Try | None:
         return next(reversed(self.run.relay.evidence.tries(self.unit.id)), None)
 
-    async def write_off(self, why: str) -> None:
-        """Record that the worker is lost. Its tokens die at once, and its calls that are with a provider settle."""
+    async def record_loss(self, why: str) -> None:
+        """Revoke a lost worker's tokens, wait for its calls in flight to settle, and record the try as lost."""
         for session in self._sessions.values():
             session.ended_roles.update(Role)
         for session in self._sessions.values():
@@ -148,11 +139,12 @@ class RemoteTry:
             return
         # If the agent's part is on record it still stands, and only the grading is done again.
         lost = {"outcome": Outcome.INFRASTRUCTURE, "cause": Cause.WORKER_LOST, "detail": why}
-        measures = tried.measures or await self.save_trajectory(tried.number, tried.carried or ())
+        measures = tried.measures or await self.run.save_trajectory(
+            self.plan.agent.info, self.unit.id, tried.number, tried.carried or ()
+        )
         await self.save_try(tried.model_copy(update=lost | {"measures": measures}))
 
     def close(self) -> None:
         for session in self._sessions.values():
             self.run.close_session(session)
-        for draft in self._drafts.values():
-            draft.unlink(missing_ok=True)
+        self._held.close()

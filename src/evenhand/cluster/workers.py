@@ -1,92 +1,106 @@
-"""Which workers a session has. Each is checked and prepared as it appears, and let go when it is lost or unfit."""
+"""A session's workers. Each is checked and prepared when it joins, and dropped when it is lost or refused."""
 
 import asyncio
-import itertools
 import logging
 import secrets
-from collections.abc import AsyncIterator, Coroutine, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
 from evenhand.cluster import plugin
-from evenhand.cluster.arms import SharedArm, versions
-from evenhand.cluster.scheduler import Scheduler
-from evenhand.cluster.transport import Comm, ConnectionLostError
+from evenhand.cluster.arms import SharedArm
+from evenhand.cluster.scheduler import Client, require_same, require_same_versions
+from evenhand.cluster.transport import Comm, ConnectionLostError, dask
 from evenhand.records.errors import EvenhandError
 from evenhand.records.words import sentence
 
-_POLL_SECONDS, _START_SECONDS, _END_SECONDS = 0.5, 120, 30
-_DIFFERENCES_SHOWN = 3
+_POLL_SECONDS, _ANSWER_SECONDS, _START_SECONDS, _END_SECONDS = 0.5, 60, 120, 30
 
 
 class Worker:
     """A Dask worker, for as long as one process of the run's lives on it."""
 
-    def __init__(self, scheduler: Scheduler, address: str, threads: int, number: int) -> None:
-        self._scheduler, self.address, self.threads, self.number = scheduler, address, threads, number
+    task: asyncio.Task[None]
+    """Starts, prepares and stops it."""
+
+    def __init__(self, client: Client, address: str, threads: int) -> None:
+        self._client, self.address, self.threads = client, address, threads
         self.plugin = f"evenhand-{secrets.token_hex(8)}"
         self.prepared = self.load = 0
         """The number of arms that it has prepared, and of tries that it is making."""
         self.lost: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         """Why its process can no longer be used."""
-        self.left: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        """Set once Dask no longer has it."""
-        self.unfit: str | None = None
-        """Why it is not to be used again."""
 
-    def lose(self, why: str, *, left: bool = False) -> None:
-        for future in (self.lost, self.left) if left else (self.lost,):
-            if not future.done():
-                future.set_result(why)
+    def lose(self, why: str) -> None:
+        if not self.lost.done():
+            self.lost.set_result(why)
 
-    async def submit(self, key: tuple[str, ...], handler: str, number: int) -> Any:
-        """Have a Dask task call a handler of its process."""
-        task = self._scheduler.submit(self.address, key, plugin.task, self.plugin, handler, number)
-        return await _unless(self.lost, task)
-
-    async def call(self, handler: str, *args: object) -> Any:
-        """Call a handler of its process at once."""
-        return await _unless(self.lost, self._scheduler.run(self.address, plugin.call, self.plugin, handler, args))
-
-    @asynccontextmanager
-    async def started(self, coordinator: str, certificate: str) -> AsyncIterator[None]:
-        """Start its process, and at the end wait until that has ended its sandboxes."""
+    async def start(self, coordinator: str, certificate: str) -> None:
         if not self.address.startswith("tls://"):
             raise EvenhandError("it does not use TLS")
-        await _unless(self.left, self._scheduler.require_evenhand(self.address))
-        ticket = plugin.Ticket(self.plugin, coordinator, self.number, certificate)
+        config = plugin.ProcessConfig(self.plugin, coordinator, certificate)
         try:
-            try:
-                async with asyncio.timeout(_START_SECONDS):
-                    # An empty task, since a worker that has no free thread would hold up the run's tasks for good.
-                    await _unless(self.left, self._scheduler.submit(self.address, ("probe",), int))
-                    await _unless(self.left, self._scheduler.run(self.address, plugin.install, ticket))
-            except TimeoutError:
-                raise EvenhandError(f"it did not start Evenhand within {_START_SECONDS} s, and may be busy") from None
-            theirs = await self.call("versions")
-            _require_same(
-                [(name, own, theirs.get(name)) for name, own in versions().items() if own != theirs.get(name)]
-            )
-            yield
+            async with asyncio.timeout(_START_SECONDS):
+                await require_same_versions(self._run(plugin.versions))
+                # As a task, which shows that the worker has a thread free for the run's other tasks.
+                await self._submit(("start",), plugin.install, config)
+        except TimeoutError:
+            raise EvenhandError(f"it did not start Evenhand within {_START_SECONDS} s, and may be busy") from None
+
+    async def stop(self) -> None:
+        """Wait until its process has ended its sandboxes."""
+        self.lose("the run has ended")
+        with suppress(Exception):
+            await asyncio.wait_for(self._run(plugin.remove, self.plugin), _END_SECONDS)
+
+    async def submit(self, key: tuple[str, ...], method: str, number: int) -> Any:
+        """Call a method of its process from a Dask task. The dashboard groups tasks by the first part of `key`."""
+        return await self.unless_lost(self._submit(key, plugin.call, self.plugin, method, number))
+
+    async def call(self, method: str, *args: object) -> Any:
+        """Call a method of its process at once, ahead of any task."""
+        return await self.unless_lost(self._run(plugin.call, self.plugin, method, *args))
+
+    async def unless_lost(self, work: Awaitable[Any]) -> Any:
+        """Return the result of `work`, or raise ConnectionLostError as soon as the worker is lost."""
+        task = asyncio.ensure_future(work)
+        try:
+            await asyncio.wait([task, self.lost], return_when=asyncio.FIRST_COMPLETED)
         finally:
-            self.lose("the run has ended")
-            with suppress(Exception):
-                async with asyncio.timeout(_END_SECONDS):
-                    await _unless(self.left, self._scheduler.run(self.address, plugin.remove, self.plugin))
+            unfinished = task.cancel()
+        if unfinished:
+            raise ConnectionLostError(self.lost.result())
+        return task.result()
+
+    async def _run(self, function: Callable[..., Any], *args: object) -> Any:
+        try:
+            return (await self._client.run(function, *args, workers=[self.address]))[self.address]
+        except OSError as error:
+            raise ConnectionLostError("it does not answer") from error
+
+    async def _submit(self, key: tuple[str, ...], *call: object) -> Any:
+        if self._client.status != "running":
+            raise ConnectionLostError("the scheduler was lost")
+        future = self._client.submit(plugin.task, *call, key=(*key, secrets.token_hex(8)), workers=[self.address])
+        try:
+            return await future
+        except (dask.KilledWorker, dask.client.FutureCancelledError, OSError) as error:
+            raise ConnectionLostError("Dask gave its task up") from error
+        finally:
+            future.release()
 
 
 class Workers:
-    def __init__(self, scheduler: Scheduler, arms: Sequence[SharedArm]) -> None:
-        self._scheduler, self._arms = scheduler, arms
+    def __init__(self, client: Client, arms: Sequence[SharedArm]) -> None:
+        self._client, self._arms = client, arms
+        self._workers: dict[str, Worker] = {}
+        self._closing = False
         self.refused: dict[str, str] = {}
         """Why, by address."""
         self.scheduler_lost = False
         self.begun = False
         """Whether units have started. From then on no arm is added."""
-        self._workers: dict[str, Worker] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._numbers = itertools.count()
-        self._closing = False
 
     @property
     def ready(self) -> list[Worker]:
@@ -102,7 +116,7 @@ class Workers:
 
     @asynccontextmanager
     async def watched(self, coordinator: str, certificate: str) -> AsyncIterator[None]:
-        """Follow the scheduler's workers. Their processes reach this one at `coordinator`."""
+        """Follow the scheduler's list of workers. Their processes reach this one at `coordinator`."""
 
         async def watch() -> None:
             while not self.scheduler_lost:
@@ -118,68 +132,53 @@ class Workers:
             for worker in self._workers.values():
                 worker.lose("the run has ended")
             try:
-                await asyncio.gather(*self._tasks)
+                await asyncio.gather(*(worker.task for worker in self._workers.values()), return_exceptions=True)
             finally:
                 watching.cancel()
                 await asyncio.gather(watching, return_exceptions=True)
 
-    async def lease(self, comm: Comm, number: int) -> None:
-        """Hold a process's connection open, until either end gives the other up."""
-        for worker in [one for one in self._workers.values() if one.number == number]:
+    async def lease(self, comm: Comm, name: str) -> None:
+        """Hold a process's idle connection open. When either end closes it, the other knows that it is gone."""
+        for worker in [one for one in self._workers.values() if one.plugin == name]:
             with suppress(OSError, ConnectionLostError):
-                await _unless(worker.lost, comm.read())
+                await worker.unless_lost(comm.read())
             worker.lose("its connection closed")
 
+    def refuse(self, worker: Worker, why: str) -> None:
+        """Leave a worker out for the rest of the session."""
+        worker.lose("it was refused")
+        if not (self._closing or worker.address in self.refused):
+            self.refused[worker.address] = f"The worker {worker.address} was refused: {sentence(why)}"
+            if self.begun and not self.scheduler_lost:
+                logging.getLogger("evenhand").warning("%s", self.refused[worker.address])
+
     async def _poll(self, coordinator: str, certificate: str) -> None:
+        """Take on new workers, and drop those that Dask has given up, as when their heartbeats stop."""
         try:
-            present = await self._scheduler.workers()
+            if self._client.status != "running":
+                raise ConnectionError
+            identity = await asyncio.wait_for(self._client.scheduler.identity(n_workers=-1), _ANSWER_SECONDS)
+            listed = {at: one for at, one in identity["workers"].items() if one["status"] in ("running", "paused")}
         except OSError:
-            present, self.scheduler_lost = {}, True
-        for address in self._workers.keys() - present.keys():
-            self._workers[address].lose("Dask no longer has it", left=True)
-        for address in () if self._closing else present.keys() - self._workers.keys() - self.refused.keys():
-            worker = self._workers[address] = Worker(self._scheduler, address, present[address], next(self._numbers))
-            self._tasks.add(task := asyncio.create_task(self._use(worker, coordinator, certificate)))
-            task.add_done_callback(self._tasks.discard)
+            listed, self.scheduler_lost = {}, True
+        for address in self._workers.keys() - listed.keys():
+            self._workers[address].lose("Dask no longer has it")
+            self._workers[address].task.cancel()
+        for address in () if self._closing else listed.keys() - self._workers.keys() - self.refused.keys():
+            worker = self._workers[address] = Worker(self._client, address, listed[address]["nthreads"])
+            worker.task = asyncio.create_task(self._use(worker, coordinator, certificate))
+            worker.task.add_done_callback(partial(self._workers.pop, address))
 
     async def _use(self, worker: Worker, coordinator: str, certificate: str) -> None:
-        """A worker's whole time with the session."""
+        """Start a worker, have it prepare each arm, and stop it once it is lost or the session ends."""
         try:
-            async with worker.started(coordinator, certificate):
-                while not worker.lost.done():
-                    if (arm := worker.prepared) < len(self._arms):
-                        key = await worker.submit(("prepare",), "prepare", arm)
-                        _require_same(self._arms[arm].key.differences(key))
-                        worker.prepared += 1
-                    else:
-                        await asyncio.wait([worker.lost], timeout=None if self.begun else 0.02)
-                if worker.unfit:
-                    raise EvenhandError(worker.unfit)
+            await worker.unless_lost(worker.start(coordinator, certificate))
+            while not worker.lost.done():
+                if (arm := worker.prepared) < len(self._arms):
+                    require_same(self._arms[arm].key.differences(await worker.submit(("prepare",), "prepare", arm)))
+                    worker.prepared += 1
+                else:
+                    await asyncio.wait([worker.lost], timeout=None if self.begun else 0.02)
         except Exception as error:
-            if not self._closing:
-                why = f"The worker {worker.address} was refused: {sentence(str(error) or repr(error))}"
-                self.refused[worker.address] = why
-                if self.begun and not self.scheduler_lost:
-                    logging.getLogger("evenhand").warning("%s", why)
-        finally:
-            del self._workers[worker.address]
-
-
-async def _unless(lost: asyncio.Future[str], work: Coroutine[Any, Any, Any]) -> Any:
-    """The result of `work`, or ConnectionLostError as soon as `lost` is set."""
-    task = asyncio.create_task(work)
-    try:
-        await asyncio.wait([task, lost], return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        unfinished = task.cancel()
-    if unfinished:
-        raise ConnectionLostError(lost.result())
-    return task.result()
-
-
-def _require_same(differences: Sequence[tuple[str, object, object]]) -> None:
-    named = [f"{name} is {theirs} there, and {ours} here" for name, ours, theirs in differences[:_DIFFERENCES_SHOWN]]
-    if len(differences) > _DIFFERENCES_SHOWN:
-        named.append(f"and {len(differences) - _DIFFERENCES_SHOWN} more")
-    if named:
-        raise EvenhandError("; ".join(named))
+            self.refuse(worker, str(error) or repr(error))
+        await worker.stop()
