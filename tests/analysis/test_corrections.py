@@ -149,6 +149,31 @@ async def test_compare_says_when_its_verdict_rests_on_corrections(tmp_path):
     assert json.loads((await command("compare", a, b, "--no-corrections", "--json")).out)["difference"] == 0.2
 
 
+def test_a_gate_may_rest_on_corrections_to_problems_that_are_left_out(tmp_path):
+    a, b = made(tmp_path / "a", "P " * 40), made(tmp_path / "b", "P " * 50)
+    for problem in range(40, 50):
+        evenhand.override(b, str(problem), passed=False, reason="why")
+    found = evenhand.compare([a, b], common=True, max_drop=10)
+    assert (found.gate.status, found.without_corrections.corrected) == ("passed", (0, 10))
+    assert "rests on corrections (10 units of B)" in found.cautions[-1] and "Gate failed" in found.cautions[-1]
+
+
+async def test_one_values_verdict_may_rest_on_corrections(tmp_path):
+    async def replayed(name, passes):
+        rows = (f"{n},Say {n},{n},{n if passes(n) else -1},{'few' if n < 8 else 'many'}\n" for n in range(30))
+        (replies := tmp_path / f"{name}.csv").write_text("id,question,answer,reply,topic\n" + "".join(rows))
+        options = {"benchmark": str(tmp_path / "a.csv"), "agent": f"replay:{replies}", "out": tmp_path / name}
+        return await evenhand.run(evenhand.Recipe(**options))
+
+    a, b = await replayed("a", lambda n: n >= 8), await replayed("b", lambda n: False)
+    for problem in range(8):
+        evenhand.override(a, str(problem), passed=True, reason="why")
+    found = evenhand.compare([a, b], by="topic")
+    assert found.without_corrections.changes_verdict
+    assert found.cautions[-1].startswith("The verdict for topic = few rests on corrections (8 units of A).")
+    assert not evenhand.compare([a, b]).without_corrections.changes_verdict
+
+
 async def test_correcting_an_arm_rewrites_its_experiments_comparison(tmp_path):
     folder = (await planted.experiment(tmp_path)).folder
     evenhand.override(folder, "bad/12#0", passed=True, reason="why")

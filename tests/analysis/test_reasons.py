@@ -147,6 +147,7 @@ def test_each_kind_of_evidence_gives_its_reason(tmp_path):
             [
                 ("unmatched_answer", "Who built it?", "Ada Byron, who was a countess", "Ada Byron"),
                 ("unmatched_answer", "Who built it?", "Vincent Hale", "Vince"),
+                ("unmatched_answer", "Who wrote it?", "Dostoevsky", "Dostoyevsky"),
                 ("unmatched_answer", "What is it for?", "Cutting wood", "Sawing timber"),
                 ("wrong_answer", "Who built it?", "Ada Byron", "Mary Shelley"),
                 ("wrong_answer", "Which bank is it?", "Bank of England", "Bank of Japan"),

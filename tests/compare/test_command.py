@@ -23,9 +23,9 @@ async def test_scripted_runs_as_json_as_a_report_and_through_the_gate(tmp_path):
 async def test_a_refusal_exits_4_and_a_budget_mismatch_heads_the_report(tmp_path):
     a, b = made(tmp_path / "a", "P F"), made(tmp_path / "b", "F F", changed(budgets__turns=9))
     refused = await evenhand("compare", a, b, "--json")
-    assert (refused.status, refused.out) == (4, "") and "budgets.turns: 5 for A; 9 for B" in refused.err
+    assert (refused.status, refused.out) == (4, "") and "--max-turns: 5 for A; 9 for B" in refused.err
     allowed = await evenhand("compare", a, b, "--allow-budget-mismatch")
-    assert allowed.status == 0 and allowed.out.lstrip().startswith("Budget mismatch: budgets.turns is 5 for A, 9 for B")
+    assert allowed.status == 0 and allowed.out.lstrip().startswith("Budget mismatch: --max-turns is 5 for A, 9 for B")
     assert (await evenhand("compare", a, tmp_path / "none")).status == 2
 
 

@@ -230,7 +230,7 @@ async def test_common_pairs_unchanged_rows_under_an_unchanged_oracle(tmp_path, c
     assert (found.left_out.changed, found.left_out.missing, found.difference) == (("3",), ("9",), 0.6)
     assert found.sides[1].usage.cost_usd == Decimal("0.0015")
     assert "Left out 1 problem that changed: 3" in printed(capsys, found)
-    with pytest.raises(KeyMismatchError, match="oracle"):
+    with pytest.raises(KeyMismatchError, match="The way of grading"):
         compare([old, lax], common=True)
 
 
@@ -264,7 +264,7 @@ def test_two_imports_are_compared_with_that_said_first(tmp_path, capsys):
     assert printed(capsys, found).startswith("Imported results (A, B): these are unknown")
     assert "the grading, the agent, the models, the settings, the limits, the environment." in found.cautions[0]
     run = made(tmp_path / "run", "P " * 12)
-    with pytest.raises(KeyMismatchError, match=r"unknown for the import.*\n.*give --trust-import"):
+    with pytest.raises(KeyMismatchError, match=r"Unknown for the import.*\n.*give --trust-import"):
         compare([run, b])
     assert compare([run, b], trust_import=True).verdict == "a_better"
     app(["compare", str(run), str(b.folder), "--trust-import"], standalone_mode=False)

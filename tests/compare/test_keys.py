@@ -5,6 +5,7 @@ import pytest
 from pydantic import BaseModel
 
 from evenhand import InputError, KeyMismatchError, Role
+from evenhand.comparison.key_fields import flag_or_name
 from evenhand.comparison.keys import pooled, require_comparable
 from evenhand.records.key import DETAILS, Key
 from tests.compare.made import KEY, changed
@@ -55,7 +56,8 @@ def refusal(*keys, **options):
 
 @pytest.mark.parametrize("field", FIELDS)
 def test_a_mismatch_in_any_field_is_refused_by_name(field):
-    name = field.replace("__0__", ".").replace("__", ".")
+    name = flag_or_name(field.replace("__0__", ".").replace("__", "."))
+    assert not {*name} & {*"._"}
     other = changed(**{field: FIELDS[field]})
     with pytest.raises(KeyMismatchError, match=rf"\n  {re.escape(name)}: .+ for first; .+ for second"):
         pooled([KEY, other], ["first", "second"])
@@ -100,7 +102,7 @@ def test_the_context_window_follows_only_from_another_model():
 def test_what_follows_from_an_agent_that_needs_no_model_or_no_sandbox():
     graders = {role: [{"name": f"{role}-model"}] for role in (Role.JUDGE, Role.BENCHMARK)}
     assert factors(KEY, changed(**NO_MODEL, models=graders)) == {"agent"}
-    assert "models.judge" in refusal(KEY, changed(**NO_MODEL, models={}))
+    assert "Judge's model: " in refusal(KEY, changed(**NO_MODEL, models={}))
     bare = {"sandbox": None, "toolchain": {}, "images": {}}
     assert factors(KEY, changed(agent__name="x", **bare)) == {"agent"}
     assert factors(KEY, changed(agent__name="x", images={})) == {"agent"}
@@ -132,17 +134,17 @@ def test_a_model_that_never_replied_disagrees_with_no_served_name():
 def test_common_looks_only_at_the_problems_compared_and_still_at_the_oracle():
     ours, theirs = changed(images={"0": "i", "1": "i"}), changed(benchmark="c", images={"0": "i", "1": "j"})
     assert factors(ours, theirs, common={"0"}) == {"common"}
-    assert "images.1" in refusal(ours, theirs, common={"0", "1"})
-    assert "images.*" in refusal(KEY, changed(images={"*": "j"}), common={"0"})
-    assert "oracle" in refusal(KEY, changed(benchmark="c", oracle="q"), common={"0"})
+    assert "The image of 1: " in refusal(ours, theirs, common={"0", "1"})
+    assert "The image of all problems: " in refusal(KEY, changed(images={"*": "j"}), common={"0"})
+    assert "The way of grading: " in refusal(KEY, changed(benchmark="c", oracle="q"), common={"0"})
     assert "--common" in refusal(KEY, changed(benchmark="c"))
     assert "--common" not in refusal(KEY, changed(benchmark="c", oracle="q"))
 
 
 def test_an_import_meets_a_run_only_once_all_that_is_unknown_is_trusted_or_named():
     assert factors(IMPORT, changed(IMPORT, benchmark="anything")) == set()
-    assert "benchmark, oracle, models, budgets: unknown" in refusal(KEY, IMPORT)
-    assert "  oracle: unknown" in refusal(KEY, IMPORT, vary=["benchmark,model"], allow_budget_mismatch=True)
+    assert "run: the problems' text, the grading, the models, the limits\n" in refusal(KEY, IMPORT)
+    assert "run: the grading\n" in refusal(KEY, IMPORT, vary=["benchmark,model"], allow_budget_mismatch=True)
     assert factors(KEY, IMPORT, trust_import=True) == set()
     two = changed(agent__name="other", models__agent__0__name="other")
     assert "only one may" in refusal(KEY, IMPORT, two, trust_import=True)
@@ -151,14 +153,14 @@ def test_an_import_meets_a_run_only_once_all_that_is_unknown_is_trusted_or_named
     for known in ({"oracle": "q"}, {"benchmark": "c"}, {"budgets__turns": 9}):
         assert "unknown for B" in refusal(KEY, IMPORT, changed(**known), vary=everything)
         assert "unknown for B" in refusal(KEY, IMPORT, changed(**known), trust_import=True)
-    with pytest.raises(KeyMismatchError, match="unknown"):
+    with pytest.raises(KeyMismatchError, match="What an import does not say"):
         pooled([KEY, IMPORT], "ab")
 
 
 def test_an_imports_own_hash_of_its_benchmark_counts_only_among_imports():
     hashed = changed(unknown=["runner"], benchmark="theirs")
-    assert "benchmark: theirs for A; other for B" in refusal(hashed, changed(hashed, benchmark="other"))
-    assert "benchmark, runner: unknown" in refusal(KEY, hashed)
+    assert "content: theirs for A; other for B" in refusal(hashed, changed(hashed, benchmark="other"))
+    assert "run: the problems' text, the environment\n" in refusal(KEY, hashed)
     assert factors(KEY, hashed, vary=["benchmark", "runner"]) == set()
 
 
@@ -176,8 +178,8 @@ def with_settings(key=KEY, /, without=(), **settings):
 def test_what_rescues_may_add_is_part_of_the_budgets():
     rescued = with_settings(changed(budgets__calls=4, budgets__turns=4), rescue=True, rescue_share=0.25)
     said = refusal(KEY, rescued, vary=["rescue"])
-    assert "budgets.tokens: 500 for A; 625 for B" in said and "budgets.seconds: 60.0 for A; 75.0 for B" in said
-    assert "budgets.turns" not in said and "budgets.usd" not in said and "what rescues may add" in said
+    assert "--max-tokens-per-unit: 500 for A; 625 for B" in said and "--timeout: 60.0 for A; 75.0 for B" in said
+    assert "--max-turns:" not in said and "--max-usd-per-unit:" not in said and "what rescues may add" in said
     matched = changed(budgets__tokens=625, budgets__seconds=75)
     assert factors(matched, rescued, vary=["rescue"]) == {"rescue"}
     assert "--vary rescue" in refusal(matched, rescued)
@@ -187,7 +189,7 @@ def test_a_setting_follows_from_another_only_where_that_leaves_it_without_effect
     whole = with_settings(plan_source="none", without=("step_models", "verify"))
     assert factors(KEY, whole, vary=["plan-source"]) == {"plan_source"}
     own = with_settings(plan_source="agent", verify=False)
-    assert "harness.verify" in refusal(KEY, own, vary=["plan_source"])
+    assert "  --verify: " in refusal(KEY, own, vary=["plan_source"])
     assert factors(KEY, own, vary=["harness"]) == {"plan_source", "verify"}
     assert factors(KEY, with_settings(changed(agent__name="pi"), without=["rescue"])) == {"agent"}
 

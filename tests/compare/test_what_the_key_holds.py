@@ -122,7 +122,7 @@ async def test_a_version_is_held_only_against_runs_that_use_that_part(tmp_path, 
     assert (await run("same", model="scripted/good")).result.key == before.result.key
     monkeypatch.setitem(versions.PARTS, "relay", 2)
     assert api.compare([await run("control", agent="solution"), before]).varied
-    with pytest.raises(KeyMismatchError, match=r"runner.relay: 2 for A; 1 for B\n.*--vary runner"):
+    with pytest.raises(KeyMismatchError, match=r"Evenhand's relay: 2 for A; 1 for B\n.*--vary runner"):
         api.compare([await run("after", model="scripted/good"), before])
     with pytest.raises(KeyMismatchError, match=r"runs a unit differently \(runner.relay: was 1, is now 2\)"):
         await api.resume(before.folder)
@@ -141,7 +141,7 @@ async def test_a_column_counts_only_where_a_template_shows_it(tmp_path):
         "prompt"
     }
     hinted = await run("hinted", "it is 1", "x")
-    with pytest.raises(KeyMismatchError, match=r"columns\.hint"):
+    with pytest.raises(KeyMismatchError, match="The column hint: "):
         api.compare([hinted, first])
     assert api.compare([hinted, first], common=True).left_out.changed == ("1",)
     with pytest.raises(KeyMismatchError, match="What the agent is given has changed in 1 problem, such as '1'"):

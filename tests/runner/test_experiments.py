@@ -204,7 +204,7 @@ async def test_the_flag_that_a_refusal_names_lets_unequal_budgets_through(tmp_pa
     async with ScriptedProvider(right) as provider:
         file = write(tmp_path, provider, 'model = "a"\n[[arms]]\n[[arms]]\nmax_turns = 3')
         ended = await evenhand("experiment", file, "--allow-budget-mismatch")
-    assert ended.status == 0 and "Budget mismatch: budgets.turns" in ended.out
+    assert ended.status == 0 and "Budget mismatch: --max-turns" in ended.out
 
 
 async def test_vary_with_one_arm_is_refused(tmp_path):

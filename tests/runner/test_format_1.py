@@ -111,7 +111,7 @@ async def test_pooling_with_a_later_run_is_refused_with_the_command_that_brings_
 async def test_a_new_run_that_asks_for_an_answer_line_is_told_how_not_to(stored):
     old = await api.resume(stored / "partial")
     new = await api.run(api.Recipe(**read_recipe(old.folder / "recipe.toml") | {"answer_line": True}, out=stored / "n"))
-    with pytest.raises(KeyMismatchError, match=r"agent\.prompts\.request.*\n.*--no-answer-line"):
+    with pytest.raises(KeyMismatchError, match=r"The request for a final answer.*\n.*--no-answer-line"):
         pooled([old.result.key, new.result.key], ["old", "new"])
 
 

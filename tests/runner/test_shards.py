@@ -272,14 +272,14 @@ async def test_what_is_not_one_run_is_refused(tmp_path, monkeypatch):
             return (await sharded(tmp_path, provider, of, [2], out=tmp_path / name, **more))[0]
 
         refusals = {
-            "sampler.temperature: none for .*s1; 0.5 for": await other("warm", temperature=0.5),
+            "--temperature: none for .*s1; 0.5 for": await other("warm", temperature=0.5),
             "k: 1 for .*s1; 2 for": await other("twice", k=2),
             "shards: 2 for .*s1; 3 for": await other("thirds", 3),
             "overlap: both hold shard 1/2": shutil.copytree(first.folder, tmp_path / "copy"),
             "is a whole run": await evenhand.run(recipe(tmp_path, provider)),
         }
         served["served"] = "m-2"
-        refusals["models.agent.served"] = await other("newer")
+        refusals["Model, as served"] = await other("newer")
         for more, why in (({"of": 5}, "at most 4"), ({"of": 2, "max_usd": "0.000001"}, "too little to divide")):
             with pytest.raises(InputError, match=why):
                 await other("never", **more)

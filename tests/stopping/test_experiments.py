@@ -25,6 +25,8 @@ RIGHT_AT = {
     "weak": lambda n: n % 5 == 1,
     "broad": lambda n: n < 40,
     "narrow": lambda n: n >= 40,
+    "most": lambda n: n < 80,
+    "rest": lambda n: n >= 80,
 }
 
 
@@ -200,6 +202,20 @@ async def test_a_large_group_that_has_not_run_yet_keeps_small_ones_from_deciding
         found = await stopped(tmp_path, provider, "broad", "narrow", benchmark=path)
     assert found["verdict"] == "cannot_tell"
     assert found["interval"][0] < 0.4 - 0.6
+
+
+async def test_each_arms_interval_and_each_slice_allow_for_a_large_group_that_has_not_run(tmp_path):
+    path = tmp_path / "grouped.csv"
+    rows = (f"{n},Say {n},{n},{'large' if n >= 80 else ''},all\n" for n in range(ROWS))
+    path.write_text("id,question,answer,group,topic\n" + "".join(rows))
+    async with ScriptedProvider(answer) as provider:
+        found = await stopped(tmp_path, provider, "most", "rest", benchmark=path, more=["--by", "topic"])
+    sliced = found["by"]["topic"]["all"]
+    # The sample shows 100% and 0%, where the whole benchmark would give 80% and 20%.
+    assert found["stopped_early"] and sliced["pass_rates"] == [1, 0]
+    for most, rest in ([side["interval"] for side in found["sides"]], sliced["intervals"]):
+        assert most[0] < 0.7 and rest[1] > 0.3
+    assert sliced["pairs"][0]["interval"] == pytest.approx(found["interval"])
 
 
 @full_size

@@ -10,6 +10,7 @@ from evenhand.analysis.suspects import SharedAnswers, SuspectPass, SuspectProble
 from evenhand.analysis.transcripts import OpenRun, opened, work_passages
 from evenhand.comparison.compare import common_problems
 from evenhand.comparison.gaps import gap_between
+from evenhand.comparison.key_fields import factor_name
 from evenhand.comparison.keys import require_comparable
 from evenhand.comparison.sides import Given, StoredRun, find_sides, lineage_of, names
 from evenhand.comparison.tally import Tally
@@ -25,10 +26,7 @@ from evenhand.store.manifest import RunManifest
 EXAMPLES, DETAILS, SHORT = 3, 10, 300
 HOLDS_ANSWER = "the reply holds the expected answer"
 _OF_CHECKS = (Reason.FAILED_TESTS, Reason.FAILED_CHECKS, Reason.WRONG_ANSWER, Reason.UNMATCHED_ANSWER)
-MAY_BE_RIGHT = (
-    "An unmatched_answer may be right. To have a model judge them: evenhand regrade RUN --judge-model MODEL --out DIR. "
-    "To correct one: evenhand override RUN UNIT --passed --reason TEXT"
-)
+MAY_BE_RIGHT = "An unmatched_answer may be right. Read it and override its verdict, or regrade with --judge-model."
 
 
 class Example(Record):
@@ -243,7 +241,7 @@ def _cautions(
         try:
             require_comparable([side[0].manifest.key for side in sides], common=set(problems), trust_import=True)
         except KeyMismatchError as error:
-            factors = ", ".join(dict.fromkeys(field.factor for field in error.fields))
+            factors = ", ".join(dict.fromkeys(factor_name(field.factor) for field in error.fields))
             yield f"These differ between the runs, and may be what made the gap: {factors}."
 
 

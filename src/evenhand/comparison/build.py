@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from statistics import fmean
@@ -30,6 +30,7 @@ from evenhand.records.varied import VariedField
 from evenhand.records.words import letter
 from evenhand.results.sections import Sections
 from evenhand.results.slices import Slices
+from evenhand.statistics.groups import joined_across
 from evenhand.statistics.intervals import interval_either_way
 from evenhand.statistics.significance import Level
 from evenhand.stopping.looks import Looks
@@ -60,33 +61,32 @@ def comparison(
     *,
     provisional: bool,
     max_drop: float | None,
-    unmatched: Sequence[Attempts] = (),
-    by: Slices | None = None,
+    unmatched: Mapping[str, Attempts],
+    by: Slices,
     looks: Looks | None = None,
 ) -> Comparison:
     """Test and rank the sides. `unmatched` holds the baseline's attempts at the problems that are left out.
 
-    With `looks`, each side and each pair has a sample of its own, and `problems` are those that all sides ran.
+    With `looks`, each side and each pair has a sample of its own, `problems` are those that all sides ran, and `by`
+    divides all that were planned.
     """
     tallies = [one.tally for one in tallied]
-    every = dict.fromkeys(name for tally in tallies for name in tally.problems) if looks else problems
-    ranking.share_groups([[tally.problems.get(name, Attempts()) for name in every] for tally in tallies], unmatched)
-    columns, level = [_column(tally, problems, looks) for tally in tallies], Level(math.comb(len(tallies), 2))
+    _share_groups([{**tally.problems, **(unmatched if n == 1 else {})} for n, tally in enumerate(tallies)])
+    columns, level = [_column(tally, problems, looks) for tally in tallies], Level.of_pairs(len(tallies))
     if looks:
         samples = [looks.sample(n) for n in range(len(tallies))]
-        sides = tuple(_side(n, one, _column(one.tally, samples[n]), samples[n]) for n, one in enumerate(tallied))
+        sides = tuple(_side(n, one, _column(one.tally, samples[n], looks), samples[n]) for n, one in enumerate(tallied))
         pairs, level = tuple(_pairs_at_looks(tallies, looks)), looks.level(looks.ends.index(len(problems)), level.tests)
     else:
         sides = tuple(_side(n, one, columns[n], problems) for n, one in enumerate(tallied))
         pairs = ranking.pairs(columns)
-    in_slices = level.among(sum(map(len, (by or {}).values())))
     rates = [fmean(side.bounds or ()) if side.pass_rate is None else side.pass_rate for side in sides]
     places, first = ranking.ranking(rates, pairs, chained=bool(looks)), pairs[0]
     lowest, highest = columns[0].observed.minus(columns[1].observed)
     # The gap that is certain, which is 0 where unscored units leave open who leads.
     gaps = dict(zip(problems, (lowest.clip(min=0) + highest.clip(max=0)).tolist(), strict=True))
     widest = sorted(gaps, key=lambda problem: -round(abs(gaps[problem]), 12))
-    gate = None if max_drop is None else _gate(first, columns[0], columns[1], unmatched, max_drop, level)
+    gate = None if max_drop is None else _gate(first, columns[0], columns[1], [*unmatched.values()], max_drop, level)
     if gate and gate.status != "passed" and looks and looks.rule.open.any():
         gate = verdicts.gate_undecided(gate.max_drop)
     commands = dict.fromkeys(command for one in tallied for command in one.to_finish)
@@ -130,11 +130,15 @@ def comparison(
         gap=gap_between((letter(a), letter(b)), (tallies[a], tallies[b]), problems),
         checks=tuple(_checks(tallies, len(problems))),
         problems=tuple(_problem(name, [tally.problems[name] for tally in tallies]) for name in problems),
-        by={
-            column: {value: _slice(tallies, some, in_slices) for value, some in values.items()}
-            for column, values in (by or {}).items()
-        },
+        by=_slices(tallies, by, set(problems), level, looks),
     )
+
+
+def _share_groups(sides: Sequence[Mapping[str, Attempts]]) -> None:
+    groups = joined_across([{name: attempts.group for name, attempts in side.items()} for side in sides])
+    for side in sides:
+        for name, attempts in side.items():
+            attempts.group = groups[name]
 
 
 def _column(tally: Tally, problems: Sequence[str], looks: Looks | None = None) -> SideOutcomes:
@@ -152,8 +156,23 @@ def _pairs_at_looks(tallies: Sequence[Tally], looks: Looks) -> Iterator[Pair]:
         yield corrected(ranking.pair(letter(a), ours, letter(b), theirs, level), looks, a, b)
 
 
-def _slice(tallies: Sequence[Tally], problems: Sequence[str], level: Level) -> ComparedSlice:
-    columns = [SideOutcomes([tally.problems[name] for name in problems]) for tally in tallies]
+def _slices(
+    tallies: Sequence[Tally], by: Slices, used: set[str], level: Level, looks: Looks | None
+) -> dict[str, dict[str, ComparedSlice]]:
+    """Compare within each value that the problems used have. A sample of one allows for that value's own groups."""
+    level = level.among(sum(not used.isdisjoint(planned) for values in by.values() for planned in values.values()))
+    return {
+        column: {
+            value: _slice(tallies, some, level, looks.typical_size_of(planned) if looks else 1)
+            for value, planned in values.items()
+            if (some := [name for name in planned if name in used])
+        }
+        for column, values in by.items()
+    }
+
+
+def _slice(tallies: Sequence[Tally], problems: Sequence[str], level: Level, typical: float) -> ComparedSlice:
+    columns = [SideOutcomes([tally.problems[name] for name in problems], typical=typical) for tally in tallies]
     rates = [_rates(column) for column in columns]
     return ComparedSlice(
         problems=len(problems),

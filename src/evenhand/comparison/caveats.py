@@ -1,14 +1,16 @@
 """What a comparison must say, or refuse, when verdicts were corrected or problems were chosen by failure."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from evenhand.comparison.sides import StoredRun
-from evenhand.records.comparison import Comparison
+from evenhand.records.comparison import Comparison, Difference
 from evenhand.records.corrections import ComparedWithout
 from evenhand.records.errors import KeyMismatchError
-from evenhand.records.words import counted
+from evenhand.records.words import counted, some
+
+_WHOLE, _WEIGHTED = "the pass rate", "the weighted score"
 
 
 def require_chosen_alike(runs: Sequence[StoredRun], *, gated: bool) -> Path | None:
@@ -39,20 +41,36 @@ def chosen_by_failure(found: Comparison, source: Path) -> Comparison:
 
 
 def with_corrections(found: Comparison, as_graded: Comparison, corrected: Sequence[int]) -> Comparison:
-    """Add what the graders' own verdicts give. If that is another verdict, it is said before this one."""
-    changes = _verdicts(found) != _verdicts(as_graded)
+    """Add what the graders' own verdicts give. If any verdict is then another, that is said before this one."""
     sides = zip(found.sides, corrected, strict=True)
     which = ", ".join(f"{counted(count, 'unit')} of {side.letter}" for side, count in sides if count)
     summary = " ".join([as_graded.summary, *([as_graded.gate.summary] if as_graded.gate else [])])
+    ours, theirs = _verdicts(found), _verdicts(as_graded)
+    changed = [name for name in ours | theirs if ours.get(name, []) != theirs.get(name, [])]
     without = ComparedWithout(
-        corrected=tuple(corrected), summary=summary, difference=as_graded.difference, changes_verdict=changes
+        corrected=tuple(corrected), summary=summary, difference=as_graded.difference, changes_verdict=bool(changed)
     )
-    said = {"notes": (*found.notes, f"Corrections ({which}) do not change the verdict. Without them: {summary}")}
-    if changes:
-        said = {"cautions": (*found.cautions, f"The verdict rests on corrections ({which}). Without them: {summary}")}
-    return found.model_copy(update={**said, "without_corrections": without})
+    update: dict[str, object] = {"without_corrections": without}
+    cautions = [f"The verdict rests on corrections ({which}). Without them: {summary}"] if _WHOLE in changed else []
+    # The weighted score is mostly the pass rate, so it goes without saying that it changes with it.
+    if parts := [name for name in changed if name != _WHOLE and not (cautions and name == _WEIGHTED)]:
+        cautions.append(f"The verdict for {some(parts)} rests on corrections ({which}). See it with --no-corrections.")
+    if cautions:
+        update["cautions"] = (*found.cautions, *cautions)
+    else:
+        update["notes"] = (*found.notes, f"Corrections ({which}) do not change the verdict. Without them: {summary}")
+    return found.model_copy(update=update)
 
 
-def _verdicts(found: Comparison) -> list[object]:
-    weighted = [pair.weighted and pair.weighted.verdict for pair in found.pairs]
-    return [*(pair.verdict for pair in found.pairs), *weighted, found.gate and found.gate.status == "passed"]
+def _verdicts(found: Comparison) -> dict[str, list[object]]:
+    """All that a comparison has decided, by what it is decided of."""
+
+    def decided(tests: Iterable[Difference | None]) -> list[object]:
+        return [(at, test.verdict) for at, test in enumerate(tests) if test and test.verdict != "cannot_tell"]
+
+    slices = {f"{column} = {value}": one for column, values in found.by.items() for value, one in values.items()}
+    return {
+        _WHOLE: [*decided(found.pairs), found.gate and found.gate.status == "passed"],
+        _WEIGHTED: decided(pair.weighted for pair in found.pairs),
+        **{name: decided(one.pairs) for name, one in slices.items()},
+    }

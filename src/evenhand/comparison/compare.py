@@ -8,7 +8,8 @@ from pathlib import Path
 
 from evenhand.comparison import caveats
 from evenhand.comparison.build import TalliedSide, comparison
-from evenhand.comparison.keys import for_comparing, pooled, require_comparable
+from evenhand.comparison.keys import PROTOCOL, for_comparing, named_factors, pooled, require_comparable
+from evenhand.comparison.protocols import varied_protocols
 from evenhand.comparison.sides import Given, StoredRun, find_sides, names
 from evenhand.comparison.tally import Tally
 from evenhand.options.recipe import OPTIONS, taken_by
@@ -24,7 +25,7 @@ from evenhand.results import derive
 from evenhand.results.sections import Compared, Sections, comparison_fields
 from evenhand.results.slices import Slices, slices
 from evenhand.stopping.looks import replay
-from evenhand.stopping.summary import with_looks, with_missed_saving
+from evenhand.stopping.summary import with_looks
 from evenhand.store.evidence import ProblemHashes
 from evenhand.store.experiments import experiment_of, read_layout
 from evenhand.store.folder import reading
@@ -80,14 +81,18 @@ def compare(
     chosen, only = set(problems), None if only is None else set(only)
     samples = [set(looks.sample(side)) if looks else chosen for side in range(len(runs))]
     tallied = [_tally_side(*side, only, corrections) for side in zip(names(runs), runs, samples, strict=True)]
+    keys = [one.key for one in tallied]
     try:
         varied = require_comparable(
-            [one.key for one in tallied],
+            keys,
             vary=vary,
             allow_budget_mismatch=allow_budget_mismatch,
             common=chosen if common else None,
             trust_import=trust_import,
         )
+        # Arms run together, so their protocols follow from what the experiment varies.
+        allowed = bool(experiment) or PROTOCOL in named_factors(vary, keys)
+        varied += varied_protocols([one.results for one in tallied], varied, allowed=allowed)
     except KeyMismatchError as error:
         legend = "; ".join(f"{letter(n)} is {','.join(one.folders)}" for n, one in enumerate(tallied))
         raise KeyMismatchError(f"{error}\n{legend}.{_how_to_regrade(runs)}", error.fields) from None
@@ -104,8 +109,8 @@ def compare(
         raise InputError("None of the units chosen is in these runs.")
     # Only the baseline's problems can hide a drop. One that is new in the candidate has nothing to drop from.
     hidden = {*left_out.changed, *left_out.missing} if max_drop is not None else set()
-    unmatched = list(_tally_side("", runs[1], hidden, None, corrections).tally.problems.values()) if hidden else []
-    parts = _slices([run for side in runs for run in side], as_columns(by), used)
+    unmatched = _tally_side("", runs[1], hidden, None, corrections).tally if hidden else Tally()
+    parts = _slices([run for side in runs for run in side], as_columns(by), looks.order if looks else used)
     found = comparison(
         tallied,
         used,
@@ -113,7 +118,7 @@ def compare(
         left_out,
         provisional=only is not None or bool(looks and looks.rule.open.any()),
         max_drop=max_drop,
-        unmatched=unmatched,
+        unmatched=unmatched.problems,
         by=parts,
         looks=looks,
     )
@@ -124,19 +129,13 @@ def compare(
     found = found.model_copy(update={"idle_pass_rate": len(idle) / len(used), **added})
     if looks:
         found = with_looks(found, looks, [one.results[0] for one in tallied])
-    elif experiment and only is None and not any(one.tally.unscored for one in tallied):
-        found = with_missed_saving(found, *_as_looked_at(tallied), recipe)
-    if any(corrected := [one.tally.corrected for one in tallied]):
+    corrected = [one.tally.corrected for one in tallied]
+    corrected[1] += unmatched.corrected
+    if any(corrected):
         loosened = {"allow_budget_mismatch": allow_budget_mismatch, "common": common, "trust_import": trust_import}
         as_graded = compare(sides, vary=vary, max_drop=max_drop, only=only, corrections=False, by=by, **loosened)
         found = caveats.with_corrections(found, as_graded, corrected)
     return caveats.chosen_by_failure(found, failed_in) if failed_in else found
-
-
-def _as_looked_at(tallied: Sequence[TalliedSide]) -> tuple[dict[str, str], list[dict[str, tuple[float, float]]]]:
-    """Return each problem's group, and each side's lowest and highest pass rate at it."""
-    sides = [one.tally.problems for one in tallied]
-    return {name: one.group for name, one in sides[0].items()}, [{n: a.bounds for n, a in s.items()} for s in sides]
 
 
 def _slices(runs: Sequence[StoredRun], by: Sequence[str], problems: Sequence[str]) -> Slices:

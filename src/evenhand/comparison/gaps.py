@@ -23,8 +23,8 @@ def gap_between(letters: tuple[str, str], tallies: Sequence[Tally], problems: Se
         for reason in Reason
         if reason in ours or reason in theirs
     ]
-    whole = math.fsum(part.difference for part in parts)
-    whole = whole if abs(whole) > _NOISE else 0.0
+    # Rounded as a comparison's difference is, so that both are written alike.
+    whole = round(math.fsum(part.difference for part in parts), 12) + 0.0
     parts.sort(key=lambda part: round(part.difference if whole < 0 else -part.difference, 12))
     return Gap(sides=letters, difference=whole, parts=tuple(parts), summary=_summary(letters, whole, parts))
 
@@ -46,7 +46,7 @@ def _summary(letters: tuple[str, str], whole: float, parts: Sequence[GapPart]) -
         return ""
     largest = parts[0]
     (ahead, few), (behind, many) = list(zip(letters, largest.counts, strict=True))[:: 1 if whole > 0 else -1]
-    size, gap = (points(abs(difference), "") for difference in (largest.difference, whole))
+    size, gap = (points(round(abs(difference), 12), "") for difference in (largest.difference, whole))
     share = f"{size} of the {gap} points"
     if abs(largest.difference) > abs(whole) + _NOISE:
         share = f"{size} points, which other reasons narrow to {gap}"

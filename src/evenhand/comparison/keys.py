@@ -6,16 +6,19 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
+from evenhand.comparison.key_fields import flag_or_name
 from evenhand.options.harness import with_rescue
 from evenhand.options.recipe import OPTIONS, SAMPLERS, in_key
 from evenhand.records.call import Role
 from evenhand.records.errors import InputError, KeyMismatchError, suggest
 from evenhand.records.key import DETAILS, Key, is_one_sided
 from evenhand.records.varied import VariedField
-from evenhand.records.words import letter, short_hashes
+from evenhand.records.words import letter, short_hashes, unknown_in_words
 
 FACTORS = ("model", "agent", "prompt")
 LISTED, UNKNOWN = 6, "unknown"
+PROTOCOL = "protocol"
+"""A factor that shows in a run's calls, and not in its key."""
 
 _Path = tuple[str, ...]
 _ROLES = {str(role): f"{role}_model" for role in (Role.USER, Role.JUDGE, Role.BENCHMARK)}
@@ -26,6 +29,7 @@ _SYNONYMS = {
     "shots": "prompt",
     "serving_provider": "model",
     "models": "model",
+    "protocols": "protocol",
 }
 _COMMON = "--common compares the problems that are the same on every side."
 _BUDGETS = "More budget may pass for skill. --allow-budget-mismatch compares them all the same, and says so."
@@ -92,7 +96,7 @@ def require_comparable(
     `common` holds the only problems that are compared.
     """
     keys = for_comparing(keys)
-    named, unknown = _parse_vary(vary, keys), unknown_fields(keys)
+    named, unknown = named_factors(vary, keys), unknown_fields(keys)
     allowed = named | ({"budgets"} if allow_budget_mismatch else set()) | (set() if common is None else {"common"})
     facts = [_facts(key, common) for key in keys]
     factors = _factors(keys, facts)
@@ -154,10 +158,11 @@ def written(value: Any) -> str:
     return "none" if value is None else str(value)
 
 
-def _parse_vary(vary: Iterable[str], keys: Sequence[Key]) -> set[str]:
+def named_factors(vary: Iterable[str], keys: Sequence[Key]) -> set[str]:
+    """Read --vary."""
     fields = [name for name in Key.model_fields if name not in (*_NEVER_VARIED, *DETAILS, "models", "unknown")]
     pins = [name for key in keys for name in key.sampler]
-    known = dict.fromkeys([*FACTORS, *SAMPLERS, *pins, *_ROLES.values(), *fields, *_SETTINGS])
+    known = dict.fromkeys([*FACTORS, *SAMPLERS, *pins, *_ROLES.values(), *fields, *_SETTINGS, PROTOCOL])
     named = set()
     for given in ",".join([vary] if isinstance(vary, str) else vary).split(","):
         name = given.strip().lower().replace("-", "_").removeprefix("sampler.")
@@ -307,15 +312,15 @@ def _lines(paths: Iterable[_Path], facts: Sequence[Mapping[_Path, Any]], names: 
         seen[path[0]] += 1
         if seen[path[0]] <= LISTED or path[0] not in ("images", "labels"):
             values = (f"{written(_value(known, path))} for {name}" for known, name in zip(facts, names, strict=True))
-            yield f"  {'.'.join(path)}: {short_hashes('; '.join(values))}"
+            yield f"  {flag_or_name('.'.join(path))}: {short_hashes('; '.join(values))}"
         if path == ("agent", "prompts", "request") and not all(path in known for known in facts):
             yield f"    {_ANSWER_LINE}"
-    for field in ("images", "labels"):
+    for field, words in (("images", "images"), ("labels", "conditions")):
         if seen[field] > LISTED:
-            yield f"  {field}: and those of {seen[field] - LISTED:,} more problems"
+            yield f"  And the {words} of {seen[field] - LISTED:,} more problems"
 
 
 def _unchecked(fields: Sequence[str], keys: Sequence[Key]) -> Iterator[str]:
     imports = ", ".join(letter(side) for side, key in enumerate(keys) if key.unknown)
-    yield f"  {', '.join(fields)}: unknown for the import ({imports}), and so not shown to be the same as the run's"
+    yield f"  Unknown for the import ({imports}), so not shown to be as in the run: {unknown_in_words(fields)}"
     yield "    To take them on trust, give --trust-import"

@@ -1,6 +1,5 @@
 """Testing every pair of sides, with a correction for the number of pairs, and ranking the sides."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 from statistics import fmean, harmonic_mean
@@ -13,7 +12,7 @@ from evenhand.comparison.tally import Attempts
 from evenhand.records.comparison import Difference, Pair, RankedSide
 from evenhand.records.words import letter
 from evenhand.statistics import either_way, significance
-from evenhand.statistics.groups import Groups, joined
+from evenhand.statistics.groups import Groups
 from evenhand.statistics.significance import ALIKE, SHARED, Floats, Level, Test, corrected
 
 Counts = NDArray[np.int64]
@@ -59,20 +58,8 @@ class SideOutcomes:
         )
 
 
-def share_groups(sides: Sequence[Sequence[Attempts]], unmatched: Sequence[Attempts] = ()) -> None:
-    """Give all sides the same groups: problems that are together on any side are together on all.
-
-    `unmatched` are further problems of the second side.
-    """
-    problems = [*zip(*sides, strict=True), *((Attempts(), one) for one in unmatched)]
-    names = [[f"{side} {one.group}" for side, one in enumerate(each) if one.group] for each in problems]
-    for each, group in zip(problems, joined(names), strict=True):
-        for attempts in each:
-            attempts.group = group or ""
-
-
 def pairs(columns: Sequence[SideOutcomes]) -> tuple[Pair, ...]:
-    level = Level(math.comb(len(columns), 2))
+    level = Level.of_pairs(len(columns))
     return tuple(pair(letter(i), a, letter(j), b, level) for (i, a), (j, b) in combinations(enumerate(columns), 2))
 
 
@@ -160,7 +147,8 @@ def detectable(columns: Sequence[SideOutcomes]) -> float | None:
     # A group is taken as one problem, with all the attempts at its problems.
     planned = [int(count) for side in (a, b) for count in by_group(side.observed.attempts)]
     size = max(round(a.groups.effective_count), min(a.groups.count, 2)), round(harmonic_mean(planned))
-    alpha, scored = significance.level(len(columns)), [by_group(s.observed.attempts - s.unscored) for s in (a, b)]
+    alpha = Level.of_pairs(len(columns)).alpha
+    scored = [by_group(s.observed.attempts - s.unscored) for s in (a, b)]
     if not (seen := (scored[0] > 0) & (scored[1] > 0)).any():
         return significance.detectable_difference(*size, alpha=alpha)
     sides = [(by_group(s.observed.fewest)[seen], counts[seen]) for s, counts in zip((a, b), scored, strict=True)]
@@ -179,7 +167,7 @@ def _alike(passes: Counts, attempts: Counts) -> float:
 
 
 def _test(a: PassBounds, b: PassBounds, alpha: float) -> Test:
-    if len(a.attempts) > 1:
+    if len(a.attempts) > 1 or a.groups.typical_size > 1:
         return either_way.over_groups(*a.minus(b), alpha, a.groups)
     ours, theirs = ((side.fewest.item(), side.most.item()) for side in (a, b))
     return either_way.fisher(ours, a.attempts.item(), theirs, b.attempts.item(), alpha)

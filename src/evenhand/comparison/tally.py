@@ -37,12 +37,6 @@ class Attempts:
     def count(self) -> int:
         return len(self.scores)
 
-    @property
-    def bounds(self) -> tuple[float, float]:
-        """The pass rate, if the redrawn and the unscored attempts all miss, and if they all pass."""
-        fewest, most = self.passes - self.redrawn_passes, self.passes + self.redrawn_misses + self.unscored
-        return fewest / self.count, most / self.count
-
     def add(self, score: float, *, sure: bool) -> None:
         if not sure:
             self.unsure = self.unsure or set()

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from evenhand.comparison.key_fields import flag_or_name
 from evenhand.comparison.keys import LISTED, written
 from evenhand.records.comparison import Difference, Gate, Pair, RankedSide, Side
 from evenhand.records.result import Result
@@ -183,7 +184,7 @@ def cautions(
         yield f"{PROVISIONAL} this rests on {used:,} of the {planned:,} units planned, and the rest may change it."
     if budgets := [field for field in varied if field.factor == "budgets"]:
         each = (
-            f"{field.field} is "
+            f"{flag_or_name(field.field)} is "
             + ", ".join(f"{written(value)} for {side.letter}" for value, side in zip(field.values, sides, strict=True))
             for field in budgets
         )

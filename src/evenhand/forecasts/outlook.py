@@ -18,7 +18,7 @@ from evenhand.runner import hooks
 from evenhand.runner.planning.models import Model
 from evenhand.runner.planning.plan import Outline, first_call
 from evenhand.statistics.groups import Groups
-from evenhand.statistics.significance import ALIKE, detectable_difference, level
+from evenhand.statistics.significance import ALIKE, Level, detectable_difference
 from evenhand.stopping.savings import expected_stops
 
 
@@ -29,7 +29,8 @@ def outlook(arms: Mapping[str, Outline]) -> Forecast:
     least, worst = _total(arm.least_usd for arm in each), _total(arm.worst_usd for arm in each)
     groups = Groups([problem.group for problem in first.problems])
     # Problems of one group may pass or miss together, so only the groups are sure to count.
-    detectable = detectable_difference(groups.count, k, alike=ALIKE, alpha=level(len(arms)))
+    alpha = Level.of_pairs(len(arms)).alpha
+    detectable = detectable_difference(groups.count, k, alike=ALIKE, alpha=alpha)
     stoppable = not first.recipe.shard and first.recipe.fail_under is None
     stops = expected_stops(groups.count, len(arms), detectable, first.recipe.max_drop) if stoppable else ()
     return Forecast(
@@ -52,7 +53,7 @@ def outlook(arms: Mapping[str, Outline]) -> Forecast:
             else "unknown"
         ),
         detectable_difference=detectable,
-        detectable_at_worst=detectable_difference(groups.count, k, alike=1, shared=0, alpha=level(len(arms))),
+        detectable_at_worst=detectable_difference(groups.count, k, alike=1, shared=0, alpha=alpha),
         alike=ALIKE,
         stop_early=first.recipe.stop_early,
         stops=tuple(ExpectedStop(lead=lead, share=share) for lead, share in stops),

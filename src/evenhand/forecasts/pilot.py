@@ -19,7 +19,7 @@ from evenhand.runner.planning.plan import Outline, outlined, require_sandbox_use
 from evenhand.runner.progress import Watcher
 from evenhand.runner.runs import run
 from evenhand.statistics.extrapolation import LEAST_SCORED, total
-from evenhand.statistics.significance import detectable_difference, level
+from evenhand.statistics.significance import Level, detectable_difference
 
 PILOT_UNITS, PILOT_USD = 10, Decimal(1)
 _ATTEMPTS = (1, 3, 5, 10)
@@ -124,5 +124,6 @@ def _purchases(free: Forecast, costliest: Decimal, available: int) -> Iterator[A
     affordable = int(free.max_usd / costliest * free.problems * free.attempts)
     for attempts in sorted({*_ATTEMPTS, free.attempts}):
         if problems := min(available, affordable // attempts):
-            difference = detectable_difference(problems, attempts, alike=free.alike, alpha=level(len(free.arms)))
+            alpha = Level.of_pairs(len(free.arms)).alpha
+            difference = detectable_difference(problems, attempts, alike=free.alike, alpha=alpha)
             yield AffordablePlan(problems=problems, attempts=attempts, detectable_difference=difference)

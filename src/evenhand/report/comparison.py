@@ -6,6 +6,7 @@ from itertools import zip_longest
 from statistics import fmean
 from typing import Self
 
+from evenhand.comparison.key_fields import field_name
 from evenhand.comparison.keys import written
 from evenhand.comparison.verdicts import PROVISIONAL, SCRIPTED_SIDES, gap, interval, rate
 from evenhand.records.call import Ending
@@ -13,7 +14,6 @@ from evenhand.records.comparison import CheckRates, Comparison, Difference, Gate
 from evenhand.records.layout import Block, Row, short_time, short_usd
 from evenhand.records.review import Reviews
 from evenhand.records.words import SCRIPTED, UNDETECTABLE, counted, p_value, percent, points, short_hashes, some, span
-from evenhand.report.key_fields import field_name
 from evenhand.report.scores import compared_by_column, compared_metrics, more, winner
 from evenhand.results.derive import ENOUGH_ATTEMPTS, TOO_FEW
 from evenhand.statistics.intervals import more_attempts_help

@@ -4,6 +4,7 @@ import ast
 import re
 from collections import Counter, deque
 from collections.abc import Sequence
+from difflib import SequenceMatcher
 
 from evenhand.graders.final import find_final
 from evenhand.graders.mentions import SMALL_WORDS, keywords
@@ -191,9 +192,12 @@ def _is_a_phrase(text: str) -> bool:
 
 
 def _is_alike(one: str, other: str) -> bool:
-    """Whether two words are the same, or one begins or ends the other, as with Vince and Vincent."""
+    """Whether two words are the same, are spelt nearly alike, or one begins or ends the other (Vince, Vincent)."""
     short, long = sorted((one, other), key=len)
-    return one == other or (len(short) > 3 and short.isalpha() and (long.startswith(short) or long.endswith(short)))
+    if len(short) < 4 or not long.isalpha():
+        return one == other
+    misspelt = one[:2] == other[:2] and SequenceMatcher(None, one, other).ratio() >= 0.8
+    return misspelt or long.startswith(short) or long.endswith(short)
 
 
 def _unquoted(quoted: str) -> list[str]:

@@ -13,7 +13,7 @@ from evenhand.comparison.compare import compare
 from evenhand.comparison.keys import require_comparable, sole_setting
 from evenhand.ledger.shares import require_cap_above_used
 from evenhand.options.experiment import MAX_ARMS, SHARED, Experiment, ExperimentLayout, require_arms_for
-from evenhand.options.recipe import Recipe, require_taken
+from evenhand.options.recipe import require_taken
 from evenhand.records.base import digest
 from evenhand.records.call import Role
 from evenhand.records.comparison import Comparison
@@ -34,8 +34,10 @@ from evenhand.statistics.groups import Groups
 from evenhand.stopping.looks import looks_at
 from evenhand.stopping.savings import FEWEST
 from evenhand.stopping.schedule import Schedule
+from evenhand.stopping.summary import with_missed_saving
 from evenhand.store import folder as folders
 from evenhand.store.experiments import COMPARISON, read_layout, write_layout
+from evenhand.store.manifest import RunManifest
 
 BLOCK = 10
 """Problems that an arm takes at a stretch, where a local server must swap models between arms."""
@@ -129,7 +131,7 @@ async def resume_experiment(
     layout = read_layout(path)
     before = [show(path / name) for name in layout.arms]
     if changes.get("stop_early"):
-        require_arms_for(_recipe_of(before[0].folder).model_copy(update={"stop_early": True}), len(before))
+        require_arms_for(_manifest_of(before[0].folder).recipe.model_copy(update={"stop_early": True}), len(before))
     elif not regrade and _has_stopped_early(path):
         changes["stop_early"] = False
     trials = WindowTrials(used=require_cap_above_used(max_usd, [run.result for run in before]))
@@ -170,7 +172,7 @@ def _require_enough_to_stop(plan: Plan) -> None:
 
 def _has_stopped_early(folder: Path) -> bool:
     """Whether it has reported a stop. One that was killed before it could has not asked to be finished."""
-    if not (folder / COMPARISON).exists() or not _recipe_of(folder / read_layout(folder).arms[0]).stop_early:
+    if not (folder / COMPARISON).exists() or not _manifest_of(folder / read_layout(folder).arms[0]).recipe.stop_early:
         return False
     done = show_experiment(folder)
     return bool(done.settled and done.comparison and done.comparison.stopped_early)
@@ -237,7 +239,9 @@ def _swaps_models(arms: Sequence[Arm]) -> bool:
 def published(folder: Path, layout: ExperimentLayout, runs: Sequence[Run]) -> ExperimentRun:
     done = _compared(folder, layout, runs)
     if done.comparison:
-        folders.write_record(folder / COMPARISON, done.comparison)
+        comparison = with_missed_saving(done.comparison, [(run.folder, _manifest_of(run.folder)) for run in runs])
+        folders.write_record(folder / COMPARISON, comparison)
+        return replace(done, comparison=comparison)
     return done
 
 
@@ -253,7 +257,7 @@ def _compared(folder: Path, layout: ExperimentLayout, runs: Sequence[Run]) -> Ex
         if (
             undecided
             and done.cut_short
-            and not _recipe_of(runs[0].folder).stop_early
+            and not _manifest_of(runs[0].folder).recipe.stop_early
             and (only := _finished_by_all(runs, layout.seed))
         ):
             comparison = compare(folder, only=only)
@@ -262,9 +266,9 @@ def _compared(folder: Path, layout: ExperimentLayout, runs: Sequence[Run]) -> Ex
     return replace(done, comparison=comparison)
 
 
-def _recipe_of(arm: Path) -> Recipe:
+def _manifest_of(arm: Path) -> RunManifest:
     with folders.reading(arm) as evidence:
-        return manifest_of(evidence, arm).recipe
+        return manifest_of(evidence, arm)
 
 
 def _finished_by_all(runs: Sequence[Run], seed: int) -> set[str]:

@@ -1,6 +1,6 @@
 """Problems that count as one sampling unit, such as the questions on one passage."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 Name = TypeVar("Name", bound=Hashable)
@@ -46,18 +46,29 @@ class Groups:
 
     @property
     def effective_count(self) -> float:
-        """How many groups of equal size would say as much (Kish's effective sample size)."""
-        return len(self.index) ** 2 / sum(size * size for size in self.sizes)
+        """How many groups of equal size would say as much (Kish's effective sample size).
+
+        A sample counts for fewer if the benchmark has large groups that it has not met.
+        """
+        own = len(self.index) ** 2 / sum(size * size for size in self.sizes)
+        return min(own, round(len(self.index) / self._typical, 9))
 
     @property
     def typical_size(self) -> float:
-        """The size of a typical problem's group. A sample must allow for the large groups that it has not met."""
-        return max(len(self.index) / self.effective_count, self._typical)
+        """The size of a typical problem's group."""
+        return max(sum(size * size for size in self.sizes) / len(self.index), self._typical)
 
     @property
     def padding(self) -> float:
         """Among `differences`, what a typical problem's group would have if one side won all of it."""
         return self.typical_size / max(self.sizes)
+
+
+def joined_across(sides: Sequence[Mapping[str, str]]) -> dict[str, str]:
+    """Give all sides the same label for each problem: those that are together on any side are together on all."""
+    problems = list(dict.fromkeys(problem for side in sides for problem in side))
+    names = [[f"{n} {label}" for n, side in enumerate(sides) if (label := side.get(one))] for one in problems]
+    return {problem: label or "" for problem, label in zip(problems, joined(names), strict=True)}
 
 
 def joined(memberships: Sequence[Sequence[Name]]) -> list[Name | None]:

@@ -18,7 +18,7 @@ def pass_rate_interval(
     passes: Sequence[float], k: int, groups: Groups | None = None
 ) -> tuple[tuple[float, float], str]:
     """Return the interval and the name of its method, from each problem's passes in `k` attempts."""
-    if groups and groups.shared:
+    if groups and groups.typical_size > 1:
         return _over_groups(passes, k, groups)
     if groups and groups.single:
         interval, method = pass_rate_interval(passes, k)

@@ -47,6 +47,11 @@ class Level:
 
     tests: int = 1
 
+    @staticmethod
+    def of_pairs(sides: int) -> "Level":
+        """Return the level for each pair of so many sides."""
+        return Level(max(math.comb(sides, 2), 1))
+
     @property
     def alpha(self) -> float:
         return ALPHA / self.tests
@@ -57,11 +62,6 @@ class Level:
 
     def among(self, more: int) -> Self:
         return replace(self, tests=self.tests * more)
-
-
-def level(sides: int) -> float:
-    """Return the significance level for each pair of so many sides, by Bonferroni's correction."""
-    return ALPHA / max(math.comb(sides, 2), 1)
 
 
 def corrected(difference: float, p_value: float, tests: int) -> tuple[float, Verdict]:

@@ -14,7 +14,7 @@ from evenhand.records.base import digest
 from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.unit import UnitResult, unit_id
 from evenhand.results import derive
-from evenhand.statistics.groups import Groups, joined
+from evenhand.statistics.groups import Groups, joined_across
 from evenhand.statistics.significance import ALPHA, Level
 from evenhand.stopping.boundaries import boundaries, level_of
 from evenhand.stopping.rule import Rule
@@ -57,7 +57,7 @@ class Looks:
         ends = list(accumulate(map(len, shuffled)))
         self.ends = [ends[size - 1] for size in self.rule.boundaries.looks]
         """How many problems each look covers."""
-        self._labels, self._readers = [groups[problem] for problem in self.order], readers
+        self._groups, self._readers = groups, readers
         self.bounds = np.zeros((len(readers), len(self.order), 2))
         """Each arm's lowest and highest pass rate at each problem that it was read for."""
 
@@ -66,7 +66,11 @@ class Looks:
         return self.order[self.ends[look - 1] if look else 0 : self.ends[look]]
 
     def groups(self, look: int) -> Groups:
-        return Groups(self._labels[: self.ends[look]], self.typical_size)
+        return Groups([self._groups[problem] for problem in self.order[: self.ends[look]]], self.typical_size)
+
+    def typical_size_of(self, problems: Sequence[str]) -> float:
+        """Return the size of a typical problem's group among these, whether or not they have run."""
+        return Groups([self._groups[problem] for problem in problems]).typical_size
 
     def take_next(self) -> bool:
         """Take the next look, and return whether that could be done."""
@@ -106,12 +110,8 @@ class Looks:
 
 
 def looks_at(arms: Sequence[tuple[Evidence, RunManifest]]) -> Looks:
-    """Prepare the looks at these arms' evidence. Problems that are of one group in any arm are so in all."""
-    names: defaultdict[str, list[str]] = defaultdict(list)
-    for arm, (evidence, _) in enumerate(arms):
-        for problem in evidence.described():
-            names[problem.id] += [f"{arm} {problem.group}"] if problem.group else []
-    groups = {problem: group or "" for problem, group in zip(names, joined(list(names.values())), strict=True)}
+    """Prepare the looks at these arms' evidence."""
+    groups = joined_across([{problem.id: problem.group for problem in evidence.described()} for evidence, _ in arms])
     return Looks(groups, [_reader(*arm) for arm in arms], arms[0][1].recipe)
 
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from evenhand.statistics.either_way import over_groups
 from evenhand.statistics.groups import Groups
-from evenhand.statistics.significance import Floats, level
+from evenhand.statistics.significance import Floats, Level
 from evenhand.stopping.boundaries import boundaries, level_of
 
 Pairs = NDArray[np.bool_]
@@ -21,7 +21,7 @@ class Rule:
     """
 
     def __init__(self, size: int, arms: int, max_drop: float | None = None, draws: tuple[int, ...] = ()) -> None:
-        self.boundaries, self._max_drop = boundaries(size, level(arms)), max_drop
+        self.boundaries, self._max_drop = boundaries(size, Level.of_pairs(arms).alpha), max_drop
         self.looks = 0
         """How many have been taken."""
         self.open: Pairs = np.broadcast_to(~np.eye(arms, dtype=bool), (*draws, arms, arms))

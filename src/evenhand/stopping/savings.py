@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from evenhand.statistics.significance import POWER, level
+from evenhand.statistics.significance import POWER, Level
 from evenhand.stopping.rule import Rule
 
 FEWEST = 10
@@ -20,7 +20,7 @@ def expected_stops(
 
     if detectable is None or arms < 2 or size < FEWEST:
         return
-    error = detectable / (ndtri(1 - level(arms) / 2) + ndtri(POWER))
+    error = detectable / (ndtri(1 - Level.of_pairs(arms).alpha / 2) + ndtri(POWER))
     for lead in (lead for lead in (0, detectable, 2 * detectable) if lead < 1):
         margin = None if max_drop is None else max_drop / 100 / error
         yield lead, round(_share_used(size, arms, lead / error, margin), 3)

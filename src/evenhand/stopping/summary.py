@@ -1,20 +1,19 @@
 """What a comparison says of its looks: why it stopped, what that saved, and the corrected differences."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
-from functools import partial
+from pathlib import Path
 
 import numpy as np
 
-from evenhand.options.recipe import Recipe
 from evenhand.records.base import ZERO
 from evenhand.records.comparison import Comparison, Difference, Pair, Stopping
 from evenhand.records.outcome import Outcome
 from evenhand.records.result import Result
 from evenhand.records.words import counted, points, usd
-from evenhand.statistics.groups import Groups
-from evenhand.stopping.looks import Looks
+from evenhand.stopping.looks import Looks, replay
 from evenhand.stopping.savings import FEWEST
+from evenhand.store.manifest import RunManifest
 
 WORTH_SAYING = 0.2
 """The share of its units from which an experiment is told that it could have saved them."""
@@ -55,22 +54,18 @@ def with_looks(found: Comparison, looks: Looks, results: Sequence[Result]) -> Co
     return found.model_copy(update=update)
 
 
-def with_missed_saving(
-    found: Comparison, groups: Mapping[str, str], arms: Sequence[Mapping[str, tuple[float, float]]], recipe: Recipe
-) -> Comparison:
-    """Tell an experiment that ran whole if stopping early would have saved much. `arms` bound each pass rate."""
-    if Groups(list(groups.values())).count < FEWEST or recipe.fail_under is not None:
+def with_missed_saving(found: Comparison, arms: Sequence[tuple[Path, RunManifest]]) -> Comparison:
+    """Tell an experiment that has just run whole if stopping early would have saved much."""
+    if found.stopping or any(side.unscored for side in found.sides) or len(found.problems) < FEWEST:
         return found
-    looks = Looks(groups, [partial(_picked, arm) for arm in arms], recipe)
-    looks.take_all()
-    if (share := sum(looks.used) / (len(arms) * len(groups))) > 1 - WORTH_SAYING:
+    if found.provisional or arms[0][1].recipe.fail_under is not None:
+        return found
+    looks = replay(arms)
+    share = sum(looks.used) / (len(arms) * len(looks.order))
+    if looks.rule.boundaries.looks[-1] < FEWEST or share > 1 - WORTH_SAYING:
         return found
     note = f"With --stop-early, this experiment would have ended after about {share:.0%} of its units."
     return found.model_copy(update={"notes": (*found.notes, note)})
-
-
-def _picked(rates: Mapping[str, tuple[float, float]], problems: Sequence[str]) -> list[tuple[float, float]]:
-    return [rates[problem] for problem in problems]
 
 
 def _stopping(looks: Looks, results: Sequence[Result], first: Pair) -> Stopping:

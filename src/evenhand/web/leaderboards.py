@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evenhand.comparison.compare import compare
-from evenhand.comparison.keys import FACTORS, pooled, require_comparable
+from evenhand.comparison.key_fields import factor_name
+from evenhand.comparison.keys import FACTORS, PROTOCOL, pooled, require_comparable
 from evenhand.comparison.sides import MAX_SIDES
 from evenhand.records.base import Record
 from evenhand.records.comparison import Comparison
 from evenhand.records.errors import EvenhandError, KeyMismatchError
 from evenhand.records.key import Budgets, Key
 from evenhand.records.result import Result
-from evenhand.report.key_fields import factor_name
 from evenhand.store.corrections import standing
 from evenhand.web.errors import NotFoundError
 from evenhand.web.library import Library
@@ -86,7 +86,7 @@ def leaderboard(library: Library, run: str) -> Leaderboard:
             _left(one, f"It is on another board, as {_why_incomparable(one, sides) or _ELSEWHERE}.") for one in near
         ]
     folders = [[one.folder for one in side] for side in sides[:MAX_SIDES]]
-    comparison = compare(folders, vary=FACTORS) if len(folders) > 1 else None
+    comparison = compare(folders, vary=(*FACTORS, PROTOCOL)) if len(folders) > 1 else None
     return Leaderboard(league=_described(found)[at], comparison=comparison, left_out=tuple(left_out))
 
 

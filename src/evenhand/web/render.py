@@ -14,12 +14,12 @@ from markupsafe import Markup
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import HTMLResponse, Response
 
+from evenhand.comparison.key_fields import factor_name, field_name
 from evenhand.records.dialogue import readable, transcript_of
 from evenhand.records.layout import short_time
 from evenhand.records.text import printable
 from evenhand.records.words import short_hashes
 from evenhand.report import page as reports
-from evenhand.report.key_fields import factor_name, field_name
 from evenhand.report.run import ENDINGS, run_view
 from evenhand.steps.tables import unit_table
 from evenhand.store.seen import id_of

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 
+from evenhand.comparison.key_fields import factor_name
 from evenhand.records.call import Role
 from evenhand.records.key import Budgets
 from evenhand.records.result import Result
 from evenhand.records.words import duration, short_hashes, usd
-from evenhand.report.key_fields import factor_name
 
 Traits = Mapping[str, str]
 """Each setting's value, by its name on a page."""

@@ -4,7 +4,6 @@ import re
 
 from evenhand.records.text import printable
 from evenhand.records.words import short_hashes
-from evenhand.report.key_fields import field_name
 from evenhand.runner.arm import UNENDED
 from evenhand.web.form import FIELDS
 
@@ -41,7 +40,6 @@ def for_page(message: str) -> str:
     """Replace flags with the labels of their fields. A command stays whole where no page does its work."""
     for pattern, words in _SENTENCES:
         message = re.sub(pattern, words, message)
-    message = re.sub(r"\bbudgets\.\w+(?= is )", lambda path: f"“{field_name(path[0])}”", message)
     parts = re.split(r"(\bevenhand [a-z]+[^\n]*)", message)
     parts[::2] = [_FLAG.sub(_field, part) for part in parts[::2]]
     return printable(short_hashes("".join(parts)))

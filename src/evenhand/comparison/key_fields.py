@@ -16,16 +16,22 @@ _FIELDS = {
     "benchmark": "the benchmark's content",
     "problems": "the choice of problems",
     "agent.name": "agent",
+    "protocols": "the protocol",
+    "unknown": "what an import does not say",
     "agent.apis": "the agent's protocols",
     "agent.control": "the agent is a control",
     "agent.prompts.system": "the system prompt's text",
     "agent.prompts.template": "the prompt template's text",
     "agent.prompts.shots": "the worked examples",
+    "agent.prompts.answers": "the answers that are replayed",
     "agent.prompts.context": "whether the context is shown",
     "agent.prompts.request": "the request for a final answer",
+    "sandbox_limits.memory_mb": "the sandbox's limit on memory (MB)",
+    "sandbox_limits.disk_mb": "the sandbox's limit on disk (MB)",
     "budgets.usd": "spending cap per problem (USD)",
     **{f"budgets.{name}": f"{name} per problem" for name in ("calls", "tokens", "turns", "seconds")},
 }
+_FLAGGED = ("context_window", "cap_mode", "sandbox")
 _PARTS = {
     "agent.prompts": "the agent's {} prompt",
     "agent": "the agent's {}",
@@ -62,6 +68,14 @@ def field_name(path: str) -> str:
     """Label a field of the comparison key, given its dotted name."""
     words = _FIELDS.get(path) or _model_field(path) or _part(path)
     return words[:1].upper() + words[1:]
+
+
+def flag_or_name(path: str) -> str:
+    """Label a field of the comparison key by the flag that sets it. One that no flag sets alone is named in words."""
+    field, _, setting = path.partition(".")
+    own = (one for one in OPTIONS.values() if one.option.key == path and field == "budgets")
+    declared = OPTIONS.get(setting if field in ("sampler", "harness") else path if path in _FLAGGED else "")
+    return one.flag if (one := next(own, declared)) else field_name(path)
 
 
 def _model_field(path: str) -> str | None:
