@@ -21,10 +21,7 @@ _LONGEST_PAGE, _SHOWN = 100, 400
 
 
 class Account:
-    """An account of the service under test.
-
-    Its cash is checked after every step. Other views are checked only if the scenario names them.
-    """
+    """Its cash is checked after every step. Other views are checked only if the scenario names them."""
 
     def __init__(self, client: Client, opened: Json, views: Collection[View]) -> None:
         self._client, self._opened, self._views = client, opened, views
