@@ -1,6 +1,15 @@
 """Writing a try's history as ATIF v1.8, Harbor's format for trajectories, with its measures, and saving it.
 
-docs/reference/trajectories.md defines the measures.
+docs/reference/trajectories.md defines the measures. `final_metrics` covers all the agent's calls in the try. Beyond
+plain steps and their observations, the file records:
+
+- a fresh conversation: the next `extra.conversation`. Turns carried into a rescue have `is_copied_context`;
+- a side conversation, such as a title or a summary: one of `subagent_trajectories`;
+- a shortened history: a system step with `extra.compaction`;
+- a failed or refused call: an entry in `extra.failed_calls`;
+- a broken or cut-off reply: what arrived, with `extra.fault` or `extra.truncated`;
+- unreadable tool arguments: `{}`, with `extra.raw_arguments`;
+- a picture or a file: its kind in brackets. The bytes stay in `run.sqlite`.
 """
 
 import asyncio
