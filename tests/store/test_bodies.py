@@ -1,5 +1,6 @@
 """A conversation is stored once, and each of its requests and replies comes back byte for byte."""
 
+import asyncio
 import json
 import random
 import sqlite3
@@ -155,3 +156,22 @@ def test_a_short_record_is_what_was_written_or_nothing(tmp_path):
         assert evidence.short_record("u") == list(evidence.calls("u", bodies=True))
         put(evidence, "u", b"long" * 20_000)
         assert evidence.short_record("u") is None
+
+
+async def test_calls_that_are_queued_together_are_committed_together_and_fail_alone(tmp_path):
+    def sent(request, limit=None):
+        return Sent("u", 0, Role.AGENT, "m", "/", 0, limit_asked=limit, request=request)
+
+    with writing(tmp_path) as evidence:
+        statements = []
+        evidence._db.set_trace_callback(statements.append)
+        assert await asyncio.gather(*(evidence.queue_sent(sent(text)) for text in (b"a", b"b"))) == [1, 2]
+        assert [statement.split()[0] for statement in statements] == ["BEGIN", "INSERT", "INSERT", "COMMIT"]
+
+        given_up = evidence.queue_settled(1, Settled(Source.COMPUTED, response=b"A"))
+        given_up.cancel()
+        queued = [evidence.queue_sent(one) for one in (sent(b"c"), sent(b"too large", 2**70), sent(b"d"))]
+        first, failure, last = await asyncio.gather(*queued, return_exceptions=True)
+        assert (first, type(failure), last) == (3, OverflowError, 4)
+        stored = [(call.sent.request, call.settled.response) for call in evidence.calls(bodies=True)]
+    assert stored == [(b"a", b"A"), (b"b", b""), (b"c", b""), (b"d", b"")]

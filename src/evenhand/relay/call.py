@@ -121,6 +121,15 @@ class RelayedCall:
         """Carry out the call, and return the response for its caller."""
         self._session.open_calls.add(self)
         try:
+            response = await self._respond()
+            await self._log.stored()
+            return response
+        finally:
+            self._session.open_calls.discard(self)
+            self.done.set_result(None)
+
+    async def _respond(self) -> web.StreamResponse:
+        try:
             await self._wait_for_duplicate()
             self._meter.count_call()
             recalled = self._from_record()
@@ -134,9 +143,6 @@ class RelayedCall:
             if stop:
                 self._session.refuse(stop)
             return error_response(self._api, 503, "stopped", stop.detail if stop else "The unit has ended.")
-        finally:
-            self._session.open_calls.discard(self)
-            self.done.set_result(None)
 
     @property
     def abandoned(self) -> bool:
@@ -297,7 +303,7 @@ class RelayedCall:
             if gathers:
                 path, raw = protocol.as_stream(path, raw)
             sent = self._log.sent(path, raw, body, booking.usd, limit or meter.asked)
-            number = self._relay.evidence.put_sent(sent)
+            number = await self._relay.evidence.queue_sent(sent)
         except Exception as error:
             self._relay.ledger.settle(booking, ZERO)
             if isinstance(error, StoreError):

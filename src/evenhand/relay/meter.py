@@ -1,6 +1,7 @@
 """One call's accounting: what to book, what it cost, what that means for its unit's budgets, and its record."""
 
 import time
+from collections.abc import Awaitable
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
@@ -267,6 +268,7 @@ class CallLog:
     def __init__(self, evidence: Evidence, caller: Caller, request: AdmittedRequest, meter: CallMeter) -> None:
         self._evidence, self._request, self._meter = evidence, request, meter
         self._session, self._role = caller.session, caller.role
+        self._writes: list[Awaitable[int]] = []
 
     def sent(self, path: str, raw: bytes, body: Json, booked: Decimal = ZERO, limit: int | None = None) -> Sent:
         """Build the record of a request as it goes out."""
@@ -286,7 +288,7 @@ class CallLog:
         )
 
     def settled(self, number: int, sent: Sent, exchange: Exchange, source: Source, cost: Decimal, took: float) -> Call:
-        """Store how the call with this number ended."""
+        """Queue the record of how the call with this number ended. `stored` waits for it."""
         summary, fault = exchange.summary, exchange.fault
         settled = Settled(
             source=source,
@@ -303,11 +305,16 @@ class CallLog:
         )
         if fault:
             self._meter.note_wasted(source, cost)
-        try:
-            self._evidence.put_settled(number, settled)
-        except StoreError as error:
-            self._session.note(Event(Cause.LEDGER, str(error)))
+        self._writes.append(self._evidence.queue_settled(number, settled))
         return Call(sent, settled)
+
+    async def stored(self) -> None:
+        """Wait until every ending is on record."""
+        for write in self._writes:
+            try:
+                await write
+            except StoreError as error:
+                self._session.note(Event(Cause.LEDGER, str(error)))
 
     def refusal(self, refusal: CallRefusal) -> None:
         """Store a call that was refused, and so never sent."""

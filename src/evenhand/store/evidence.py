@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import fields
 from decimal import Decimal
 from functools import cached_property, lru_cache
@@ -21,6 +21,7 @@ from evenhand.records.problem import Problem
 from evenhand.records.unit import Try
 from evenhand.store import format_1
 from evenhand.store.corrections import standing
+from evenhand.store.group_commit import GroupCommit, Row
 from evenhand.store.manifest import RunManifest
 from evenhand.store.packing import Threads, copies, pack, unpack
 
@@ -150,21 +151,19 @@ class Evidence:
                 self.put_try(unit, tried)
 
     def put_sent(self, sent: Sent) -> int:
-        recent = self._recent[sent.unit]
-        threads = recent.threads[sent.role]
-        follows, repeated = threads.nearest(sent.request)
-        call = self._write(
-            "INSERT INTO calls VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            [
-                *(sent.unit, sent.try_number, sent.role.value, sent.model, sent.path, sent.started),
-                *(plain(sent.booked_usd), sent.limit_asked, sent.limit_sent, _json(sent.sampler)),
-                *(follows, pack(sent.request, repeated)),
-            ],
-        )
-        threads.add(call, sent.request, follows, repeated)
-        recent.note_sent()
-        self._in_flight[call] = sent, recent
-        return call
+        """Store a call as it left, and return its number."""
+        return self._put(self._sent_row(sent))
+
+    def put_settled(self, call: int, end: Settled) -> None:
+        self._put(self._settled_row(call, end))
+
+    def queue_sent(self, sent: Sent) -> Awaitable[int]:
+        """Do as `put_sent`, in one transaction with the other calls of this turn of the event loop."""
+        return self._together.put(self._sent_row(sent))
+
+    def queue_settled(self, call: int, end: Settled) -> Awaitable[int]:
+        """Do as `put_settled`, in one transaction with the other calls of this turn of the event loop."""
+        return self._together.put(self._settled_row(call, end))
 
     def forget(self, unit: str) -> None:
         """Drop what is kept in memory of a unit's calls, once its try has ended."""
@@ -173,18 +172,6 @@ class Evidence:
     def short_record(self, unit: str) -> list[Call] | None:
         """Return the calls of the unit's current try from memory, or None unless they are few and all settled."""
         return self._recent[unit].calls if unit in self._recent else None
-
-    def put_settled(self, call: int, end: Settled) -> None:
-        sent, recent = self._in_flight.pop(call)
-        response = pack(end.response, copies(end.response, sent.request) if sent.path == _ECHOING else [])
-        self._write(
-            "INSERT INTO settlements VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            [
-                *(call, end.source.value, plain(end.cost_usd), end.status, end.fault, end.refused, end.replied),
-                *(end.truncated, end.served, end.seconds, end.usage and _counted(end.usage), response, end.ending),
-            ],
-        )
-        recent.note_settled(call, sent, end)
 
     def write_off(self, killed_at: float) -> None:
         """Note how long each call that was in flight at a kill had run. Its booking stays held."""
@@ -267,6 +254,10 @@ class Evidence:
         return Evidence(self._db)
 
     @cached_property
+    def _together(self) -> GroupCommit:
+        return GroupCommit(self._db, self._put)
+
+    @cached_property
     def _format(self) -> int:
         return int(self._db.execute("PRAGMA user_version").fetchone()[0])
 
@@ -274,6 +265,37 @@ class Evidence:
     def _ending(self) -> str:
         """Return the SQL for a reply's ending. Formats 1 and 2 have no such column."""
         return "ending" if self._format > 2 else "NULL"
+
+    def _sent_row(self, sent: Sent) -> Row:
+        recent = self._recent[sent.unit]
+        threads = recent.threads[sent.role]
+        follows, repeated = threads.nearest(sent.request)
+
+        def remember(call: int) -> None:
+            threads.add(call, sent.request, follows, repeated)
+            recent.note_sent()
+            self._in_flight[call] = sent, recent
+
+        values = (
+            *(sent.unit, sent.try_number, sent.role.value, sent.model, sent.path, sent.started),
+            *(plain(sent.booked_usd), sent.limit_asked, sent.limit_sent, _json(sent.sampler)),
+            *(follows, pack(sent.request, repeated)),
+        )
+        return Row("INSERT INTO calls VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values, remember)
+
+    def _settled_row(self, call: int, end: Settled) -> Row:
+        sent, recent = self._in_flight.pop(call)
+        response = pack(end.response, copies(end.response, sent.request) if sent.path == _ECHOING else [])
+        values = (
+            *(call, end.source.value, plain(end.cost_usd), end.status, end.fault, end.refused, end.replied),
+            *(end.truncated, end.served, end.seconds, end.usage and _counted(end.usage), response, end.ending),
+        )
+        statement = "INSERT INTO settlements VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+        return Row(statement, values, lambda _: recent.note_settled(call, sent, end))
+
+    def _put(self, row: Row) -> int:
+        row.on_stored(number := self._write(row.statement, row.values))
+        return number
 
     def _write(self, statement: str, values: Sequence[Any], *, again: bool = True) -> int:
         alone = not self._db.in_transaction
