@@ -141,7 +141,7 @@ class WorkerPool:
                 if workers.scheduler_lost or (not available and time.monotonic() > give_up):
                     last_refusal = [] if workers.scheduler_lost else [*workers.refused.values()][-1:]
                     run.relay.stop(Event(Cause.CLUSTER, " ".join([self._why_idle(), *last_refusal])))
-                # No worker takes on a lost one's share: crowded, it would run out its agents' clocks.
+                # No worker takes on a lost one's share, since agents on a crowded machine would run out of time.
                 elif free := [worker for worker in workers.ready if worker.load < each * worker.threads]:
                     return min(free, key=lambda worker: worker.load / worker.threads)
                 else:
