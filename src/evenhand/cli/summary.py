@@ -35,7 +35,7 @@ def report(run: Run, *, as_json: bool = False, told: Collection[str] = ()) -> in
     typer.secho(printable(f"\n{view.title}"), bold=True)
     causes = [("", f"{count}, such as {example}" if example else count) for count, example in view.causes.values()]
     print_rows([*view.score_rows(), *causes, *view.closing_rows(), ("Folder", str(run.folder))])
-    for block in (*view.by_column, *view.steps):
+    for block in view.tables:
         print_block(block)
     print_notes([view.scripted, *view.notes, *next_steps(run.result, run.folder)], told)
     return run_status(run.result)

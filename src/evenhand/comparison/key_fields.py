@@ -1,9 +1,20 @@
 """The fields of the comparison key, and the factors that they come from, as a reader would call them."""
 
 import re
+from collections.abc import Iterable
 
 from evenhand.options.recipe import OPTIONS
 from evenhand.records.call import Role
+
+_KEY_PARTS = {
+    "benchmark": "the problems' text",
+    "oracle": "the grading",
+    "agent": "the agent",
+    "models": "the models",
+    **dict.fromkeys(("sampler", "context_window", "harness"), "the settings"),
+    **dict.fromkeys(("budgets", "cap_mode"), "the limits"),
+    **dict.fromkeys(("sandbox", "sandbox_limits", "images", "labels", "toolchain", "runner"), "the environment"),
+}
 
 _FACTORS = {
     "budgets": "the limits per problem",
@@ -93,3 +104,8 @@ def _part(path: str) -> str:
             return words.format(re.sub("[._]", " ", name) if own else "all problems" if name == "*" else name)
     setting, _, part = path.removeprefix("sampler.").removeprefix("harness.").partition(".")
     return f"{factor_name(setting)} {part}".strip()
+
+
+def unknown_in_words(fields: Iterable[str]) -> str:
+    """The fields of the comparison key that an import lacks, as a reader would call them."""
+    return ", ".join(dict.fromkeys(_KEY_PARTS.get(field, field.replace("_", " ")) for field in fields))

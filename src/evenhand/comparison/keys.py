@@ -6,14 +6,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
-from evenhand.comparison.key_fields import flag_or_name
+from evenhand.comparison.key_fields import flag_or_name, unknown_in_words
 from evenhand.options.harness import with_rescue
 from evenhand.options.recipe import OPTIONS, SAMPLERS, in_key
 from evenhand.records.call import Role
 from evenhand.records.errors import InputError, KeyMismatchError, suggest
 from evenhand.records.key import DETAILS, Key, is_one_sided
 from evenhand.records.varied import VariedField
-from evenhand.records.words import letter, short_hashes, unknown_in_words
+from evenhand.records.words import letter, short_hashes
 
 FACTORS = ("model", "agent", "prompt")
 LISTED, UNKNOWN = 6, "unknown"
@@ -275,7 +275,7 @@ def _naming_setting(path: _Path, a: Key, b: Key) -> str | None:
     names = [named[place].name for _, named in there]
     if path[-1] == "window" and names[:1] == names[1:]:
         return "context_window"
-    settings = ("step_models", "checkpoint_model")
+    settings = [name for name in _SETTINGS if (models := OPTIONS[name].option.models) and models[0] is Role.AGENT]
     # One model more in a setting moves those after it, so a setting that differs comes first.
     changed = (name for name in settings if (a.harness.get(name) or None) != (b.harness.get(name) or None))
     holding = (name for name in settings if names[0] in _models_in(a.harness.get(name)))

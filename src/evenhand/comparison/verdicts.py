@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from evenhand.comparison.key_fields import flag_or_name
+from evenhand.comparison.key_fields import flag_or_name, unknown_in_words
 from evenhand.comparison.keys import LISTED, written
 from evenhand.records.comparison import Difference, Gate, Pair, RankedSide, Side
 from evenhand.records.result import Result
 from evenhand.records.varied import VariedField
-from evenhand.records.words import counted, percent, points, some, unknown_in_words
+from evenhand.records.words import counted, percent, points, some
 from evenhand.results.derive import ENOUGH_ATTEMPTS, TOO_FEW
 from evenhand.statistics.groups import Groups
 

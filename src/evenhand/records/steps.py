@@ -15,8 +15,6 @@ from evenhand.records.box import Host
 from evenhand.records.outcome import Cause
 from evenhand.records.problem import Problem
 
-PLAN_FILE = "/logs/agent/plan.json"
-
 
 class PlanStep(Record):
     id: str

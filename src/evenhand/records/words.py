@@ -1,7 +1,7 @@
 """How amounts, times, counts and lists are written in messages and reports."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from decimal import Decimal
 from itertools import islice
 from typing import Any
@@ -12,15 +12,6 @@ from evenhand.records.outcome import Outcome
 SCRIPTED = "The model is scripted: its results say nothing about any real model, and nobody is billed."
 
 UNDETECTABLE = "nothing: this sample is too small to show even the widest difference"
-_KEY_PARTS = {
-    "benchmark": "the problems' text",
-    "oracle": "the grading",
-    "agent": "the agent",
-    "models": "the models",
-    **dict.fromkeys(("sampler", "context_window", "harness"), "the settings"),
-    **dict.fromkeys(("budgets", "cap_mode"), "the limits"),
-    **dict.fromkeys(("sandbox", "sandbox_limits", "images", "labels", "toolchain", "runner"), "the environment"),
-}
 
 
 def usd(amount: Decimal) -> str:
@@ -57,11 +48,6 @@ def duration(seconds: float) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' if number != 1 else ''}"
-
-
-def unknown_in_words(fields: Iterable[str]) -> str:
-    """The fields of the comparison key that an import lacks, as a reader would call them."""
-    return ", ".join(dict.fromkeys(_KEY_PARTS.get(field, field.replace("_", " ")) for field in fields))
 
 
 def outcomes(counts: Mapping[Outcome, int]) -> str:

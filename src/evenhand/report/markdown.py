@@ -31,7 +31,7 @@ def _lines(found: Overview) -> Iterator[str]:
     for count, example in view.causes.values():
         yield f"  - {count}, such as {code(example)}" if example else f"  - {count}"
     yield from _list(view.closing_rows())
-    for block in (*view.by_column, *view.steps):
+    for block in view.tables:
         yield from _block(block)
     yield from _notes(view.notes)
 

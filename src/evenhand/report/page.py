@@ -10,6 +10,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from evenhand.comparison.key_fields import unknown_in_words
 from evenhand.records import words
 from evenhand.records.comparison import Comparison
 from evenhand.records.key import Key
@@ -54,7 +55,7 @@ def environment() -> Environment:
         finalize=_shown,
     )
     filters = (words.usd, words.percent, words.duration, words.counted, words.span, overview.clipped)
-    pages.filters["unknown_in_words"] = words.unknown_in_words
+    pages.filters["unknown_in_words"] = unknown_in_words
     pages.filters |= {word.__name__: word for word in filters} | {"number": "{:,}".format, "at": _at}
     helpers = (ballots, shown_plans, bars, points, key_rows)
     pages.globals |= {helper.__name__: helper for helper in helpers}

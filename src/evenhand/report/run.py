@@ -106,6 +106,10 @@ class RunView:
         took = f", in {self.time.value}" if self.time else ""
         yield "Units", f"{outcomes(self.result.outcomes)} ({part}{problems_and_attempts(self.result)}{took})"
 
+    @property
+    def tables(self) -> list[Block]:
+        return [*self.by_column, *self.steps]
+
     def closing_rows(self) -> list[Fact]:
         """The rows that follow the causes in such a list."""
         return [self.cost.fact, *self.spending, *self.conditions]

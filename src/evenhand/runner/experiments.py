@@ -58,7 +58,7 @@ class ExperimentRun:
 
     @property
     def why_not_compared(self) -> str:
-        """Empty if the arms can be compared."""
+        """Why the arms have no comparison. Empty if they can have one."""
         results = [run.result for run in self.arms.values()]
         empty = any(result.unscored == result.planned for result in results)
         nothing = "There is nothing to compare yet: an arm has no scored unit." if empty else ""
@@ -66,7 +66,7 @@ class ExperimentRun:
 
     @property
     def settled(self) -> bool:
-        """It stopped early or went through all its units, and none lost to a fault could change the verdict."""
+        """Whether it stopped early or ran to its end, and no unit lost to a fault could change the verdict."""
         found = self.comparison
         return bool(found and not found.depends_on_unscored and (found.stopped_early or not self.cut_short))
 
@@ -171,7 +171,7 @@ def _require_enough_to_stop(plan: Plan) -> None:
 
 
 def _has_stopped_early(folder: Path) -> bool:
-    """Whether it has reported a stop. One that was killed before it could has not asked to be finished."""
+    """Whether the experiment has reported an early stop. One that was killed before that is still to stop."""
     if not (folder / COMPARISON).exists() or not _manifest_of(folder / read_layout(folder).arms[0]).recipe.stop_early:
         return False
     done = show_experiment(folder)
