@@ -735,6 +735,15 @@ CASES = [
     Case("Who took Jerusalem?", "Nebuchadnezzar", ["Nebuchadnezzar II"], ["Nebuchadnezzar's son"]),
     Case("Who won in 2000?", "George W. Bush", ["George Bush"], ["George H. Bush", "The father of George W. Bush"]),
     Case("Who was the second president?", "John Adams", ["President John Adams."], ["John Quincy Adams"]),
+    Case("Who followed Washington?", "John Adams", [], ["John Q. Adams", "It was John Q Adams."]),
+    Case("Who wrote Figaro?", "Wolfgang Mozart", ["Wolfgang Amadeus Mozart", "Wolfgang A. Mozart"], ["Leopold Mozart"]),
+    Case("Who found X-rays?", "Wilhelm Conrad Röntgen", ["Wilhelm Röntgen"], ["Wilhelm Otto Röntgen"]),
+    Case(
+        "Who won in 1988?", "George H. W. Bush", ["George Herbert Walker Bush", "George H.W. Bush"], ["George W. Bush"]
+    ),
+    Case("Who wore 23?", "Michael Jordan", ["Michael Jeffrey Jordan"], ["Michael B. Jordan"]),
+    Case("Who was Ada Moss's heir?", "Ada Jane Moss", ["Ada J. Moss"], ["Ada Moss"]),
+    Case("Who reigned for 33 days?", "Pope John Paul", [], ["Pope Paul"]),
     Case("Who was the sixth president?", "John Quincy Adams", ["John Q. Adams"], ["John Adams", "It was John Adams."]),
     Case("Who won in 1960?", "John F. Kennedy", ["John Fitzgerald Kennedy", "John Kennedy"], ["John Neely Kennedy"]),
     Case("Who wrote the 95 Theses?", "Martin Luther", ["Martin Luther, in 1517."], ["Martin Luther King"]),

@@ -31,6 +31,24 @@ _MONTH, _DAY = "|".join(_MONTHS), r"(\d\d?)(?:st|nd|rd|th)?"
 _FILLERS = ("the", "a", "an", "s")
 """These may stand between the words of an answer, and so may "and" in a list."""
 _NAME = re.compile(r"[A-Z][\w.'’-]* (?:[A-Z][\w.'’-]* |d[aei] |v[ao]n ){0,2}[A-Z][\w'’-]{3,}")
+_PARTICLES = ("da", "de", "di", "van", "von")
+_MIDDLE_NAME = rf"[A-Z]\. ?|[A-Z][\w'’-]* |(?:{'|'.join(_PARTICLES)}) "
+_NOT_A_FIRST_NAME = SMALL_WORDS.union(
+    re.findall(
+        r"\w+",
+        """sir dame lord lady king queen prince princess emperor empress pope saint st president general captain justice
+        dr mr mrs new north south east west united national royal""",
+    )
+)
+_NAMESAKES = [
+    name.split()
+    for name in (
+        *("John Quincy Adams", "Paul Thomas Anderson", "Richard Dean Anderson", "Charles Galton Darwin"),
+        *("James Earl Jones", "John Paul Jones", "Michael Bakari Jordan", "John Neely Kennedy"),
+        *("George Raymond Richard Martin", "Robert Louis Stevenson", "Harry Randall Truman"),
+    )
+]
+"""People whom only a middle name tells from another who is well known. No rule can find that out from a name."""
 _OPTIONAL = re.compile(r"(?<=\w{3}) \([^()]+\)(?= |$)|^\([^()]+\) (?=\w{3})|^(?:in|on|about|approximately) (?=.*\d)")
 """What a reply may leave out of an answer: an aside, or a word that leads into a date or an amount."""
 
@@ -97,7 +115,7 @@ def mentions(sentence: str, answer: str, question: str) -> Iterator[Span]:
     if (bare := _OPTIONAL.sub("", answer)) != answer:
         yield from (span for span in _spellings(sentence, bare) if not sentence.startswith(" (", span[1]))
     if _NAME.fullmatch(answer) and re.search(r"(?i)\bwhom?\b", question):
-        yield from _person(sentence, answer.split())
+        yield from _person(sentence, answer.split(), question)
     parts = re.split(r",? (?:and|&) |, ", answer)
     if re.search(" (?:and|&) ", answer) and len(parts) <= 5 and not re.search(r"(?i)order|sort|respectively", question):
         found = [span for part in parts for span in list(_spellings(sentence, part))[:1]]
@@ -142,22 +160,37 @@ def _is_meant(text: str, start: int, end: int, answer: str) -> bool:
     return bool(quoted or capitals or (text[start:end] in answer and not words(text[end:])))
 
 
-def _middle_name(word: str) -> str:
-    """A pattern for it. An initial may be spelt out or left out, and so may a particle such as "van" be left out."""
-    if word.islower():
-        return f"(?i:{re.escape(word)} )?"
-    if len(word.rstrip(".")) == 1:
-        return rf"(?:{word[0]}[\w.]* ?)?"
-    return rf"(?:{re.escape(word)} |{word[0]}(?:\. ?| ))"
+def _middle_names(text: str) -> list[str]:
+    """Each word or initial, without a particle such as "van"."""
+    return [word for word in re.findall(r"[^\s.]+", text) if word.lower() not in _PARTICLES]
 
 
-def _person(text: str, name: list[str]) -> Iterator[Span]:
-    """Find a person's name with its middle names as initials, or by the surname alone.
+def _agree(ours: list[str], theirs: list[str]) -> bool:
+    """Whether these are the same middle names, each spelt out or as its initial."""
+    return len(ours) == len(theirs) and all(
+        one == other or one[0] == other or one == other[0] for one, other in zip(ours, theirs, strict=True)
+    )
 
-    A whole middle name more or less is another person's name, as with John Adams and John Quincy Adams.
-    """
+
+def _is_same_person(name: list[str], said: list[str]) -> bool:
+    """Whether a name that begins and ends like `name`, and has the middle names `said`, is that person's."""
+    own = _middle_names(" ".join(name[1:-1]))
+    if own and said:
+        return _agree(own, said)
+    # "Pope Paul" is not "Pope John Paul": after a title, the next word is no middle name.
+    if name[0].lower().rstrip(".") in _NOT_A_FIRST_NAME or not SMALL_WORDS.isdisjoint(w.lower() for w in said if w[1:]):
+        return all(len(word) == 1 for word in own + said)
+    return not any(
+        (other[0], other[-1]) == (name[0], name[-1]) and _agree(other[1:-1], own + said) for other in _NAMESAKES
+    )
+
+
+def _person(text: str, name: list[str], question: str) -> Iterator[Span]:
+    """Find a person's name with its middle names added, left out or as initials, or by the surname alone."""
     first, last = re.escape(name[0]), re.escape(name[-1])
-    middle = "".join(map(_middle_name, name[1:-1])) or r"(?:[A-Z](?:\. ?| )){1,2}"
-    yield from (match.span() for match in re.finditer(rf"\b{first} {middle}{last}\b", text))
+    for found in re.finditer(rf"\b{first} ((?:{_MIDDLE_NAME}){{0,3}}?){last}\b", text):
+        # The question names somebody else, as in "Who was John Adams's son?"
+        if _is_same_person(name, _middle_names(found[1])) and not holds(question, found[0]):
+            yield found.span()
     if re.fullmatch(rf"(?:.* (?:by|is|was) )?(?i:{re.escape(name[-2])} )?{last}(?:\.| [a-z]+ed .*| wrote .*)?", text):
         yield (start := text.index(name[-1])), start + len(name[-1])
