@@ -102,7 +102,7 @@ async def test_the_nulls_that_parquet_pads_an_object_with_are_not_expected(tmp_p
 def test_a_folder_is_one_table_of_its_test_split(tmp_path):
     files = {"test/law_test.csv": "Law?,x,y,B\n", "test/art_test.csv": 'Art?,x,y,A\n"More, art?",x,y,B\n'}
     written(tmp_path, files | {"dev/art_dev.csv": "Dev?,x,y,A\n", "state.json": "{}", "README.md": "Hello"})
-    found = problems(tmp_path, columns="question=1,choices=2-3,answer=4")
+    found = problems(tmp_path, columns="question=1,choices=2-3,answer=4,header=no")
     assert [(one.id, one.solution) for one in found] == [
         *[("test/art_test/1", "A"), ("test/art_test/2", "B"), ("test/law_test/1", "B")]
     ]
@@ -117,14 +117,20 @@ def test_a_folder_is_one_table_of_its_test_split(tmp_path):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("One?,1\nTwo?,2\n", [("One?", "1"), ("Two?", "2")]),
-        ("So, one?\t1\nSo, two?\t2\n", [("So, one?", "1"), ("So, two?", "2")]),
+        ("What is one?,1\nTwo?,2\n", [("What is one?", "1"), ("Two?", "2")]),
+        ("So, say one?\t1\nSo, two?\t2\n", [("So, say one?", "1"), ("So, two?", "2")]),
+        ("1+1,2\n", [("1+1", "2")]),
+        ("Is it so?,yes\nAnd this?,yes\n", [("Is it so?", "yes"), ("And this?", "yes")]),
         ("Question;Answer\nOne?;1\n", [("One?", "1")]),
         ("2,1\nOne,One?\n", [("One?", "One")]),
         ("0,1\nOne?,1\n", [("One?", "1")]),
-        ("Say one,one\nSay two,two\n", [("Say one", "one"), ("Say two", "two")]),
         ("Frage,Antwort\nEins?,1\n", "may be a header or a problem"),
-        ("What they asked,Ideal reply (short)\nWhat is it?,Ideally none\n", "may be a header or a problem"),
+        ("Frage?,Antwort\nEins?,1\n", "Add header=yes or header=no"),
+        ("1. Frage,2. Antwort\nEins?,1\n", "may be a header"),
+        ("问题？,答案\n一加一是几？,2\n", "may be a header"),
+        ("Land,2020\nPeru,33\n", "may be a header"),
+        ("What was asked?,What is right?\nWhat is it?,None\n", "may be a header"),
+        ("Question asked,Answer\nQuestion one,1\n", "may be a header"),
         ("So, one?;1\nSo, two?;2\n", "both ',' and ';'"),
         ("One?,1\nSo, two?,2\n", "line 2: ragged"),
         ("One?\nTwo?\n", "Its columns are 1 to 1"),
@@ -137,6 +143,15 @@ def test_columns_by_place(tmp_path, text, expected):
             problems(path, columns="question=1,answer=2")
     else:
         assert [(one.instruction, one.solution) for one in problems(path, columns="question=1,answer=2")] == expected
+
+
+def test_the_user_can_say_whether_columns_by_place_have_a_header(tmp_path):
+    path = written(tmp_path, {"table.csv": "Frage?,Antwort\nEins?,eins\n"})
+    for header, expected in (("yes", ["Eins?"]), ("No", ["Frage?", "Eins?"])):
+        assert [one.instruction for one in problems(path, columns=f"question=1,answer=2,header={header}")] == expected
+    for columns in ("question=1,answer=2,header=1", "question=Frage?,answer=Antwort,header=no"):
+        with pytest.raises(InputError, match="header is yes or no, and goes with places"):
+            problems(path, columns=columns)
 
 
 PICTURES = {

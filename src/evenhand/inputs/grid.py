@@ -12,7 +12,10 @@ from evenhand.records.errors import InputError
 HEADER_WITHIN = 100
 """Lines, so that a title and notes may stand above it."""
 
-_LIKE_A_NAME = re.compile(r"[^\W\d][\w ()/#&'’-]{1,39}:?")
+_LONGEST_NAME = 200
+_LETTER = re.compile(r"[^\W\d_]")
+# Scripts without spaces have about two characters to a word.
+_WORD = re.compile(r"[\u0e00-\u109f\u1780-\u17ff\u2e80-\ud7ff]{1,3}|\S+")
 
 Line = tuple[int, Sequence[str]]
 
@@ -35,36 +38,41 @@ def positional_table(
 ) -> Table | None:
     """Read a table whose columns are given by their places. Returns None if the numbers are its columns' names."""
     number, cells = next((line for line in lines if not blank(line[1])), (1, ()))
-    if not wanted.missing(cells) and all(re.fullmatch(r"\w*", cell.strip()) for cell in cells):
+    has_numbers = not wanted.missing(cells) and all(re.fullmatch(r"\w*", cell.strip()) for cell in cells)
+    if has_numbers and wanted.has_header is not False:
         return None
     where = f"{source}, {'line' if separator else 'row'} {number}"
     if min(wanted.positions) < 1 or max(wanted.positions) > len(cells):
         raise InputError(f"{where}: --columns gives places that it lacks. Its columns are 1 to {len(cells)}.")
     # A data frame with no names for its columns writes 0, 1 and so on.
     is_numbered = list(filter(None, cells)) == list(map(str, range(max(sum(map(bool, cells)), 2))))
-    is_header = is_numbered or all(plain_name(cells[at - 1]) in wanted.usual_names for at in wanted.positions)
+    is_named = all(plain_name(cells[at - 1]) in wanted.usual_names for at in wanted.positions)
+    is_header = (is_numbered or is_named) if wanted.has_header is None else wanted.has_header
     header = [wanted.positions.get(at, cell if is_header else str(at)) for at, cell in enumerate(cells, 1)]
     table = table_of(
         (number, header), lines if is_header else chain([(number, cells)], lines), wanted, source, separator
     )
-    if not is_header and _may_be_a_header(table.rows, list(wanted.positions.values())):
+    if wanted.has_header is not None:
+        return table
+    if not (is_header or _opens_with_a_problem(table)):
         raise InputError(
-            f"{where} may be a header or a problem: {', '.join(cells)[:200]}. If it is a header, give --columns its "
-            "names instead of places. If it is a problem, put a header above it, such as question,answer."
+            f"{where} may be a header or a problem: {', '.join(cells)[:200]}. Columns that are given by place do not "
+            "say which. Add header=yes or header=no to --columns."
         )
     note = f"{where} was taken as the header." if is_header else f"{where} was taken as a problem, and not as a header."
     return replace(table, notes=(note, *table.notes))
 
 
-def _may_be_a_header(rows: Sequence[Row], columns: Sequence[str]) -> bool:
-    """Whether the first row's cells all read like names, and none is like a name further down its column."""
-
-    def start(cell: str) -> str:
-        return cell.split()[0] if _LIKE_A_NAME.fullmatch(cell := cell.strip()) else ""
-
-    first = {name: start(row.cells[name]) for row in rows[:1] for name in columns}
-    later = (start(row.cells[name]) == first[name] for row in islice(rows, 1, 1000) for name in columns)
-    return len(rows) > 1 and all(first.values()) and not any(later)
+def _opens_with_a_problem(table: Table) -> bool:
+    """Whether the first row cannot be a header. A column's name may be any short text, even a question."""
+    first = table.rows[0].cells
+    question, answer = (first.get(table.roles.get(role, ""), "").strip() for role in ("question", "answer"))
+    if max(len(question), len(answer)) > _LONGEST_NAME:
+        return True
+    if not answer or (_LETTER.search(question) and len(_WORD.findall(question)) < 3):
+        return False
+    later = (row.cells[table.roles["answer"]].strip() for row in islice(table.rows, 1, 1000))
+    return not _LETTER.search(answer) or answer in later
 
 
 def table_of(

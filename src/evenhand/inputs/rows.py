@@ -56,6 +56,8 @@ class WantedColumns:
     """For a table that may have no header: the names to give its columns, by their place from 1."""
     usual_names: frozenset[str] = frozenset()
     """A first row that has one of these at each of `positions` is a header after all."""
+    has_header: bool | None = None
+    """Whether a table with `positions` has a header, if the user has said."""
 
     def missing(self, header: Iterable[str]) -> list[Column]:
         names = {plain_name(cell) for cell in header}

@@ -192,7 +192,7 @@ class ProblemOptions(OptionGroup):
 
 
 def _role(name: str) -> str:
-    if name not in COLUMN_ROLES:
+    if name not in (*COLUMN_ROLES, "header"):
         raise ValueError(f"unknown role '{name}'.{suggest(name, COLUMN_ROLES)} Use {', '.join(COLUMN_ROLES)}")
     return name
 
@@ -243,11 +243,11 @@ class TableOptions(OptionGroup):
             "Columns",
             "ROLE=NAME,...",
             "Which column is which, such as question=Prompt. The roles are question, answer, id, choices, context, "
-            "group, image, tools, schema, example and rubric. In a file with no header, give places from 1. "
-            "context=none turns a role off.",
+            "group, image, tools, schema, example and rubric. Or give places from 1, with header=yes or "
+            "header=no. context=none turns a role off.",
             key="benchmark",
             once=True,
-            commands=("regrade", "audit", "agreement"),
+            commands=("resume", "regrade", "audit", "agreement"),
             needs=(Need.TABLE,),
             help_in={"agreement": "Which column is which, such as response=Reply,label=Verdict."},
         ),

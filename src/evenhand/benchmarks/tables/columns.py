@@ -48,10 +48,11 @@ def named_columns(chosen: Mapping[str, str], roles: Collection[str]) -> dict[str
 
 def wanted(chosen: Mapping[str, str], graders: Sequence[str]) -> WantedColumns:
     """The columns to look for, for these graders. `chosen` is `--columns`."""
-    named = named_columns(chosen, (*NAMES, "messages"))
+    named = named_columns({role: name for role, name in chosen.items() if role != "header"}, (*NAMES, "messages"))
     if (messages := named.pop("messages", OFF)) != OFF and named.setdefault("question", messages) != messages:
         raise InputError("--columns names both a question and messages. The last message is the question: give one.")
     positions = _positions(named)
+    has_header = _has_header(chosen.get("header"), by_place=bool(positions))
     required = ("question", "answer") if _NEED_AN_ANSWER.intersection(graders) else ("question",)
     columns = []
     for role, names in NAMES.items():
@@ -69,7 +70,15 @@ def wanted(chosen: Mapping[str, str], graders: Sequence[str]) -> WantedColumns:
     if list(graders) == ["default"]:
         hint += " To grade by a rubric, give --judge-model."
     usual = frozenset(name for names in NAMES.values() for name in names)
-    return WantedColumns(tuple(columns), hint, positions, usual | {"a", "b", "c", "d", "e"})
+    return WantedColumns(tuple(columns), hint, positions, usual | {"a", "b", "c", "d", "e"}, has_header)
+
+
+def _has_header(said: str | None, *, by_place: bool) -> bool | None:
+    if said is None:
+        return None
+    if said.lower() not in ("yes", "no", "true", "false") or not by_place:
+        raise InputError("--columns: header is yes or no, and goes with places, as in question=1,answer=2,header=no.")
+    return said.lower() in ("yes", "true")
 
 
 def _positions(named: dict[str, str]) -> dict[int, str]:
