@@ -63,3 +63,12 @@ async def test_answer_is_the_reference_beside_a_response_and_a_label_must_be_pla
     path.write_text(json.dumps(rows[:1]))
     found = await evenhand.agreement(path, **options)
     assert (found.panel.true_fails, found.panel.kappa, found.scripted) == (1, None, True)
+
+
+async def test_answers_to_one_question_count_as_one_in_the_interval(tmp_path):
+    rows = (f"Capital {n % 4}?,Lima,{'Lima' if n % 2 else 'Quito'},pass\n" for n in range(20))
+    labels = quiz(tmp_path, "question,reference,answer,label\n" + "".join(rows))
+    async with ScriptedProvider(sound) as provider:
+        found = await evenhand.agreement(labels, **judged_by(provider, "j", out=tmp_path / "run"))
+    # Clopper-Pearson for 2 of 4. Twenty rows apart would give 30% to 70%.
+    assert found.panel.interval == pytest.approx((0.0676, 0.9324), abs=1e-4)

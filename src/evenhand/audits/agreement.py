@@ -21,6 +21,7 @@ from evenhand.results.run import Run, show
 from evenhand.runner.planning.models import USUAL_CAP
 from evenhand.runner.progress import Watcher
 from evenhand.runner.runs import run
+from evenhand.statistics.groups import Groups
 from evenhand.statistics.intervals import pass_rate_interval
 from evenhand.store.folder import reading
 
@@ -55,12 +56,12 @@ def agreement_of(done: Run) -> Agreement:
             raise InputError(f"{done.folder} is not a run of `evenhand agreement`. Give a table of labelled answers.")
         label = check.category == LABELLED[True]
         verdict = label == (check.status is Status.PASS) if unit.outcome.scored else None
-        panel.append(LabelledVerdict(unit.problem, label, verdict))
+        panel.append(LabelledVerdict(unit.problem, label, verdict, unit.group))
         why = why or ("" if unit.outcome.scored else unit.detail)
         # An answer that is empty or too long fails without a vote.
         votes = {ballot.judge: ballot.passed for ballot in check.ballots}
         for judge, own in pairs.items():
-            own.append(LabelledVerdict(unit.problem, label, votes.get(judge, verdict)))
+            own.append(LabelledVerdict(unit.problem, label, votes.get(judge, verdict), unit.group))
     costs: dict[str, Decimal] = defaultdict(Decimal)
     with reading(done.folder) as evidence:
         for call in evidence.calls():
@@ -87,6 +88,7 @@ class LabelledVerdict(NamedTuple):
     answer: str
     label: bool
     verdict: bool | None
+    group: str = ""
 
 
 def judge_agreement(judge: str, pairs: Sequence[LabelledVerdict], unreadable: int, cost: Decimal) -> JudgeAgreement:
@@ -94,10 +96,11 @@ def judge_agreement(judge: str, pairs: Sequence[LabelledVerdict], unreadable: in
     cells = Counter((pair.label, pair.verdict) for pair in pairs)
     size, agreed = len(pairs), cells[True, True] + cells[False, False]
     missing = cells[True, None] + cells[False, None]
+    agrees, groups = [pair.label == pair.verdict for pair in pairs], Groups([pair.group for pair in pairs])
     return JudgeAgreement(
         judge=judge,
         rate=None if missing else agreed / size,
-        interval=None if missing else pass_rate_interval([pair.label == pair.verdict for pair in pairs], 1)[0],
+        interval=None if missing else pass_rate_interval(agrees, 1, groups)[0],
         bounds=(agreed / size, (agreed + missing) / size),
         kappa=None if missing else _kappa(pairs, agreed),
         true_passes=cells[True, True],

@@ -1,5 +1,6 @@
 """Labelled answers as a benchmark of the judge: a unit passes if the verdict agrees with the label."""
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -68,6 +69,10 @@ def load(recipe: Recipe) -> LabelledAnswers:
                 reference=standard_of(table, row, reference, shared),
             )
         )
+    # A judge that misreads a question is wrong about many of its answers, so those count as one in an interval.
+    asked = Counter(problem.instruction for problem in problems)
+    groups = {question: f"question {digest(question)[:12]}" for question, count in asked.items() if count > 1}
+    problems = [problem.model_copy(update={"group": groups.get(problem.instruction, "")}) for problem in problems]
     name = Path(recipe.data.name.removesuffix(".gz")).stem
     info = BenchmarkInfo(name=name, oracle=f"agreement/2/{digest(shared)}", notes=(*table.notes, _NOTE))
     return LabelledAnswers(info, problems, shared)
