@@ -96,12 +96,12 @@ def test_a_document_that_holds_the_questions_is_the_users_to_decide(tmp_path):
     save(tmp_path)
     faq = [f"Q: {row['question']}\nA: {row['answer']}\n" for row in ROWS]
     write(tmp_path, {"app.py": "open('docs')", "docs/faq.md": "".join(faq), "docs/one.md": faq[0]})
-    with pytest.raises(InputError, match=r"holds 6 questions.*--agent-files 'docs/faq\.md'"):
+    with pytest.raises(InputError, match=r"in docs/faq\.md.*docs/one\.md.*--agent-files 'docs'"):
         survey(tmp_path)
-    assert names(survey(tmp_path, agent_files="docs/faq.md").counted) == {"app.py", "docs/faq.md", "docs/one.md"}
-    assert names(survey(tmp_path, agent_files="!faq.md").counted) == {"app.py", "docs/one.md"}
+    assert names(survey(tmp_path, agent_files="docs").counted) == {"app.py", "docs/faq.md", "docs/one.md"}
+    assert names(survey(tmp_path, agent_files=["!faq.md", "docs/one.md"]).counted) == {"app.py", "docs/one.md"}
     with pytest.raises(InputError, match="never gets the table itself"):
-        survey(tmp_path, agent_files=["!faq.md", "table.csv"])
+        survey(tmp_path, agent_files=["docs", "table.csv"])
 
 
 @pytest.mark.parametrize("answers", [[f"code{n}" for n in range(6)], ["yes", "no"] * 3, ["4", "17", "5.5"] * 2])
@@ -119,9 +119,32 @@ def test_a_file_of_only_the_answers_is_not_given(tmp_path, answers):
     book.save(tmp_path / "book.xlsx")
     assert names(survey(tmp_path).given) == set(own)
     write(tmp_path, {"app.py": "open('key.csv')"})
-    with pytest.raises(InputError, match=r"key\.csv holds the answers"):
+    with pytest.raises(InputError, match=r"answers of the table in key\.csv"):
         survey(tmp_path)
     assert names(survey(tmp_path, agent_files="key.csv").counted) == {"app.py", "key.csv"}
+
+
+def test_a_reworded_or_partial_copy_is_not_given_and_a_document_that_states_the_facts_is(tmp_path):
+    asked = {
+        "How many working days does standard delivery take?": "4",
+        "From which town's warehouse are parcels sent?": "Tilburg",
+        "Translate 'the bicycle is red' into Dutch.": "de fiets is rood",
+    } | {f"What does part {n} weigh?": f"{n}7 g" for n in range(30)}
+    save(tmp_path, rows=[{"id": f"q-{n}", "question": q, "answer": a} for n, (q, a) in enumerate(asked.items())])
+    own = {
+        "app.py": "[*Path().rglob('*')]",
+        "facts.txt": "Standard delivery takes 4 working days. Parcels are sent from the warehouse in Tilburg.",
+        "other.md": "How many days does express delivery take? 1. Where is the workshop? In Tilburg.",
+        "parts.csv": "part,weight\n" + "".join(f"part {n},{n}7 g\n" for n in range(0, 30, 3)),
+    }
+    copies = {
+        "draft.md": "## Standard delivery takes how many days?\n\nUsually 4.",
+        "old.csv": "prompt,gold\nName the town whose warehouse sends the parcels,Tilburg\n" + "Other,one\n" * 9,
+        "one.json": json.dumps({"input": "Translate 'the bicycle is red' into Dutch.", "output": "De fiets is rood"}),
+        "few.yaml": "q-1: Tilburg\nnote: checked by Ann in May",
+    }
+    write(tmp_path, own | copies)
+    assert names(survey(tmp_path).given) == set(own)
 
 
 async def test_a_change_to_a_document_makes_another_agent(tmp_path):

@@ -138,6 +138,7 @@ class ApplicationOptions(OptionGroup):
             "PATTERN",
             "Give the function these files beside it, though they would be left out. !PATTERN leaves files out.",
             key="agent",
+            commands=("resume",),
             needs=(Need.FUNCTION,),
         ),
     ] = ()

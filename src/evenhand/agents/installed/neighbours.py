@@ -12,12 +12,12 @@ from itertools import islice
 from pathlib import Path
 
 from evenhand.agents.installed.answer_copies import AnswerCopies, unpacked
-from evenhand.agents.installed.sources import MARKS, MAX_BYTES, MAX_FILES, NEVER, Sources, file_hash
+from evenhand.agents.installed.sources import MARKS, MAX_BYTES, MAX_FILES, NEVER, Sources, file_hash, matches
 from evenhand.options.recipe import Recipe
 from evenhand.providers.allowed_variables import provider_keys
 from evenhand.records.errors import InputError, about
 from evenhand.records.problem import Problem
-from evenhand.records.words import counted, some
+from evenhand.records.words import some
 from evenhand.store.experiments import is_experiment
 from evenhand.store.home import cache, home, state
 
@@ -110,6 +110,7 @@ class _Survey:
         self._tables = {path.stat().st_size: path for path in self._hidden if os.path.isfile(path)}  # noqa: PTH113
         self._mentions = _Mentions()
         self._left_out: dict[str, list[str]] = {}
+        self._doubtful: list[Path] = []
 
     def choose(self, *, spare: bool) -> Neighbours:
         top = self._root / self._own.relative_to(self._root).parts[0]
@@ -131,6 +132,7 @@ class _Survey:
             reached = sought or everything
             if (spare or reached) and self._may_have(file, named=sought, reached=reached):
                 (used if reached else others).append(file)
+        self._refuse_the_doubtful()
         for pattern in self._wanted:
             if not any(self._matches(file, [pattern]) for file in (*used, *others)):
                 with about("agent_files"):
@@ -141,6 +143,16 @@ class _Survey:
         notes = (f"The function does not get {some(names)}: {why}" for why, names in self._left_out.items())
         given = Sources.at(self._root, used + others)
         return Neighbours(given, Sources.at(self._root, used) if others else given, code, tuple(notes), spare)
+
+    def _refuse_the_doubtful(self) -> None:
+        if not (files := self._doubtful):
+            return
+        pattern = os.path.commonpath(files) or files[0]
+        raise InputError(
+            f"The function may read questions or answers of the table in {some(list(map(str, files)))}. If that is the "
+            f"application's own, such as its FAQ, give --agent-files '{pattern}'. If it is a copy of the table, give "
+            f"--agent-files '!{files[0]}'."
+        )
 
     def _named(self, top: Path, entries: Sequence[Path]) -> dict[Path, list[Path]]:
         """The files of each entry of the folder that the code imports or names, directly or through another."""
@@ -203,11 +215,7 @@ class _Survey:
         return any(one in self._hidden or _is_marked(one) for one in real.parents if one not in self._root.parents)
 
     def _matches(self, path: Path, patterns: Sequence[str]) -> bool:
-        if not patterns:
-            return False
-        relative = path.relative_to(self._root)
-        names = (path.name, *map(str, (relative, *relative.parents[:-1])))
-        return any(fnmatchcase(name, one.removeprefix("./").rstrip("/")) for one in patterns for name in names)
+        return bool(patterns) and matches(path.relative_to(self._root), patterns)
 
     def _may_have(self, file: Path, *, named: bool, reached: bool = True, is_code: bool = False) -> bool:
         """`named` says that the code asks for this very file or its folder, and `reached` that it may come upon it."""
@@ -229,15 +237,10 @@ class _Survey:
         if _OF_A_RUN.search(content) or (not named and file.suffix in _UNREADABLE):
             return False
         overlap = self._copies.overlap(file, content)
-        if named and (not overlap.is_table if overlap.is_much else overlap.is_key):
-            name = file.relative_to(self._root)
-            held = counted(overlap.questions, "question") if overlap.is_much else "the answers"
-            raise InputError(
-                f"{name} holds {held} of the table, and the function may read it. If "
-                f"that is the application's own, such as its FAQ, give --agent-files '{name}'. If it is a copy of the "
-                f"table, give --agent-files '!{name}'."
-            )
-        if overlap.is_much or overlap.is_key or (not reached and (overlap.questions or overlap.has_answers)):
+        if named and (not overlap.is_table if overlap.is_much else overlap.is_copy):
+            self._doubtful.append(file.relative_to(self._root))
+            return False
+        if overlap.is_copy or (not reached and (overlap.questions or overlap.has_answers)):
             return self._leave_out(file, "the table's questions or answers are there. --agent-files NAME gives it.")
         return True
 

@@ -71,6 +71,12 @@ class Sources:
                 )
 
 
+def matches(relative: Path, patterns: Sequence[str]) -> bool:
+    """Whether a pattern fits a file's name, its path or a folder above it."""
+    names = (relative.name, *map(str, (relative, *relative.parents[:-1])))
+    return any(fnmatchcase(name, one.removeprefix("./").rstrip("/")) for one in patterns for name in names)
+
+
 def with_folder(base: CachedBuild, sources: Sources) -> CachedBuild:
     """Another build, which shares the files of `base`."""
 
