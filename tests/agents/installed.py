@@ -85,4 +85,6 @@ async def attempt(folder, agent, sandbox="bubblewrap", benchmark=None, **more):
 
 async def load(agent, system=None, problems=(), **more):
     recipe = Recipe(**{"benchmark": "starter"} | more)
-    return await load_installed(agent, recipe, Prompts(system, {}), problems)
+    if loaded := await load_installed(agent, recipe, Prompts(system, {}), problems):
+        await loaded.build_for(None)
+    return loaded

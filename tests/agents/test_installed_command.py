@@ -5,11 +5,12 @@ import shlex
 
 import pytest
 
-from evenhand import Cause, InputError
+import evenhand
+from evenhand import Cause, InputError, Recipe
 from evenhand.providers.scripted import Reply, ScriptedProvider
 from evenhand.runner.planning.sandboxes import HOW_TO_ANSWER
 from tests.agents.installed import EVERY, KEY, attempt, load, question, register, task
-from tests.runs import right
+from tests.runs import outcomes, right, table
 from tests.sandboxes import BOTH
 
 GIVEN = {
@@ -68,10 +69,25 @@ async def test_the_instruction_stays_text(tmp_path):
 
 
 async def test_an_exit_status_is_a_crash_and_the_output_is_kept(tmp_path):
-    _, tried = await attempt(tmp_path, "command:echo 0; echo out of ideas >&2; exit 3")
+    _, tried = await attempt(tmp_path, "command:echo 0; echo out of ideas >&2; exit 3", setup_check=False)
     assert (tried.outcome, tried.cause) == ("agent_error", Cause.AGENT_CRASH)
     assert "exit status 3: out of ideas" in tried.detail
     assert tried.log.split() == ["0", "out", "of", "ideas"]
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("echo licence $RANDOM has run out >&2; exit 3", "exit status 3: licence"),
+        ("kill -SEGV $$", "each unit's log"),
+        ("echo 0 >&2", "answer is empty. Have it print"),
+    ],
+)
+async def test_one_that_never_answers_gets_no_score(tmp_path, line, said):
+    recipe = Recipe(benchmark=str(table(tmp_path, 2)), agent=f"command:{line}", sandbox="local", out=tmp_path / "run")
+    result = (await evenhand.run(recipe)).result
+    assert (result.score, result.stop_cause, outcomes(result)) == (None, Cause.SETUP, {"infrastructure": 2})
+    assert said in result.stop_reason
 
 
 async def test_one_that_retries_a_refusal_for_ever_is_ended(tmp_path, monkeypatch):

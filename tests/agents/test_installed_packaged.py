@@ -5,13 +5,18 @@ import json
 import os
 import re
 import shutil
+import signal
 import zipfile
+from contextlib import suppress
 
+import psutil
 import pytest
 
-from evenhand import Cause, InputError
+import evenhand
+from evenhand import Cause, InputError, Recipe
 from evenhand.agents.installed.sources import Sources
 from evenhand.providers.scripted import Reply, ScriptedProvider
+from evenhand.records.problem import Problem
 from evenhand.runner.planning.sandboxes import HOW_TO_ANSWER
 from tests.agents.installed import (
     EVERY,
@@ -25,7 +30,7 @@ from tests.agents.installed import (
     task,
 )
 from tests.real_parts import require
-from tests.runs import right
+from tests.runs import right, start, until
 from tests.sizes import full_size
 
 NO_PYTHON = """FROM python:3.12-slim
@@ -140,6 +145,23 @@ async def test_a_build_is_made_once_and_a_half_made_one_is_not_used(tmp_path):
     assert (count.read_text(), (one.mounts[0].host / "made").read_text()) == ("\n\n\n", "\n")
 
 
+@pytest.mark.parametrize("how", ["cancelled", signal.SIGTERM])
+async def test_a_forecast_builds_nothing_and_a_stopped_build_leaves_no_process(tmp_path, how):
+    noted = tmp_path / "pid"
+    agent = agent_toml(tmp_path / "a", command=["true"], setup=[f"sleep 100 & echo $! > {noted}; wait"])
+    benchmark = question(tmp_path, "Say 0")
+    assert (await evenhand.forecast(Recipe(benchmark=benchmark, agent=agent))).units == 1
+    assert not noted.exists()
+    arguments = ("run", benchmark, "--agent", agent, "--sandbox", "local", "--out", tmp_path / "run")
+    building = asyncio.create_task(load(agent)) if how == "cancelled" else await start(*arguments)
+    await until(lambda: noted.exists() and noted.read_text())
+    installer = psutil.Process(int(noted.read_text()))
+    building.cancel() if how == "cancelled" else building.send_signal(how)
+    with suppress(psutil.NoSuchProcess):
+        await until(lambda: installer.status() == psutil.STATUS_ZOMBIE)
+    await (asyncio.wait([building]) if how == "cancelled" else building.communicate())
+
+
 def test_a_folder_that_changes_during_its_build_is_not_kept_under_its_old_hash(tmp_path):
     (tmp_path / "a").mkdir()
     (tmp_path / "a/agent.py").write_text("old")
@@ -159,6 +181,16 @@ async def test_only_allowed_variables_reach_the_build_and_the_agent(tmp_path, mo
     _, tried = await attempt(tmp_path, agent, allow_env=["SHADE"])
     assert tried.log.startswith("teal\n")
     assert ("SHADE=teal" in tried.log, "mauve" in tried.log, KEY in tried.log) == (True, False, False)
+
+
+async def test_a_folder_with_a_copy_of_the_answers_is_its_authors_to_decide(tmp_path):
+    problems = [Problem(id="1", instruction="Which town has the warehouse?", solution="Tilburg")]
+    files = {"old/quiz.csv": "The warehouse is in which town?,Tilburg", "facts.txt": "The warehouse town is Tilburg."}
+    with pytest.raises(InputError, match=r"table in old/quiz\.csv\. In .* under exclude"):
+        await load(agent_toml(tmp_path / "a", files, command=["true"]), problems=problems)
+    for setting, given in (("exclude", False), ("keep", True)):
+        agent = await load(agent_toml(tmp_path / "a", files, command=["true"], **{setting: "old"}), problems=problems)
+        assert (agent.mounts[0].host / "folder/old/quiz.csv").exists() == given
 
 
 async def test_a_folder_comes_without_secrets_tasks_and_runs(tmp_path):

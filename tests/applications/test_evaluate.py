@@ -61,6 +61,8 @@ async def test_the_sdk_finds_the_relay_and_each_call_is_its_own_units():
         (lambda task: float(task.question), {}, "ValueError: could not convert string to float: 'Say 0'"),
         (lambda task: task.row["topic"], {}, "KeyError: 'topic'"),
         (lambda task: "0", {"model": "scripted/good"}, "made no call.*task.base_url"),
+        (lambda task: 1 / 0 if task.kind == "odd" else float(task.question), {}, "ValueError.*traceback"),
+        (lambda task: "", {}, "answer is empty"),
     ],
 )
 def test_an_error_of_the_set_up_is_raised(agent, options, message):
@@ -68,16 +70,18 @@ def test_an_error_of_the_set_up_is_raised(agent, options, message):
         evenhand.evaluate(ROWS, agent, **options)
 
 
-def test_a_crash_of_its_own_and_a_hang_are_misses():
+def test_a_crash_and_a_hang_are_misses_only_if_the_function_ever_answers():
     release = threading.Event()
-    run = evenhand.evaluate(ROWS[:2], lambda task: 1 / 0 if task.kind == "odd" else release.wait(), timeout=0.3)
+
+    def solve(task):
+        return "2" if task.question == "Say 2" else 1 / 0 if task.question == "Say 1" else release.wait()
+
+    rows = [{"question": f"Say {n}", "answer": n} for n in range(3)]
+    run = evenhand.evaluate(rows, solve, timeout=0.3)
+    with pytest.raises(SetupError, match=r"first 2 units all.*--timeout"):
+        evenhand.evaluate(rows[:2], solve, timeout=0.3)
     release.set()
-    assert [str(unit.cause) for unit in run.units()] == ["AgentTimeoutError", "AgentCrashError"]
-
-
-def test_crashes_that_differ_are_misses():
-    run = evenhand.evaluate(ROWS, lambda task: 1 / 0 if task.kind == "odd" else float(task.question), progress=False)
-    assert (run.result.score.pass_rate, outcomes(run.result)) == (0, {"agent_error": 6})
+    assert [unit.cause for unit in run.units()] == ["AgentTimeoutError", "AgentCrashError", None]
 
 
 def test_an_interrupted_run_is_returned_and_finished_by_the_same_call():

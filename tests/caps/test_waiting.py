@@ -142,7 +142,7 @@ async def test_one_that_crashes_just_as_a_delayed_reply_arrives_gets_it_again_at
     agent = IMPATIENT.partition("for _ in")[0].format() + f"import time; {late}; print(0)\nEND"
     limited = Reply(status=429, headers={"Retry-After": "2.2"})
     async with ScriptedProvider(lambda request: right(request) if request.number else limited) as provider:
-        run = await evenhand.run(recipe(tmp_path, provider, 1, agent=agent, sandbox="bubblewrap"))
+        run = await evenhand.run(recipe(tmp_path, provider, 1, agent=agent, sandbox="bubblewrap", setup_check=False))
     assert (outcomes(run.result), len(run.tries("0#0")), len(provider.bills)) == ({outcome: 1}, 2, 1)
 
 
@@ -150,7 +150,7 @@ async def test_one_that_would_have_given_up_on_the_provider_alone_has_crashed(tm
     await require_sandbox("bubblewrap")
     limited = Reply(status=429, headers={"Retry-After": "1"})
     async with ScriptedProvider(lambda request: right(request, delay=4) if request.number else limited) as provider:
-        run = await evenhand.run(recipe(tmp_path, provider, 1, **impatient(0.5)))
+        run = await evenhand.run(recipe(tmp_path, provider, 1, setup_check=False, **impatient(0.5)))
     assert list(run.result.causes) == [Cause.AGENT_CRASH]
 
 

@@ -45,7 +45,7 @@ async def test_an_agent_error_stays_one_and_a_task_is_graded_from_its_files(tmp_
     solve = (task / "solution" / "solve.sh").read_text()
     for name, ending, outcome in (("done", "", "passed"), ("crashed", "\nexit 1", "agent_error")):
         options = {"agent": f"command:{solve}{ending}", "model": "scripted/good", "out": tmp_path / name}
-        await api.run(api.Recipe(benchmark=str(task), **options))
+        await api.run(api.Recipe(benchmark=str(task), setup_check=False, **options))
         moved = shutil.move(tmp_path / name, tmp_path / f"{name}-moved")
         new = await api.regrade(moved, out=tmp_path / f"{name}-again")
         assert (outcomes(new.result), new.result.score.weighted_score_pct) == ({outcome: 1}, 100)

@@ -42,14 +42,14 @@ async def test_an_empty_or_cut_off_reply_is_not_done(tmp_path):
 
 async def test_a_command_that_crashes_on_its_spent_share_goes_on_but_any_other_crash_counts(tmp_path):
     line = f"command:case $EVENHAND_STEP in a) while {CALL}; do :; done; exit 1;; b) touch b.txt;; c) exit 3;; esac"
-    walked = await walk(tmp_path, lambda request: Reply("More."), agent=line, max_turns=8)
+    walked = await walk(tmp_path, lambda request: Reply("More."), agent=line, max_turns=8, setup_check=False)
     assert (len(walked.sent("a")), walked.ending) == (2, ("agent_error", "AgentCrashError"))
     assert [step.ended for step in walked.tried.steps] == ["TurnBudgetError", None, "AgentCrashError", None]
     assert walked.statuses == ["unfinished", "done", "unfinished", "not_reached"]
 
 
 async def test_a_command_that_spoils_its_sandbox_gets_no_second_try(tmp_path):
-    walked = await walk(tmp_path, agent="command:touch a.txt; chmod 0 ~/.evenhand")
+    walked = await walk(tmp_path, agent="command:touch a.txt; chmod 0 ~/.evenhand", setup_check=False)
     assert (walked.ending, walked.statuses) == (("agent_error", "AgentCrashError"), ["done", *["not_reached"] * 3])
     assert walked.run.result.score.weighted_score_pct == 25
 

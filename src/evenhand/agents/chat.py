@@ -69,8 +69,7 @@ class ChatProgram(Agent):
         return said
 
     def setup_fault(self, problem: Problem, tried: Try) -> SetupFault | None:
-        # Its answer is the conversation's record, which says nothing of its set-up.
-        return self.program.setup_fault(problem, tried.model_copy(update={"snapshot": None}))
+        return self.program.setup_fault(problem, tried)
 
     async def aclose(self) -> None:
         await self.program.aclose()

@@ -1,5 +1,6 @@
 """Building an agent or a toolchain once, and keeping the build."""
 
+import asyncio
 import fcntl
 import hashlib
 import os
@@ -10,14 +11,15 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-import psutil
 from filelock import FileLock
 
 from evenhand.records.base import digest
@@ -36,7 +38,11 @@ _CONFIGURATION = re.compile(
 _UNSTEADY = ("*.pyc", "*.dist-info/RECORD", "*package-lock.json", "*/site-packages/*.so", "*/build/Release/*")
 # How pip starts a script where the interpreter's path is long, or has a space.
 _LONG_SHEBANG = re.compile(rb"""\A#!/bin/sh\n'''exec' "?(.+?)"? "\$0" "\$@"\n' '''""")
+# Kills a process group on Ctrl-C, or when its own input closes. That happens however this process ends.
+_GUARD = "trap 'kill -s KILL -- -$0 2>&-' EXIT; trap exit INT TERM HUP QUIT; read _"
+_T = TypeVar("_T")
 _held: dict[Path, int] = {}
+_cancelled: ContextVar[threading.Event | None] = ContextVar("cancelled", default=None)
 
 
 class CachedBuild(NamedTuple):
@@ -138,20 +144,36 @@ def variables() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if _CONFIGURATION.fullmatch(name)}
 
 
+async def in_thread(build: Callable[[], _T]) -> _T:
+    """Build in a thread. Cancelling this ends the command that the build is running."""
+    token = _cancelled.set(cancelled := threading.Event())
+    try:
+        return await asyncio.to_thread(build)
+    finally:
+        cancelled.set()
+        _cancelled.reset(token)
+
+
 def run(command: Sequence[str | Path], cwd: Path, env: Mapping[str, str]) -> None:
-    with (
-        tempfile.TemporaryFile() as log,
-        subprocess.Popen(command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log) as process,
-    ):
-        try:
-            ending = f"ended with exit status {process.wait(COMMAND_SECONDS)}"
-        except subprocess.TimeoutExpired:
-            ending = f"was stopped after {COMMAND_SECONDS} s"
-            first = psutil.Process(process.pid)
-            for one in (*first.children(recursive=True), first):
-                with suppress(psutil.Error):
-                    one.kill()
+    """Run one command of a build. Nothing that it starts outlives it, or this process."""
+    with tempfile.TemporaryFile() as log:
+        streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+        with (
+            subprocess.Popen(command, cwd=cwd, env=env, start_new_session=True, **streams) as process,
+            subprocess.Popen(["/bin/sh", "-c", _GUARD, str(process.pid)], stdin=subprocess.PIPE),
+        ):
+            ending = _wait_for(process)
         if process.returncode != 0:
             log.seek(max(log.seek(0, os.SEEK_END) - 2000, 0))
             said = log.read().decode(errors="replace").strip()
             raise InputError(f"The build failed: `{shlex.join(map(str, command))}` {ending}.\n{said}".strip())
+
+
+def _wait_for(process: subprocess.Popen[bytes]) -> str:
+    deadline, cancelled = time.monotonic() + COMMAND_SECONDS, _cancelled.get()
+    while not (cancelled and cancelled.is_set()):
+        with suppress(subprocess.TimeoutExpired):
+            return f"ended with exit status {process.wait(0.2)}"
+        if time.monotonic() > deadline:
+            return f"was stopped after {COMMAND_SECONDS} s"
+    return "was stopped"

@@ -272,7 +272,7 @@ class HttpService(Agent):
             return SetupFault(tried.detail, "Start it, or correct its address.")
         if "stream of events" in tried.detail:
             return SetupFault(tried.detail, f"Turn streaming off in --agent-body, or give --agent-reply {WHOLE}")
-        return self._faults.find(problem, tried) or SetupFault(tried.detail, _FIXES["5.."])
+        return self._faults.named(tried) or SetupFault(tried.detail, _FIXES["5.."])
 
     async def aclose(self) -> None:
         if self._session:

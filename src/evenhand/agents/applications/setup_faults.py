@@ -1,7 +1,7 @@
 """Telling an error of an agent's set-up from a miss of its own, and naming the fix.
 
 This reads what the agent printed, so it decides no unit. It can only withhold the score of a run in which the first
-units all show such an error.
+units all show such an error. An agent that gives no answer at all shows one, whatever it printed.
 """
 
 import re
@@ -13,7 +13,7 @@ import orjson
 from evenhand.agents.applications.child import NO_FOLDER, NO_RETURN, NO_TOKEN
 from evenhand.agents.applications.rows import NO_FIELD
 from evenhand.options.recipe import Recipe
-from evenhand.records.agent import SetupFault
+from evenhand.records.agent import ANSWER_FILE, SetupFault
 from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.problem import Problem
 from evenhand.records.unit import Try
@@ -52,16 +52,19 @@ _FIXES = {
     "model": "Ask for the run's model, $EVENHAND_MODEL, or list the other under side_models in an agent.toml.",
     "start": "",
 }
-_RAISED = re.compile(r"The agent (?:raised|[^:]*:) ([\w.]*\w)(?::|\.?$)")
+_SEE_LOG = "Its output, with any traceback, is in each unit's log."
 _FOR_APPLICATIONS = {"model": "Ask for the run's model, task.model, or allow the other with --side-model PROVIDER/ID."}
 
 
 class SetupFaults:
     """Finds the errors of one agent's set-up. `fixes` replace the usual advice for some kinds."""
 
-    def __init__(self, recipe: Recipe | None = None, fixes: Mapping[str, str] = {}) -> None:
-        """Give the recipe for a user's application, whose replies are then looked at too."""
-        self._recipe = recipe
+    def __init__(self, recipe: Recipe | None = None, fixes: Mapping[str, str] = {}, *, staged: bool = False) -> None:
+        """Give the recipe for a user's application, whose replies are then looked at too.
+
+        `staged` says that the agent is graded on what it does, in a task or a conversation, and not on its answer.
+        """
+        self._recipe, self._staged = recipe, staged
         self._fixes = _FIXES | (_FOR_APPLICATIONS if recipe else {}) | dict(fixes)
 
     def find(self, problem: Problem, tried: Try) -> SetupFault | None:
@@ -71,16 +74,32 @@ class SetupFaults:
             return SetupFault(tried.detail, "Use a protocol that the provider has: see `evenhand providers`.")
         if tried.cause is Cause.SANDBOX and tried.detail.startswith(NO_START):
             return self._signed(tried.detail) or SetupFault(tried.detail, self._fixes["start"])
-        if tried.cause is Cause.SANDBOX_LIMIT and self._recipe and tried.snapshot:
+        if tried.cause is Cause.SANDBOX_LIMIT and self._recipe and tried.snapshot and not self._staged:
             return SetupFault(tried.detail, "Run an application of that size as an HTTP service.")
         if tried.cause is Cause.SETUP:
             return SetupFault(tried.detail, "")
-        if tried.cause is Cause.AGENT_CRASH:
-            return self._signed(tried.detail) or self._without_folder(tried) or self._uncaught(tried)
-        if tried.outcome is Outcome.FAILED and self._recipe and tried.snapshot:
-            answer = tried.snapshot.answer
-            return self._without_folder(tried) or self._in_reply(self._recipe, problem, answer, tried.log)
-        return None
+        if tried.cause in (Cause.AGENT_CRASH, Cause.INVALID_REQUEST):
+            return self.named(tried) or SetupFault(sentence(tried.detail), _SEE_LOG)
+        return None if self._staged else self._in_answer(problem, tried)
+
+    def named(self, tried: Try) -> SetupFault | None:
+        """The error behind a crash, if it is one whose fix is known."""
+        return self._signed(tried.detail) or self._without_folder(tried)
+
+    def _in_answer(self, problem: Problem, tried: Try) -> SetupFault | None:
+        # One that spent its time on calls to a model has run out of budget, which is a result.
+        if tried.cause is Cause.AGENT_TIMEOUT and not tried.measures:
+            return SetupFault(sentence(tried.detail), "See what it waits for, or give a longer --timeout.")
+        if tried.outcome is not Outcome.FAILED or not tried.snapshot:
+            return None
+        answer, found = tried.snapshot.answer, None
+        if self._recipe:
+            found = self._without_folder(tried) or self._in_reply(self._recipe, problem, answer, tried.log)
+        # A model may give nothing but empty replies, and an application that hands them on is sound.
+        if found or answer.strip() or (self._recipe and tried.measures):
+            return found
+        how = "Have it return its answer." if self._recipe else f"Have it print its answer, or write {ANSWER_FILE}."
+        return SetupFault("The agent's answer is empty.", how)
 
     def _signed(self, text: str, evidence: str | None = None) -> SetupFault | None:
         for kind, sign in _SIGNS.items():
@@ -88,11 +107,6 @@ class SetupFaults:
                 start = max(text.rfind("\n", 0, found.start()) + 1, found.start() - 400)
                 return SetupFault(sentence(text[start:].partition("\n")[0][:700].strip()), self._fixes[kind], evidence)
         return None
-
-    def _uncaught(self, tried: Try) -> SetupFault | None:
-        """Any exception of an application counts, if every unit raises that type. Its message may quote the row."""
-        found = _RAISED.match(tried.detail) if self._recipe else None
-        return SetupFault(sentence(tried.detail), "The traceback is in each unit's log.", found[1]) if found else None
 
     def _without_folder(self, tried: Try) -> SetupFault | None:
         """Searching a folder that is not there raises nothing, and finds nothing."""

@@ -22,11 +22,11 @@ SHIPPED = {path.stem: path for path in Path(__file__).with_name("shipped").glob(
 async def load_installed(
     name: str, recipe: Recipe, prompts: Prompts, problems: Sequence[Problem] = (), *, staged: bool = False
 ) -> Agent | None:
-    """A shipped agent, an agent.toml, `command:` or a function, built and ready. None for any other name."""
+    """A shipped agent, an agent.toml, `command:` or a function, not yet built. None for any other name."""
     if name.startswith("command:"):
-        return load_command(name.removeprefix("command:"), recipe, prompts)
+        return load_command(name.removeprefix("command:"), recipe, prompts, staged=staged)
     if path := SHIPPED.get(name) or agent_file(name):
-        return await asyncio.to_thread(load_packaged, path, recipe, prompts)
+        return await asyncio.to_thread(load_packaged, path, recipe, prompts, problems, staged=staged)
     if where := _callable(name):
         return await asyncio.to_thread(load_function, name, where, recipe, prompts, problems, staged=staged)
     if os.path.isfile(f"{name}/agent.toml"):  # noqa: PTH113 (Path.is_file raises for an overlong name)

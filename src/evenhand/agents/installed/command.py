@@ -12,7 +12,7 @@ from evenhand.records.provider import Api
 _HINT = "A command sees only the sandbox's files. To bring your own, write an agent.toml: evenhand init agent."
 
 
-def load_command(line: str, recipe: Recipe, prompts: Prompts) -> Program:
+def load_command(line: str, recipe: Recipe, prompts: Prompts, *, staged: bool) -> Program:
     if not line.strip():
         raise InputError("command: needs a shell line after it, as in --agent 'command:echo 42'.")
     if len(line.encode(errors="replace")) > LONGEST_ARGUMENT:
@@ -24,7 +24,7 @@ def load_command(line: str, recipe: Recipe, prompts: Prompts) -> Program:
         )
     info = AgentInfo(name="command", version="1", prompts=prompts.hashes, build=digest(line), apis=any_protocol(recipe))
     # As a value, the line's own braces are left alone.
-    return Program(info, Launch(["bash", "-c", "{{line}}"], values={"line": line}, hint=_HINT), None)
+    return Program(info, Launch(["bash", "-c", "{{line}}"], values={"line": line}, hint=_HINT), None, staged=staged)
 
 
 def any_protocol(recipe: Recipe) -> tuple[Api, ...]:

@@ -31,12 +31,11 @@ from evenhand.agents.installed.sources import Sources, file_hash, with_folder
 from evenhand.agents.prompts import Prompts
 from evenhand.options.recipe import Recipe
 from evenhand.providers.allowed_variables import allowed_variables
-from evenhand.records.agent import AgentInfo, SetupFault, Work
+from evenhand.records.agent import AgentInfo, Work
 from evenhand.records.base import digest
 from evenhand.records.box import Mount
 from evenhand.records.errors import AgentCrashError, InputError, suggest
 from evenhand.records.problem import Problem
-from evenhand.records.unit import Try
 from evenhand.sandbox import portable, runtimes
 from evenhand.store.builds import CachedBuild, built, installed_hash, variables
 
@@ -57,8 +56,9 @@ class Function(Program):
     ) -> None:
         super().__init__(info, launch, system)
         self.files, self._columns, self._reply = files, columns, recipe.agent_reply
-        self._faults = SetupFaults(recipe, {kind: fix.format(root=files.given.root) for kind, fix in _FIXES.items()})
         self._in_a_task, self._has_started = not files.are_for_questions, False
+        fixes = {kind: fix.format(root=files.given.root) for kind, fix in _FIXES.items()}
+        self._faults = SetupFaults(recipe, fixes, staged=self._in_a_task)
         whole_row = re.search(r"\brow\b", files.code)
         words = f"_{_words(files.code)}_"
         self.columns = [name for name in columns.given if whole_row or f"_{_words(name)}_" in words]
@@ -84,10 +84,6 @@ class Function(Program):
         except orjson.JSONDecodeError as error:
             raise AgentCrashError(f"What the function returned is not JSON: {error}.") from None
         return answer_in(returned, self._reply, work)
-
-    def setup_fault(self, problem: Problem, tried: Try) -> SetupFault | None:
-        # A task is graded on files, and what the function returns does not matter.
-        return super().setup_fault(problem, tried.model_copy(update={"snapshot": None}) if self._in_a_task else tried)
 
 
 def load_function(
@@ -151,7 +147,7 @@ def load_function(
     sides = tuple(dict.fromkeys([*recipe.side_model, *_side_models(file)])) if recipe.model else ()
     info = AgentInfo(name=name, version="1", prompts=prompts.hashes, apis=any_protocol(recipe), side_models=sides)
     program = Function(info, launch, recipe, prompts.system, files, Columns.of(problems))
-    program.build(make, recipe, native=True)
+    program.built_by(make, native=True)
     return program
 
 

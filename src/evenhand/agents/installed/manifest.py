@@ -66,6 +66,8 @@ class Manifest(Record):
     node: Annotated[Text, _like(_VERSION, 'give a whole version, such as "22.23.3"')] | None = None
     folder: Annotated[Text, Field(min_length=1)] | None = None
     exclude: tuple[Text, ...] = ()
+    keep: tuple[Text, ...] = ()
+    """Files that are the agent's own, though they hold some of a table's questions or answers."""
     setup: tuple[Text, ...] = ()
 
     command: tuple[Text, ...]
@@ -77,7 +79,7 @@ class Manifest(Record):
     aliases: tuple[Text, ...] = ()
     side_models: tuple[Text, ...] = ()
 
-    @field_validator("pip", "npm", "exclude", "setup", "aliases", "side_models", mode="before")
+    @field_validator("pip", "npm", "exclude", "keep", "setup", "aliases", "side_models", mode="before")
     @classmethod
     def _several(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value

@@ -7,11 +7,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from evenhand.agents.installed.answer_copies import AnswerCopies, unpacked
 from evenhand.agents.installed.cross import INSIDE, CrossBuilder
 from evenhand.agents.installed.manifest import Manifest, read_manifest
 from evenhand.agents.installed.placeholders import HOST, names_in
 from evenhand.agents.installed.program import BuiltProgram, Launch, Program, uses
-from evenhand.agents.installed.sources import Sources, with_folder
+from evenhand.agents.installed.sources import Sources, matches, with_folder
 from evenhand.agents.prompts import Prompts
 from evenhand.options.recipe import Recipe
 from evenhand.providers.allowed_variables import allowed_variables
@@ -19,11 +20,17 @@ from evenhand.records.agent import AgentInfo
 from evenhand.records.base import digest
 from evenhand.records.box import Mount
 from evenhand.records.errors import InputError
+from evenhand.records.problem import Problem
+from evenhand.records.words import some
 from evenhand.sandbox import portable, runtimes
 from evenhand.store.builds import CachedBuild, built, installed_hash, run, variables
 
+_CODE = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh")
 
-def load_packaged(path: Path, recipe: Recipe, prompts: Prompts) -> Program:
+
+def load_packaged(
+    path: Path, recipe: Recipe, prompts: Prompts, problems: Sequence[Problem], *, staged: bool
+) -> Program:
     manifest, allowed = read_manifest(path), allowed_variables(recipe)
     launch = Launch(
         command=manifest.command,
@@ -41,12 +48,14 @@ def load_packaged(path: Path, recipe: Recipe, prompts: Prompts) -> Program:
     if manifest.protocols and not recipe.model:
         raise InputError(f"The agent {manifest.name} needs a model: give --model PROVIDER/ID, or scripted/perfect.")
     sources = sources_of(path, manifest, recipe)
+    if sources and not staged:
+        _refuse_copies(path, sources, manifest.keep, problems)
 
     def make(cross: CrossBuilder | None) -> BuiltProgram:
         build = _build(manifest, sources, allowed, cross)
         command = _resolved(manifest.command, build)
         smoke = _resolved(manifest.smoke, build) if manifest.smoke else _default_smoke(command[0], build)
-        whole = digest([build.hash, manifest.model_dump(mode="json", exclude={"folder", "exclude"})])
+        whole = digest([build.hash, manifest.model_dump(mode="json", exclude={"folder", "exclude", "keep"})])
         return BuiltProgram(whole, replace(launch, command=command, smoke=smoke), [Mount(build.folder, INSIDE)])
 
     info = AgentInfo(
@@ -57,8 +66,8 @@ def load_packaged(path: Path, recipe: Recipe, prompts: Prompts) -> Program:
         aliases=manifest.aliases,
         side_models=manifest.side_models,
     )
-    program = Program(info, launch, prompts.system)
-    program.build(make, recipe, native=bool(_uses_python(manifest) or _uses_node(manifest) or manifest.setup))
+    program = Program(info, launch, prompts.system, staged=staged)
+    program.built_by(make, native=bool(_uses_python(manifest) or _uses_node(manifest) or manifest.setup))
     return program
 
 
@@ -82,6 +91,21 @@ def sources_of(path: Path, manifest: Manifest, recipe: Recipe) -> Sources | None
     sources = Sources.of(folder, folder, [*manifest.exclude, os.path.relpath(own, folder)])
     sources.refuse_holding(recipe.data, recipe.benchmark)
     return sources
+
+
+def _refuse_copies(path: Path, sources: Sources, keep: Sequence[str], problems: Sequence[Problem]) -> None:
+    """The agent has its whole folder, so only its author can tell a copy of the table from its own documents."""
+    copies, found = AnswerCopies(problems), []
+    for file in sources.files:
+        name = file.relative_to(sources.root)
+        kept = file.suffix in _CODE or matches(name, keep)
+        if not kept and copies.overlap(file, unpacked(file)).is_copy:
+            found.append(str(name))
+    if found:
+        raise InputError(
+            f"The agent could read questions or answers of the table in {some(found)}. In {path}, list a copy of the "
+            "table under exclude, and what is the agent's own, such as its FAQ, under keep."
+        )
 
 
 def _mentions(manifest: Manifest, programs: str) -> bool:

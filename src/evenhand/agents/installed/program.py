@@ -1,15 +1,14 @@
 """Running an agent's program inside the box."""
 
-import asyncio
 import platform
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from evenhand.agents.applications.setup_faults import NO_START, SetupFaults
 from evenhand.agents.installed.cross import INSIDE, CrossBuilder
 from evenhand.agents.installed.placeholders import fill, fill_file, names_in
-from evenhand.options.recipe import Recipe
 from evenhand.protocols import PROTOCOLS, sdk_environment
 from evenhand.records.agent import Agent, AgentInfo, SetupFault, UnfitBoxError, Work
 from evenhand.records.box import Box, Host, Mount
@@ -18,6 +17,7 @@ from evenhand.records.problem import Problem
 from evenhand.records.provider import Api
 from evenhand.records.sandbox import Ran, Sandbox
 from evenhand.records.unit import Try
+from evenhand.store.builds import in_thread
 
 SMOKE_SECONDS = 300
 LONGEST_REPLY = 16_384
@@ -75,25 +75,24 @@ Make = Callable[[CrossBuilder | None], BuiltProgram]
 class Program(Agent):
     needs_box = True
 
-    def __init__(self, info: AgentInfo, launch: Launch, system: str | None) -> None:
+    def __init__(self, info: AgentInfo, launch: Launch, system: str | None, *, staged: bool = False) -> None:
         self.info, self._launch, self._system = info, launch, system or ""
         self._homes: dict[str, str] = {}
         self._make: Make | None = None
-        self._faults = SetupFaults()
+        self._native = False
+        self._faults = SetupFaults(staged=staged)
 
-    def build(self, make: Make, recipe: Recipe, *, native: bool) -> None:
-        """`native` says that it holds programs, which run on one system only. Off Linux, that waits for the sandbox."""
-        self._make = make if native else None
-        if not native or platform.system() == "Linux" or recipe.sandbox not in ("auto", "docker"):
-            self._take(make(None))
+    def built_by(self, make: Make, *, native: bool) -> None:
+        """Say how to build it, once a run needs it. `native` says that it holds programs, which run on one system."""
+        self._make, self._native = make, native
 
     async def build_for(self, sandbox: Sandbox) -> None:
+        if not self._make:
+            return
         own = f"{platform.system()} {platform.machine()}"
-        cross = CrossBuilder(sandbox) if isinstance(sandbox, Host) and getattr(sandbox, "system", own) != own else None
-        if self._make and (cross or not self.mounts):
-            self._take(await asyncio.to_thread(self._make, cross))
-
-    def _take(self, made: BuiltProgram) -> None:
+        foreign = self._native and getattr(sandbox, "system", own) != own
+        cross = CrossBuilder(sandbox) if foreign and isinstance(sandbox, Host) else None
+        made = await in_thread(partial(self._make, cross))
         self.info = self.info.model_copy(update={"build": made.hash})
         _, self._launch, self.mounts, self.builds_in_format_1 = made
 
