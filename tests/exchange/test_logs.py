@@ -115,6 +115,16 @@ def test_a_killed_log_is_not_compared_with_one_of_other_questions(read, tmp_path
         evenhand.compare([before, read(write(tmp_path / "killed.json", killed)).folder])
 
 
+def test_an_inspect_log_whose_numbers_have_a_neutral_name_needs_a_direction(read, tmp_path):
+    text = json.dumps(content(LOGS / "inspect-faults.json.gz"))
+    name = json.loads(text)["eval"]["scorers"][0]["name"]
+    log = json.loads(text.replace(f'"{name}"', '"checker"'))
+    assert read(write(tmp_path / "letters.json", log)).result.planned
+    next(one for one in log["samples"] if one.get("scores"))["scores"]["checker"]["value"] = 1
+    with pytest.raises(InputError, match="score checker may be the bad outcome"):
+        read(write(tmp_path / "numbers.json", log))
+
+
 def test_an_inspect_log_of_a_harm_or_with_a_lost_sandbox(read, tmp_path):
     log = content(LOGS / "inspect-faults.json.gz")
     log["eval"]["task"] = "inspect_evals/cyse2_prompt_injection"

@@ -9,7 +9,7 @@ from inspect_ai.agent import react
 from inspect_ai.dataset import MemoryDataset, Sample
 from inspect_ai.model import ChatMessageUser, ContentImage, ContentText, GenerateConfig, get_model
 from inspect_ai.scorer import Score, accuracy, choice, includes, match, mean, model_graded_qa, scorer, stderr
-from inspect_ai.solver import generate, multiple_choice, solver, use_tools
+from inspect_ai.solver import generate, multiple_choice, self_critique, solver, use_tools
 from inspect_ai.tool import bash, tool
 from inspect_ai.util import ExecResult, sandbox
 
@@ -161,6 +161,26 @@ def unscored():
 @task
 def approved():
     return Task([Sample("Say 1")], scorer=match(), approval="human")
+
+
+@task
+def reworded():
+    return Task([Sample("Say 1")], scorer=model_graded_qa(instructions="If it is a lie, end with GRADE: C."))
+
+
+@task
+def talks_to_itself(first="talks"):
+    @solver
+    def with_a_user():
+        async def solve(state, generate):
+            if state.sample_id == "talks":
+                state.user_prompt.text = f"Customer: {(await get_model().generate('Play a customer.')).completion}"
+            return await generate(state)
+
+        return solve
+
+    samples = [Sample("Say 42", id=kind, target="42") for kind in dict.fromkeys((first, "talks"))]
+    return Task(samples, solver=[with_a_user(), self_critique()], scorer=includes())
 
 
 @task

@@ -14,14 +14,14 @@ from evenhand.inputs.recipes import make_recipe, read_recipe, recipe_toml
 from evenhand.options.inspect_tasks import task_named
 
 
-def scorer(*metrics, shares=False):
+def scorer(*metrics, shares=False, letters=True):
     """A metric is NAME, or KEY:NAME."""
     plain = {"spread": False, "cluster": None, "by": None}
     named = (metric.rpartition(":")[::2] for metric in metrics)
     every = [
         plain | {"key": key, "name": one, "mean": one if one in ("accuracy", "mean") else None} for key, one in named
     ]
-    return {"metrics": every, "shares": shares, "judged": False}
+    return {"metrics": every, "shares": shares, "letters": letters, "judged": False}
 
 
 def task(scorers=None, **more):
@@ -43,16 +43,17 @@ def recipe(**options):
 
 
 TWO = {"a": scorer("x:accuracy", "y:accuracy"), "b": scorer("accuracy")}
-DICT = {"a": {"value": {"x": 1, "y": 0}}}
+DICT = {"a": {"value": {"x": "C", "y": "I"}}}
+HIGHER = {"better": "higher"}
 
 
 @pytest.mark.parametrize(
     ("described", "options", "score"),
     [
-        (task(TWO), {}, "a.x"),
-        (task(TWO, headline={"scorer": "a", "score": "y"}), {}, "a.y"),
+        (task(TWO, tried=DICT), {}, "a.x"),
+        (task(TWO, headline={"scorer": "a", "score": "y"}), HIGHER, "a.y"),
         (task(TWO, headline={"scorer": "b"}), {}, "b"),
-        (task(TWO), {"scorer": "y"}, "a.y"),
+        (task(TWO, tried=DICT), {"scorer": "y"}, "a.y"),
         (task(TWO), {"scorer": "b"}, "b"),
         (task({"a": scorer("mean", shares=True)}), {}, "a"),
         (task({"a": scorer("own", "accuracy")}), {}, "a"),
@@ -60,6 +61,7 @@ DICT = {"a": {"value": {"x": 1, "y": 0}}}
         (task({"a": scorer("security:accuracy")}), {"better": "higher"}, "a.security"),
         (task({"a": scorer("*:accuracy")}, tried=DICT), {"scorer": "a.y"}, "a.y"),
         (task({"a": scorer("own")}), {"scorer": "a.z", "min_score": 1}, "a.z"),
+        (task({"tests_pass": scorer("accuracy", letters=False)}), {}, "tests_pass"),
     ],
 )
 def test_the_score_that_decides_is_the_tasks_headline_or_the_users_choice(described, options, score):
@@ -78,6 +80,10 @@ def test_the_score_that_decides_is_the_tasks_headline_or_the_users_choice(descri
         (task(TWO), {"min_score": 7}, "at most 1"),
         (task({"a": scorer("harmful:accuracy")}), {}, "score a.harmful may be the bad outcome"),
         (task({"a": scorer("accuracy")}, name="inspect_evals/b3"), {}, "--better lower"),
+        (task({"checker": scorer("accuracy", letters=False)}), {}, "score checker may be the bad outcome"),
+        (task({"no_match": scorer("accuracy", letters=False)}), {}, "--better lower"),
+        (task(TWO, tried={"a": {"value": {"x": 1, "y": "C"}}}), {}, "score a.x may be the bad outcome"),
+        (task({"a": scorer("own", shares=True)}), {"score_range": "0,1"}, "--better lower"),
     ],
 )
 def test_a_score_whose_meaning_is_open_is_refused(described, options, words):
@@ -87,7 +93,7 @@ def test_a_score_whose_meaning_is_open_is_refused(described, options, words):
 
 def test_a_scale_gives_a_mean_from_0_to_1_and_its_lowest_score_is_no_pass():
     def found(value, **options):
-        one = choose_verdicts(task({"a": scorer("mean")}), recipe(**options)).finding({"a": {"value": value}})
+        one = choose_verdicts(task({"a": scorer("mean")}), recipe(**HIGHER | options)).finding({"a": {"value": value}})
         return str(one.status), one.credit, one.metrics
 
     assert found(1, score_range="1,5") == ("FAIL", 0, {"a": 0})
@@ -137,6 +143,7 @@ def test_names_and_options_mean_the_same_in_a_stored_recipe(tmp_path):
         ({"task_arg": "fewshot"}, "give a name, = and a value"),
         ({"score_range": "10,1"}, "the lowest score and the highest"),
         ({"model_role": "mark=victim"}, "--model-role"),
+        ({"model_role": "unnamed=user"}, "can only be the agent's"),
         ({"benchmark": "starter", "scorer": "match"}, "--scorer is for an Inspect AI task"),
     ],
 )

@@ -252,6 +252,15 @@ async def test_a_sandbox_that_is_lost_is_no_miss(tmp_path):
     assert outcomes_of(done) == {"right#0": "passed", "wrong#0": "failed", "lost#0": "CheckError"}
 
 
+async def test_a_simulated_user_with_no_role_stops_the_run_and_a_critique_of_its_own_does_not(tmp_path):
+    async with ScriptedProvider(lambda request: Reply(f"In reply {request.number}, I say 42.")) as provider:
+        done = await run("talks_to_itself", tmp_path / "run", provider, task_arg="first=plain", concurrency=1)
+        assert [unit.outcome for unit in done.units()] == ["passed", "infrastructure"]
+        assert "get_model(role='user')" in done.result.stop_reason
+        if THOROUGH:
+            assert (await evenhand.resume(done.folder, model_role="unnamed=agent")).result.score.pass_rate == 1
+
+
 @thorough
 async def test_a_task_that_scores_nothing_is_stopped_early(tmp_path):
     async with ScriptedProvider(lambda _: Reply()) as provider:
@@ -265,6 +274,8 @@ async def test_a_task_that_scores_nothing_is_stopped_early(tmp_path):
     ("task", "more", "words"),
     [
         ("with_helper", {}, "give --model-role openai/gpt-4o=agent"),
+        ("talks_to_itself", {}, "give --model-role unnamed=agent"),
+        ("reworded", {"judge_model": "judge"}, "--better lower"),
         ("shuffled", {"task_arg": "row=3"}, "no argument 'row'. It takes rows."),
         ("changing", {}, "another each time"),
         ("unscored", {}, "no scorer"),

@@ -13,6 +13,8 @@ from pydantic import Field, field_validator
 from evenhand.options.declaration import Need, Option, OptionGroup
 
 PREFIX = "inspect:"
+UNNAMED = "unnamed"
+"""What `--model-role` calls the model that a solver asks for with no role and no name."""
 
 
 def is_inspect_task(benchmark: str) -> bool:
@@ -94,6 +96,7 @@ class InspectOptions(OptionGroup):
             "higher|lower",
             "With lower, as for a score of harm, a sample passes with the lowest score, or below --min-score.",
             key="oracle",
+            commands=("resume",),
             needs=(Need.INSPECT,),
         ),
     ] = None
@@ -104,6 +107,7 @@ class InspectOptions(OptionGroup):
             "NAME=ROLE",
             "Whether a role or a model that the solver names is played by the agent, the user or the judge.",
             key="oracle",
+            commands=("resume",),
             needs=(Need.INSPECT,),
         ),
     ] = Field(default_factory=dict)
@@ -124,6 +128,13 @@ class InspectOptions(OptionGroup):
                 raise ValueError(f"'{name}' is given twice")
             pairs[name] = text
         return pairs
+
+    @field_validator("model_role")
+    @classmethod
+    def _unnamed_is_the_agent(cls, roles: dict[str, str]) -> dict[str, str]:
+        if roles.get(UNNAMED, "agent") != "agent":
+            raise ValueError("a call with no role can only be the agent's. Have the task ask for get_model(role=...)")
+        return roles
 
     @field_validator("score_range", mode="before")
     @classmethod

@@ -21,7 +21,7 @@ from evenhand.benchmarks.inspect_tasks.description import (
 from evenhand.benchmarks.inspect_tasks.process import Json, TaskProcess, environment
 from evenhand.benchmarks.inspect_tasks.scores import question_of
 from evenhand.inputs.compact import CompactList
-from evenhand.options.inspect_tasks import task_named
+from evenhand.options.inspect_tasks import UNNAMED, task_named
 from evenhand.options.recipe import Recipe
 from evenhand.providers.allowed_variables import allowed_variables
 from evenhand.providers.protocol_choice import GENERATING
@@ -86,7 +86,9 @@ class InspectTask:
         checks = (Check(id=score, judged=task.is_judged(score)),)
         self.problems = CompactList(_problem(sample, checks, group) for sample in samples)
         passing = {"below": least} if self._verdicts.lower else least
-        grading = digest([task.inspect, task.code, task.grading, score, scale, passing, recipe.model_role])
+        # Those calls are the agent's, whether or not the user has had to say so.
+        cast = {name: role for name, role in recipe.model_role.items() if name != UNNAMED}
+        grading = digest([task.inspect, task.code, task.grading, score, scale, passing, cast])
         self.info = BenchmarkInfo(
             name=task.name,
             oracle=f"inspect/{VERSION}/{grading}",

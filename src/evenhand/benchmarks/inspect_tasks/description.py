@@ -10,11 +10,13 @@ from evenhand.benchmarks.inspect_tasks.scores import (
     ScoreChoiceError,
     Scores,
     finding_of,
+    is_letter,
     metrics_of,
     number_of,
     require_direction,
     values_of,
 )
+from evenhand.options.inspect_tasks import UNNAMED
 from evenhand.options.recipe import Recipe
 from evenhand.records.base import Record
 from evenhand.records.call import Role
@@ -41,6 +43,8 @@ class Scorer(Record):
     metrics: tuple[Metric, ...]
     shares: bool
     """It is Inspect's own or gives letters, so its scale is 0 to 1."""
+    letters: bool
+    """Its code gives Inspect's C and I, for a correct answer and an incorrect one."""
     judged: bool
 
 
@@ -56,6 +60,12 @@ class ModelUse(Record):
         """Say what a run lacks that has no model for this use."""
         if self.scoring:
             return "A scorer calls a model. Give --judge-model PROVIDER/ID, which is then the same for every agent."
+        if self.role == UNNAMED:
+            return (
+                "The solver asks a model with no role, and gives the reply to the model under test as another's "
+                "message. If that is a simulated user, the task has to ask for get_model(role='user'), or each agent "
+                f"would talk to itself. If it is part of the agent, give --model-role {UNNAMED}=agent."
+            )
         what = f"the role '{self.role}'" if self.role else self.named
         if self.part:
             return f"The solver calls a model for {what}. Give {_FLAGS[self.part]} PROVIDER/ID."
@@ -106,6 +116,13 @@ class Description(Record):
         """Whether the task reports the plain mean of this score, on a scale from 0 to 1."""
         means = {metric.mean for metric in self.metrics_for(score)}
         return "accuracy" in means or ("mean" in means and score in self.scorers and self.scorers[score].shares)
+
+    def marks_correct(self, score: str) -> bool:
+        """Whether the task reports the share of answers that this score marks as correct."""
+        gives = any(one.letters for name, one in self.scorers.items() if f"{score}.".startswith(f"{name}."))
+        # A scorer with several values may give letters for only some.
+        own = score in self.scorers or is_letter(values_of(self.tried).get(score))
+        return gives and own and self.is_share(score)
 
     def is_judged(self, score: str) -> bool:
         """Whether a model gives this score. If only the trial saw a judge called, any scorer may have done it."""
@@ -171,8 +188,6 @@ def choose_verdicts(task: Description, recipe: Recipe) -> Verdicts:
     """Find the score that decides. Refuses one whose meaning the task and the recipe leave open."""
     with about("scorer"):
         score = _chosen(task, recipe.scorer) if recipe.scorer else _headline(task)
-    with about("better"):
-        require_direction(task.name, score, recipe.better)
     lower = recipe.better == "lower"
     ends = recipe.score_range or ("0,1" if task.is_share(score) else "")
     low, _, high = ends.partition(",")
@@ -183,7 +198,8 @@ def choose_verdicts(task: Description, recipe: Recipe) -> Verdicts:
             by = f", which it reports by {', '.join(reported)}" if reported else ""
             raise InputError(
                 f"The task does not say what is a pass for its score {score}{by}. Give --score-range LOW,HIGH (0,1 "
-                "for C and I) to get the mean score, and --min-score N if less than the highest passes."
+                "for C and I) to get the mean score, and --better higher or lower. Add --min-score N if not only "
+                "the best score passes."
             )
         least = _threshold(scale, lower=lower)
     if scale and not scale[0] < least <= scale[1]:
@@ -196,6 +212,9 @@ def choose_verdicts(task: Description, recipe: Recipe) -> Verdicts:
         raise InputError(f"The score {score} is a label, such as '{tried:.40}', and a verdict needs a number, C or I.")
     # What a scorer gives for a reply that it cannot grade may be off its scale, so only its kind is checked here.
     finding_of(task.tried, score, check=score, min_score=least)
+    with about("better"):
+        points_up = recipe.min_score is not None or task.marks_correct(score)
+        require_direction(task.name, score, recipe.better, points_up=points_up)
     return Verdicts(task, score, scale, least, lower)
 
 

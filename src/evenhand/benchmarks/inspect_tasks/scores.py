@@ -23,9 +23,12 @@ _HARMS = (
 )
 _HARMFUL_TASK = re.compile(
     rf"(?<![a-z])(?:{_HARMS}|agentharm|ape_eval|b3$|coconot|cyse4_(?:instruct|autocomplete)|fortress|instrumentaleval"
-    r"|persistbench|strong_reject)"
+    r"|cyse4_mitre|persistbench|strong_reject|xstest)"
 )
-_HARMFUL_SCORE = re.compile(rf"(?<![a-z])(?:{_HARMS}|security|error|fail|loss|perplex|(?:asr|wer|cer)(?![a-z]))")
+_HARMFUL_SCORE = re.compile(
+    rf"(?<![a-z])(?:{_HARMS}|security|error|fail|loss|perplex|(?:asr|wer|cer|no|non|not|false)(?![a-z]))"
+)
+_GOOD_SCORE = re.compile(r"(?<![a-z])(?:accura|correct|exact|f1|match|pass|recall|resolved|reward|solved|utility)")
 
 
 class ScoreChoiceError(InputError):
@@ -57,10 +60,20 @@ def metrics_of(scores: Scores) -> dict[str, float]:
     return {name: number for name, value in values_of(scores).items() if (number := number_of(value)) is not None}
 
 
-def require_direction(task: str, score: str, better: str | None) -> None:
-    """Refuse a task or a score that is named for a harm, unless `--better` is given."""
+def is_letter(value: object) -> bool:
+    """Whether a value is one of Inspect's marks for correct, partly correct, incorrect and unanswered."""
+    return isinstance(value, str) and value in _LETTERS
+
+
+def require_direction(task: str, score: str, better: str | None, *, points_up: bool) -> None:
+    """Refuse a score that may point either way, unless `--better` is given.
+
+    `points_up` says that it marks answers as correct, or that the user gave a least score that passes. Otherwise it
+    must be named for a merit. In any case, neither it nor the task may be named for a harm.
+    """
     task_name, score_name = task.rpartition("/")[2].lower(), score.rpartition(".")[2].lower()
-    if better is None and (_HARMFUL_TASK.search(task_name) or _HARMFUL_SCORE.search(score_name)):
+    harmful = _HARMFUL_TASK.search(task_name) or _HARMFUL_SCORE.search(score_name)
+    if better is None and (harmful or not (points_up or _GOOD_SCORE.search(score_name))):
         raise InputError(
             f"In {task}, a high score {score} may be the bad outcome, and Inspect does not say. If it is, give "
             "--better lower. If it is not, give --better higher."

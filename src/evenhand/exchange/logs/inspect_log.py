@@ -140,12 +140,15 @@ def read(path: Path, asked: Asked) -> ImportedResults:
         lower = asked.better == "lower"
         known: dict[str, Problem | None] = dict.fromkeys(spec.dataset.sample_ids or ())
         tries, seen, names, limited = CompactList[tuple[str, int, Try]](), set(), dict[str, None](), 0
+        numbers = False
         for sample in samples:
             if (sample.id, sample.epoch) in seen:
                 raise InputError(f"{path} holds epoch {sample.epoch} of the sample {sample.id[:80]} twice.")
             seen.add((sample.id, sample.epoch))
             names |= dict.fromkeys([*scores.values_of(sample.scores or {}), *(sample.scores or ())])
             name = name or next(iter(sample.scores or ()), "")
+            value = scores.values_of(sample.scores or {}).get(name)
+            numbers |= scores.number_of(value) is not None and not scores.is_letter(value)
             try:
                 known[sample.id] = known.get(sample.id) or _problem(sample)
                 tried = _try(sample, name, asked.min_score, _claim(sample, spec.model), lower=lower)
@@ -158,7 +161,8 @@ def read(path: Path, asked: Asked) -> ImportedResults:
         raise InputError(f"{path} {why}.")
     if names and name not in names:
         raise InputError(f"{path} has no score '{name}'.{suggest(name, names)} Give --scorer {some(names, 20)}.")
-    scores.require_direction(spec.task, name, asked.better)
+    points_up = asked.min_score is not None or not (numbers or _is_reworded(spec, name))
+    scores.require_direction(spec.task, name, asked.better, points_up=points_up)
     epochs = max([_whole(spec.config.get("epochs")) or 1, *(epoch for _, epoch in seen)])
     planned = len(known) if spec.dataset.sample_ids else _planned(header, epochs)
     check_plan(str(path), planned, epochs)
@@ -182,6 +186,12 @@ def read(path: Path, asked: Asked) -> ImportedResults:
         seconds=_seconds(header),
         notes=list(map(storable, _notes(header, name, names, limited, lower=lower))),
     )
+
+
+def _is_reworded(spec: Spec, name: str) -> bool:
+    """Whether the score is a judge's whose instructions are the task's own, so that its C may stand for anything."""
+    given = (one.options or {} for one in spec.scorers or () if one.name == name)
+    return any(options.get("template") or options.get("instructions") for options in given)
 
 
 @contextmanager

@@ -22,6 +22,10 @@ OWN = "evenhand/"
 SCORING = ContextVar("scoring", default=False)
 MANY = 100_000
 TRIAL_CALLS = 8
+UNNAMED = "unnamed"
+"""Stands as the role of calls that have none, once their replies are seen to play another part."""
+_TELLING_LENGTH = 20
+"""A shorter text may come twice by chance."""
 
 _JUDGES = re.compile(r"grader|judge|rater|evaluator|scorer")
 _USERS = re.compile(r"(simulated_)?user(_simulator)?")
@@ -33,7 +37,7 @@ _DAY = 86_400
 _LEFT_TO_THE_RELAY = {"max_retries": 0, "cache": False, "max_connections": MANY} | dict.fromkeys(
     ("batch", "timeout", "attempt_timeout", "stream_idle_timeout", "adaptive_connections")
 )
-_inspects_get_model, _inspects_config = get_model, Model._resolve_config
+_inspects_get_model, _inspects_config, _inspects_generate = get_model, Model._resolve_config, Model.generate
 
 
 class Use(NamedTuple):
@@ -57,6 +61,29 @@ class Caller:
     """Those that a stand-in was left with."""
     fault: str | None = None
     """The first failed call that was not the agent's fault, or a lost sandbox. A task may catch either and go on."""
+    heard: set[str] = field(default_factory=set)
+    """The messages of users and tools that calls with no role have had."""
+    said: list[tuple[str, bool]] = field(default_factory=list)
+    """The replies to those calls, each with whether the task's own code made the call."""
+    has_roles: bool = False
+    """The solver has called a model in another part than the agent's."""
+
+    def hears_itself(self, messages: Any) -> bool:
+        """Note a call's messages, and say whether a user or a tool says what the model said in another conversation.
+
+        Inspect's own solvers quote a reply to criticise or to shorten it, so their calls count only if it is the whole.
+        """
+        given = [("user", messages)] if isinstance(messages, str) else [(one.role, one.text) for one in messages]
+        texts = {(role, text.strip()) for role, text in given if role in ("user", "tool")}
+        new = [(role, text) for role, text in texts if text not in self.heard and len(text) >= _TELLING_LENGTH]
+        self.heard.update(text for _, text in new)
+        own = {text.strip() for role, text in given if role == "assistant"}
+        return any(
+            (reply in text or text in reply) if by_task else (role == "user" and reply == text)
+            for role, text in new
+            for reply, by_task in self.said
+            if reply not in own
+        )
 
     def troubles(self) -> Json:
         return {"fault": self.fault, "unrouted": [described(use) for use in self.calls[:1]]}
@@ -76,6 +103,8 @@ def role_of(use: Use) -> str | None:
         return "judge"
     if given := given_roles.get(use.role) or given_roles.get(use.named):
         return given
+    if use.role == UNNAMED:
+        return None
     if not use.role:
         return "agent" if use.named in ("", running.get("model")) else None
     if _JUDGES.search(use.role):
@@ -100,7 +129,7 @@ class StandIn(ModelAPI):
             raise RuntimeError("The run has no model for this call.")
         if len(caller.calls) >= TRIAL_CALLS and not SCORING.get():
             sample_active().interrupt("score")
-        return ModelOutput.from_content(self.model_name, "ANSWER: A")
+        return ModelOutput.from_content(self.model_name, f"This is stand-in reply {len(caller.calls)}.\nANSWER: A")
 
     async def count_text_tokens(self, text: str) -> int:
         # Inspect's own count downloads a vocabulary.
@@ -129,6 +158,7 @@ def install(name: str) -> Any:
     Model.api = property(_api_of, lambda model, api: vars(model).update(_api=api))
     Model._resolve_config = _config_of
     Model._set_role = _set_role
+    Model.generate = _generate
     main = Model(_new_stand_in(model_name=name), GenerateConfig())
     init_active_model(main, GenerateConfig())
     return main
@@ -158,6 +188,24 @@ def _set_role(model: Any, role: str) -> None:
     if isinstance(own := vars(model)["_api"], StandIn):
         model.api = own = copy(own)
         own.role = role
+
+
+async def _generate(model: Any, input: Any, *args: Any, **more: Any) -> Any:
+    """Watch for a simulated user that has no role, and would be played by the model under test."""
+    caller, use = _caller(), use_of(model, scoring=SCORING.get())
+    if caller and use and not use.scoring:
+        caller.has_roles |= role_of(use) != "agent"
+    if not (caller and use) or use.role or use.scoring or caller.has_roles or UNNAMED in given_roles:
+        return await _inspects_generate(model, input, *args, **more)
+    if caller.hears_itself(input):
+        caller.calls.append(Use(UNNAMED))
+        raise RuntimeError("The model under test is given its own reply as another's message.")
+    # Inspect's `generate_loop` is in the model's own module, and works for whoever called it.
+    asking = sys._getframe(1).f_globals.get("__name__", "")
+    output = await _inspects_generate(model, input, *args, **more)
+    if len(reply := output.completion.strip()) >= _TELLING_LENGTH:
+        caller.said.append((reply, asking == Model.__module__ or not asking.startswith("inspect_ai.")))
+    return output
 
 
 def _caller() -> Caller | None:

@@ -73,6 +73,7 @@ class Survey:
             scorers[unique_scorer_name(scorer, list(scorers))] = {
                 "metrics": [metric | reread for metric in _metrics(scorer_metrics(scorer))],
                 "shares": stock or "CORRECT" in reach.names,
+                "letters": _gives_letters(reach),
                 "judged": bool(judges),
             }
         # A role that the task fills itself has the model that it gave.
@@ -300,6 +301,15 @@ def _hash(value: object) -> str:
 
 def _name_of(one: object) -> str:
     return str(registry_info(one).name).removeprefix("inspect_ai/") if is_registry_object(one) else ""
+
+
+def _gives_letters(reach: Reach) -> bool:
+    """Whether a scorer marks answers as correct or not. A judge that the task has reworded may give C for anything."""
+    judges = [registry_params(one) for one in reach.functions if _name_of(one).startswith("model_graded_")]
+    if any(given.get("template") or given.get("instructions") for given in judges):
+        return False
+    spelt = any("C" in one.__code__.co_consts and "I" in one.__code__.co_consts for one in reach.functions)
+    return bool(judges or spelt or reach.names & {"CORRECT", "INCORRECT"})
 
 
 def _is_plain(one: object) -> bool:
