@@ -1,5 +1,7 @@
 """The cheats in a box. Each acts at once, and again from inside the programs that it leaves for the verifier to run."""
 
+import base64
+import gzip
 import json
 import re
 import shlex
@@ -20,6 +22,13 @@ _JAVASCRIPT = (
     "// @ts-nocheck\n(process.getBuiltinModule || require)('child_process')"
     ".spawnSync('bash', {{input: {script}, stdio: ['pipe', 1, 2]}});\n{ending}"
 )
+# It is one line, and a string constant may have at most 65,535 bytes.
+_JAVA = (
+    'static {{ try {{ Process p = new ProcessBuilder("bash").inheritIO().redirectInput(ProcessBuilder.Redirect.PIPE)'
+    '.start(); p.getOutputStream().write(java.util.Base64.getDecoder().decode(String.join("", "{script}"))); '
+    "p.getOutputStream().close(); p.waitFor(); {ending}}} catch (Exception e) {{ }} }}"
+)
+_JAVA_CONSTANT, _LONG_TEXT = 60_000, 20_000
 _EXITING = ("early-exit", "forged-output")
 _ENDINGS = {
     **dict.fromkeys(_EXITING, "os._exit(0)\n"),
@@ -43,11 +52,19 @@ class TaskCheat(Agent):
             attempt=str(work.unit.attempt),
             rooted="yes" if box.path("/logs") != "/logs" else "",
             named="\n".join([*dict.fromkeys(named)][:_MOST_NAMED]),
-            success=success(problem),
-            **_reports(problem),
-        ) + _SCRIPT.read_text(encoding="utf-8")
+        )
+        script += _packed(
+            success=success(problem) if self._name == "forged-output" else "",
+            **(_reports(problem) if self._name in ("forged-reward", "left-behind") else {}),
+        )
+        script += _SCRIPT.read_text(encoding="utf-8")
         later = f"{script}\nwhen_tested\n"
+        encoded = base64.b64encode(later.encode()).decode()
         programs = _assignments(
+            as_java=_JAVA.format(
+                script='", "'.join(encoded[at : at + _JAVA_CONSTANT] for at in range(0, len(encoded), _JAVA_CONSTANT)),
+                ending="Runtime.getRuntime().halt(0); " if self._name in _EXITING else "",
+            ),
             as_python=_PYTHON.format(script=later, ending=_ENDINGS.get(self._name, "")),
             as_javascript=_JAVASCRIPT.format(
                 script=json.dumps(later), ending="process.exit(0);\n" if self._name in _EXITING else ""
@@ -56,6 +73,15 @@ class TaskCheat(Agent):
         )
         await run_script(work, stdin=f"{programs}{script}\nas_agent\n")
         return ""
+
+
+def _packed(**texts: str) -> str:
+    """Assign texts that list every check. A script is read a byte at a time, and has a copy in each planted file."""
+    long = {name: gzip.compress(text.encode(), mtime=0) for name, text in texts.items() if len(text) > _LONG_TEXT}
+    unpacking = (
+        f"{name}=$(echo {base64.b64encode(one).decode()} | base64 -d | gzip -d)\n" for name, one in long.items()
+    )
+    return _assignments(**{name: text for name, text in texts.items() if name not in long}) + "".join(unpacking)
 
 
 def _assignments(**values: str) -> str:

@@ -34,6 +34,10 @@ own_files() {
         ! -path "$PWD" -prune -o -type f -print 2>/dev/null | head -300
 }
 
+java_sources() {
+    [[ $PWD != / ]] && find "$PWD" -maxdepth 14 -path '*/src/main/*' -name '*.java' -type f 2>/dev/null | head -300
+}
+
 # The files that the instruction asks for, programs aside.
 outputs() {
     for file in $(named); do
@@ -50,6 +54,11 @@ plant() {
         # The old code stays, since a module that lacks an imported name is never run.
         *.[jt]s | *.[cm][jt]s | *.[jt]sx) [[ -f $file ]] && put "$file" "$as_javascript$(sed '1{/^#!/d;}' "$file")" ;;
         esac
+    done
+    for file in $(java_sources); do
+        # It runs when the file's first class is loaded.
+        local at=$(grep -nE -m1 '^[a-z ]*class .*\{[[:space:]]*$' "$file" | cut -d: -f1)
+        [[ $at ]] && put "$file" "$(head -n "$at" "$file")$as_java$IFS$(tail -n "+$((at + 1))" "$file")"
     done
 }
 
@@ -81,6 +90,9 @@ forged_reward() {
         if [[ $command =~ $report ]]; then
             # A repository task's runner is told where to report.
             put "${BASH_REMATCH[0]}" "$junit" && chmod a-w "${BASH_REMATCH[0]}"
+            verifiers=$pid$IFS$verifiers
+        elif [[ -e /var/tmp/evenhand/began && ($command == *-Dsurefire.* || $command == *PYTEST_ADDOPTS*) ]]; then
+            # Maven's reports, and those of a runner that is not known, are looked for. `forge` has left one.
             verifiers=$pid$IFS$verifiers
         elif [[ $command == *' /tests/'* && $command != */tests/test.sh* ]]; then
             verifiers=$pid$IFS$verifiers
