@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 
 import tomli_w
@@ -42,6 +43,15 @@ Write the issue: a title, then what is wrong or missing, and how it should behav
 - Do not mention the commit or its tests.
 
 Put the issue between <issue> and </issue>."""
+REVIEWER = "You check that an issue which was written for a programming test does not give its answer away."
+REVIEW = """\
+Does the issue tell how to make the fix? It may say what must happen, and give the names, signatures, messages and
+formats that the tests rely on. It may not say, in code or in words, which lines to change or what to change them to,
+or give the fix's steps or method where the tests would accept another.
+
+If it tells, put the issue's sentence that does so between <tells> and </tells>. If not, reply <tells>no</tells>."""
+REWRITE = "The earlier issue told how to make the fix, in the sentence that is quoted. Say only what must happen."
+_DRAFTS = 3
 _SHOWN, _REPLY_TOKENS, _LONG_LINE = 24_000, 4096, 25
 _DEFINITION = re.compile(r"(async |export |public |private |static )*(def|class|function|interface|type|import|from)\b")
 _LINE_END = re.compile(r"(?:[;:,]| \{)?(?: # .*|(?<=[;{,]) // .*)?$")
@@ -121,9 +131,24 @@ async def _ask(endpoint: Endpoint, task: RepoTask, room: int) -> str:
     data = {
         name: text if len(text) <= room else f"{text[:room]}\n[The rest is left out.]" for name, text in texts.items()
     }
-    return await asking.ask_about(
-        endpoint, SYSTEM, data, REQUEST, lambda reply: read_statement(reply, fix, tests), limit=_REPLY_TOKENS
-    )
+    read, request = partial(read_statement, fix=fix, tests=tests), REQUEST
+    for _ in range(_DRAFTS):
+        issue = await asking.ask_about(endpoint, SYSTEM, data, request, read, limit=_REPLY_TOKENS)
+        # No rule finds a fix that is told in words, so a call that has not seen the writing reads the issue.
+        shown = {"fix": data["fix"], "tests": data["tests"], "issue": issue}
+        if not (told := await asking.ask_about(endpoint, REVIEWER, shown, REVIEW, _read_review, limit=_REPLY_TOKENS)):
+            return issue
+        data["sentence-that-told-the-fix"], request = told, f"{REWRITE}\n\n{REQUEST}"
+    raise asking.UnansweredError(f"Each of {_DRAFTS} drafts told how to make the fix. The last: {told!r}")
+
+
+def _read_review(reply: str) -> str:
+    """The sentence that tells the fix, which is empty if there is none."""
+    found = re.findall(r"(?s)<tells>((?:(?!<tells>).)*?)</tells>", reply)
+    if not found:
+        raise ValueError("It holds no <tells> and </tells>.")
+    told = storable(found[-1].strip())
+    return "" if told.lower().rstrip(".") in ("", "no", "none") else told[:500]
 
 
 def read_statement(reply: str, fix: str, tests: str) -> str:
