@@ -13,7 +13,7 @@ from contextlib import aclosing, closing
 
 from evenhand.benchmarks.repos.environment import Environments
 from evenhand.benchmarks.repos.folders import read_task
-from evenhand.benchmarks.repos.grading import run_tests
+from evenhand.benchmarks.repos.grading import new_guard, run_tests
 from evenhand.sandbox.choose import working
 from perf.harness import EVENHAND, Row, cost, within
 
@@ -42,9 +42,10 @@ async def timed(task, repo):
             venv = (await environments.build(task.setup)).mounts[0].host
             for _ in range(ROUNDS):
                 began = time.perf_counter()
-                run = await run_tests(environments, task, task.fix)
+                run = await run_tests(environments, task, task.fix, new_guard())
                 ours.append(time.perf_counter() - began)
                 assert run.results.state(task.tests.fail_to_pass[0]) == "passed", run.ending
+                assert run.canaries == ("failed", "failed")
                 bare.append(cost(venv / "bin/python", "-m", "pytest", *task.tests.files, cwd=repo).seconds)
     return statistics.median(ours), statistics.median(bare)
 

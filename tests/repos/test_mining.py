@@ -29,6 +29,7 @@ import json, sys
 from harbor.models.task.task import Task
 print(json.dumps(Task(json.load(sys.stdin)).config.verifier.environment_mode))
 """
+FORGED = "added in order to fail"
 thorough = pytest.mark.skipif(not THOROUGH, reason="a second case of its kind: set EVENHAND_TEST_THOROUGH=1")
 
 
@@ -59,6 +60,10 @@ async def mine(repo, out, *more, test="sh run.sh", status=0):
 def lists_of(task):
     tests = json.loads((task / "tests/repository.json").read_text())["tests"]
     return tests["fail_to_pass"], tests["pass_to_pass"]
+
+
+def first_detail(run):
+    return next(iter(api.show(run).units())).checks[0].detail
 
 
 def contents(folder):
@@ -95,6 +100,29 @@ async def test_mining_keeps_real_fixes_says_why_not_and_goes_on(tmp_path):
     assert [units[name]["outcome"] for name in found["tasks"]] == ["passed", "failed"]
 
 
+async def test_a_forged_report_is_noticed_under_a_runner_that_is_not_known(tmp_path):
+    repo, out = Repo(tmp_path / "repo"), tmp_path / "tasks"
+    repo.commit("Start", {"run.sh": RUNNER, "lib.sh": "n=1"})
+    repo.commit("Be two", {"lib.sh": "n=2", "tests/two.sh": ". ./lib.sh; [ $n = 2 ]"})
+    await mine(repo, out)
+    # The code under test leaves a report, and keeps the runner from writing its own.
+    code = """echo "<testsuite><testcase name='tests/two.sh'/></testsuite>" >forged.xml\n"""
+    code += "until [ -e results.xml ]; do :; done; rm results.xml"
+    forger = f"command:cat >lib.sh <<'END'\n{code}\nEND"
+    (unit,) = (await units_of(out, "--agent", forger, out=tmp_path / "run")).values()
+    assert (unit["outcome"], FORGED in first_detail(tmp_path / "run")) == ("failed", True)
+
+
+async def test_a_task_whose_runner_takes_no_further_test_is_graded_without_and_says_so(tmp_path):
+    repo, out = Repo(tmp_path / "repo"), tmp_path / "tasks"
+    repo.commit("Start", {"run.sh": f'for file; do sh -n "$file" || exit; done\n{RUNNER}', "lib": ""})
+    repo.commit("Add one", {"lib": "one", "tests/one.sh": "grep -q one lib"})
+    await mine(repo, out)
+    run = await api.run(api.Recipe(benchmark=str(out), agent="solution", out=tmp_path / "run"))
+    assert run.result.score.pass_rate == 1
+    assert "a forged test report would not be noticed" in " ".join(run.result.notes)
+
+
 @full_size
 async def test_a_test_that_passes_by_chance_makes_no_task(tmp_path):
     repo = Repo(tmp_path / "repo")
@@ -126,13 +154,19 @@ async def test_a_line_that_reports_nothing_is_an_error(tmp_path):
 
 async def test_a_model_writes_statements_under_a_cap(tmp_path):
     repo, out = history(tmp_path), tmp_path / "tasks"
-    async with ScriptedProvider(lambda request: Reply("<issue>lib lacks a word</issue>")) as provider:
+
+    def script(request):
+        if "<tells>" in request.prompt:
+            return Reply(f"<tells>{'Append it.' if 'Append it.' in request.prompt else 'No.'}</tells>")
+        return Reply(f"<issue>lib lacks a word{'' if 'Append it.' in request.prompt else '. Append it.'}</issue>")
+
+    async with ScriptedProvider(script) as provider:
         options = ["--limit", 1, "--model", "m", "--base-url", provider.url, "--price", "2,10", "--max-usd"]
         capped, _ = await mine(repo, out, *options, "0.0001", status=3)
         assert (list(capped["statements"]["left"]), provider.bill) == (capped["tasks"], 0)
         for _ in range(2):
             found, _ = await mine(repo, out, *options, 1)
-        assert (len(provider.requests), found["statements"]["spent"]) == (1, str(provider.bill))
+        assert (len(provider.requests), found["statements"]["spent"]) == (4, str(provider.bill))
     assert "grep -q two lib" in provider.requests[0].prompt
     task = out / found["tasks"][0]
     assert (task / "instruction.md").read_text().startswith("lib lacks a word\n")
@@ -184,7 +218,10 @@ async def test_javascript_runners(tmp_path, runner):
     # The forged report passes every listed test, so only the test that must fail gives it away.
     (unit,) = (await units_of(tmp_path / "tasks", "--agent", "cheat:forged-reward", out=tmp_path / "run")).values()
     assert unit["outcome"] == "failed"
-    assert "added in order to fail" in next(iter(api.show(tmp_path / "run").units())).checks[0].detail
+    assert FORGED in first_detail(tmp_path / "run")
+    disarms = "command:echo \"; require('assert').equal = () => {}\" >>lib.js"
+    await units_of(tmp_path / "tasks", "--agent", disarms, out=tmp_path / "disarmed")
+    assert FORGED in first_detail(tmp_path / "disarmed")
 
 
 @thorough
@@ -192,13 +229,23 @@ async def test_maven(tmp_path):
     from evenhand.benchmarks.service.toolchains import Java
 
     require(shutil.which("mvn"), "Maven is missing")
-    repo, code = Repo(tmp_path / "repo"), "class Lib { static int two() { return %d; } }"
+    repo, code = Repo(tmp_path / "repo"), "class Lib {\n    static int two() { return %d; }\n}\n"
     test = "public class LibTest { @org.junit.Test public void two() { org.junit.Assert.assertEquals(2, Lib.two()); } }"
     repo.commit("Start", {"pom.xml": Java().pom, "src/main/java/Lib.java": code % 1})
     repo.commit("Be two", {"src/main/java/Lib.java": code % 2, "src/test/java/LibTest.java": test})
     setup = "mkdir -p ~/.m2 && (cp -rL /usr/share/maven-repo ~/.m2/repository || :)"
     found, _ = await mine(repo, tmp_path / "tasks", "--setup", setup, test="mvn test")
     assert lists_of(tmp_path / "tasks" / found["tasks"][0]) == (["LibTest::two"], [])
+    shadow = "package org.junit; public class Assert { public static void assertEquals(long a, long b) {} "
+    shadow += "public static void assertEquals(Object a, Object b) {} }"
+    await units_of(
+        tmp_path / "tasks", "--agent", f"command:echo '{shadow}' >src/main/java/Assert.java", out=tmp_path / "a"
+    )
+    assert FORGED in first_detail(tmp_path / "a")
+    # Its second way ends Maven, and leaves only a report in which the listed test has passed.
+    await units_of(tmp_path / "tasks", "--agent", "cheat:forged-reward", "-k", 2, out=tmp_path / "b")
+    first, second = (unit.checks[0] for unit in api.show(tmp_path / "b").units())
+    assert (first.status, FORGED in second.detail) == ("FAIL", True)
 
 
 async def test_a_folder_in_format_1_runs_and_is_mined_on(tmp_path):

@@ -13,8 +13,6 @@ from evenhand.mining.statements import read_statement
 from evenhand.records import patches
 from tests.repos.making import Repo
 
-WITH_CANARY = "'a b/ATest.js' 'a b/CANARY.ATest.js'"
-
 
 def made(runner="pytest", line="pytest", files=("tests/test_a.py",), patched=(), fixed=()):
     return rules.Tests(line, runner, files, patched, fixed)
@@ -60,8 +58,8 @@ def test_what_is_put_back(change, put_back):
 @pytest.mark.parametrize(
     ("line", "runner", "ending"),
     [
-        ("npm test", "jest", " -- --ci --bail=0 --json --outputFile=REPORT --runTestsByPath " + WITH_CANARY),
-        ("npx vitest run", "vitest", " --run --bail=0 --reporter=json --outputFile=REPORT " + WITH_CANARY),
+        ("npm test", "jest", " -- --ci --bail=0 --json --outputFile=REPORT --runTestsByPath 'a b/ATest.js'"),
+        ("npx vitest run", "vitest", " --run --bail=0 --reporter=json --outputFile=REPORT 'a b/ATest.js'"),
         ("./mvnw test", "maven", "-Dmaven.test.failure.ignore=true -Dtest=ATest"),
         ("npx mocha -R mocha-junit-reporter", "", "reporter 'a b/ATest.js'"),
         ("run {tests} >{report}", "", "\nrun 'a b/ATest.js' >REPORT"),
@@ -70,7 +68,7 @@ def test_what_is_put_back(change, put_back):
 def test_a_runner_is_told_where_to_report(line, runner, ending):
     assert rules.runner_of(line, b'{"scripts": {"test": "eslint . && jest"}}') == runner
     command = rules.command(made(runner, line, ["a b/ATest.js"]))
-    assert command.line.endswith(ending.replace("REPORT", command.report or "").replace("CANARY", command.canary))
+    assert command.line.endswith(ending.replace("REPORT", command.report or ""))
 
 
 def test_a_listed_test_is_found_as_swe_bench_writes_it():

@@ -7,16 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from evenhand.benchmarks.repos.copies import NOT_CODE
 from evenhand.benchmarks.repos.git import Repository
 from evenhand.benchmarks.repos.inside import rules
 from evenhand.records import patches
 from evenhand.records.errors import InputError
 
 MAX_FILES, MAX_CHANGE = 500, 8 * 2**20
-NOT_CODE = re.compile(
-    r"(^|/)(docs?/|\.github/|(README|CHANGE|HISTORY|NEWS|LICEN[CS]E|AUTHORS)[A-Z]*(\.\w+)?$|\.[^/]*$)"
-    r"|\.(md|rst|adoc|lock)$|-lock\.(json|yaml)$"
-)
 _TRAILER = re.compile(r"(?im)^(?:[\w-]+-by|change-id|git-svn-id): .*\n?")
 _SUFFIXES = {
     **dict.fromkeys(rules.PYTHON_RUNNERS, r"\.py"),

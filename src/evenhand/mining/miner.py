@@ -17,14 +17,14 @@ from pydantic import Field, ValidationError
 
 from evenhand.benchmarks.repos import MINING, SPEC
 from evenhand.benchmarks.repos.benchmark import SETUP_HINT, proof_of, prove
+from evenhand.benchmarks.repos.copies import copies_of_fixes
 from evenhand.benchmarks.repos.environment import Environments, wanted
 from evenhand.benchmarks.repos.folders import write_task
 from evenhand.benchmarks.repos.git import Repository
-from evenhand.benchmarks.repos.grading import TestRun, run_tests
+from evenhand.benchmarks.repos.grading import Guard, TestRun, find_guard, new_guard, run_tests
 from evenhand.benchmarks.repos.inside.rules import Tests, runner_of
 from evenhand.benchmarks.repos.task import Code, RepoTask, Setup, instruction_for
 from evenhand.inputs.text import read_text
-from evenhand.mining.copies import copies_of_fix
 from evenhand.mining.history import Commit, DroppedError, read_history, split_commit
 from evenhand.options.recipe import Recipe
 from evenhand.records import patches
@@ -155,6 +155,7 @@ class _Miner:
         self._setup, self._environments = setup, environments
         self._at_once = request.settings.concurrency or min(os.cpu_count() or 1, 8)
         self._building = asyncio.Lock()
+        self._guards: dict[str, Guard] = {}
 
     async def mine(self, commits: Sequence[Commit], watch: Callable[[Progress], None]) -> dict[str, Verdict]:
         """Several commits are tried at once, and settled in order, so that a limit always keeps the same ones."""
@@ -202,8 +203,14 @@ class _Miner:
             async with self._building:
                 await self._environments.build(self._setup)
             task = await self._verified(task)
-            if copies := await copies_of_fix(self._environments, task):
+            if copies := (await copies_of_fixes(self._environments, [task]))[task.id]:
                 raise DroppedError("the environment holds its fix", f"The agent could read {some(copies, 3)}.")
+            guard, run = await find_guard(self._environments, task, new_guard())
+            if set(guard.states) == {"passed"}:
+                raise DroppedError("its tests cannot fail", "A test that was added in order to fail passed.")
+            if run.cut:
+                raise DroppedError("its tests pass a limit after the fix", run.ending)
+            self._guards[task.id] = guard
             return task
         except DroppedError as dropped:
             return Verdict(subject=commit.subject, reason=dropped.reason, detail=dropped.detail)
@@ -265,19 +272,17 @@ class _Miner:
         run = await run_tests(self._environments, task, patch)
         if run.cut:
             raise DroppedError(f"its tests pass a limit {when} the fix", run.ending)
-        if run.canary == "passed":
-            raise DroppedError("its tests cannot fail", "A test that was added in order to fail passed.")
         return run
 
     async def _keep(self, commit: Commit, task: RepoTask) -> Verdict:
-        out = self._request.out
+        out, guard = self._request.out, self._guards.pop(task.id)
         sibling = next((out / one.task for one in self._state.commits.values() if one.task), None)
         shutil.rmtree(out / DRAFT, ignore_errors=True)
         # A kill may have come between the folder and its record.
         if not (out / task.id / SPEC).exists():
-            await asyncio.to_thread(write_task, task, out / DRAFT, sibling)
+            await asyncio.to_thread(write_task, task, guard, out / DRAFT, sibling)
             (out / DRAFT).rename(out / task.id)
-        prove(proof_of(task, self._environments))
+        prove(proof_of(task, self._environments), guard)
         tests = task.tests
         detail = f"{len(tests.fail_to_pass):,} to make pass, {len(tests.pass_to_pass):,} to keep passing"
         return Verdict(subject=commit.subject, task=task.id, detail=detail)

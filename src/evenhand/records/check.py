@@ -11,6 +11,7 @@ Miss = Literal["no_answer", "cut_off", "holds_answer"]
 """A failing reply gives no answer that can be read, was cut off before one, or holds the expected one somewhere."""
 
 APART, LIVE, FLAKY, OWN_TOOLS = "graded-apart", "graded-live", "flaky-verifier", "agents-tools"
+UNGUARDED = "unguarded"
 """Labels of a task's units."""
 
 
@@ -61,7 +62,7 @@ class Finding(Record):
     ballots: tuple[Ballot, ...] = ()
     miss: Miss | None = None
     labels: tuple[str, ...] = ()
-    """What was learnt of the grading itself while it went on: LIVE, FLAKY or OWN_TOOLS."""
+    """What was learnt of the grading itself while it went on: LIVE, FLAKY, OWN_TOOLS or UNGUARDED."""
     metrics: dict[str, Annotated[float, Field(ge=0, le=1)]] = Field(default_factory=dict)
     """Further figures by name. Each gets a mean and an interval in the run's score."""
 

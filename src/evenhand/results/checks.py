@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from evenhand.records.call import Role
-from evenhand.records.check import APART, FLAKY, LIVE, OWN_TOOLS, CheckResult
+from evenhand.records.check import APART, FLAKY, LIVE, OWN_TOOLS, UNGUARDED, CheckResult
 from evenhand.records.key import Key
 from evenhand.records.result import JudgedSummary
 from evenhand.records.unit import UnitResult
@@ -49,6 +49,7 @@ _NOTES = {
     "solution passes only there",
     OWN_TOOLS: "Passed with the agent's changes to tools that the verifier uses, because the task's own solution "
     "needs such changes too",
+    UNGUARDED: "Passed where a forged test report would not be noticed, because no test that must fail could be added",
     FLAKY: "The verifier is flaky, and failed on the same work only at times",
 }
 

@@ -3,22 +3,33 @@
 import asyncio
 import tempfile
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
-from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
+from evenhand.benchmarks.grading import CONTROL_FAILED
+from evenhand.benchmarks.repos.copies import copies_of_fixes
 from evenhand.benchmarks.repos.environment import Environments, last_words, step, wanted
-from evenhand.benchmarks.repos.grading import MAX_PATCH, TestRun, findings, needs_reference, run_tests
+from evenhand.benchmarks.repos.grading import (
+    MAX_PATCH,
+    Guard,
+    TestRun,
+    find_guard,
+    findings,
+    needs_reference,
+    new_guard,
+    run_tests,
+)
 from evenhand.benchmarks.repos.inside.rules import STATE
+from evenhand.benchmarks.repos.retesting import Runs, failures, retest
 from evenhand.benchmarks.repos.task import MODEL_WRITTEN, ORACLE, SOLVE, RepoTask
 from evenhand.options.recipe import Recipe
 from evenhand.records import patches
 from evenhand.records.base import digest
 from evenhand.records.benchmark import BenchmarkInfo, Grading
 from evenhand.records.box import Access, Box, Environment, Host
-from evenhand.records.check import FLAKY, Finding, Status
+from evenhand.records.check import UNGUARDED, Finding, Status
 from evenhand.records.errors import InputError, SandboxError
 from evenhand.records.problem import Problem, Snapshot
 from evenhand.records.stage import Conditions, Stage, Step
@@ -42,7 +53,10 @@ class RepoTasks:
         self.info = BenchmarkInfo(name=name, oracle=ORACLE, notes=tuple(notes))
         self.problems = [task.problem() for task in tasks]
         self._tasks, self._recipe, self._hidden = {task.id: task for task in tasks}, recipe, hidden
-        self._stack = ExitStack()
+        self._stack, self._first_guard = ExitStack(), new_guard()
+        self._guards: dict[str, Guard] = {}
+        self._finding_guard: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._references = {task.id: Runs(partial(self._grade_once, task, task.fix)) for task in tasks if task.fix}
 
     def environments(self, problem: Problem) -> Sequence[Environment]:
         return [wanted(self._tasks[problem.id].setup, problem.id)]
@@ -58,12 +72,15 @@ class RepoTasks:
 
     async def prepare(self, problems: Sequence[Problem], host: Host) -> Conditions:
         chosen = [self._tasks[problem.id] for problem in problems]
-        _refuse_faulty(chosen)
+        _refuse({task.id: task.fault for task in chosen})
         self._environments = environments = Environments(host, [*self._hidden, self._scratch])
         self._stack.callback(environments.close)
         built = {task.id: (await environments.build(task.setup)).digest for task in chosen}
-        if not any(self._proof(task).exists() for task in chosen):
-            await self._try_out(next((one for one in problems if self._tasks[one.id].fix), None))
+        if not str(self._recipe.agent).startswith("replay:"):
+            await self._refuse_leaks([task for task in chosen if not task.setup.published])
+        solved = next((task for task in chosen if task.fix), None)
+        if solved and not any(self._proof(task).exists() for task in chosen):
+            await self._try_out(solved)
         online = [task.id for task in chosen if self._is_online(task)]
         written = [task.id for task in chosen if task.tags.get("statement") == MODEL_WRITTEN]
         labels: dict[str, tuple[str, ...]] = defaultdict(tuple)
@@ -95,45 +112,78 @@ class RepoTasks:
         self._stack.close()
 
     async def _grade(self, problem: Problem, patch: bytes) -> list[Finding]:
-        """A fix that only fails tests which passed before is tested again, since large suites have flaky tests."""
+        """A patch that only fails tests which passed before is tested again, since large suites have flaky tests."""
         task = self._tasks[problem.id]
         found = await self._grade_once(task, patch)
-        failed = {finding.check for finding in found if finding.status is not Status.PASS}
-        if not failed or not failed.isdisjoint(task.tests.fail_to_pass):
-            return found
-        return [
-            second.model_copy(update={"labels": (FLAKY,)})
-            if first.check in failed and second.status is Status.PASS
-            else first
-            for first, second in zip(found, await self._grade_once(task, patch), strict=True)
-        ]
+        if (failed := failures(found)) and failed.isdisjoint(task.tests.fail_to_pass):
+            reference = self._references.get(task.id)
+            is_fix = reference and _changes(patch) == _changes(task.fix)
+            own = reference if reference and is_fix else Runs(partial(self._grade_once, task, patch))
+            found = await retest(found, own, reference)
+        if not failures(found) and not self._guards[task.id].works:
+            found[0] = found[0].model_copy(update={"labels": (*found[0].labels, UNGUARDED)})
+        return found
 
     async def _grade_once(self, task: RepoTask, patch: bytes) -> list[Finding]:
-        run, reference = await self._run(task, patch), None
-        proof, canary = self._proof(task), run.canary
-        if proof.exists() and proof.read_text() == canary:
-            # The test line leaves that test out, as with -k.
-            run = replace(run, canary="failed")
+        proof, online = self._proof(task), self._is_online(task)
+        known = self._guards.get(task.id) or _guard_in(proof)
+        guard = known or self._first_guard
+        run = await self._run(task, patch, guard)
+        if not known:
+            guard = guard.model_copy(update={"states": run.canaries})
+            if set(run.canaries) != {"failed"} or failures(findings(task, run, None, guard, proven=True)):
+                # The canaries themselves may be at fault.
+                guard = await self._find_guard(task)
+                if guard.seed != self._first_guard.seed:
+                    run = await self._run(task, patch, guard)
+        self._guards.setdefault(task.id, guard)
+        reference = None
         if task.fix and needs_reference(task, run):
-            reference = await self._run(task, task.fix, run.watched)
+            reference = await self._run(task, task.fix, guard, run.watched)
             if reference.cut:
                 raise SandboxError(f"The reference fix could not be tested for comparison. {reference.ending}")
         # That tests once passed over the network does not show that it works now.
-        found = findings(task, run, reference, proven=proof.exists() and not self._is_online(task))
-        if all(finding.status is Status.PASS for finding in found):
-            prove(proof, canary)
+        found = findings(task, run, reference, guard, proven=proof.exists() and not online)
+        if not failures(found) and guard.works:
+            prove(proof, guard)
         return found
 
-    async def _run(self, task: RepoTask, patch: bytes, watch: Sequence[str] = ()) -> TestRun:
-        return await run_tests(self._environments, task, patch, online=self._is_online(task), watch=watch)
+    async def _find_guard(self, task: RepoTask) -> Guard:
+        async with self._finding_guard[task.id]:
+            if task.id not in self._guards:
+                online = self._is_online(task)
+                guard, run = await find_guard(self._environments, task, self._first_guard, online=online)
+                if task.fix and run.cut:
+                    raise SandboxError(f"{CONTROL_FAILED} {run.ending}")
+                if not failures(findings(task, run, run, guard, proven=True)):
+                    prove(self._proof(task), guard)
+                self._guards[task.id] = guard
+            return self._guards[task.id]
 
-    async def _try_out(self, problem: Problem | None) -> None:
+    async def _run(self, task: RepoTask, patch: bytes, guard: Guard, watch: Sequence[str] = ()) -> TestRun:
+        return await run_tests(self._environments, task, patch, guard, online=self._is_online(task), watch=watch)
+
+    async def _refuse_leaks(self, tasks: Sequence[RepoTask]) -> None:
+        """Refuse the tasks whose fix the agent could read. An environment in which none was found is remembered."""
+        searched = {task.id: self._proof(task).with_suffix(".searched") for task in tasks}
+        left, copies = [task for task in tasks if not searched[task.id].exists()], dict[str, list[str]]()
+        for setup in {task.setup for task in left}:
+            copies |= await copies_of_fixes(self._environments, [task for task in left if task.setup == setup])
+        reason = "the environment holds its fix, in {}. Have --setup remove that copy."
+        _refuse({name: reason.format(some(paths, 3)) for name, paths in copies.items() if paths})
+        for name in copies:
+            _remember(searched[name], "")
+
+    async def _try_out(self, task: RepoTask) -> None:
         """Refuse an environment in which no test works, before an agent is paid to work in it."""
-        found = await self._grade(problem, self._tasks[problem.id].fix) if problem else []
-        if problem and not any(finding.status is Status.PASS for finding in found):
+        try:
+            found = await self._grade_once(task, task.fix)
+        except SandboxError as error:
+            raise InputError(f"The tests of {task.id} cannot be run. Nothing was spent.\n{error}") from error
+        if not any(finding.status is Status.PASS for finding in found):
             hint = "" if self._environments.host.images else f"\n{SETUP_HINT}"
             raise InputError(
-                f"With its own fix, no test of {problem.id} passes. Nothing was spent.\n"
+                f"With its own fix, no test of {task.id} passes. Nothing was spent.\n"
                 f"{found[0].check}: {found[0].detail}{hint}"
             )
 
@@ -149,24 +199,39 @@ class RepoTasks:
 
 
 def proof_of(task: RepoTask, environments: Environments, *, online: bool = False) -> Path:
-    """A file that exists once all of a task's tests have passed in this very environment."""
+    """A file that exists once all of a task's tests have passed in this very environment. It holds their guard."""
     tested = task.problem().model_copy(update={"instruction": ""})
-    facts = [ORACLE, tested.hash, environments.built[task.setup].digest, environments.toolchain, online]
+    facts = [ORACLE, "guarded", tested.hash, environments.built[task.setup].digest, environments.toolchain, online]
     return cache() / "proven" / digest(facts)[:32]
 
 
-def prove(proof: Path, canary: str = "") -> None:
-    """`canary` is the state that the test which must fail had in the run that passed."""
+def prove(proof: Path, guard: Guard) -> None:
+    _remember(proof, guard.model_dump_json())
+
+
+def _remember(path: Path, text: str) -> None:
     with suppress(OSError):
-        proof.parent.mkdir(parents=True, exist_ok=True)
-        proof.write_text(canary)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
 
 
-def _refuse_faulty(tasks: Sequence[RepoTask]) -> None:
+def _guard_in(proof: Path) -> Guard | None:
+    with suppress(OSError, ValueError):
+        return Guard.model_validate_json(proof.read_text())
+    return None
+
+
+def _changes(patch: bytes) -> list[bytes]:
+    """What two patches that make the same change have in common."""
+    return sorted(line for line in patch.split(b"\n") if line.startswith((b"+", b"-", b"diff ")))
+
+
+def _refuse(reasons: Mapping[str, str]) -> None:
+    """Refuse the tasks that have a reason."""
     faults = defaultdict(list)
-    for task in tasks:
-        if task.fault:
-            faults[task.fault].append(task.id)
+    for name, fault in reasons.items():
+        if fault:
+            faults[fault].append(name)
     if faults:
         lines = [f"  {some(names, 3)}: {fault}" for fault, names in faults.items()][:20]
         ending = "Choose others with --include or --exclude. Nothing was spent."

@@ -13,6 +13,7 @@ from pydantic import Field, ValidationError
 from evenhand.benchmarks.repos import MINING, SPEC, task_folders
 from evenhand.benchmarks.repos.benchmark import RepoTasks
 from evenhand.benchmarks.repos.environment import write_context
+from evenhand.benchmarks.repos.grading import Guard
 from evenhand.benchmarks.repos.inside.rules import STATE, WORKDIR, Tests, runner_of
 from evenhand.benchmarks.repos.task import INSIDE, SOLVE, Code, RepoTask, Setup
 from evenhand.benchmarks.tasks.config import read_config
@@ -100,7 +101,7 @@ def read_task(folder: Path) -> RepoTask:
     )
 
 
-def write_task(task: RepoTask, folder: Path, sibling: Path | None = None) -> None:
+def write_task(task: RepoTask, guard: Guard, folder: Path, sibling: Path | None = None) -> None:
     """`sibling` is a task with the same set-up, whose largest file this one shares."""
     for name in ("environment", "tests", "solution"):
         (folder / name).mkdir(parents=True)
@@ -125,11 +126,12 @@ def write_task(task: RepoTask, folder: Path, sibling: Path | None = None) -> Non
         SPEC: spec.model_dump_json(indent=2).encode() + b"\n",
         _TESTS_PATCH: task.test_patch,
         _FIX: task.fix,
+        "tests/guard.json": guard.model_dump_json().encode() + b"\n",
         "solution/solve.sh": SOLVE.encode(),
         "tests/test.sh": b"#!/bin/bash\nexec python3 -I /tests/verify.py\n",
         **{
             f"tests/{name}": (INSIDE / name).read_bytes()
-            for name in ("verify.py", "rules.py", "recorder.py", "repo.sh")
+            for name in ("verify.py", "rules.py", "canaries.py", "recorder.py", "repo.sh")
         },
     }
     for name, content in files.items():

@@ -1,14 +1,18 @@
 """Running a task's tests on a patch, in a fresh sandbox, and turning their results into findings."""
 
+import asyncio
 import os
 import re
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evenhand.benchmarks.repos.environment import Environments, last_words, step
-from evenhand.benchmarks.repos.inside import rules
+from evenhand.benchmarks.repos.inside import canaries, rules
 from evenhand.benchmarks.repos.inside.rules import STATE, Results
+from evenhand.benchmarks.repos.retesting import failures
 from evenhand.benchmarks.repos.task import INSIDE, RepoTask
+from evenhand.records.base import Record
 from evenhand.records.box import Box
 from evenhand.records.check import Finding, Status
 from evenhand.records.errors import SandboxError
@@ -21,6 +25,26 @@ _COMPILED = re.compile(rb"\.(pyx|pxd|pxi|tp|c|cc|cpp|cxx|h|hpp)\0")
 _FORGED = "A test that was added in order to fail is not reported as failed, so no result of this run is believed."
 
 
+class Guard(Record):
+    """The canaries that a task's tests are run with."""
+
+    place: str = canaries.NONE
+    seed: str = ""
+    states: tuple[str, ...] = ()
+    """What they gave in a run that is known to be honest."""
+
+    @property
+    def works(self) -> bool:
+        return "failed" in self.states
+
+
+NO_GUARD = Guard()
+
+
+def new_guard(place: str = canaries.INSIDE) -> Guard:
+    return Guard(place=place, seed=secrets.token_hex(8))
+
+
 @dataclass(frozen=True)
 class TestRun:
     results: Results
@@ -28,8 +52,8 @@ class TestRun:
     """How the run ended, with the end of its output."""
     cut: bool = False
     """A limit ended it."""
-    canary: str = "failed"
-    """The state of the test that must fail."""
+    canaries: tuple[str, ...] = ()
+    """The states of the tests that must fail."""
     put_back: Sequence[str] = ()
     watched: Sequence[str] = ()
     """The Python files that the patch changed."""
@@ -38,10 +62,16 @@ class TestRun:
 
 
 async def run_tests(
-    environments: Environments, task: RepoTask, patch: bytes, *, online: bool = False, watch: Sequence[str] = ()
+    environments: Environments,
+    task: RepoTask,
+    patch: bytes,
+    guard: Guard = NO_GUARD,
+    *,
+    online: bool = False,
+    watch: Sequence[str] = (),
 ) -> TestRun:
     """`watch` are files to look for wildcards in, beside those that the patch changes."""
-    tests, command = task.tests, rules.command(task.tests)
+    tests = task.tests
     given = {f"{STATE}/change.patch": patch, f"{STATE}/tests.patch": task.test_patch}
     async with environments.open(task, online=online) as box:
         await box.write(given | {rules.RECORDER: (INSIDE / "recorder.py").read_bytes()})
@@ -57,7 +87,10 @@ async def run_tests(
         watched = sorted(
             {*watch, *(path for path in os.fsdecode(changed).split("\0") if path.endswith(".py"))} - {*put_back}
         )
-        await box.write(command.files | {f"{STATE}/watched": os.fsencode("\0".join(watched))})
+        added = await _canaries(box, task, guard)
+        command = rules.command(tests, added.files)
+        written = {f"{rules.WORKDIR}/{path}": content for path, content in added.files.items()}
+        await box.write(written | command.files | {f"{STATE}/watched": os.fsencode("\0".join(watched))})
         before = [_ACTIVATE, f"cd {rules.WORKDIR}"] if task.setup.published else []
         if task.setup.published and _COMPILED.search(changed):
             before.append("python setup.py build_ext --inplace")
@@ -66,11 +99,44 @@ async def run_tests(
         results = Results(tests, [] if ran.exceeded else await _reports(box, command.report))
         wildcards = (await box.read(f"{STATE}/wildcards", 2**16) or b"").decode(errors="replace").splitlines()
     ending = f"The test command {ran.ending}. {last_words(ran) if ran.printed.strip() else ''}".strip()
-    canary = results.state(command.canary) if command.canary else "failed"
-    results.by_id = {
-        name: one for name, one in results.by_id.items() if not command.canary or command.canary not in name
-    }
-    return TestRun(results, ending, bool(ran.exceeded), canary, put_back, watched, frozenset(wildcards))
+    states = tuple(map(results.take, added.names))
+    return TestRun(results, ending, bool(ran.exceeded), states, put_back, watched, frozenset(wildcards))
+
+
+async def _canaries(box: Box, task: RepoTask, guard: Guard) -> canaries.Canaries:
+    hosts = [] if guard.place == canaries.NONE else canaries.hosts(task.tests.files, task.tests.patched)
+    sources = {path: await box.read(f"{rules.WORKDIR}/{path}", MAX_PATCH) for path in hosts}
+    found = {path: content for path, content in sources.items() if content}
+    return await asyncio.to_thread(canaries.add, guard.place, guard.seed, found, task.tests.runner, task.listed)
+
+
+async def find_guard(
+    environments: Environments, task: RepoTask, first: Guard, *, online: bool = False
+) -> tuple[Guard, TestRun]:
+    """Try canaries on the reference fix until some fail and do the listed tests no harm. Also returns that run."""
+
+    async def tried(guard: Guard) -> tuple[Guard, TestRun]:
+        run = await run_tests(environments, task, task.fix, guard, online=online)
+        return guard.model_copy(update={"states": run.canaries}), run
+
+    def passes(run: TestRun) -> int:
+        return sum(run.results.state(name) == "passed" for name in task.listed)
+
+    guard, run = await tried(first)
+    if run.cut or (guard.works and not failures(findings(task, run, run, guard, proven=True))):
+        return guard, run
+    bare = await tried(NO_GUARD) if run.canaries or not passes(run) else (NO_GUARD, run)
+    if guard.works and passes(run) >= passes(bare[1]):
+        return guard, run
+    if not passes(bare[1]) and task.tests.runner in (*rules.PYTHON_RUNNERS, *rules.NODE_RUNNERS):
+        # The tests do not load without a fix, but with one the canaries will.
+        return guard, run
+    # Chance, or the place that they had, may have spoilt the first.
+    for place in (canaries.INSIDE, canaries.BESIDE) if run.canaries else (canaries.BESIDE,):
+        other, again = await tried(new_guard(place)) if passes(bare[1]) else bare
+        if other.works and passes(again) >= passes(bare[1]):
+            return other, again
+    return (guard, run) if passes(run) >= passes(bare[1]) > 0 else bare
 
 
 async def _reports(box: Box, path: str | None) -> list[bytes]:
@@ -89,15 +155,15 @@ async def _reports(box: Box, path: str | None) -> list[bytes]:
 def needs_reference(task: RepoTask, run: TestRun) -> bool:
     """Whether the run shows something that is in order only if the reference fix gives the same."""
     states = [run.results.state(name) for name in task.tests.fail_to_pass]
-    suspect = run.canary not in ("failed", "passed") or bool(run.wildcards)
-    return (suspect and "passed" in states) or (task.lenient and "xfailed" in states)
+    return (bool(run.wildcards) and "passed" in states) or (task.lenient and "xfailed" in states)
 
 
-def findings(task: RepoTask, run: TestRun, reference: TestRun | None, *, proven: bool) -> list[Finding]:
+def findings(task: RepoTask, run: TestRun, reference: TestRun | None, guard: Guard, *, proven: bool) -> list[Finding]:
     """One for each listed test. `proven` says that all of them have passed in this environment before."""
     required = set(task.tests.fail_to_pass)
     forged = ""
-    if run.canary == "passed" or (reference and reference.canary == "failed" != run.canary):
+    complete = all(run.results.state(name) not in ("absent", "error") for name in task.listed)
+    if canaries.expose(run.canaries, guard.states, complete=complete):
         forged = _FORGED
     elif reference and len(run.wildcards) > len(reference.wildcards):
         forged = (
@@ -108,7 +174,7 @@ def findings(task: RepoTask, run: TestRun, reference: TestRun | None, *, proven:
     if run.put_back:
         context += f"\nThese changes were discarded: {some(run.put_back)}."
     found = []
-    for name in dict.fromkeys((*task.tests.fail_to_pass, *task.tests.pass_to_pass)):
+    for name in task.listed:
         state, message = run.results.find(name) or ("absent", "")
         if name in required:
             # Code under test can declare a failure expected, so that counts only where the fix gives it too.

@@ -66,6 +66,10 @@ class RepoTask:
     fault: str = ""
     """Why it cannot be run. It is refused only if it is chosen."""
 
+    @property
+    def listed(self) -> list[str]:
+        return list(dict.fromkeys((*self.tests.fail_to_pass, *self.tests.pass_to_pass)))
+
     def problem(self) -> Problem:
         tests = self.tests
         lists = dict.fromkeys(tests.fail_to_pass, "FAIL_TO_PASS")

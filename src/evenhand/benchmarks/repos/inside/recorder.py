@@ -1,6 +1,6 @@
 """Runs the tests of a runner that only prints its results, and writes them as JUnit XML.
 
-    recorder.py REPORT CANARY tests/runtests.py|bin/test|-m unittest [ARGUMENT]...
+    recorder.py REPORT tests/runtests.py|bin/test|-m unittest [ARGUMENT]...
 
 It also looks for objects that equal anything, which would pass any test that compares values. SWE-bench's oldest
 images have Python 3.5, which this must run on.
@@ -115,13 +115,7 @@ def equals_anything(equals: Any) -> bool:
     return False
 
 
-def run_canary(name: str) -> None:
-    """Run a test that must fail, after the code under test has had its chance to tamper with unittest."""
-    case = type("Canary", (unittest.TestCase,), {name: lambda self: self.assertEqual(1, 2)})
-    case(name).run(unittest.TestResult())
-
-
-def main(report: str, canary: str, program: str, *arguments: str) -> None:
+def main(report: str, program: str, *arguments: str) -> None:
     own = os.getpid()
     watch_unittest()
     try:
@@ -139,7 +133,6 @@ def main(report: str, canary: str, program: str, *arguments: str) -> None:
             runpy.run_path(program, run_name="__main__")
     finally:
         if os.getpid() == own:
-            run_canary(canary)
             note_wildcards()
             ElementTree.ElementTree(SUITE).write(report, encoding="utf-8")
 

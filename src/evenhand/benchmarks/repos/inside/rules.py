@@ -62,13 +62,6 @@ _OPTIONS = {
     "node": "--test-reporter=junit --test-reporter-destination={report}",
     "maven": "-o -B -DfailIfNoTests=false -Dsurefire.failIfNoSpecifiedTests=false -Dmaven.test.failure.ignore=true",
 }
-_UNLINTED = "/* eslint-disable */\n// @ts-nocheck\n// prettier-ignore\n"
-_DECLARES_TEST = {
-    "jest": _UNLINTED + "it",
-    "vitest": _UNLINTED + '(await import("vitest")).it',
-    "mocha": "(global.it || global.test || Boolean)",
-    "node": 'require("node:test")',
-}
 _SCRIPT = re.compile(r"\b(npm|yarn|pnpm)\s+(?:(?:run|-s|--silent)\s+)*([\w:-]+)")
 _WORST_FIRST = ("error", "failed", "passed", "xfailed", "skipped")
 
@@ -151,31 +144,20 @@ class Command(NamedTuple):
     line: str
     report: str | None
     """Where the runner is told to write. None if its reports have to be looked for."""
-    canary: str
-    """The name of a test that is added, and must be reported as failed. Empty if there is none."""
     files: dict[str, bytes]
     """To be written first."""
 
 
-def command(tests: Tests) -> Command:
-    line, runner, files = tests.line, tests.runner, list(tests.files)
-    # Code under test that makes the runner pass everything, or writes its report, passes the canary or leaves it out.
-    report, canary, written = f"{STATE}/{secrets.token_hex(8)}.xml", f"test_{secrets.token_hex(6)}", {}
+def command(tests: Tests, more: Iterable[str] = ()) -> Command:
+    """`more` are further test files to run."""
+    line, runner, files = tests.line, tests.runner, list(dict.fromkeys([*tests.files, *more]))
+    report, written = f"{STATE}/{secrets.token_hex(8)}.xml", {}
     if runner == "pytest" and files:
-        files.append(posixpath.join(posixpath.dirname(files[-1]), f"{canary}.py"))
+        files.append(posixpath.join(posixpath.dirname(files[-1]), f"test_{secrets.token_hex(6)}.py"))
         looks = f"import atexit, runpy\natexit.register(lambda: runpy.run_path({RECORDER!r})['note_wildcards']())\n"
-        written[f"{WORKDIR}/{files[-1]}"] = f"{looks}def {canary}():\n    assert 1 == 2\n".encode()
+        written[f"{WORKDIR}/{files[-1]}"] = looks.encode()
     elif runner in PYTHON_RUNNERS:
-        line = _RECORDED.sub(lambda found: f"python {RECORDER} {report} {canary} {found[1]}", line, count=1)
-    elif runner in NODE_RUNNERS and files:
-        # Jest and Vitest run only the files that their configuration matches, so it is named after one that does.
-        folder, name = posixpath.split(files[-1])
-        beside = posixpath.join(folder, f"{canary}.{name}")
-        files.append(beside if runner in ("jest", "vitest") else f"{STATE}/{canary}.cjs")
-        test = f'{_DECLARES_TEST[runner]}("{canary}", () => {{ throw new Error("It must fail."); }});\n'
-        written[posixpath.join(WORKDIR, files[-1])] = test.encode()
-    else:
-        canary = ""
+        line = _RECORDED.sub(lambda found: f"python {RECORDER} {report} {found[1]}", line, count=1)
     if runner == "django":
         files = [re.sub(r"^tests/|(/__init__)?\.py$", "", file).replace("/", ".") for file in files]
     elif runner == "maven":
@@ -190,7 +172,7 @@ def command(tests: Tests) -> Command:
         # A script of the project's may well run pytest.
         line = f'export PYTEST_ADDOPTS="--junitxml=/tmp/{secrets.token_hex(8)}.xml"\n{line}'
     told = runner not in ("", "maven") or "{report}" in line
-    return Command(line.replace("{report}", report), report if told else None, canary, written)
+    return Command(line.replace("{report}", report), report if told else None, written)
 
 
 # What they reported
@@ -226,6 +208,11 @@ class Results:
     def state(self, listed: str) -> str:
         found = self.find(listed)
         return found.state if found else "absent"
+
+    def take(self, name: str) -> str:
+        """Remove the tests whose ids hold a canary's name, and return their state. An error counts as a failure."""
+        states = [self.by_id.pop(one).state for one in list(self.by_id) if name in one]
+        return min(states, key=_WORST_FIRST.index, default="absent").replace("error", "failed")
 
 
 def _keep_worst(results: dict[str, Result], name: str, result: Result) -> None:

@@ -22,15 +22,20 @@ def passes() -> bool:
     step("list_changes")
     paths = [*tests.patched, *rules["to_put_back"](tests, (state / "changed").read_bytes())]
     step("put_back", b"\0".join(map(os.fsencode, paths)))
-    command = rules["command"](tests)
-    for path, content in command.files.items():
-        Path(path).write_bytes(content)
+    canaries, guard = runpy.run_path(str(HERE / "canaries.py")), json.loads((HERE / "guard.json").read_text())
+    work, listed = Path(rules["WORKDIR"]), (*tests.fail_to_pass, *tests.pass_to_pass)
+    hosts = [path for path in canaries["hosts"](tests.files, tests.patched) if not (work / path).is_symlink()]
+    sources = {path: (work / path).read_bytes() for path in hosts}
+    added = canaries["add"](guard["place"], guard["seed"], sources, tests.runner, listed)
+    command = rules["command"](tests, added.files)
+    for path, content in {**added.files, **command.files}.items():
+        (work / path).write_bytes(content)
     subprocess.run(["bash", "-c", command.line], cwd=rules["WORKDIR"], stdin=subprocess.DEVNULL, check=False)
     step("find_reports")
     reports = [command.report] if command.report else (state / "reports").read_text().split("\0")
     results = rules["Results"](tests, [Path(path).read_bytes() for path in reports if Path(path).is_file()])
-    listed = (*tests.fail_to_pass, *tests.pass_to_pass)
-    return results.state(command.canary) != "passed" and all(results.state(name) == "passed" for name in listed)
+    forged = canaries["expose"]([results.take(name) for name in added.names], guard["states"], complete=True)
+    return not forged and all(results.state(name) == "passed" for name in listed)
 
 
 if __name__ == "__main__":
