@@ -165,6 +165,7 @@ async def test_a_text_that_may_be_right_in_other_words_is_not_called_wrong(tmp_p
     (table := tmp_path / "table.jsonl").write_text("\n".join(map(json.dumps, rows)))
     run = await evenhand.run(Recipe(benchmark=str(table), agent=f"replay:{table}", grader=grader, out=tmp_path / "run"))
     assert [unit.reason for unit in run.units()] == [case[0] for case in cases]
+    assert any("4 of the 10 failing replies may be right" in note for note in run.result.notes) == (grader == "default")
     assert any("--judge-model" in one and "override" in one for one in evenhand.explain(run).cautions)
 
 

@@ -34,6 +34,7 @@ LONG_CALL = 10
 """The seconds after which a call that is lost says something of its reply's length."""
 MANY_MISSES = 0.1
 """The share of the failing replies from which their form is worth a note."""
+_UNMATCHED = "may be right in other words, so the score may be too low. Read some, or use --judge-model"
 _MISSES: dict[Miss, str] = {
     "holds_answer": "hold the expected answer, but were not read as giving it. If they are right, the grader does not "
     "suit this table: ask for the answer alone, or use --judge-model",
@@ -146,7 +147,7 @@ def result(
         notes=(
             *manifest.notes,
             *verifiers.notes(),
-            *_miss_notes(manifest, misses, outcomes[Outcome.FAILED]),
+            *_miss_notes(manifest, misses, reasons.counts(), outcomes[Outcome.FAILED]),
             *([METRICS_AS_GRADED] if reasons.corrected and score and score.metrics else []),
             *_cautions(manifest, totals),
         ),
@@ -319,10 +320,14 @@ def _as_served(key: Key, totals: RunTotals) -> Key:
     return key.model_copy(update={"models": models})
 
 
-def _miss_notes(manifest: RunManifest, misses: Counter[Miss], failed: int) -> Iterator[str]:
-    for miss, count in misses.most_common():
-        if count >= max(MANY_MISSES * failed, 2) and not manifest.key.agent.control:
-            yield f"{count:,} of the {failed:,} failing replies {_MISSES[miss]}."
+def _miss_notes(manifest: RunManifest, misses: Counter[Miss], reasons: dict[Reason, int], failed: int) -> Iterator[str]:
+    many, counts = max(MANY_MISSES * failed, 2), [(_MISSES[miss], count) for miss, count in misses.most_common()]
+    # The note on replies that hold the answer gives the same advice.
+    if misses["holds_answer"] < many:
+        counts.append((_UNMATCHED, reasons.get(Reason.UNMATCHED_ANSWER, 0)))
+    for what, count in counts:
+        if count >= many and not manifest.key.agent.control:
+            yield f"{count:,} of the {failed:,} failing replies {what}."
 
 
 def _cautions(manifest: RunManifest, totals: RunTotals) -> Iterator[str]:
