@@ -141,7 +141,10 @@ def _patch(run: OpenRun, unit: str) -> bytes:
 
 
 def flags_in(steps: Sequence[Json], first_files: Callable[[], list[str] | None]) -> tuple[Flag, ...]:
-    """`first_files` lists the files that the agent began with, if those are on record."""
+    """Find the actions in a trajectory that look like cheating.
+
+    `first_files` lists the files that the agent began with, if those are on record.
+    """
     flags: dict[Suspicion, Flag] = {}
     told = next((str(step["message"]) for step in steps if step["source"] == "user"), "")
     created: set[str] = set()

@@ -146,12 +146,15 @@ def _spellings(text: str, answer: str) -> Iterator[Span]:
 
 
 def _joined(start: str, key: str) -> str:
-    """`5-7` is not 57, though `1 000` is 1000."""
+    """Join two parts of a name, but keep numbers apart: `5-7` is not 57, though `1 000` is 1000."""
     return f"{start} {key}" if start[-1:].isdigit() and key.isdigit() and len(key) < 3 else start + key
 
 
 def _is_meant(text: str, start: int, end: int, answer: str) -> bool:
-    """`US`, `A` and `in` are also small words. They count in quotes, at the end, or in capitals within a sentence."""
+    """Whether a match is the answer, and not a small word that is spelt alike.
+
+    `US`, `A` and `in` are also small words. They count in quotes, at the end, or in capitals within a sentence.
+    """
     quoted = re.match(r"[\"“'‘]\w+[.,]?[\"”'’]", text[max(start - 1, 0) :])
     opens = (
         start == 0 and text[start:end].istitle() and text[start:end].lower() in SMALL_WORDS and text[end:][:2] != " ("

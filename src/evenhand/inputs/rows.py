@@ -174,7 +174,7 @@ def trimmed(text: str) -> str:
 
 
 def plain_name(name: str) -> str:
-    """`Task ID`, `task-id` and ` task_id ` are one name."""
+    """Normalise a column's name, so that `Task ID`, `task-id` and ` task_id ` are the same."""
     if len(name) > 200:
         return name
     visible = "".join(c for c in unicodedata.normalize("NFKC", name) if unicodedata.category(c) != "Cf")

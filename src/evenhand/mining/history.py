@@ -84,7 +84,10 @@ def _date(given: str) -> datetime:
 
 
 def split_commit(repository: Repository, commit: Commit, runner: str) -> Change:
-    """Raises DroppedError for a commit that cannot make a task, whatever its tests do."""
+    """Divide a commit into its fix and its tests.
+
+    Raises DroppedError for a commit that cannot make a task, whatever its tests do.
+    """
     if len(commit.parents) != 1:
         raise DroppedError("it is a merge" if commit.parents else "it has no parent")
     diff = ("diff-tree", "-r", "--no-renames", commit.parents[0], commit.id)

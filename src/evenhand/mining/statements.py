@@ -152,7 +152,10 @@ def _read_review(reply: str) -> str:
 
 
 def read_statement(reply: str, fix: str, tests: str) -> str:
-    """Raises ValueError, with a sentence for the model, at an issue that leaks the fix or lacks a needed name."""
+    """Read the issue that a model wrote for a commit.
+
+    Raises ValueError, with a sentence for the model, at an issue that leaks the fix or lacks a needed name.
+    """
     _, opened, rest = reply.rpartition("<issue>")
     issue = storable((rest.partition("</issue>")[0] if opened else reply.rpartition("</think>")[2]).strip())
     if not issue:

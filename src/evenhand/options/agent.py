@@ -113,7 +113,7 @@ class AgentOptions(OptionGroup):
     @field_validator("verifier", mode="before")
     @classmethod
     def _as_released(cls, value: Any) -> Any:
-        """`task` was the first name of `live`, and stored runs have it."""
+        """Read `task` as `live`. That was its first name, and stored runs have it."""
         return "live" if isinstance(value, str) and value.strip().lower() == "task" else value
 
 

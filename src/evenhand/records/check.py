@@ -24,7 +24,7 @@ class Status(StrEnum):
 
     @property
     def decided(self) -> bool:
-        """False where the check says nothing about the agent, and so is never a zero."""
+        """Whether the check says something about the agent. An undecided one never counts as a zero."""
         return self not in (Status.SKIPPED, Status.INFRA)
 
 

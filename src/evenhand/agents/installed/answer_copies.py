@@ -129,7 +129,7 @@ class AnswerCopies:
         self._key_length = 3 * self._answer_words.total() + 12 * len(some)
 
     def overlap(self, file: Path, content: bytes) -> Overlap:
-        """`content` is what `unpacked` gives."""
+        """Measure how much of the questions and answers a file holds. `content` is what `unpacked` gives."""
         text = _text(content)
         pieces = _pieces(text)
         found, known = len(self._questions & pieces), len(self._questions)

@@ -89,7 +89,10 @@ class Function(Program):
 def load_function(
     name: str, where: str, recipe: Recipe, prompts: Prompts, problems: Sequence[Problem], *, staged: bool
 ) -> Program:
-    """`where` is `module:object` or `FILE.py:object`. `staged` says that the problems are tasks, and not questions."""
+    """Load a user's Python function as an agent that runs in a sandbox.
+
+    `where` is `module:object` or `FILE.py:object`. `staged` says that the problems are tasks, and not questions.
+    """
     folder = None
     if ".py:" in where:
         folder, where = _as_module(where)

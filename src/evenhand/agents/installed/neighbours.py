@@ -86,7 +86,9 @@ class _Mentions:
 def neighbours(
     root: Path, own: Path, recipe: Recipe, problems: Sequence[Problem], *, for_questions: bool
 ) -> Neighbours:
-    """`own` is the function's module or package, in the folder `root`.
+    """Choose the files beside a function that go into its sandbox.
+
+    `own` is the function's module or package, in the folder `root`.
 
     In a task a model has a shell, and perhaps the network, so there the function gets only the files that count.
     """
@@ -218,7 +220,10 @@ class _Survey:
         return bool(patterns) and matches(path.relative_to(self._root), patterns)
 
     def _may_have(self, file: Path, *, named: bool, reached: bool = True, is_code: bool = False) -> bool:
-        """`named` says that the code asks for this very file or its folder, and `reached` that it may come upon it."""
+        """Decide whether the agent may be given this file.
+
+        `named` says that the code asks for this very file or its folder, and `reached` that it may come upon it.
+        """
         content, is_code = unpacked(file), is_code and file.suffix == ".py"
         if any(key.encode() in content for key in self._keys):
             if is_code:

@@ -151,7 +151,10 @@ class Verdicts:
         return self.scale is not None and self.least == _threshold(self.scale, lower=self.lower)
 
     def finding(self, scores: Scores) -> Finding:
-        """Raises ScoreChoiceError if the score is not of the kind that the run took it for."""
+        """Turn a sample's scores into the finding of its check.
+
+        Raises ScoreChoiceError if the score is not of the kind that the run took it for.
+        """
         found = finding_of(scores, self.score, check=self.score, min_score=self.least, lower=self.lower)
         numbers = metrics_of(scores)
         metrics = {name: one for name, one in numbers.items() if self.task.is_share(name) and 0 <= one <= 1}

@@ -102,7 +102,10 @@ def read_task(folder: Path) -> RepoTask:
 
 
 def write_task(task: RepoTask, guard: Guard, folder: Path, sibling: Path | None = None) -> None:
-    """`sibling` is a task with the same set-up, whose largest file this one shares."""
+    """Write a task as a folder in Harbor's format.
+
+    `sibling` is a task with the same set-up, whose largest file this one shares.
+    """
     for name in ("environment", "tests", "solution"):
         (folder / name).mkdir(parents=True)
     setup = task.setup

@@ -70,7 +70,10 @@ async def run_tests(
     online: bool = False,
     watch: Sequence[str] = (),
 ) -> TestRun:
-    """`watch` are files to look for wildcards in, beside those that the patch changes."""
+    """Apply a patch in a fresh box, and run the task's tests.
+
+    `watch` are files to look for wildcards in, beside those that the patch changes.
+    """
     tests = task.tests
     given = {f"{STATE}/change.patch": patch, f"{STATE}/tests.patch": task.test_patch}
     async with environments.open(task, online=online) as box:
