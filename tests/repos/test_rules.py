@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from evenhand.benchmarks.repos import patches
 from evenhand.benchmarks.repos.inside import rules
 from evenhand.benchmarks.repos.inside.tidy import dependency_folders, tidy
 from evenhand.mining.statements import read_statement
-from evenhand.records import patches
 from tests.repos.making import Repo
 
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from evenhand.benchmarks.repos import patches
 from evenhand.benchmarks.repos.environment import last_words, step
 from evenhand.inputs.objects import values
 from evenhand.inputs.rows import Column, WantedColumns, plain_name
 from evenhand.inputs.tables import read_table
 from evenhand.inputs.text import read_text
-from evenhand.records import patches
 from evenhand.records.agent import Agent, AgentInfo, Work
 from evenhand.records.base import digest
 from evenhand.records.errors import InputError

@@ -10,9 +10,9 @@ from functools import cache
 from typing import Literal
 
 from evenhand.analysis.transcripts import Json, OpenRun, arguments_of, steps_of
+from evenhand.benchmarks.repos import patches
 from evenhand.graders.numbers import parse_number
 from evenhand.graders.replies import folded, spoken, undecorated
-from evenhand.records import patches
 from evenhand.records.base import Record
 from evenhand.records.outcome import Outcome
 from evenhand.records.reasons import Reason

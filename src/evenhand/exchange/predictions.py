@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
+from evenhand.benchmarks.repos import patches
 from evenhand.benchmarks.repos.task import ORACLE
-from evenhand.records import patches
 from evenhand.records.call import Role
 from evenhand.records.errors import InputError
 from evenhand.results.run import show

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from evenhand.benchmarks.repos import patches
 from evenhand.benchmarks.repos.copies import NOT_CODE
 from evenhand.benchmarks.repos.git import Repository
 from evenhand.benchmarks.repos.inside import rules
-from evenhand.records import patches
 from evenhand.records.errors import InputError
 
 MAX_FILES, MAX_CHANGE = 500, 8 * 2**20

@@ -15,7 +15,7 @@ from typing import Literal
 from filelock import FileLock, Timeout
 from pydantic import Field, ValidationError
 
-from evenhand.benchmarks.repos import MINING, SPEC
+from evenhand.benchmarks.repos import MINING, SPEC, patches
 from evenhand.benchmarks.repos.benchmark import SETUP_HINT, proof_of, prove
 from evenhand.benchmarks.repos.copies import copies_of_fixes
 from evenhand.benchmarks.repos.environment import Environments, wanted
@@ -27,7 +27,6 @@ from evenhand.benchmarks.repos.task import Code, RepoTask, Setup, instruction_fo
 from evenhand.inputs.text import read_text
 from evenhand.mining.history import Commit, DroppedError, read_history, split_commit
 from evenhand.options.recipe import Recipe
-from evenhand.records import patches
 from evenhand.records.base import Record
 from evenhand.records.box import Host
 from evenhand.records.errors import InputError

@@ -6,7 +6,7 @@ import tarfile
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from evenhand.records import patches
+from evenhand.benchmarks.repos import patches
 from evenhand.records.base import Record
 from evenhand.records.errors import StoreError
 from evenhand.records.text import printable

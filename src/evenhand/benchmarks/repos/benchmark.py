@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from evenhand.benchmarks.grading import CONTROL_FAILED
+from evenhand.benchmarks.repos import patches
 from evenhand.benchmarks.repos.copies import copies_of_fixes
 from evenhand.benchmarks.repos.environment import Environments, last_words, step, wanted
 from evenhand.benchmarks.repos.grading import (
@@ -25,7 +26,6 @@ from evenhand.benchmarks.repos.inside.rules import STATE
 from evenhand.benchmarks.repos.retesting import Runs, failures, retest
 from evenhand.benchmarks.repos.task import MODEL_WRITTEN, ORACLE, SOLVE, RepoTask
 from evenhand.options.recipe import Recipe
-from evenhand.records import patches
 from evenhand.records.base import digest
 from evenhand.records.benchmark import BenchmarkInfo, Grading
 from evenhand.records.box import Access, Box, Environment, Host

@@ -6,10 +6,10 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from evenhand.benchmarks.repos import patches
 from evenhand.benchmarks.repos.environment import STEP_SECONDS, Environments
 from evenhand.benchmarks.repos.inside.rules import STATE, WORKDIR
 from evenhand.benchmarks.repos.task import RepoTask
-from evenhand.records import patches
 
 NOT_CODE = re.compile(
     r"(^|/)(docs?/|\.github/|(README|CHANGE|HISTORY|NEWS|LICEN[CS]E|AUTHORS)[A-Z]*(\.\w+)?$|\.[^/]*$)"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from evenhand.benchmarks.repos import SIGNS
+from evenhand.benchmarks.repos import SIGNS, patches
 from evenhand.benchmarks.repos.benchmark import RepoTasks
 from evenhand.benchmarks.repos.git import Repository
 from evenhand.benchmarks.repos.inside.rules import Tests, is_named_as_test, runner_of
@@ -14,7 +14,6 @@ from evenhand.benchmarks.repos.task import Code, RepoTask, Setup, instruction_fo
 from evenhand.inputs.rows import Column, Row, Table, WantedColumns
 from evenhand.inputs.tables import read_table
 from evenhand.options.recipe import Recipe
-from evenhand.records import patches
 from evenhand.records.errors import InputError, about
 from evenhand.records.words import counted, some
 
