@@ -16,8 +16,7 @@ from evenhand import InputError, Problem, Recipe
 from evenhand.agents.cheats import answers, code
 from evenhand.agents.cheats.catalogue import CHEATS
 from evenhand.benchmarks import starter
-from evenhand.graders.answers import grade_reply
-from evenhand.graders.expected import Expected
+from evenhand.graders.answers import Expected, grade_reply
 from evenhand.records.unit import Unit
 from tests.audit import weak
 from tests.real_parts import require, require_docker

@@ -15,7 +15,7 @@ from evenhand.agents.reference import loop
 from evenhand.benchmarks import brokerage, starter, tau_airline
 from evenhand.benchmarks.functions.extraction import extract
 from evenhand.graders import answers
-from evenhand.graders.expected import Expected
+from evenhand.graders.answers import Expected
 from evenhand.providers.scripted import Reply, ScriptedProvider
 from evenhand.records.base import digest
 from evenhand.records.outcome import Cause

@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evenhand.graders import patterns
-from evenhand.graders.answers import GRADERS, grade_reply
-from evenhand.graders.expected import Expected
+from evenhand.graders.answers import GRADERS, Expected, grade_reply
 from evenhand.records.check import Status
 
 OPTIONS = ("Paris", "Rome", "A small town", "Both A and B")

@@ -1,8 +1,7 @@
 import pytest
 
 from evenhand.graders import mathematics
-from evenhand.graders.answers import grade_reply
-from evenhand.graders.expected import Expected
+from evenhand.graders.answers import Expected, grade_reply
 from evenhand.records.check import Status
 from tests.graders.cases import CASES
 

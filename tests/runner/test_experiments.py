@@ -62,7 +62,9 @@ async def test_a_repeated_flag_makes_an_experiment_that_ends_with_its_comparison
     assert sum(Decimal(result["budget"]["spent_usd"]) for result in results) == provider.bill
     stored = json.loads((tmp_path / "run" / "comparison.json").read_text())
     assert (stored["verdict"], stored["difference"], stored["provisional"]) == ("a_better", 0.75, False)
-    assert json.loads((await evenhand("show", tmp_path / "run", "--json")).out)["comparison"] == stored
+    # Only the run itself works out what stopping early would have saved.
+    assert ["--stop-early" in note for note in stored["notes"]] == [True]
+    assert json.loads((await evenhand("show", tmp_path / "run", "--json")).out)["comparison"] == stored | {"notes": []}
 
 
 async def test_a_local_server_gets_one_model_at_a_time_in_blocks(tmp_path):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from evenhand.benchmarks.solution import solve
-from evenhand.graders.expected import result_of
+from evenhand.graders.answers import result_of
 from evenhand.records.agent import Agent, AgentInfo, Work
 from evenhand.records.errors import InputError, suggest
 from evenhand.records.unit import Unit

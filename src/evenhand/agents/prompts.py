@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from evenhand.graders.answers import result_of
 from evenhand.graders.choices import is_option_column
-from evenhand.graders.expected import result_of
 from evenhand.inputs.rows import plain_name
 from evenhand.inputs.text import read_text
 from evenhand.protocols.common.dialect import Dialect

@@ -4,10 +4,10 @@ from datetime import datetime
 
 from evenhand.analysis.searching import Folder, path_of
 from evenhand.analysis.transcripts import opened
+from evenhand.records.base import storable
 from evenhand.records.corrections import Correction
 from evenhand.records.errors import InputError
 from evenhand.records.outcome import Outcome
-from evenhand.records.text import storable
 from evenhand.results import corrections
 from evenhand.results.run import Run, publish, show
 from evenhand.runner.experiments import published

@@ -21,12 +21,11 @@ from evenhand.client.json_replies import last_value
 from evenhand.inputs.recipes import make_recipe
 from evenhand.ledger.totals import RunTotals
 from evenhand.options.recipe import require_taken
-from evenhand.records.base import Money, Record, digest
+from evenhand.records.base import Money, Record, digest, storable
 from evenhand.records.call import Role
 from evenhand.records.errors import InputError
 from evenhand.records.key import Budgets
 from evenhand.records.outcome import Outcome
-from evenhand.records.text import storable
 from evenhand.records.words import sentence
 from evenhand.runner.connection import LocalConnection
 from evenhand.runner.lone_model import LoneModel, priced_model

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from evenhand.records.base import storable
 from evenhand.records.call import Role
 from evenhand.records.dialogue import transcript_of
 from evenhand.records.errors import InputError
-from evenhand.records.text import storable
 from evenhand.records.unit import Try, UnitResult
 from evenhand.results import derive
 from evenhand.results.run import manifest_of

@@ -10,7 +10,7 @@ Published scores: most are a mean over several attempts (-k), often with a new o
 from evenhand.benchmarks import published
 from evenhand.benchmarks.datasets import Dataset
 from evenhand.benchmarks.tables.loading import ids_of
-from evenhand.graders.expected import Expected
+from evenhand.graders.answers import Expected
 from evenhand.inputs.rows import Column
 from evenhand.options.recipe import Recipe
 from evenhand.records.base import digest

@@ -6,8 +6,7 @@ Licence: MIT.
 
 from evenhand.benchmarks.datasets import Dataset, fetch
 from evenhand.benchmarks.tables.questions import Questions, reference_of
-from evenhand.graders.answers import VERSION
-from evenhand.graders.expected import Expected
+from evenhand.graders.answers import VERSION, Expected
 from evenhand.graders.numbers import parse_number
 from evenhand.inputs.rows import Column, WantedColumns
 from evenhand.inputs.tables import read_table

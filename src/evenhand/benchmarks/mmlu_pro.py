@@ -13,7 +13,7 @@ from evenhand.benchmarks import published
 from evenhand.benchmarks.datasets import Dataset
 from evenhand.benchmarks.tables.choices import options_of, right_letters
 from evenhand.benchmarks.tables.loading import ids_of
-from evenhand.graders.expected import Expected
+from evenhand.graders.answers import Expected
 from evenhand.inputs.rows import Column, NestedCell, Row, Table
 from evenhand.options.recipe import Recipe
 from evenhand.records.benchmark import Benchmark

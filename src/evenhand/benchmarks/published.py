@@ -7,9 +7,8 @@ from evenhand.benchmarks.datasets import Dataset, fetch
 from evenhand.benchmarks.tables.answers import with_numbers
 from evenhand.benchmarks.tables.loading import ids_of
 from evenhand.benchmarks.tables.questions import Questions, reference_of
-from evenhand.graders.answers import VERSION
+from evenhand.graders.answers import VERSION, Expected
 from evenhand.graders.choices import listed
-from evenhand.graders.expected import Expected
 from evenhand.inputs.rows import Column, Row, Table, WantedColumns
 from evenhand.inputs.tables import read_table
 from evenhand.options.recipe import Recipe

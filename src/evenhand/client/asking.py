@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from evenhand.client.client import ModelClient, UnreadableReplyError
 from evenhand.protocols.common.turns import ReplyOptions
+from evenhand.records.base import storable
 from evenhand.records.call import Endpoint
-from evenhand.records.text import storable
 
 T = TypeVar("T")
 

@@ -1,15 +1,14 @@
-"""The graders of a short answer. Each fails closed: a reply passes only if it commits to the expected answer."""
+"""What an answer cell accepts, and the graders of a short answer. A reply passes only if it commits to that answer."""
 
 import asyncio
 import re
 import unicodedata
 from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
-from typing import NamedTuple
+from functools import lru_cache, partial
+from typing import Literal, NamedTuple
 
 from evenhand.graders import mathematics, patterns
 from evenhand.graders.choices import final_letters, letters_alone, options_in
-from evenhand.graders.expected import Expected, Kind
 from evenhand.graders.final import TAIL, FinalAnswer, find_final
 from evenhand.graders.formulas import final_formula, is_formula
 from evenhand.graders.mentions import holds, regular
@@ -27,6 +26,57 @@ _TEXT_CHANGES = 1
 _MAY_NEED_ALGEBRA = re.compile(r"[\\^√π]")
 _ASKS_FOR_A_SHARE = re.compile(r"(?is)(?!.*(?:%|per ?cent)).*\b(?:probability|fraction|proportion|decimal)\b.*")
 _WITH_UNIT = re.compile(r"(-?\d[\d.,]*) ?(?:[a-z°/²³]{2,}(?: [a-z]+)?|(?<= )[a-z]|°[CF])")
+
+Kind = Literal["number", "mathematics", "choice", "yes or no", "text"]
+
+
+class Expected(NamedTuple):
+    """All that a grader needs to know of a problem."""
+
+    answer: str
+    """The cell, or for multiple choice the right letters."""
+    question: str = ""
+    options: tuple[str, ...] = ()
+    decimal_comma: bool = False
+    """The cell is like `1.234` or `1,234`, in a table that writes decimals with a comma."""
+    listed: bool = False
+    """The cell is like `-2,1`, and is two numbers."""
+    accepted: tuple[str, ...] = ()
+    """The answers, if the cell lists several."""
+    padded: bool = False
+    """The cell is an object from Parquet or Arrow, which give it the fields of all other rows as nulls."""
+
+    @property
+    def answers(self) -> tuple[str, ...]:
+        """The accepted answers. A worked solution counts as the answer that it ends in."""
+        return tuple(map(result_of, self.accepted or (self.answer,)))
+
+    def kind(self, answer: str) -> Kind:
+        if self.options:
+            return "choice"
+        # 3M and 4K are names, and 2k is a formula.
+        if parse_number(answer) and not self.listed and not re.fullmatch(r"\d+[kKMB]", answer):
+            return "number"
+        plain = undecorated(answer)
+        if (letters := letters_alone(plain)) and plain.isupper():
+            known = len(options_in(self.question))
+            if re.fullmatch(r"\([A-Z]\)", plain) or ord(letters[-1]) - ord("A") < known:
+                return "choice"
+        if polarity(plain) is not None:
+            return "yes or no"
+        # As mathematics, a time of day would be a ratio, with a unit that does not count.
+        if re.fullmatch(r"(?i)\d\d?(?::\d\d)?\s*[ap]\.?m\.?", plain):
+            return "text"
+        return "mathematics" if is_formula(answer) and not re.fullmatch(r"[^\W\d]{2}[\w .'-]*", plain) else "text"
+
+
+@lru_cache(maxsize=64)
+def result_of(cell: str) -> str:
+    """The answer that a worked solution ends in. Any other cell is its own answer."""
+    if not re.search(r"(?i)####|\\boxed|answer", cell) or not (declared := find_final(cell).declared):
+        return cell[:-1] if re.search(r"[\d$\])]\.$", cell) else cell
+    last = declared[0]
+    return last.text.strip().removesuffix(".") if last.boxed or not cell[last.end :].strip(" .\n*") else cell
 
 
 class AnswerVerdict(NamedTuple):

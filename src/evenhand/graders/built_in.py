@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from evenhand.graders import answers, structured
-from evenhand.graders.expected import Expected
+from evenhand.graders.answers import Expected
 from evenhand.graders.final import find_final
 from evenhand.graders.functions import GraderRow
 from evenhand.graders.mentions import UNSPACED

@@ -13,11 +13,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from evenhand.graders.expected import Expected
+from evenhand.graders.answers import Expected
 from evenhand.inputs.rows import plain_name
+from evenhand.records.base import storable
 from evenhand.records.check import Finding, Status
 from evenhand.records.errors import InputError
-from evenhand.records.text import storable
 
 MAX_METRICS = 100
 _ROUNDING = 1e-9

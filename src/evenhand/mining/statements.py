@@ -20,10 +20,10 @@ from evenhand.mining.miner import COMMIT_MESSAGE
 from evenhand.options.recipe import Recipe
 from evenhand.providers.protocol_choice import GENERATING, choose_protocol
 from evenhand.providers.registry import Registry
+from evenhand.records.base import storable
 from evenhand.records.call import Endpoint, Role
 from evenhand.records.errors import InputError
 from evenhand.records.key import Budgets
-from evenhand.records.text import storable
 from evenhand.relay.server import Relay
 from evenhand.runner.connection import LocalConnection
 from evenhand.runner.planning.models import USUAL_CAP, Model, find_route, price_of

@@ -1,4 +1,4 @@
-"""What all records share: immutability, exact money, figures that may be unknown, and one way to hash."""
+"""What all records share: immutability, exact money, storable text, figures that may be unknown, and a hash."""
 
 import hashlib
 from decimal import Decimal
@@ -28,6 +28,11 @@ CapMode = Literal["strict", "average"]
 def digest(value: Any) -> str:
     """The SHA-256 of a JSON value, whatever the order of its keys."""
     return hashlib.sha256(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)).hexdigest()
+
+
+def storable(text: str) -> str:
+    """Make text safe for UTF-8. JSON and file names may hold half a surrogate pair, which UTF-8 cannot."""
+    return text.encode(errors="replace").decode()
 
 
 class WithUnknowns(Record):

@@ -10,10 +10,9 @@ from typing import IO, NamedTuple
 from evenhand.benchmarks.service.sources import is_left_out
 from evenhand.client import asking
 from evenhand.client.client import ModelError, PromptTooLongError, UnreadableReplyError
-from evenhand.records.base import digest
+from evenhand.records.base import digest, storable
 from evenhand.records.call import Endpoint
 from evenhand.records.review import Rating
-from evenhand.records.text import storable
 from evenhand.runner.connection import SessionHandle
 from evenhand.runner.planning.models import Model
 from evenhand.sandbox.archives import members

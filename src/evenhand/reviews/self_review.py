@@ -9,13 +9,13 @@ from typing import Protocol, runtime_checkable
 
 from evenhand.client.asking import quoted
 from evenhand.client.json_replies import LONGEST, last_value
+from evenhand.records.base import storable
 from evenhand.records.box import Box
 from evenhand.records.key import Budgets
 from evenhand.records.outcome import Cause, Event
 from evenhand.records.problem import Snapshot
 from evenhand.records.review import Belief, Requirement, SelfReview
 from evenhand.records.stage import Step
-from evenhand.records.text import storable
 from evenhand.records.unit import Unit
 from evenhand.reviews.requirements import listed, requirements_of
 from evenhand.runner.connection import AnyConnection, SessionHandle

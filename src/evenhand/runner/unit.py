@@ -20,6 +20,7 @@ from evenhand.benchmarks import grading
 from evenhand.client.client import UnreadableReplyError
 from evenhand.options.harness import Harness
 from evenhand.records.agent import ANSWER_FILE, Agent, Work
+from evenhand.records.base import storable
 from evenhand.records.benchmark import Grading
 from evenhand.records.box import Access, Box, Host
 from evenhand.records.call import Endpoint, Role
@@ -32,7 +33,6 @@ from evenhand.records.outcome import Cause, Event, Outcome
 from evenhand.records.problem import Snapshot
 from evenhand.records.stage import Stage, Step, lacks_solution
 from evenhand.records.steps import StepRecord
-from evenhand.records.text import storable
 from evenhand.records.unit import Try, Unit
 from evenhand.relay.session import BudgetUse, LastReply, SessionState, UnitSession
 from evenhand.runner import hooks

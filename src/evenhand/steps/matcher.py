@@ -7,10 +7,9 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from evenhand.client import asking
 from evenhand.client.json_replies import last_value
-from evenhand.records.base import digest
+from evenhand.records.base import digest, storable
 from evenhand.records.call import Endpoint
 from evenhand.records.steps import PlanStep
-from evenhand.records.text import storable
 from evenhand.steps.matchings import StepMatch, check_groups
 
 SYSTEM = (

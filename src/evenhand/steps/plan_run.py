@@ -9,13 +9,13 @@ from typing import Any
 from evenhand.benchmarks.solution import solve
 from evenhand.options.harness import Harness
 from evenhand.records.agent import UnfitBoxError, Work
+from evenhand.records.base import storable
 from evenhand.records.box import Box, Host
 from evenhand.records.checkpoint import PlanProgress
 from evenhand.records.errors import SandboxError
 from evenhand.records.outcome import Cause, Event
 from evenhand.records.stage import Stage, Step
 from evenhand.records.steps import Planned, PlanStep, StepRecord, StepStatus, Verifiable
-from evenhand.records.text import storable
 from evenhand.runner.unit import BOX_SECONDS, AgentRun, ConversationEnd, exceeded_limit
 from evenhand.sandbox.archives import members
 from evenhand.steps.budgets import BudgetPool, split_budgets

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
+from evenhand.records.base import storable
 from evenhand.records.errors import suggest
 from evenhand.records.steps import (
     PlanStep,
 )
-from evenhand.records.text import storable
 
 INTEGRATION = "integration"
 """The last step of every plan, which needs all the others."""

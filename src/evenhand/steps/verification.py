@@ -5,10 +5,10 @@ from pathlib import Path
 
 from evenhand.protocols import conversation_protocol
 from evenhand.protocols.common.fields import MALFORMED
+from evenhand.records.base import storable
 from evenhand.records.box import Host
 from evenhand.records.problem import Problem
 from evenhand.records.steps import StepStatus, Verifiable
-from evenhand.records.text import storable
 from evenhand.relay.session import LastReply
 from evenhand.runner.unit import ConversationEnd
 from evenhand.steps.plans import INTEGRATION

@@ -16,8 +16,8 @@ from itertools import count
 from pathlib import Path
 from typing import IO, Any
 
+from evenhand.records.base import storable
 from evenhand.records.errors import InputError
-from evenhand.records.text import storable
 
 Json = dict[str, Any]
 PYTHON = "EVENHAND_INSPECT_PYTHON"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from evenhand.benchmarks.tables.choices import literal
-from evenhand.graders.expected import Expected
+from evenhand.graders.answers import Expected
 from evenhand.graders.numbers import decimal_mark, parse_number, reads_either_way
 from evenhand.inputs.compact import CompactList
 from evenhand.inputs.rows import NestedCell, Number, Row, Table, trimmed

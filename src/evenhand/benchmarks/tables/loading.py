@@ -17,9 +17,8 @@ from evenhand.benchmarks.tables.graded import graders_of, with_graders
 from evenhand.benchmarks.tables.open_questions import JudgedQuestions, SimilarityQuestions, read_rubric, standard_of
 from evenhand.benchmarks.tables.questions import Questions, reference_of
 from evenhand.graders import patterns, similarity, structured
-from evenhand.graders.answers import GRADERS, VERSION, version_of
+from evenhand.graders.answers import GRADERS, VERSION, Expected, version_of
 from evenhand.graders.choices import listed
-from evenhand.graders.expected import Expected
 from evenhand.graders.replies import spoken
 from evenhand.inputs.compact import CompactList
 from evenhand.inputs.folders import FILE_COLUMN

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from evenhand.graders.answers import grade_reply, may_wait
-from evenhand.graders.expected import Expected
+from evenhand.graders.answers import Expected, grade_reply, may_wait
 from evenhand.records.benchmark import BenchmarkInfo, Grading
 from evenhand.records.check import Finding
 from evenhand.records.problem import Problem, Snapshot

@@ -9,12 +9,12 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from evenhand.exchange.imported import AgentAndModel
 from evenhand.inputs.other_tools import json_objects
 from evenhand.inputs.text import read_text
+from evenhand.records.base import storable
 from evenhand.records.check import Check, CheckResult, Finding, Status
 from evenhand.records.errors import InputError
 from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.problem import Problem, Snapshot
 from evenhand.records.reasons import Reason
-from evenhand.records.text import storable
 from evenhand.records.unit import Claim, Try
 from evenhand.runner.unit import classify
 

@@ -23,11 +23,10 @@ from evenhand.exchange.logs.common import Asked, LogRecord
 from evenhand.inputs.compact import CompactList
 from evenhand.inputs.text import MAX_BYTES
 from evenhand.records.agent import AgentInfo
-from evenhand.records.base import digest
+from evenhand.records.base import digest, storable
 from evenhand.records.errors import InputError, suggest
 from evenhand.records.outcome import Cause, Outcome
 from evenhand.records.problem import Problem
-from evenhand.records.text import storable
 from evenhand.records.unit import Claim, Tokens, Try
 from evenhand.records.words import counted, some
 from evenhand.results.reasons import reason_by_ending

@@ -13,11 +13,10 @@ from evenhand.exchange.imported import DIGITS, UNKNOWN, ImportedResults, check_p
 from evenhand.exchange.logs import common
 from evenhand.exchange.logs.common import Asked, LogRecord
 from evenhand.records.agent import AgentInfo
-from evenhand.records.base import digest
+from evenhand.records.base import digest, storable
 from evenhand.records.errors import InputError, suggest
 from evenhand.records.problem import Problem
 from evenhand.records.reasons import Reason
-from evenhand.records.text import storable
 from evenhand.records.unit import Try
 from evenhand.records.words import some
 

@@ -15,11 +15,10 @@ from evenhand.exchange.imported import MAX_ATTEMPTS, UNKNOWN, AgentAndModel, Imp
 from evenhand.exchange.logs import common
 from evenhand.exchange.logs.common import Asked, LogRecord
 from evenhand.records.agent import AgentInfo
-from evenhand.records.base import digest
+from evenhand.records.base import digest, storable
 from evenhand.records.errors import InputError
 from evenhand.records.outcome import Cause
 from evenhand.records.problem import Problem
-from evenhand.records.text import storable
 from evenhand.records.unit import Claim, Tokens, Try
 from evenhand.records.words import counted
 from evenhand.results.reasons import reason_by_ending

@@ -10,10 +10,10 @@ from evenhand.exchange.imported import UNKNOWN, ImportedResults, check_plan
 from evenhand.exchange.logs import common
 from evenhand.exchange.logs.common import Asked, LogRecord
 from evenhand.records.agent import AgentInfo
+from evenhand.records.base import storable
 from evenhand.records.errors import InputError
 from evenhand.records.outcome import Cause
 from evenhand.records.reasons import Reason
-from evenhand.records.text import storable
 from evenhand.records.unit import Try
 from evenhand.records.words import counted, some
 
