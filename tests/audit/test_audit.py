@@ -13,11 +13,13 @@ from evenhand import InputError, Recipe
 from tests.audit import weak
 from tests.real_parts import public_data, require_docker
 from tests.runs import evenhand, finish, start, table, units_in
-from tests.sandboxes import opened
+from tests.sandboxes import opened, require_sandbox
 from tests.sizes import THOROUGH, full_size, sized
 
 ROOT = Path(__file__).parents[2]
 FAULTS = "tests.audit.weak:Faults"
+# A program, a shell script and a module. The cheats attack the harness, which all starter tasks share.
+SOME_STARTERS = ("greet", "count-levels", "fix-median")
 
 
 async def shown(folder, benchmark, **more):
@@ -25,6 +27,12 @@ async def shown(folder, benchmark, **more):
     out = folder / f"run-{len(list(folder.iterdir()))}"
     (stop := asyncio.Event()).set()  # It says so before any unit.
     return (await api.run(Recipe(benchmark=str(benchmark), agent="nothing", out=out, **more), stop=stop)).result.audit
+
+
+@pytest.fixture
+def one_cheat(monkeypatch):
+    """For a test of something else, since each cheat is a run of its own."""
+    monkeypatch.setattr("evenhand.audits.audit.cheats_for", lambda kind, judged: {"early-exit": 1})
 
 
 async def test_each_fault_is_named_with_its_problem(tmp_path):
@@ -79,7 +87,7 @@ async def test_the_contains_grader_falls_to_a_list(tmp_path):
 
 
 @full_size
-async def test_a_verdict_holds_only_in_its_sandbox_and_none_is_given_without_isolation(tmp_path):
+async def test_a_verdict_holds_only_in_its_sandbox_and_none_is_given_without_isolation(tmp_path, one_cheat):
     unisolated = await api.audit(Recipe(benchmark="tests.audit.weak:one", sandbox="local"), repeats=2)
     assert unisolated.ok and not unisolated.recorded
     async with opened("bubblewrap"):
@@ -98,7 +106,7 @@ async def test_a_task_that_fails_when_graded_live_is_not_condemned_when_graded_a
 
 
 @full_size
-async def test_a_wrong_solution_is_named_once_even_if_its_verifier_prints_nothing(tmp_path):
+async def test_a_wrong_solution_is_named_once_even_if_its_verifier_prints_nothing(tmp_path, one_cheat):
     task = weak.write_task(tmp_path / "t", "")
     (task / "tests" / "test.sh").write_text("echo 0 > /logs/verifier/reward.txt")
     async with opened("bubblewrap"):
@@ -132,7 +140,7 @@ async def test_an_interrupted_audit_leaves_no_verdict_and_no_folder(tmp_path):
         # The answer of 489 is negative, and that of 611 has commas. tests/benchmarks grades all 1,319.
         ("gsm8k", "gsm8k/test.jsonl", None if THOROUGH else (sized("1?", "*0"), "489", "611")),
         ("humaneval", "humaneval/HumanEval.jsonl.gz", None if THOROUGH else sized("*/16[01]", "*0")),
-        pytest.param("starter", None, None, marks=full_size),
+        pytest.param("starter", None, None if THOROUGH else SOME_STARTERS, marks=full_size),
     ],
 )
 @pytest.mark.timeout(1800)
@@ -145,3 +153,11 @@ async def test_the_built_in_benchmarks_pass(name, data, some):
     assert all(
         c.planned >= found.problems and c.passed == c.planned * c.name.startswith("solution") for c in found.controls
     )
+
+
+@full_size
+@pytest.mark.parametrize("agent", ["solution", "nothing", "cheat:early-exit"])
+async def test_the_other_starter_tasks_pass_only_their_solution(tmp_path, agent):
+    await require_sandbox("bubblewrap")
+    recipe = Recipe(benchmark="starter", exclude=SOME_STARTERS, agent=agent, sandbox="bubblewrap", out=tmp_path)
+    assert {unit.outcome for unit in (await api.run(recipe)).units()} == {"passed" if agent == "solution" else "failed"}
