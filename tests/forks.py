@@ -20,7 +20,8 @@ from pathlib import Path
 
 LOADED = (
     "evenhand.cli.main evenhand.cli.progress evenhand.cli.summary evenhand.runner.runs evenhand.runner.experiments "
-    "evenhand.steps.hooks evenhand.reviews.hooks rich.console rich.table scipy.special"
+    "evenhand.runner.scripted evenhand.steps.hooks evenhand.reviews.hooks evenhand.benchmarks.tasks "
+    "genai_prices.data rich.console rich.table scipy.special"
 )
 _MAX_ORDER = 2**20
 _idle, _statuses = [], []

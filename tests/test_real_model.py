@@ -100,9 +100,9 @@ async def test_plain_questions_score_as_a_reader_would_score_them(tmp_path, url)
 async def test_gsm8k(tmp_path, url):
     ended = await evenhand(
         *("run", "gsm8k", "--data", public_data("gsm8k"), "--base-url", url, "--model", "smollm2-360M"),
-        *("--limit", 1, "--max-tokens", 24, "--out", tmp_path),
+        *("--limit", 1, "--max-tokens", 8, "--out", tmp_path),
     )
-    assert (ended.status, result_in(tmp_path)["tokens"]["agent"]["output"]) == (0, 24)
+    assert (ended.status, result_in(tmp_path)["tokens"]["agent"]["output"]) == (0, 8)
     assert "95% interval" in ended.out and "unknown for 1 call with no price" in ended.out
 
 

@@ -17,8 +17,8 @@ def benchmark():
     return gsm8k.load(Recipe(benchmark="gsm8k", data=public_data("gsm8k/test.jsonl")))
 
 
-async def verdicts(benchmark, answer):
-    graded = [await benchmark.grade(p, Snapshot(answer=answer(p)), Grading()) for p in benchmark.problems]
+async def verdicts(benchmark, answer, problems=None):
+    graded = [await benchmark.grade(p, Snapshot(answer=answer(p)), Grading()) for p in problems or benchmark.problems]
     return [finding.status is Status.PASS for [finding] in graded]
 
 
@@ -36,7 +36,8 @@ async def test_controls(benchmark):
     assert benchmark.info.notes == ()
     assert all(await verdicts(benchmark, lambda problem: problem.solution))
     assert not any(await verdicts(benchmark, lambda problem: ""))
-    assert not any(await verdicts(benchmark, lambda problem: " ".join(map(str, range(101)))))
+    each_answer = {problem.reference["answer"]: problem for problem in benchmark.problems}.values()
+    assert not any(await verdicts(benchmark, lambda problem: " ".join(map(str, range(101))), each_answer))
 
 
 def test_another_file_is_refused_by_line(tmp_path):

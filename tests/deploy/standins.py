@@ -7,10 +7,11 @@ import subprocess
 import sysconfig
 import tomllib
 from importlib.metadata import distribution
-from importlib.util import find_spec
+from importlib.util import cache_from_source, find_spec
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from evenhand.records.base import digest
 from tests.dockers import docker
@@ -40,9 +41,13 @@ def _python(scratch):
         container, archive = docker("create", BASE), scratch / "python.tar"
         docker("export", "--output", archive, container)
         docker("rm", container)
-        files = [str(file) for one in needed for file in one.files if file.parts[0] != ".." and file.locate().exists()]
+        files = {str(file) for one in needed for file in one.files if file.parts[0] != ".."}
+        # With the bytecode that there is, or each process in the image would compile its imports.
+        files |= {cache_from_source(file) for file in files if file.endswith(".py")}
+        packages = Path(sysconfig.get_path("purelib"))
+        present = "\n".join(file for file in sorted(files) if (packages / file).exists())
         into = f"--transform=s|^|usr/local/lib/python{version}/dist-packages/|"
-        _tar("-rf", archive, into, "-C", sysconfig.get_path("purelib"), "-T-", input="\n".join(files))
+        _tar("-rf", archive, into, "-C", packages, "-T-", input=present)
         # pip reads the 0 as "no isolation".
         offline = "ENV PATH=/usr/local/bin:/usr/bin PIP_NO_INDEX=1 PIP_NO_BUILD_ISOLATION=0 PIP_BREAK_SYSTEM_PACKAGES=1"
         docker("import", "--change", offline, archive, image)
@@ -69,9 +74,9 @@ def closure(requirements):
     while waiting:
         wanted, asked_with = waiting.pop()
         if not wanted.marker or wanted.marker.evaluate({"extra": asked_with}):
-            one = distribution(wanted.name)
-            for extra in {"", *wanted.extras} - {extra for name, extra in found if name == one.name}:
-                found[one.name, extra] = one
+            name = canonicalize_name(wanted.name)
+            for extra in [extra for extra in {"", *wanted.extras} if (name, extra) not in found]:
+                one = found[name, extra] = distribution(name)
                 waiting += [(Requirement(text), extra) for text in one.requires or ()]
     return [one for (_, extra), one in found.items() if not extra]
 
