@@ -98,15 +98,22 @@ async def test_one_that_retries_a_refusal_for_ever_is_ended(tmp_path, monkeypatc
     assert provider.requests and tried.log.strip() == "asking"
 
 
+def passing(folder, *args, **more):
+    """A task that any work passes, since a miss takes several more containers to confirm."""
+    benchmark = task(folder, *args, **more)
+    (folder / "task/tests/test.sh").write_text("#!/bin/bash\necho 1 > /logs/verifier/reward.txt\n")
+    return benchmark
+
+
 async def test_it_runs_as_the_tasks_user(tmp_path):
-    benchmark = task(tmp_path, settings='[agent]\nuser = "nobody"\n')
+    benchmark = passing(tmp_path, settings='[agent]\nuser = "nobody"\n')
     line = 'command:id -un; touch ~/mine; cat "$EVENHAND_INSTRUCTION_FILE"'
     _, tried = await attempt(tmp_path, line, "docker", benchmark)
     assert tried.log.strip().splitlines() == ["nobody", "Write done to out.txt."]
 
 
 async def test_its_home_is_never_the_work_folder(tmp_path):
-    benchmark = task(tmp_path, "FROM python:3.12-slim\nWORKDIR /root\n")
+    benchmark = passing(tmp_path, "FROM python:3.12-slim\nWORKDIR /root\n")
     _, tried = await attempt(tmp_path, "command:ls -A | grep -c evenhand; ls ~/.evenhand", "docker", benchmark)
     assert tried.log.split() == ["0", "instruction.md"]
 
