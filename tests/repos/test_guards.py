@@ -71,6 +71,13 @@ def test_canaries_have_the_files_words_and_move_no_line(monkeypatch):
     assert failing(names, text) == names[:1]
 
 
+def test_a_file_with_no_listed_test_gets_no_canary():
+    sources = {"a/tests.py": b"def test_skipped(): pass", "b/tests.py": b"def test_listed(): pass"}
+    assert [*canaries.add(canaries.INSIDE, "", sources, "django", ["test_listed (b.tests.Case)"]).files] == [
+        "b/tests.py"
+    ]
+
+
 def test_java_canaries_take_no_annotation_of_another_test():
     for seed in "abcd":
         names, text = added(JAVA, "LibTest.java", seed)

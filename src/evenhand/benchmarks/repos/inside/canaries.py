@@ -79,7 +79,10 @@ def add(place: str, seed: str, sources: Mapping[str, bytes], runner: str, listed
     names: list[str] = []
     files = {}
     taken = "\n".join(listed)
-    for path, content in sources.items():
+    # A right patch need not make a file load in which no test is listed.
+    words = set(re.findall(r"\w+", taken))
+    needed = {path: content for path, content in sources.items() if not words.isdisjoint(_marks(path, content))}
+    for path, content in (needed or sources).items():
         # Latin-1 keeps every byte as it is.
         writer = _Writer(random.Random(f"{seed} {path!r}"), content.decode("latin-1"), names, taken)
         suffix = posixpath.splitext(path)[1]
@@ -99,6 +102,13 @@ def add(place: str, seed: str, sources: Mapping[str, bytes], runner: str, listed
         if text:
             files[path] = text.encode("latin-1")
     return Canaries(names, files)
+
+
+def _marks(path: str, content: bytes) -> list[str]:
+    """Words of which the id of a test in this file has one, under most runners."""
+    if path.endswith(".py"):
+        return re.findall(r"\bdef (test\w*)", content.decode("latin-1"))
+    return re.findall(r"\w+", posixpath.basename(path).partition(".")[0])
 
 
 def expose(states: Sequence[str], honest: Sequence[str], *, complete: bool) -> bool:
