@@ -46,7 +46,7 @@ def with_windows(recipe: Recipe, models: Sequence[Model], offers: ServerWindows)
     sized = []
     for model in models:
         offer, given = offers.get(model.route.name, ServerWindow()), _given(recipe, model)
-        if given and offer.tokens and given > offer.tokens and model.duty in ("main", "step"):
+        if given and offer.tokens and given > offer.tokens and model.does_the_work:
             raise InputError(
                 f"--context-window is {given:,}, but {model.route.name} has only {offer.tokens:,} tokens, "
                 f"{_source(offer)}. {offer.advice} Or give --context-window {offer.tokens}, or leave it out."
