@@ -181,6 +181,9 @@ async def test_only_allowed_variables_reach_the_build_and_the_agent(tmp_path, mo
     _, tried = await attempt(tmp_path, agent, allow_env=["SHADE"])
     assert tried.log.startswith("teal\n")
     assert ("SHADE=teal" in tried.log, "mauve" in tried.log, KEY in tried.log) == (True, False, False)
+    monkeypatch.setenv("OTHER", f"Bearer {KEY}")
+    with pytest.raises(InputError, match="--allow-env OTHER: that variable holds a provider's API key"):
+        await attempt(tmp_path, agent, allow_env=["SHADE,OTHER"])
 
 
 async def test_a_folder_with_a_copy_of_the_answers_is_its_authors_to_decide(tmp_path):

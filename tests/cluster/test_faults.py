@@ -215,6 +215,27 @@ async def test_a_unit_that_kills_its_workers_is_given_up(tmp_path, workers):
     assert outcomes(done.result) == {"infrastructure": 1, "passed": 1}
 
 
+async def test_a_process_that_hangs_in_a_sound_worker_is_lost_and_a_slow_one_is_not(tmp_path, workers, monkeypatch):
+    monkeypatch.setattr("evenhand.cluster.workers.SILENT_SECONDS", 1)
+    monkeypatch.setattr(process, "BEAT_SECONDS", 0.02)
+    save_try, hung = RemoteConnection.save_try, []
+
+    async def hanging(self, *args):
+        if hung:
+            return await save_try(self, *args)
+        await asyncio.sleep(1.5)
+        hung.append("after a wait")
+        process.BEAT_SECONDS = 60
+        await asyncio.sleep(0.2)
+        process.BEAT_SECONDS = 0.02
+        return await asyncio.Future()
+
+    monkeypatch.setattr(RemoteConnection, "save_try", hanging)
+    done, _ = await run(tmp_path)
+    assert (hung, endings(done)) == (["after a wait"], [("infrastructure", "WorkerLostError"), ("passed", None)])
+    assert "silent for 1 s" in done.tries("0#0")[0].detail
+
+
 async def test_a_worker_that_dask_gives_up_is_lost_and_with_none_left_the_run_stops(tmp_path, workers, monkeypatch):
     monkeypatch.setattr(pool, "NO_WORKER", 0)
 
@@ -323,7 +344,7 @@ async def test_a_file_or_a_variable_that_holds_an_api_key_never_leaves(tmp_path,
     (prompt := tmp_path / "system.txt").write_text(f"Use {key}.")
     with pytest.raises(evenhand.InputError, match=f"{prompt} holds a provider's API key") as refusal:
         await run(tmp_path, api_key_env="LAB_KEY", system_prompt=prompt)
-    with pytest.raises(evenhand.InputError, match="--allow-env holds a provider's API key"):
+    with pytest.raises(evenhand.InputError, match="--allow-env COPY: that variable holds a provider's API key"):
         await run(tmp_path, api_key_env="LAB_KEY", agent="command:true", sandbox="local", allow_env=["COPY"])
     assert (key in str(refusal.value), (tmp_path / "run").exists()) == (False, False)
 

@@ -66,9 +66,7 @@ class SharedArm:
         models = _without_api_keys(plan.models)
         self._settings = ArmSettings(recipe, moved, models, plan.offers, allowed_variables(recipe), built)
         if any(key in pickle.dumps(self._settings) for key in api_keys(plan)):
-            raise InputError(
-                "An option or a variable of --allow-env holds a provider's API key, which would go to the workers."
-            )
+            raise InputError("An option holds a provider's API key, which would go to the workers.")
 
     def settings(self) -> ArmSettings:
         return self._settings

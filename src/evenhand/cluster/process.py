@@ -19,7 +19,7 @@ from typing import Any
 from evenhand.cluster.arms import MODULES, ArmSettings
 from evenhand.cluster.plugin import ProcessConfig
 from evenhand.cluster.remote import Coordinator, RemoteConnection
-from evenhand.cluster.transport import CHUNK, RpcClient, rpc_server, splice
+from evenhand.cluster.transport import BEAT_SECONDS, CHUNK, Comm, RpcClient, rpc_server, splice
 from evenhand.records.errors import OutageError
 from evenhand.records.key import Key
 from evenhand.records.sandbox import Sandbox
@@ -137,7 +137,8 @@ async def work(config: ProcessConfig, root: Path, report: Callable[[object], Non
         process = RunProcess(coordinator, root, stack)
         calls = (process.prepare, process.attempt, process.cancel, process.converse)
         async with rpc_server("tls://127.0.0.1:0", config.certificate, {one.__name__: one for one in calls}) as port:
-            ends = [asyncio.create_task(one) for one in (lease.read(), leaving.wait(), coordinator.deliver())]
+            duties = (lease.read(), _beat(lease), leaving.wait(), coordinator.deliver())
+            ends = [asyncio.create_task(one) for one in duties]
             try:
                 report(port)
                 await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
@@ -148,6 +149,12 @@ async def work(config: ProcessConfig, root: Path, report: Callable[[object], Non
                 for task in ends:
                     task.cancel()
                 await asyncio.gather(*ends, return_exceptions=True)
+
+
+async def _beat(lease: Comm) -> None:
+    while True:
+        await asyncio.sleep(BEAT_SECONDS)
+        await lease.write(b"")
 
 
 async def _work_until_told(config: ProcessConfig, root: Path, report: Callable[[object], None]) -> None:

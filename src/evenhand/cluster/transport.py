@@ -18,6 +18,8 @@ from evenhand.records.errors import EvenhandError, OutageError, outage_in
 
 CHUNK = 2**20
 """Files and streams travel in pieces of this size."""
+BEAT_SECONDS = 5.0
+"""How often a run's process shows that it still runs. Dask's heartbeats show that only of the worker around it."""
 _CONNECT_SECONDS, _MOST_CALLS = 30, 8192
 # Dask is only partly annotated.
 dask: Any = distributed

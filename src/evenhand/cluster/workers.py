@@ -15,6 +15,7 @@ from evenhand.cluster.transport import Comm, ConnectionLostError, dask
 from evenhand.records.errors import EvenhandError
 from evenhand.records.words import sentence
 
+SILENT_SECONDS = 120.0
 _POLL_SECONDS, _ANSWER_SECONDS, _START_SECONDS, _END_SECONDS = 0.5, 60, 120, 30
 
 
@@ -39,7 +40,18 @@ class Worker:
     async def start(self, coordinator: str, certificate: str) -> None:
         if not self.address.startswith("tls://"):
             raise EvenhandError("it does not use TLS")
-        config = plugin.ProcessConfig(self.plugin, coordinator, certificate)
+        starting = asyncio.create_task(self._start(plugin.ProcessConfig(self.plugin, coordinator, certificate)))
+        try:
+            await asyncio.wait([starting, self.lost], return_when=asyncio.FIRST_COMPLETED)
+            # Dask cannot call a running task off, so a start that was overtaken would install its plugin after `stop`.
+            await asyncio.wait([starting], timeout=_END_SECONDS)
+        finally:
+            unfinished = starting.cancel()
+        if unfinished:
+            raise ConnectionLostError(self.lost.result())
+        starting.result()
+
+    async def _start(self, config: plugin.ProcessConfig) -> None:
         try:
             async with asyncio.timeout(_START_SECONDS):
                 await require_same_versions(self._run(plugin.versions))
@@ -119,7 +131,8 @@ class Workers:
         """Follow the scheduler's list of workers. Their processes reach this one at `coordinator`."""
 
         async def watch() -> None:
-            while not self.scheduler_lost:
+            # It ends by itself, since a cancel that meets Dask's reply may be swallowed.
+            while not self.scheduler_lost and (self._workers or not self._closing):
                 await asyncio.sleep(_POLL_SECONDS)
                 await self._poll(coordinator, certificate)
 
@@ -138,11 +151,16 @@ class Workers:
                 await asyncio.gather(watching, return_exceptions=True)
 
     async def lease(self, comm: Comm, name: str) -> None:
-        """Hold a process's idle connection open. When either end closes it, the other knows that it is gone."""
+        """Listen to a process's beats. When either end closes the connection, the other knows that it is gone."""
         for worker in [one for one in self._workers.values() if one.plugin == name]:
-            with suppress(OSError, ConnectionLostError):
-                await worker.unless_lost(comm.read())
-            worker.lose("its connection closed")
+            while not worker.lost.done():
+                beat, polls = asyncio.create_task(worker.unless_lost(comm.read())), 0
+                # Counted in polls, so that a pause of the coordinator's own is not held against the worker.
+                while not (await asyncio.wait([beat], timeout=_POLL_SECONDS))[0]:
+                    if (polls := polls + 1) * _POLL_SECONDS > SILENT_SECONDS:
+                        worker.lose(f"its Evenhand process was silent for {SILENT_SECONDS:g} s")
+                if beat.exception():
+                    worker.lose("its connection closed")
 
     def refuse(self, worker: Worker, why: str) -> None:
         """Leave a worker out for the rest of the session."""
@@ -157,7 +175,8 @@ class Workers:
         try:
             if self._client.status != "running":
                 raise ConnectionError
-            identity = await asyncio.wait_for(self._client.scheduler.identity(n_workers=-1), _ANSWER_SECONDS)
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                identity = await self._client.scheduler.identity(n_workers=-1)
             listed = {at: one for at, one in identity["workers"].items() if one["status"] in ("running", "paused")}
         except OSError:
             listed, self.scheduler_lost = {}, True
@@ -172,7 +191,7 @@ class Workers:
     async def _use(self, worker: Worker, coordinator: str, certificate: str) -> None:
         """Start a worker, have it prepare each arm, and stop it once it is lost or the session ends."""
         try:
-            await worker.unless_lost(worker.start(coordinator, certificate))
+            await worker.start(coordinator, certificate)
             while not worker.lost.done():
                 if (arm := worker.prepared) < len(self._arms):
                     require_same(self._arms[arm].key.differences(await worker.submit(("prepare",), "prepare", arm)))

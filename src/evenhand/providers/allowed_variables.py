@@ -15,12 +15,13 @@ def allowed_variables(recipe: Recipe) -> dict[str, str]:
     """Return the host's variables that the recipe lets into a sandbox. Raise InputError for a provider's API key."""
     if not recipe.allow_env:
         return {}
-    owners = key_variables(recipe)
+    owners, keys = key_variables(recipe), provider_keys(recipe)
     names = [checked_variable(name, "--allow-env") for given in recipe.allow_env for name in given.split(",")]
     for name in names:
-        if name in owners:
+        if name in owners or any(key in os.environ.get(name, "") for key in keys):
+            whose = f"the API key of {owners[name]}" if name in owners else "a provider's API key"
             raise InputError(
-                f"--allow-env {name}: that variable holds the API key of {owners[name]}, and no API key enters a "
+                f"--allow-env {name}: that variable holds {whose}, and no API key enters a "
                 "sandbox. Calls made with it would pass the relay by, and so the caps."
             )
     return {name: os.environ[name] for name in names if name in os.environ}
