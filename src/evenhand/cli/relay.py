@@ -96,7 +96,8 @@ async def _serve(settings: "Recipe", models: list[str], port: int, token: str | 
         told = None
         while not signalled.is_set():
             with suppress(TimeoutError):
-                await asyncio.wait_for(signalled.wait(), 0.5)
+                async with asyncio.timeout(0.5):
+                    await signalled.wait()
             if (why := served.refusing) and why != told:
                 told = why
                 print(printable(f"Refusing all calls: {why}"), file=sys.stderr)

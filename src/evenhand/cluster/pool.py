@@ -147,7 +147,8 @@ class WorkerPool:
                 else:
                     self._freed.clear()
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(self._freed.wait(), _POLL_SECONDS)
+                        async with asyncio.timeout(_POLL_SECONDS):
+                            await self._freed.wait()
         return None
 
     def _handle_failure(self, worker: Worker, remote: RemoteTry, error: EvenhandError) -> str:

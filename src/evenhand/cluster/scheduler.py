@@ -29,7 +29,8 @@ async def connected(address: str) -> AsyncIterator[Client]:
         try:
             await client
             # The scheduler unpickles each task, so it needs Evenhand too.
-            await require_same_versions(asyncio.wait_for(client.run_on_scheduler(versions), _ANSWER_SECONDS))
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                await require_same_versions(client.run_on_scheduler(versions))
         except OSError as error:
             why = str(error.__cause__ or error).rpartition(">: ")[2].rstrip(".") or "no answer"
             raise InputError(

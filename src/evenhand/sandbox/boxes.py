@@ -184,7 +184,8 @@ class ServedBox:
                             if if_cancelled:
                                 if_cancelled(printed)
                     raise
-                reply = json.loads(await asyncio.wait_for(_all_of(line), _SILENCE))
+                async with asyncio.timeout(_SILENCE):
+                    reply = json.loads(await _all_of(line))
         except TimeoutError as error:
             raise SandboxError("The box has stopped answering.") from error
         except (ConnectionError, json.JSONDecodeError) as error:

@@ -23,7 +23,8 @@ def command(python: str = "python3", port: int = 0) -> list[str]:
 async def over_stream(stdout: asyncio.StreamReader, stdin: asyncio.StreamWriter, relay_url: str) -> AsyncIterator[str]:
     """Serve a running `command`, which need not be trusted. Yields the relay's URL inside."""
     try:
-        port = int(await asyncio.wait_for(stdout.readline(), _START_SECONDS))
+        async with asyncio.timeout(_START_SECONDS):
+            port = int(await stdout.readline())
     except (ValueError, TimeoutError) as error:
         raise SandboxError("The tunnel to the relay did not start. It needs Python 3.8 or later.") from error
     async with _running(Multiplexer(stdout, stdin).run(lambda: _connect(relay_url))):

@@ -33,7 +33,8 @@ class Dispatcher:
                 if said != (said := str(error)):
                     logging.getLogger("evenhand").error("The queue is held up: %s", said)
             with suppress(TimeoutError):
-                await asyncio.wait_for(closing.wait(), worker.LOOK_EVERY)
+                async with asyncio.timeout(worker.LOOK_EVERY):
+                    await closing.wait()
 
     def pause(self, at_once: Callable[[], bool]) -> None:
         """Stop the jobs that it started, as Ctrl-C would, and put them back in the queue for the next server.

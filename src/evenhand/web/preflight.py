@@ -27,7 +27,8 @@ class Preflights:
 
     async def review(self, specs: Sequence[JobSpec]) -> list[JobReview]:
         try:
-            await asyncio.wait_for(self._room.acquire(), SECONDS_IN_LINE)
+            async with asyncio.timeout(SECONDS_IN_LINE):
+                await self._room.acquire()
         except TimeoutError:
             raise BusyError(f"{AT_ONCE} reviews are under way already. Try again when one has ended.") from None
         with ExitStack() as stack:

@@ -155,13 +155,16 @@ class BridgeListener:
 
     async def next_connection(self) -> _Streams:
         try:
-            return await asyncio.wait_for(self._connections.get(), CHORE_SECONDS)
+            async with asyncio.timeout(CHORE_SECONDS):
+                return await self._connections.get()
         except TimeoutError:
             raise SandboxError("The bridge to the service did not start.") from None
 
     async def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(OSError, EOFError):
-            if await asyncio.wait_for(reader.readexactly(32), CHORE_SECONDS) == self._token:
+            async with asyncio.timeout(CHORE_SECONDS):
+                token = await reader.readexactly(32)
+            if token == self._token:
                 self._token = b""
                 self._connections.put_nowait((reader, writer))
                 return

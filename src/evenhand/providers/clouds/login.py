@@ -47,7 +47,10 @@ class CloudLogin(Generic[T]):
         """Get the credentials during a run. Calls that need a renewal wait for the same one, off the event loop."""
         asked = self._ask()
         try:
-            return asked.result() if asked.done() else await asyncio.wait_for(asyncio.wrap_future(asked), PATIENCE)
+            if asked.done():
+                return asked.result()
+            async with asyncio.timeout(PATIENCE):
+                return await asyncio.wrap_future(asked)
         except Exception as error:
             raise UnsentError(503 if _passing(error) else 401, self._explained(provider, error)) from None
 
