@@ -13,6 +13,7 @@ from harbor.utils.trajectory_validator import TrajectoryValidator
 validator = TrajectoryValidator()
 print(json.dumps([[] if validator.validate(one) else validator.errors for one in json.load(sys.stdin)]))
 """
+_SPARE_THE_COLLECTOR = "import gc, atexit; gc.set_threshold(100_000); atexit.register(gc.freeze)\n"
 
 
 def in_harbor(code, given=None):
@@ -27,8 +28,8 @@ def in_harbor(code, given=None):
             "HARBOR_TELEMETRY": "0",
             "LITELLM_LOCAL_MODEL_COST_MAP": "True",
         }
-        text = json.dumps(given, default=str)
-        ran = subprocess.run([python, "-c", code], input=text, env=env, cwd=home, capture_output=True, text=True)
+        text, command = json.dumps(given, default=str), [python, "-c", _SPARE_THE_COLLECTOR + code]
+        ran = subprocess.run(command, input=text, env=env, cwd=home, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
     return json.loads(ran.stdout.splitlines()[-1])
 

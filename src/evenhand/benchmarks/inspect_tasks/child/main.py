@@ -1,5 +1,6 @@
 """The program's life: build the task, describe it, and run samples until Evenhand closes the connection."""
 
+import gc
 import json
 import os
 import queue
@@ -55,6 +56,8 @@ class Connection:
 
 
 def main() -> None:
+    # At Python's own pace, collecting cycles slows the import of Inspect.
+    gc.set_threshold(100_000)
     folder = tempfile.mkdtemp(prefix="evenhand-inspect-")
     os.environ["INSPECT_TRACE_FILE"] = str(Path(folder, "trace.log"))
     connection = Connection(int(sys.argv.pop()), folder)
