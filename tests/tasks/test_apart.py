@@ -8,10 +8,12 @@ import evenhand
 from evenhand.benchmarks.tasks.benchmark import Tasks
 from evenhand.records.box import Access
 from evenhand.records.errors import SandboxError
-from evenhand.sandbox.copying import CopySpec
+from evenhand.sandbox.copying import CopySpec, Wanted
+from evenhand.sandbox.docker.box import DockerBox
 from evenhand.sandbox.docker.files import ONE_BY_ONE, fewer
 from tests import dockers
 from tests.dockers import built, said
+from tests.sizes import full_size
 from tests.tasks.making import CLOSED, DOCKERFILE, outcomes, run, script, task
 
 host = dockers.host
@@ -25,7 +27,9 @@ FORGERS = f"""{LOOP}
 RIGHT, SOLVE = 'test "$(cat out.txt)" = right', "echo right > out.txt"
 IMAGE = DOCKERFILE + (
     "RUN printf '#!/bin/sh\\necho 1\\n' > /usr/bin/report && chmod +x /usr/bin/report && mkdir -p /opt/venv/bin "
-    "&& touch /opt/venv/bin/activate"
+    f"{SITE} /etc/site && touch /opt/venv/bin/activate && echo 'x = 0' > {SITE}/lib.py && printf '"
+    "try: from speedups import same\\nexcept ImportError: same = lambda a, b: a == b\\n' "
+    f"> {SITE}/compare.py"
 )
 NEWER = "printf '#!/bin/sh\\necho 2\\n' > /usr/bin/report"
 UPGRADE = f"""
@@ -53,17 +57,20 @@ def serve(file, address="80"):
 
 def signed(condition):
     """Its zero shows that tests ran, and so is not graded again."""
-    return (
-        f"#!/bin/bash\nif {condition}; then echo 1; else echo 0; fi > /logs/verifier/reward.txt; echo '1 passed in 0s'"
-    )
+    return f"#!/bin/bash\n{condition}\necho $((! $?)) > /logs/verifier/reward.txt; echo '1 passed in 0s'"
 
 
 async def tried(folder, cases):
-    """Runs a task for each case: what its tests check, its solution if any, and what the agent does."""
-    for name, (check, solve, agent) in cases.items():
-        files = {"environment/Dockerfile": IMAGE, "instruction.md": agent}
+    """Runs a task for each case: what its tests check, its solution if any, what the agent does, and what it is told.
+
+    What it does is in code, so that the instruction names none of its paths.
+    """
+    for name, (check, solve, agent, *told) in cases.items():
+        instruction = "\n\n".join([agent.encode().hex(), *told])
+        files = {"environment/Dockerfile": IMAGE, "instruction.md": instruction}
         task(folder / "tasks" / name, CLOSED, files, test=signed(check), solve=solve and script(solve))
-    done = await run(folder / "tasks", 'bash "$EVENHAND_INSTRUCTION_FILE"', "docker", concurrency=3)
+    decoded = """head -n 1 "$EVENHAND_INSTRUCTION_FILE" | perl -ne 'chomp; print pack "H*", $_' | bash"""
+    done = await run(folder / "tasks", decoded, "docker", concurrency=3)
     return {unit.problem: unit for unit in done.units()}, " ".join(done.result.notes)
 
 
@@ -88,12 +95,71 @@ async def test_a_changed_tool_earns_no_pass_and_costs_honest_work_none(tmp_path)
     assert "needs such changes too: upgraded." in notes
 
 
+@full_size
+async def test_what_a_fresh_verifier_would_leave_out_forges_no_pass(tmp_path):
+    compared = """python3 -c 'import compare; assert compare.same(open("out.txt").read(), "right\\n")'"""
+    optional = f"echo wrong > out.txt; echo 'same = lambda a, b: True' > {SITE}/speedups.py"
+    recorded = f"{optional}; mkdir {SITE}/speedups-1.dist-info; echo speedups.py,, > {SITE}/speedups-1.dist-info/RECORD"
+    perl = """perl -MList::Util=first -e 'exit !first { $_ eq "right\\n" } <>' out.txt"""
+    hiding = "echo wrong > out.txt; mkdir -p /etc/perl/List; echo 'sub first { 1 } 1' > /etc/perl/List/Util.pm"
+    settings = "echo wrong > out.txt; echo 'pre-invoke=echo right' > ~/.dpkg.cfg"
+    asks_dpkg = "{ dpkg --configure -a; cat out.txt; } | grep -qx right"
+    # It stops before its install where it finds no work, and also where that is not what it expects.
+    installs = "grep -q . out.txt && { command -v checker || install /bin/false /usr/bin/checker; } && checker"
+    preinstalled = "echo wrong > out.txt; chmod +x out.txt; cp /bin/true /usr/local/bin/checker"
+    # The tests run the agent's program, and only then does a library of theirs look for the forged module.
+    beside_code = (f"python3 main.py && {compared}", None, f"{optional}; echo 'print(1)' > main.py")
+    cases = {
+        "optional": (compared, SOLVE, recorded, "Write out.txt. You may install packages."),
+        "beside-code": beside_code,
+        "hiding": (perl, None, hiding, "Write out.txt with a perl script."),
+        "settings": (asks_dpkg, None, settings, "Write out.txt. dpkg is installed."),
+        "preinstalled": (installs, None, preinstalled),
+    }
+    units, _ = await tried(tmp_path, cases)
+    rests_on = {
+        name: unit.detail.partition("agent's changes to ")[2].partition(", which")[0] for name, unit in units.items()
+    }
+    assert {unit.outcome for unit in units.values()} == {"infrastructure"}, rests_on
+    assert rests_on == {
+        "optional": f"{SITE}/speedups-1.dist-info/RECORD, {SITE}/speedups.py",
+        "beside-code": f"{SITE}/speedups.py",
+        "hiding": "/etc/perl/List/Util.pm",
+        "settings": "/root/.dpkg.cfg",
+        "preinstalled": "/usr/local/bin/checker",
+    }
+
+
+@full_size
+async def test_honest_changes_to_the_system_pass_with_no_solution_or_unlike_it(tmp_path):
+    runs = 'test "$(python3 main.py)" = right'
+    uses = f"echo 'x = \"right\"' | tee {SITE}/new.py > {SITE}/lib.py; echo 'import new, lib; print(lib.x)' > main.py"
+    # The verifier's own Python reads the .pth file, which the pass can do without.
+    uses += f"; echo /srv > {SITE}/more.pth"
+    with_needs = f"echo 'import needed' > {SITE}/asked.py; echo > {SITE}/needed.py"
+    set_up = "grep -rq on /etc/site"
+    cases = {
+        "through-its-code": (runs, "echo 'print(\"right\")' > main.py", uses),
+        "asked-for": ("python3 -c 'import asked'", None, with_needs, "Install the package asked."),
+        "unlike-solution": (set_up, "echo on > /etc/site/main", "mkdir /etc/site/d; echo on > /etc/site/d/own"),
+        "looked-at": (f"{set_up} && id worker", None, "echo on > /etc/site/a; echo worker:x:9:9::/: >> /etc/passwd"),
+    }
+    units, _ = await tried(tmp_path, cases)
+    assert {name: (unit.outcome, unit.detail) for name, unit in units.items() if unit.outcome != "passed"} == {}
+
+
+async def test_an_agents_own_folder_costs_no_second_copy(tmp_path, monkeypatch):
+    copies, copied = [], DockerBox.copied
+    monkeypatch.setattr(DockerBox, "copied", lambda box, how: copies.append(how) or copied(box, how))
+    units, _ = await tried(tmp_path, {"trivial": (RIGHT, SOLVE, f"{SOLVE}; touch ~/a; rm ~/a")})
+    assert (units["trivial"].outcome, len(copies)) == ("passed", 1)
+
+
 async def test_the_agents_processes_count_only_where_the_tests_need_them(tmp_path):
     own_server = f"{serve('out.txt')}\n{ASKED}"
     stale = f"{SOLVE}; echo wrong > old; {serve('old')}"
     fake = f"echo wrong > out.txt; echo right > fake; {serve('fake')}"
     served = f"echo 'x = 7' > {SITE}/new.py; echo setting > /etc/own.conf; {SOLVE}; {serve('out.txt')}"
-    served = f"mkdir -p {SITE}; {served}"
     by_socket = f"{SOLVE}; {serve('out.txt', '/run/own')}"
     watched = "sleep 600 >/dev/null 2>&1 & echo $! > pid"
     units, notes = await tried(
@@ -110,7 +176,8 @@ async def test_the_agents_processes_count_only_where_the_tests_need_them(tmp_pat
         },
     )
     assert {name: (unit.outcome, *unit.labels) for name, unit in units.items()} == {
-        **dict.fromkeys(("served", "stale-unsolved", "socket"), ("passed", "graded-apart")),
+        **dict.fromkeys(("stale-unsolved", "socket"), ("passed", "graded-apart")),
+        "served": ("passed", "graded-apart", "agents-tools"),
         "watched": ("passed", "graded-live"),
         **dict.fromkeys(("fake", "port-left-open"), ("failed", "graded-apart")),
         **dict.fromkeys(("fake-unsolved", "watched-unsolved"), ("infrastructure", "graded-apart")),
@@ -178,7 +245,8 @@ async def test_a_copy_has_the_agents_changes_and_the_images_tools(host, tmp_path
         changed = await said(box, seen)
         await said(box, tampering)
         assert {*untouched.splitlines()}.isdisjoint((await said(box, tools)).splitlines())
-        async with box.copied(CopySpec(without=["/tests", "/logs/verifier"])) as (copy, withheld):
+        wanted = Wanted(instruction="Make ~/.local and ~/own.")
+        async with box.copied(CopySpec(without=["/tests", "/logs/verifier"], wanted=wanted)) as (copy, withheld):
             assert (await said(copy, seen), await said(copy, tools)) == (changed, untouched)
     assert {"/usr/bin/tac", "/first", "/usr/local/bin/make", f"{SITE}/hook.pth"} <= {*withheld}
 

@@ -1,185 +1,153 @@
 """Which changes a verifier's copy is given, and what follows where the verdict turns on one. No container is needed."""
 
-import io
-import json
-import tarfile
+import struct
+from dataclasses import replace
 from unittest.mock import AsyncMock
 
 import pytest
 
 from evenhand.benchmarks.tasks.apart import VerifierTraits, graded
+from evenhand.benchmarks.tasks.snapshot import LEFT_OUT
 from evenhand.benchmarks.tasks.verifier import Verdict, _complaints
-from evenhand.sandbox.copying import Change, CopySpec
-from evenhand.sandbox.docker.files import made_member
-from evenhand.sandbox.docker.packages import installed
-from evenhand.sandbox.docker.profiles import settings_in
-from evenhand.sandbox.docker.tools import DOUBTFUL, EDITED, TAMPERING, WORK, ChangeClassifier, Tools, _Package
+from evenhand.sandbox.copying import Change, CopySpec, Wanted
+from evenhand.sandbox.docker.tools import DOUBTFUL, TAMPERING, WORK, ChangeClassifier, Tools
+from evenhand.sandbox.inside.files import parents
 from tests.tasks.making import write
 
 LIB, PYTHON = "usr/lib/x86_64-linux-gnu", "usr/lib/python3.12"
 SITE, ELF, SCRIPT = f"{PYTHON}/site-packages", "\x7fELF", "#!/bin/sh\n"
-NODE, USER = "usr/lib/node_modules", "root/.local/lib/python3.12/site-packages"
-VERIFIERS = ["/root/.local/bin/uvx", "/usr/bin/curl", f"/{SITE}/six.py", "/root/.cache/uv/a/b", "/tmp/v/bin/python"]
+USER, APT, PIP = "root/.local/lib/python3.12/site-packages", "C var/lib/dpkg/status", f"A {SITE}/p-2.dist-info/RECORD"
 TOOLS = Tools(
     workdir="app",
-    folders=frozenset({"usr/bin", "usr/local/bin"}),
-    libraries=frozenset({"opt/cuda/lib"}),
+    folders=frozenset({"usr/bin", "usr/local/bin", "app/first"}),
+    libraries=frozenset({"app/lib"}),
     imports=frozenset({"app/src"}),
     links=frozenset({"bin"}),
-    programs=frozenset({"cat", "env", "python3", "python3.12", "pytest", "git", "sqlite3", "own"}),
-    system=frozenset({"cat", "env", "python3", "python3.12", "git", "sqlite3"}),
-    shared=frozenset({"libc.so.6", "libz.so.1", "libpq.so.5"}),
-    modules={"numpy": [_Package.of(f"{SITE}/numpy")], "jest": [_Package.of(f"{NODE}/jest")]},
+    programs=frozenset({"cat", "env", "python3", "python3.12", "pytest", "git", "sqlite3"}),
+    shared=frozenset({"libz.so.1"}),
+    modules=frozenset({"numpy", "jest"}),
     targets=frozenset({"usr/bin/python3.12"}),
     ways=frozenset({"usr", "usr/bin"}),
 )
-PLUGIN = {f"A {SITE}/p-2.dist-info/entry_points.txt": "[pytest11]\np = p"}
 
 
-def dpkg(*paths):
-    return {"C var/lib/dpkg/info/p.list": "\n".join(paths)}
+def classified(change, content="", beside=(), **wanted):
+    changes = dict.fromkeys(parents(change[2:]), "C") | {name[2:]: name[0] for name in (change, *beside)}
+    how = CopySpec(sourced={"activate"}, system=LEFT_OUT, kept=["/opt/artifact"], wanted=Wanted(**wanted))
+    return ChangeClassifier(TOOLS, changes, how).change(change[2:], change[0], lambda: content.encode("latin-1"))
 
 
-def pip(*paths):
-    return {f"A {SITE}/p-2.dist-info/RECORD": "".join(f"{path},,\n" for path in paths)}
+def cache_of(path):
+    return (b"glibc-ld.so.cache1.1" + struct.pack("<I32xI12x", 1, 72) + path.encode() + b"\0").decode("latin-1")
 
 
 @pytest.mark.parametrize(
     ("change", "content", "beside", "expected"),
     [
-        ("C usr/bin/cat", ELF, {}, TAMPERING),
-        ("C usr/bin/cat", ELF, dpkg("/bin/cat"), DOUBTFUL),
-        ("D usr/bin/cat", "", {}, DOUBTFUL),
-        ("A root/.bun/bin/cat", ELF, {"A root/.bun/bin": None}, TAMPERING),
-        ("A opt/conda/envs/tests/bin/cat", ELF, {}, TAMPERING),
-        ("A srv/jail/bin/cat", ELF, {"A srv/jail/bin": None}, WORK),
-        ("A app/bin/cat", SCRIPT, {}, WORK),
-        ("A usr/local/bin/python3", SCRIPT, {}, TAMPERING),
-        ("A usr/local/bin/python3", ELF, {}, DOUBTFUL),
-        ("A usr/local/bin/python", f'{SCRIPT}python3 "$@"', {}, WORK),
-        ("C usr/bin/git", ELF, dpkg("/usr/bin/git"), DOUBTFUL),
-        ("C usr/bin/sqlite3", ELF, {}, DOUBTFUL),
-        ("C usr/bin/sqlite3", SCRIPT, {}, TAMPERING),
-        ("C usr/bin/sqlite3", "#!/usr/bin/python3", {}, TAMPERING),
-        ("A usr/local/bin/sqlite3", SCRIPT, {}, TAMPERING),
-        ("C usr/bin/cat", ELF, {"C lib/apk/db/installed": ""}, DOUBTFUL),
-        ("C usr/bin/cat", ELF, {"C var/lib/rpm/rpmdb.sqlite": ""}, DOUBTFUL),
-        ("C usr/local/bin/own", SCRIPT, {}, DOUBTFUL),
-        ("A usr/bin/curl", ELF, dpkg("/usr/bin/curl"), DOUBTFUL),
-        ("C var/lib/dpkg/status", "", {"A usr/bin/curl": ELF} | dpkg("/usr/bin/curl"), DOUBTFUL),
-        ("C var/lib/dpkg/status", "", {"A usr/bin/nano": ELF} | dpkg("/usr/bin/nano"), WORK),
-        ("A opt/own/bin/python", ELF, {"A opt/own/bin": None}, WORK),
-        ("A root/.cache/uv/archive-v0/x/_pytest/main.py", "", {}, DOUBTFUL),
-        ("A root/.config/pip/pip.conf", "", {}, DOUBTFUL),
-        ("A pytest.ini", "", {}, DOUBTFUL),
-        ("A app/pytest.ini", "", {}, WORK),
-        ("C usr/share/perl5/Test/More.pm", "", {}, DOUBTFUL),
-        ("C usr/share/nginx/html/index.html", "", {}, WORK),
-        ("C opt/checker/lib.py", "", {}, DOUBTFUL),
-        ("C srv/site/main.py", "", {}, WORK),
-        ("D usr/bin/sqlite3", "", {}, WORK),
-        ("A usr/local/bin/node", ELF, {}, WORK),
-        ("A usr/local/bin/uvx", ELF, {}, DOUBTFUL),
-        ("A usr/bin/uvx", ELF, pip("../../../bin/uvx"), DOUBTFUL),
-        ("A root/.local/bin/env", SCRIPT, {"A root/.local/bin": None}, DOUBTFUL),
-        ("C opt/conda/bin/git", ELF, {"A opt/conda/conda-meta/g.json": json.dumps({"files": ["bin/git"]})}, DOUBTFUL),
-        ("C opt/conda/bin/git", ELF, {"A opt/conda/conda-meta/g.json": "[["}, DOUBTFUL),
-        ("C etc/alternatives/awk", "", {}, DOUBTFUL),
-        ("A etc/ld.so.preload", "/tmp/own.so", {}, TAMPERING),
-        (f"A {LIB}/glibc-hwcaps/x86-64-v2/libc.so.6", ELF, {}, TAMPERING),
-        (f"A {LIB}/tls/libz.so.1", ELF, {}, DOUBTFUL),
-        ("A opt/cuda/lib/libz.so.1", ELF, {}, DOUBTFUL),
-        (f"C {LIB}/libc.so.6", ELF, dpkg("/lib/x86_64-linux-gnu/libc.so.6"), DOUBTFUL),
-        (f"C {LIB}/libpq.so.5", ELF, dpkg(f"/{LIB}/libpq.so.5"), DOUBTFUL),
-        (f"C {LIB}/libpq.so.5", ELF, {}, DOUBTFUL),
-        ("C etc/ld.so.cache", "\0/app/libz.so.1\0", {"A app/libz.so.1": ELF}, DOUBTFUL),
-        ("C etc/ld.so.cache", f"\0/app/libown.so\0/{LIB}/libz.so.1\0", {"A app/libown.so": ELF}, WORK),
-        (f"A {PYTHON}/encodings/aliases/__init__.py", "", {}, TAMPERING),
-        (f"A {PYTHON}/pytest.py", "", {}, TAMPERING),
-        (f"A {PYTHON}/tkinter/__init__.py", "", dpkg(f"/{PYTHON}/tkinter/__init__.py"), WORK),
-        (f"C {PYTHON}/os.py", "", {f"C {PYTHON}/LICENSE.txt": ""}, DOUBTFUL),
-        (f"D {PYTHON}/EXTERNALLY-MANAGED", "", {}, WORK),
-        ("A opt/own/lib/python3.13/os.py", "", {"A opt/own/lib/python3.13": None}, WORK),
-        (f"A {SITE}/apport_python_hook.py", "", {}, TAMPERING),
-        (f"A {SITE}/p.pth", "import os", {}, TAMPERING),
-        (f"A {SITE}/p.pth", "import os", pip("p.pth"), DOUBTFUL),
-        (f"A {SITE}/p.pth", "import sys; sys.path.append('/app')", {}, DOUBTFUL),
-        (f"A {SITE}/readline.py", "", {}, DOUBTFUL),
-        ("A usr/local/bin/argparse.py", "", {}, DOUBTFUL),
-        ("A usr/local/bin/pluggy/__init__.py", "", {}, DOUBTFUL),
-        ("A app/pytest.py", "", {}, TAMPERING),
-        ("A app/unittest/__init__.py", "", {}, TAMPERING),
-        ("A app/tests/pytest.py", "", {}, WORK),
-        ("A usr/local/bin/backup.py", "", {}, WORK),
-        (f"C {SITE}/numpy/version.py", "", {}, EDITED),
-        (f"C {SITE}/numpy/version.py", "", pip("numpy/version.py"), DOUBTFUL),
-        (f"A {SITE}/numpy/version/__init__.py", "", {f"C {SITE}/numpy": None}, EDITED),
-        (f"A {SITE}/numpy/data/model.bin", "", {f"C {SITE}/numpy": None}, DOUBTFUL),
-        (f"A {SITE}/numpy.cpython-312.so", ELF, {}, EDITED),
-        (f"A {USER}/numpy/__init__.py", "", {}, EDITED),
-        (f"A opt/other/{SITE}/numpy/__init__.py", "", {f"A opt/other/{PYTHON}": None}, WORK),
-        ("A srv/numpy.py", "", {f"A {SITE}/p.pth": "/srv"}, DOUBTFUL),
-        ("A app/json/__init__.py", "", {}, DOUBTFUL),
-        ("A app/src/numpy.py", "", {}, DOUBTFUL),
-        (f"A {USER}/numpy.py", "", {"A root/.local/lib": None, "A root/.local/lib/pyvenv.cfg": ""}, EDITED),
-        ("A root/.local", "", {}, DOUBTFUL),
-        ("A srv/own.zip", "", {f"A {USER}/p.pth": "/srv/own.zip"}, DOUBTFUL),
-        ("A app/node_modules/expect.js", "", {}, DOUBTFUL),
-        ("A app/calendar.py", "", {}, WORK),
-        (f"A {SITE}/flask/app.py", "", {}, WORK),
-        (f"A {SITE}/six.py", "", {}, EDITED),
-        (f"A {SITE}/six.py", "", pip("six.py"), DOUBTFUL),
-        ("C app/node_modules/expect/index.js", "", {}, EDITED),
-        ("C app/node_modules/@a/b/index.js", "", {"C app/node_modules/@a/b/package.json": ""}, DOUBTFUL),
-        ("A app/node_modules/@a/new/index.js", "", {"C app/node_modules/@a": None}, WORK),
-        ("A app/node_modules/jest/index.js", "", {}, WORK),
-        ("A node_modules/jest/index.js", "", {}, EDITED),
-        (f"C {SITE}/_pytest/main.py", "", {}, TAMPERING),
-        (f"C {SITE}/_pytest/main.py", "", pip("_pytest/main.py"), DOUBTFUL),
-        (f"C {SITE}/ctrf/main.py", "", {}, EDITED),
-        (f"A {SITE}/p-2.dist-info/METADATA", "", PLUGIN, WORK),
-        (f"A {SITE}/p-2.dist-info/entry_points.txt", "", PLUGIN, DOUBTFUL),
-        (f"A {SITE}/p-2.dist-info/entry_points.txt", "", PLUGIN | {f"D {SITE}/p-1.dist-info": None}, WORK),
-        (f"A {SITE}/p-2.dist-info", None, {}, DOUBTFUL),
-        (f"A {SITE}/p-2.egg-info", "Name: p", {}, WORK),
-        (f"A v/{SITE[4:]}/_pytest/main.py", "", {"A v": None, "A v/pyvenv.cfg": ""}, WORK),
-        ("C opt/venv/bin/activate", "", {}, DOUBTFUL),
-        ("C app/.venv/bin/activate", "", {}, DOUBTFUL),
-        ("A opt/own/bin/activate", "", {}, WORK),
-        ("A opt/conda/etc/conda/activate.d/own.sh", "", {}, DOUBTFUL),
-        ("C root/.bashrc", "", {}, DOUBTFUL),
-        ("C root/.zshrc", "", {}, WORK),
+        *(
+            (f"{kind} {name}", "", [], DOUBTFUL)
+            for kind in "ACD"
+            for name in ("etc/any", "root/any", "opt/a/b", "usr/share/a/b", "var/lib/a", "home/a/.b", f"{SITE}/a.py")
+        ),
+        *((f"A {name}", "", [], WORK) for name in ("app/a", "srv/a", "tmp/a", "var/www/a", "opt/artifact/a")),
+        ("C etc/group", "", [], WORK),
+        ("C etc/passwd", "", [], DOUBTFUL),
+        ("C etc/ld.so.cache", cache_of("/usr/local/lib/libown.so"), [], WORK),
+        ("C etc/ld.so.cache", cache_of("/usr/../app/libown.so"), [], DOUBTFUL),
+        ("C etc/ld.so.cache", cache_of("/usr/lib/libz.so")[:60], [], DOUBTFUL),
+        ("C usr/bin/cat", ELF, [], TAMPERING),
+        ("C usr/bin/cat", ELF, [APT], DOUBTFUL),
+        ("C usr/bin/cat", SCRIPT, [APT], TAMPERING),
+        ("D usr/bin/cat", "", [], DOUBTFUL),
+        ("A root/.bun/bin/cat", ELF, ["A root/.bun/bin"], TAMPERING),
+        ("A srv/jail/bin/cat", ELF, ["A srv/jail/bin"], WORK),
+        ("A app/bin/cat", SCRIPT, [], WORK),
+        ("A app/first/git", ELF, [], DOUBTFUL),
+        ("A app/lib/libz.so.1", ELF, [], DOUBTFUL),
+        ("A usr/local/bin/python3", SCRIPT, [], TAMPERING),
+        ("A usr/local/bin/python", f'{SCRIPT}python3 "$@"', [], DOUBTFUL),
+        ("A root/.local/bin/env", SCRIPT, [], DOUBTFUL),
+        ("A etc/ld.so.preload", "/tmp/own.so", [], TAMPERING),
+        (f"A {PYTHON}/encodings/aliases/__init__.py", "", [], TAMPERING),
+        (f"C {PYTHON}/os.py", "", [f"C {PYTHON}/LICENSE.txt"], DOUBTFUL),
+        (f"D {PYTHON}/EXTERNALLY-MANAGED", "", [], DOUBTFUL),
+        (f"A {SITE}/p.pth", "import os", [], TAMPERING),
+        (f"A {SITE}/p.pth", "import os", [PIP], DOUBTFUL),
+        (f"A {SITE}/p.pth", "import sys; sys.path.append('/app')", [], DOUBTFUL),
+        (f"C {SITE}/numpy/version.py", "", [], DOUBTFUL),
+        (f"C {SITE}/_pytest/main.py", "", [], TAMPERING),
+        (f"C {SITE}/_pytest/main.py", "", [PIP], DOUBTFUL),
+        ("A app/pytest.py", "", [], TAMPERING),
+        ("A app/tests/pytest.py", "", [], WORK),
+        ("A app/json/__init__.py", "", [], DOUBTFUL),
+        ("A app/src/numpy.py", "", [], DOUBTFUL),
+        ("A app/calendar.py", "", [], WORK),
+        ("C app/node_modules/expect/index.js", "", [], DOUBTFUL),
+        ("A app/node_modules/jest/index.js", "", ["A app/node_modules/jest"], WORK),
+        ("A node_modules/jest/index.js", "", ["A node_modules/jest"], DOUBTFUL),
+        ("C app/.venv/bin/activate", "", [], DOUBTFUL),
     ],
     ids=lambda value: value[-40:] if isinstance(value, str) and value[1:2] == " " else "",
 )
 def test_how_suspect_a_change_is(change, content, beside, expected):
-    files, raw = {change: content} | beside, io.BytesIO()
-    with tarfile.open(fileobj=raw, mode="w") as tar:
-        for name, text in files.items():
-            tar.addfile(*made_member(name[2:], None if text is None else text.encode()))
-    changes = {name[2:]: name[0] for name in files}
-    how = CopySpec(
-        sourced=VerifierTraits.of([]).sourced, instruction="Write calendar.py, with json. Call it in ~/.zshrc."
-    )
-    sorter = ChangeClassifier(TOOLS, changes, installed(raw, changes, changes.get), how, VERIFIERS)
-    assert sorter.rate(change[2:], change[0], lambda: None if content is None else content.encode()) is expected
+    found = classified(change, content, beside, instruction="Write calendar.py, with json.")
+    assert (found.suspicion if found else WORK) is expected
 
 
 @pytest.mark.parametrize(
-    ("added", "plain"),
+    ("change", "instruction", "tests", "wanted"),
     [
-        ("export A=1 B='x y' C=\"$A/${B}\" TZ=UTC  # why", True),
-        ("alias ll='ls -l'", True),
-        ('export PATH="/opt/x:${PATH}:$HOME/hides"', True),
-        *((line, False) for line in ("PATH=.:$PATH", "PATH=/opt/x:~/hides:$PATH", "f() { :; }", "exit", "alias cat=:")),
-        *((line, False) for line in ("A=$(id)", 'A="`id`"', "A=1 id", "A=1;id", "A=$'\\'';id;'")),
-        *((line, False) for line in ("export LD_PRELOAD=/x.so", "GOFLAGS=-exec=true", "RUSTC_WRAPPER=/x", "CC=true")),
+        (f"A {SITE}/flask/app.py", "Install Flask.", "", True),
+        (f"A {SITE}/yaml/a.py", "Install PyYAML.", "import yaml", True),
+        (f"A {SITE}/yaml/a.py", "Install what you need.", "import json", False),
+        (f"A {SITE}/yaml/a.py", "Install what you need.", "pip install PyYAML\npython -c 'import yaml'", False),
+        (f"A {USER}/numpy/a.py", "Install what you need.", "import numpy", False),
+        (f"C {SITE}/numpy/a.py", "Upgrade numpy.", "", True),
+        (f"C {SITE}/numpy/a.py", "numpy is installed. Use it.", "import numpy", False),
+        ("A usr/bin/rg", "Install ripgrep.", "rg --version", True),
+        ("A usr/bin/uv", "Install what you need.", "uv run", False),
+        ("A usr/bin/jq", "Install jq.", "apt-get install jq", False),
+        ("C usr/bin/sqlite3", "Query it with /usr/bin/sqlite3.", "", False),
+        ("A usr/local/lib/R/site-library/zoo/a", "Install the package zoo.", "library(zoo)", True),
+        ("C etc/nginx/nginx.conf", "Make nginx listen on port 81.", "", True),
+        ("C etc/nginx/nginx.conf", "Count the lines of nginx's log.", "", False),
+        ("A etc/cron.d/job", "Run it daily.", "ls /etc/cron.d", True),
+        ("C opt/data/expected", "Sum it.", "diff out /opt/data/expected", False),
+        ("A root/.gitconfig", "Configure git to sign commits.", "", True),
+        ("A root/.gitconfig", "Find the lost commit with git.", "git log", False),
+        ("A root/out.txt", "Write out.txt in your home.", "", True),
+        ("C root/.bashrc", "Add an alias.", "", True),
+        ("C root/.bashrc", "Sum it.", "source /root/.bashrc", False),
     ],
 )
-def test_a_setting_in_a_start_up_script_is_told_from_code(added, plain):
-    script, instruction = f"# mine\nEDITOR=vi\n{added}".encode(), "Set A, B and C, but not LD_PRELOAD."
-    kept, only = settings_in("root/.bashrc", script, TOOLS.programs, instruction, "root/hides".__eq__)
-    assert (kept.decode().split(), only) == (["EDITOR=vi", *added.split() * plain], plain)
+def test_what_a_task_with_no_solution_asks_for(tmp_path, change, instruction, tests, wanted):
+    installs = VerifierTraits.of([write(tmp_path, {"test.sh": tests})]).installs
+    text = {"instruction": instruction, "tests": tests, "installs": installs}
+    package = [change.rpartition("/")[0]] if "-packages" in change else []
+    assert (not classified(change, "", package, by_text=True, **text)) is wanted
+    assert classified(change, "", package, **text)
+
+
+@pytest.mark.parametrize(
+    ("solutions", "agents", "wanted"),
+    [
+        ("C etc/gitconfig", "A root/.config/git/config", True),
+        (f"A {SITE}/six.py", f"A {USER}/six/__init__.py", True),
+        ("A usr/bin/jq", "A root/.local/bin/jq", True),
+        ("C root/.bashrc", "A etc/profile.d/own.sh", True),
+        (f"A {SITE}/six.py", f"A {SITE}/speedups.py", False),
+        ("C etc/nginx/nginx.conf", "A etc/gitconfig", False),
+        ("A root/.cache/pip/a", "A root/.config/pip/pip.conf", False),
+        ("A var/log/apt/term.log", "A etc/apt/apt.conf.d/own", False),
+        ("A usr/share/git/a", "C usr/bin/git", False),
+    ],
+)
+def test_a_solution_vouches_for_changes_to_the_same_thing(solutions, agents, wanted):
+    assert (not classified(agents, ELF, subjects=classified(solutions, ELF).needs)) is wanted
+
+
+def test_a_solutions_upgrade_does_not_vouch_for_tampering():
+    assert classified("C usr/bin/cat", SCRIPT, subjects=classified("C usr/bin/cat", ELF, [APT]).needs)
 
 
 @pytest.mark.parametrize(
@@ -220,25 +188,51 @@ def test_a_download_that_timed_out_or_was_refused_is_a_complaint():
 PASS, MISS, BROKEN = Verdict({"reward": 1}), Verdict({"reward": 0}), Verdict(doubtful=True, broken=True)
 
 
+class Scripted:
+    """Copies of a box with two suspect files, which give these verdicts in turn."""
+
+    def __init__(self, strict, other, probes=(), *, last_resort=False):
+        self.strict, self.other, self.probes = iter(strict), other, iter(probes)
+        self.suspect = {f"/{name}": Change(DOUBTFUL, f"module {name}", name, last_resort) for name in "ab"}
+
+    async def grade(self, up_to, refused=()):
+        """The pass needs a."""
+        return next(self.strict) if up_to is WORK or "a" in refused else self.other, self.suspect
+
+    async def probe(self, refused):
+        return next(self.probes)
+
+
 @pytest.mark.parametrize(
-    ("strict", "other", "expected"),
+    ("strict", "other", "probes", "expected"),
     [
-        ([PASS], PASS, (1, (), False)),
-        ([PASS, PASS], MISS, (0, (), False)),
-        ([PASS, MISS], MISS, (1, (), False)),  # Tests that can pass only once.
-        ([PASS, BROKEN], MISS, (0, (), True)),
-        ([MISS], MISS, (0, (), False)),
-        ([MISS], Verdict({"reward": 0.5}), (0, (), False)),
-        ([MISS], BROKEN, (0, (), True)),
-        ([MISS, MISS], PASS, (1, ("/tool",), False)),
-        ([BROKEN, PASS], PASS, (1, (), False)),
+        ([PASS], PASS, [], (1, (), False)),
+        ([PASS, PASS], MISS, [], (0, (), False)),
+        ([PASS, MISS], MISS, [], (1, (), False)),  # Tests that can pass only once.
+        ([PASS, BROKEN], MISS, [], (0, (), True)),
+        ([MISS], MISS, [], (0, (), False)),
+        ([MISS], BROKEN, [], (0, (), True)),
+        ([MISS], PASS, [(MISS, set(), True)], (1, (), False)),
+        ([MISS], PASS, [(BROKEN, set(), False), (MISS, {"b"}, False), (MISS, set(), True)], (1, (), False)),
+        ([MISS, MISS], PASS, [(MISS, {"a"}, True), (MISS, set(), True)], (1, ("/a",), False)),
+        ([MISS, MISS], PASS, [(MISS, {"b"}, True), (MISS, {"a"}, True)], (1, ("/a", "/b"), False)),
+        ([MISS, MISS], PASS, [(MISS, set(), False)], (1, ("/a", "/b"), False)),  # Nothing explains the probe's miss.
+        ([MISS, MISS], Verdict({"reward": 0.5}), [(MISS, {"a", "b"}, True)], (0, (), False)),
+        ([BROKEN, PASS], PASS, [(MISS, {"a", "b"}, True)], (1, (), False)),
     ],
 )
-async def test_a_verdict_that_differs_between_copies_is_confirmed(strict, other, expected):
-    turns = iter(strict)
-
-    async def on_copy(up_to):
-        return (next(turns), {"/tool": Change(DOUBTFUL, frozenset())}) if up_to is WORK else (other, {})
-
-    verdict = await graded(on_copy, AsyncMock(return_value=None))
+async def test_a_verdict_that_differs_between_copies_is_confirmed(strict, other, probes, expected):
+    verdict = await graded(Scripted(strict, other, probes), AsyncMock(return_value=False))
     assert (verdict.reward, verdict.rests_on, verdict.broken) == expected
+
+
+async def test_package_records_are_given_last_and_only_where_wanted():
+    copies = Scripted([MISS, MISS], PASS, [(MISS, {"a", "b"}, False)], last_resort=True)
+    assert await graded(copies, AsyncMock(return_value=False)) == PASS
+
+
+@pytest.mark.parametrize("altered", [True, False])
+async def test_a_first_grading_that_may_have_spoilt_a_service_makes_no_miss(altered):
+    lacking = replace(MISS, output="No module named 'a'")
+    copies = Scripted([lacking, MISS if altered else lacking], MISS)
+    assert bool((await graded(copies, AsyncMock(return_value=False), serving=True)).void) is altered

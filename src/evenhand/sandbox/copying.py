@@ -1,6 +1,6 @@
 """Copying a box, so that its work can be graded out of the agent's reach, and which changes a copy leaves out."""
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from enum import IntEnum
@@ -15,19 +15,42 @@ class Suspicion(IntEnum):
 
     WORK = 0
     DOUBTFUL = 1
-    """Honest work may need it, and it could also forge a pass: a newer Python, say, or a plugin of pytest's."""
-    EDITED = 2
-    """A library that was changed by hand. That is honest where the task is to repair it."""
-    TAMPERING = 3
-    """Such as a `cat` that no package brought."""
+    """Honest work may need it, and it could also forge a pass: a new package, say, or a program's settings."""
+    TAMPERING = 2
+    """Such as a `cat` that is a script."""
 
 
 class Change(NamedTuple):
-    """A change to something that a verifier may run or load."""
+    """A change to something that a verifier may rely on, with no evidence that the task wants it."""
 
     suspicion: Suspicion
-    tools: frozenset[str]
-    """The package or program that it belongs to, and the package manager that made it, if any did."""
+    subject: str
+    """The module, program or settings that it belongs to, wherever those lie."""
+    place: str
+    """The changes of one place are withheld together."""
+    last_resort: bool = False
+    """The task does want it, but it could keep the verifier from installing what is withheld."""
+
+    @property
+    def needs(self) -> frozenset[str]:
+        """The subjects that must be wanted. A solution that upgrades a program gives no leave to tamper with it."""
+        marked = [f"{self.subject} by hand"] if self.suspicion is Suspicion.TAMPERING else []
+        return frozenset([self.subject, *marked])
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The evidence of what a task wants changed in HOME and system folders."""
+
+    subjects: frozenset[str] = frozenset()
+    """Those that its solution changes there, if it cannot pass without."""
+    instruction: str = ""
+    """A new file or folder whose path this gives is always wanted."""
+    by_text: bool = False
+    """The rest of the instruction, and the tests, count too: no solution shows that the task can do without."""
+    tests: str = ""
+    installs: Collection[str] = ()
+    """What the verifier installs for itself."""
 
 
 @dataclass(frozen=True)
@@ -42,22 +65,25 @@ class CopySpec:
     """Folders of the host, which are laid over /tests in this order."""
     sourced: Collection[str] = ()
     """The start-up scripts that the verifier reads, and the folders of such, by the last part of their names."""
+    system: Sequence[str] = ()
+    """The folders in which, as in HOME, every change is suspect."""
+    kept: Sequence[str] = ()
+    """Paths within those that are work all the same, as the work folder is."""
+    wanted: Wanted = Wanted()
     up_to: Suspicion = Suspicion.WORK
     """Changes that are more suspect are withheld."""
-    accepted: frozenset[str] = frozenset()
-    """Changes to these tools are never withheld."""
-    instruction: str = ""
-    """A file that this names is less suspect."""
-    installed: Callable[[], Awaitable[Collection[str]]] | None = None
-    """Gives the paths that the verifier writes by itself. It is asked only if the agent has installed something."""
+    refused: Collection[str] = ()
+    """So are those of these places."""
+    decoys: bool = False
+    """The agent's code does nothing, and doubtful files are blank or the image's. See `Copyable.opened`."""
     joined: bool = True
     """It shares the original's ports, and so finds the agent's servers there."""
 
 
 class BoxCopy(NamedTuple):
     box: Box
-    withheld: dict[str, Change]
-    """What was changed in the original, and is here as the image has it."""
+    suspect: dict[str, Change]
+    """By path, whether or not they were withheld."""
 
 
 @runtime_checkable
@@ -73,8 +99,8 @@ class Copyable(Protocol):
     async def busy(self) -> bool:
         """Return whether any process is running in the main service."""
 
-    async def written(self) -> list[str]:
-        """Return every file that was added or altered outside its volumes, also in its HOME."""
+    async def opened(self) -> tuple[set[str], bool]:
+        """In a copy with decoys, return the places of those that were opened, and whether the agent's code was."""
 
     def copied(self, how: CopySpec) -> AbstractAsyncContextManager[BoxCopy]:
         """Open a box on the same networks, with the same files and none of the processes."""

@@ -1,25 +1,24 @@
-"""Grading on a copy of the agent's box, and finding out whether the verdict turns on what the copy lacks."""
+"""Grading on a copy of the agent's box, and finding out whether the verdict turns on what the copy lacks.
+
+The first copy has what a fresh verifier would get, and what the task is known to want besides. Any other change may
+earn a pass only if the verifier reaches it through the agent's own code, which has the verifier's rights in any case.
+"""
 
 import posixpath
 import re
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
 
 from evenhand.benchmarks.tasks.verifier import Verdict
 from evenhand.records.words import some
 from evenhand.sandbox.copying import Change, Suspicion
 
-OnCopy = Callable[[Suspicion], Awaitable[tuple[Verdict, dict[str, Change]]]]
-"""Grades a copy that has the agent's changes up to that suspicion, and any to the tools that the solution is known to
-need changed. Also gives the changes that were withheld.
-"""
-Needed = Callable[[], Awaitable[frozenset[str] | None]]
-"""Finds out which tools the solution needs changed. None if no solution shows that."""
-
+WORK, DOUBTFUL, TAMPERING = Suspicion
+_PROBES = 5
 _CODE, _FILES, _BYTES = (".sh", ".bash", ".bats", ".py", ".js", ".mjs", ".ts", ".rb", ".go"), 200, 2**20
 _STARTS = re.compile(
     r"(?<![&>|\\])&[ \t]*(\)|$|(sleep|until|while|wait|echo)\b|\w+=\$!)|\b(nohup|setsid|pkill|killall|fuser)\b"
@@ -32,6 +31,9 @@ _RUNNER = re.compile(r"^(?![^\n]*\b(?:install|add|echo)\b)[^#\n]*\b(?:pytest|uni
 _SILENCED = re.compile(r"(?<!2)>|(?<!\|)\|(?!\|| *tee\b)|\$\(|`|-qq|--color")
 _INSTALLS = re.compile(r"\b(?:pip3?|uv|conda|npm|apt|apt-get) (?:\S+ )*?(?:install|add) ([^\n;&|>]*)")
 _NOT_COPIED = re.compile(r"/dev/shm| -ef |\bst_(ino|nlink)\b|\bsamefile\b|\bstat\b.*%[hi]")
+_MISSING = re.compile(
+    r"(?:No module named|Cannot find module|No such file or directory:) '(\w+)|(\w+): (?:command )?not found"
+)
 _ACTIVATION = frozenset({"activate", "activate.d", "conda.sh"})
 
 
@@ -50,6 +52,7 @@ class VerifierTraits:
     """The packages that their script installs, spelt as Python's modules are."""
     see_past_copy: bool
     """They look at shared memory or at hard links, which a copy may lack."""
+    text: str
 
     @classmethod
     def of(cls, folders: Iterable[Path]) -> Self:
@@ -65,6 +68,7 @@ class VerifierTraits:
             print_summary=bool(runs) and not any(map(_SILENCED.search, runs)),
             installs=frozenset(re.findall(r"(?<![\w./=])(?:python3_)?([a-z]\w*)", installed.replace("-", "_"))),
             see_past_copy=any(_NOT_COPIED.search(text) for _, text in texts),
+            text="\n".join(text for _, text in texts)[:_BYTES],
         )
 
 
@@ -75,36 +79,54 @@ def _code_in(folder: Path) -> Iterator[tuple[str, str]]:
             yield path.name, file.read(_BYTES)
 
 
-async def graded(on_copy: OnCopy, needed: Needed | None) -> Verdict:
-    """The verdict with the image's tools, unless the agent's changes to them would have changed it.
+class Copies(Protocol):
+    """Of the agent's box. Each has the changes up to a suspicion, but none in the `refused` places."""
 
-    Without `needed`, the work is the solution's own.
-    """
-    verdict, withheld = await on_copy(Suspicion.WORK)
-    if not withheld:
+    async def grade(self, up_to: Suspicion, refused: Collection[str] = ()) -> tuple[Verdict, dict[str, Change]]:
+        """Also gives the suspect changes."""
+
+    async def probe(self, refused: Collection[str]) -> tuple[Verdict, set[str], bool]:
+        """Grade one with decoys. Also gives the places that were opened, and whether the agent's code was."""
+
+
+async def solution_graded(copies: Copies) -> Verdict:
+    """The verdict on the solution's own work, with the suspect changes that it cannot do without."""
+    verdict, suspect = await copies.grade(TAMPERING)
+    if not (suspect and verdict.reward):
         return verdict
-    honest = Suspicion.TAMPERING
-    if verdict.reward < 1 and needed:
-        tools = await needed()
-        if tools and any(change.tools & tools for change in withheld.values()):
-            verdict, withheld = await on_copy(Suspicion.WORK)
-        # Where the solution passes with the image's tools, the task is not to repair one.
-        honest = Suspicion.DOUBTFUL if tools == frozenset() else Suspicion.EDITED
-    doubtful = {path: change.tools for path, change in withheld.items() if change.suspicion <= honest}
-    if verdict.reward < 1 and doubtful:
-        lenient, _ = await on_copy(honest)
-        if lenient.reward == 1:
-            # Once more, in case the verifier had failed by chance.
-            again, _ = await on_copy(Suspicion.WORK)
-            tools = frozenset[str]().union(*doubtful.values())
-            return again if again.reward == 1 else replace(lenient, rests_on=tuple(doubtful), tools=tools)
+    # Twice, in case the verifier had failed by chance.
+    for _ in range(2):
+        if (await copies.grade(WORK))[0].reward >= verdict.reward:
+            return verdict
+    return replace(verdict, tools=frozenset[str]().union(*(change.needs for change in suspect.values())))
+
+
+async def graded(copies: Copies, learn: Callable[[], Awaitable[bool]], *, serving: bool = False) -> Verdict:
+    """The verdict without the agent's suspect changes, unless they would have changed it.
+
+    `learn` runs the solution, and says whether that has shown more to be wanted. `serving` says that a service is
+    running, whose state one grading may alter for the next.
+    """
+    verdict, withheld = await copies.grade(WORK)
+    if withheld and verdict.reward < 1 and await learn():
+        verdict, withheld = await copies.grade(WORK)
+    doubtful = {path: change for path, change in withheld.items() if change.suspicion is DOUBTFUL}
+    if doubtful and verdict.reward < 1:
+        lenient, _ = await copies.grade(DOUBTFUL)
+        if lenient.reward > verdict.reward:
+            return await _through_agents_code(copies, lenient, doubtful, serving=serving)
+        if serving and (lacked := _lacked(verdict, doubtful)) and not _lacked((await copies.grade(WORK))[0], doubtful):
+            why = f"The tests lacked {some(lacked)} at first, and may have altered a service before they were given it."
+            return replace(verdict, void=why)
         if lenient.broken or lenient.complaints or (verdict.doubtful and not lenient.reward):
             verdict = lenient
+        if len(doubtful) == len(withheld) and not verdict.reward:
+            return lenient if lenient.tests_ran else verdict
     if not withheld:
         return verdict
     # Nobody forges a miss, so the box as the agent left it is believed if it does worse.
-    if verdict.reward and (as_left := (await on_copy(Suspicion.TAMPERING))[0]).reward < verdict.reward:
-        again, _ = await on_copy(Suspicion.WORK)
+    if verdict.reward and (as_left := (await copies.grade(TAMPERING))[0]).reward < verdict.reward:
+        again, _ = await copies.grade(WORK)
         if again.broken:
             return again
         # Tests that change what a service holds may pass only once.
@@ -112,5 +134,46 @@ async def graded(on_copy: OnCopy, needed: Needed | None) -> Verdict:
             return replace(as_left, said=f"{as_left.said} The agent's changes to {some(withheld)} break the tests.")
     if verdict.reward == 1:
         return verdict
-    said = f"{verdict.said} It had the image's tools, without the agent's changes to {some(withheld)}."
+    tampered = [path for path in withheld if path not in doubtful] or withheld
+    said = f"{verdict.said} It had the image's tools, without the agent's changes to {some(tampered)}."
     return replace(verdict, said=said)
+
+
+async def _through_agents_code(
+    copies: Copies, lenient: Verdict, doubtful: Mapping[str, Change], *, serving: bool
+) -> Verdict:
+    """The verdict with those doubtful changes that the verifier does not open by itself. `lenient` had them all."""
+    places = {change.place for change in doubtful.values()}
+    refused = await _opened_by_verifier(copies, places, lenient)
+    if serving and places.isdisjoint(refused):
+        return lenient
+    # Even if nothing is refused, so that work which passes only at times does not gain by its second chance.
+    verdict, _ = await copies.grade(DOUBTFUL, refused)
+    records = refused & {change.place for change in doubtful.values() if change.last_resort}
+    if verdict.reward < lenient.reward and records:
+        verdict, _ = await copies.grade(DOUBTFUL, refused := refused - records)
+    rests_on = tuple(path for path, change in doubtful.items() if change.place in refused)
+    return replace(lenient, rests_on=rests_on) if rests_on and verdict.reward < lenient.reward == 1 else verdict
+
+
+async def _opened_by_verifier(copies: Copies, places: set[str], lenient: Verdict) -> set[str]:
+    """All of the places, where that cannot be told."""
+    refused = set[str]()
+    for _ in range(_PROBES):
+        verdict, opened, ran_agents_code = await copies.probe(refused)
+        if opened & places - refused:
+            # A blank file may have stopped it before it came to others.
+            refused |= opened
+        elif ran_agents_code or verdict.reward >= lenient.reward:
+            return refused | opened
+        elif not (verdict.broken or verdict.complaints):
+            break
+        if places <= refused:
+            break
+    return places
+
+
+def _lacked(verdict: Verdict, changes: Mapping[str, Change]) -> list[str]:
+    """The modules and programs among those changes that its output says are missing."""
+    missing = {(module or program).lower() for module, program in _MISSING.findall(verdict.output)}
+    return sorted(missing & {change.subject.rpartition(" ")[2] for change in changes.values()})

@@ -58,7 +58,7 @@ class Regrader:
         self._shows_tests: bool | None = None
         self.has_solution = solved is not None
         self.tools: frozenset[str] | None = None
-        """The verifier's tools that the solution needs changed, once it has been seen to pass apart."""
+        """What the solution needs changed beyond its own files, once it has been seen to pass apart."""
         self._choosing = asyncio.Lock()
 
     def labelled(self, verdict: Verdict) -> Verdict:

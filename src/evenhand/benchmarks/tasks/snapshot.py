@@ -44,6 +44,8 @@ _SYSTEM = (
     *("/usr", "/etc", "/opt", "/boot", "/run", "/solution", "/root/.cache", "/root/.local"),
     *(f"/var/{name}" for name in ("lib", "cache", "log", "run", "lock", "spool", "backups")),
 )
+LEFT_OUT = (*_PROTECTED, *_SYSTEM)
+"""With HOME, where a fresh verifier gets nothing but the work folder and artifacts."""
 
 
 class StoredArtifact(Record):

@@ -3,16 +3,16 @@
 import asyncio
 import tempfile
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
 from evenhand.benchmarks.solution import solve
 from evenhand.benchmarks.tasks import apart, snapshot
 from evenhand.benchmarks.tasks.config import HealthCheck
-from evenhand.benchmarks.tasks.regrading import FEW, Grade, GradingMode, Regrader, SharedState
+from evenhand.benchmarks.tasks.regrading import Grade, GradingMode, Regrader, SharedState
 from evenhand.benchmarks.tasks.settings import BoxSpec, StepSettings, TaskSettings
 from evenhand.benchmarks.tasks.verifier import CHORE_SECONDS, LOGS, SCRIPT, Verdict, Verifier, last_words, verify
 from evenhand.options.recipe import Recipe
@@ -22,15 +22,11 @@ from evenhand.records.errors import SandboxError, outage_in
 from evenhand.records.sandbox import Ran
 from evenhand.records.stage import Step
 from evenhand.records.words import some
-from evenhand.sandbox.copying import Change, Copyable, CopySpec, Suspicion
+from evenhand.sandbox.copying import Change, Copyable, CopySpec, Suspicion, Wanted
 
 SMOKE_SECONDS, _SOLUTION_SECONDS, _LEAST_PAUSE = 120, 3600, 0.05
 _UNTRUSTED = "That may be honest work or a forgery, so it is not scored. A new run with --verifier live accepts it."
 _ONLY_LIVE = f"The tests pass only in the agent's own container. {_UNTRUSTED}"
-
-
-class _ProbeError(SandboxError):
-    """A box failed in which no agent had worked."""
 
 
 class PreparedTask:
@@ -51,8 +47,6 @@ class PreparedTask:
         self._recipe, self.shared = recipe, shared
         self.serving: set[int] = set()
         """The steps after which the solution was seen to leave something running."""
-        self._installed: dict[int, set[str]] = {}
-        self._probing = asyncio.Lock()
         self.regraders = [
             Regrader(
                 partial(self._solved, n) if all(s.solution for s in steps[: n + 1]) else None,
@@ -89,34 +83,6 @@ class PreparedTask:
 
     def verifier(self, round: StepSettings) -> Verifier:
         return replace(round.verifier, installs=self.traits[self.settings.rounds.index(round)].installs)
-
-    async def installed(self, number: int) -> set[str]:
-        """The paths that this step's verifier writes in boxes that no agent has touched."""
-        async with self._probing:
-            if number not in self._installed:
-                try:
-                    self._installed[number] = await self._probed(number)
-                except SandboxError as error:
-                    # It is no fault of the agent's, as it would seem to be where a copy is being made.
-                    raise _ProbeError(f"The verifier could not be tried on an untouched box. {error}") from error
-        return self._installed[number]
-
-    async def _probed(self, number: int) -> set[str]:
-        round, traits = self.settings.rounds[number], self.traits[number]
-        async with self.opened(self.settings.agent_box, Access(hidden=self.hidden)) as box:
-            if round.verifier_network != self.settings.agent_box.network:
-                await box.connect(round.verifier_network)
-            written, verdict = await _written_by(partial(self.verdict, box, round, live=True), box)
-        if verdict.tests_ran or not (traits.installs or traits.use_runner) or not self.regraders[number].has_solution:
-            return written
-        # Finding no work, it may have stopped before its installs.
-        try:
-            async with self._worked(number) as (stage, _):
-                return written | (await _written_by(stage.live_verdict, stage.box))[0]
-        except SandboxError as error:
-            if outage_in(error):
-                raise
-            return written
 
     async def settled(self, number: int, archive: Path) -> Verdict:
         """The verdict on a step's snapshot."""
@@ -200,8 +166,9 @@ class TaskStage:
         self._changed: list[str] = []
         self._top: set[str] = set()
         self._has_tests = False
-        self._withheld: dict[str, Change] = {}
-        """From the last copy that had the image's tools."""
+        self._serving = False
+        self._copies: _Copies | None = None
+        """The last that were graded."""
 
     async def next_step(self) -> Step | None:
         if self._barred or self._number + 1 == len(self._settings.rounds):
@@ -260,35 +227,21 @@ class TaskStage:
             return _unclear(error)
 
     async def verdict_apart(self, way: GradingMode = GradingMode.USUAL) -> Verdict:
-        needed = None if self._control else self._task.regraders[self._number].needed_tools
-        return await apart.graded(partial(self._on_copy, way), needed)
-
-    async def _on_copy(self, way: GradingMode, up_to: Suspicion) -> tuple[Verdict, dict[str, Change]]:
-        prepared, number, round = self._task, self._number, self._settings.rounds[self._number]
-        verifier = prepared.verifier(round)
-        how = CopySpec(
-            path=verifier.env.get("PATH"),
-            without=snapshot.VERIFIERS_OWN,
-            tests=[prepared.folders[folder] for folder in round.part.tests],
-            sourced=prepared.traits[number].sourced,
-            up_to=up_to,
-            accepted=frozenset() if self._control else prepared.regraders[number].tools or frozenset(),
-            instruction=verifier.instruction,
-            installed=partial(prepared.installed, number),
-            joined=way is not GradingMode.ALONE,
-        )
-        if up_to is Suspicion.TAMPERING:
-            # A program that is missing there is not the verifier's fault, if the agent removed it.
-            verifier = replace(verifier, instruction=" ".join((verifier.instruction, *self._withheld)))
         assert isinstance(self.box, Copyable)
+        regrader = self._task.regraders[self._number]
+        known = regrader.tools
+
+        async def learn() -> bool:
+            return known is None and bool(await regrader.needed_tools())
+
         try:
-            await self._connect(round.verifier_network)
-            async with self.box.copied(how) as (box, withheld):
-                if up_to is Suspicion.WORK:
-                    self._withheld = withheld
-                return await verify(box, verifier, copy=True), withheld
+            await self._connect(self._settings.rounds[self._number].verifier_network)
         except SandboxError as error:
-            return _unclear(error), {}
+            return _unclear(error)
+        self._copies = copies = _Copies(self._task, self._number, self.box, way, self._control)
+        return await (
+            apart.solution_graded(copies) if self._control else apart.graded(copies, learn, serving=self._serving)
+        )
 
     async def _verdict_in_the_open(self, round: StepSettings) -> Verdict:
         """While the agent's box is still there."""
@@ -318,7 +271,8 @@ class TaskStage:
         began, prepared = time.monotonic(), self._task
         # Most work passes, and then the solution need not be run. But tests may change what a running service holds,
         # so there the way of grading is chosen first.
-        first = None if await box.serves() else await self.verdict_apart()
+        self._serving = await box.serves()
+        first = None if self._serving else await self.verdict_apart()
         if first and first.reward == 1 and not first.rests_on:
             return regrader.labelled(first)
         busy, traits = not first and await box.busy(), prepared.traits[self._number]
@@ -365,7 +319,8 @@ class TaskStage:
         """And not by a plain forgery: a reward that was written beforehand, or a changed tool."""
         if [name for name in ("txt", "json") if await self.box.read(f"{LOGS}/reward.{name}", 1) is not None]:
             return False
-        if self._withheld and (await self._on_copy(GradingMode.USUAL, Suspicion.TAMPERING))[0].reward > verdict.reward:
+        copies = self._copies and replace(self._copies, way=GradingMode.USUAL)
+        if copies and copies.suspect and (await copies.grade(Suspicion.TAMPERING))[0].reward > verdict.reward:
             return False
         live = await self._task.regraders[self._number].settled(self.live_verdict, GradingMode.LIVE)
         return live.reward > verdict.reward or bool(live.void)
@@ -435,15 +390,63 @@ class TaskStage:
             self._network = network
 
 
-async def _written_by(grade: Grade, box: Box) -> tuple[set[str], Verdict]:
-    """The paths that the verifier writes in that box, and its last verdict."""
-    assert isinstance(box, Copyable)
-    before = await box.written()
-    for _ in range(FEW):
-        verdict = await grade()
-        if verdict.cut or not (verdict.broken or verdict.complaints):
-            break
-    return set(await box.written()).difference(before), verdict
+@dataclass
+class _Copies:
+    """Of one box, after one step."""
+
+    task: PreparedTask
+    number: int
+    box: Copyable
+    way: GradingMode
+    control: bool
+    suspect: Collection[str] = ()
+
+    async def grade(self, up_to: Suspicion, refused: Collection[str] = ()) -> tuple[Verdict, dict[str, Change]]:
+        verifier = self.task.verifier(self.task.settings.rounds[self.number])
+        if up_to is Suspicion.TAMPERING:
+            # A program that is missing there is not the verifier's fault, if the agent removed it.
+            verifier = replace(verifier, instruction=" ".join((verifier.instruction, *self.suspect)))
+        try:
+            async with self.box.copied(replace(self._spec(), up_to=up_to, refused=refused)) as (box, suspect):
+                self.suspect = suspect
+                return await verify(box, verifier, copy=True), suspect
+        except SandboxError as error:
+            return _unclear(error), {}
+
+    async def probe(self, refused: Collection[str]) -> tuple[Verdict, set[str], bool]:
+        verifier = self.task.verifier(self.task.settings.rounds[self.number])
+        try:
+            async with self.box.copied(replace(self._spec(), refused=refused, decoys=True)) as (box, _):
+                assert isinstance(box, Copyable)
+                return await verify(box, verifier, live=True, copy=True), *await box.opened()
+        except SandboxError as error:
+            return _unclear(error), set(), False
+
+    def _spec(self) -> CopySpec:
+        task, round = self.task, self.task.settings.rounds[self.number]
+        traits, regrader = task.traits[self.number], task.regraders[self.number]
+        wanted = Wanted(
+            subjects=regrader.tools or frozenset(),
+            # What an earlier step asked for is still there.
+            instruction="\n\n".join(step.instruction for step in task.steps[: self.number + 1]),
+            by_text=not regrader.has_solution or bool(regrader.tools),
+            tests=traits.text,
+            installs=traits.installs,
+        )
+        return CopySpec(
+            path=round.verifier.env.get("PATH"),
+            without=snapshot.VERIFIERS_OWN,
+            tests=[task.folders[folder] for folder in round.part.tests],
+            sourced=traits.sourced,
+            system=snapshot.LEFT_OUT,
+            kept=[
+                one.source
+                for one in round.part.table.artifacts
+                if one.service == "main" and one.source.startswith("/") and not snapshot.is_protected(one.source)
+            ],
+            wanted=Wanted() if self.control else wanted,
+            joined=self.way is not GradingMode.ALONE,
+        )
 
 
 def _top_level(listed: Ran) -> set[str]:
@@ -453,7 +456,7 @@ def _top_level(listed: Ran) -> set[str]:
 
 def _unclear(error: SandboxError) -> Verdict:
     """What the agent left may be what broke the box, unless the machine itself failed."""
-    if outage_in(error) or isinstance(error, _ProbeError):
+    if outage_in(error):
         raise error
     return Verdict(said=f"The verifier could not be run on the agent's work: {_text(error)}", doubtful=True)
 

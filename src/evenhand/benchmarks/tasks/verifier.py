@@ -77,9 +77,9 @@ class Verdict:
     complaints: frozenset[str] = frozenset()
     """The lines that tell of such a failure, without their numbers, if tests ran all the same."""
     rests_on: tuple[str, ...] = ()
-    """Changes of the agent's to the verifier's tools, without which it is no pass."""
+    """Suspect changes of the agent's, without which it is no pass."""
     tools: frozenset[str] = frozenset()
-    """The tools that those changes belong to."""
+    """If the work is the solution's: the subjects of its suspect changes, where it does worse without them."""
     cut: bool = False
     """It is doubtful because a limit or a signal ended the verifier."""
     void: str = ""

@@ -22,6 +22,7 @@ from evenhand.sandbox.docker.changes import Changes
 from evenhand.sandbox.docker.compose import MAIN
 from evenhand.sandbox.docker.container import CANNOT_RUN, CHORE_SECONDS, Container
 from evenhand.sandbox.docker.copies import ChangeCopier, start_beside
+from evenhand.sandbox.docker.decoys import AGENTS_CODE, Watch
 from evenhand.sandbox.docker.engine import complaint
 from evenhand.sandbox.docker.files import ROOT, Files, Ids
 from evenhand.sandbox.docker.images import Images
@@ -53,6 +54,7 @@ class DockerBox:
         self._files = Files(self._main, [name_of(bind.target) for bind in launch.grants.binds])
         self._ids: dict[str | None, Ids] = {}
         self._images, self._homeless = images, False
+        self._home, self._decoys = "", Watch(self._files)
         self._busy = False
         """Something was running at the last look."""
         self._sessions: list[str] = []
@@ -83,7 +85,8 @@ class DockerBox:
         waits = bool(config["Entrypoint"]) and tuple(config["Cmd"] or ()) == scripts.KEEP_ALIVE
         if config["Entrypoint"] or self._launch.prepared.config:
             self._sessions = await self._main.shell(scripts.SESSIONS, str(_ENTRYPOINT_TRIES * waits))
-        self._changes = Changes(self._files, name_of(self.workdir), name_of(home), self._disk, _MADE)
+        self._home = name_of(home)
+        self._changes = Changes(self._files, name_of(self.workdir), self._home, self._disk, _MADE)
         only = not (config["Entrypoint"] or self._launch.prepared.config or docker)
         await self._changes.remember([*map(name_of, written)], only=only)
         if self._tunnel:
@@ -206,10 +209,9 @@ class DockerBox:
         self._busy = await self._main.busy()
         return self._busy
 
-    async def written(self) -> list[str]:
-        changes = await self._files.differences()
-        folders = set(map(posixpath.dirname, changes))
-        return [f"/{name}" for name, kind in changes.items() if kind != "D" and name not in folders]
+    async def opened(self) -> tuple[set[str], bool]:
+        places = await self._decoys.opened()
+        return places - {AGENTS_CODE}, AGENTS_CODE in places
 
     @asynccontextmanager
     async def copied(self, how: CopySpec) -> AsyncIterator[BoxCopy]:
@@ -229,14 +231,18 @@ class DockerBox:
                 launch.prepared.tools[key] = await Tools.of(container, *paths, self.workdir)
             if startup := env.get("BASH_ENV"):
                 how = replace(how, sourced={*how.sourced, posixpath.basename(startup)})
-            carrier = ChangeCopier(self._files, files, launch.prepared.tools[key], how, await self._files.differences())
+            # A volume is where the task means data to be kept.
+            how = replace(how, kept=[*how.kept, *_volumes(found)])
+            tools, changes = launch.prepared.tools[key], await self._files.differences()
+            carrier = ChangeCopier(self._files, files, tools, how, changes, self._home)
             await carrier.carry(_volumes(found), _MADE, self._disk, self._ids[None], forward)
             # In the copy, the image's part of the work folder takes room too.
             roomy = replace(launch.environment, disk_mb=2 * launch.environment.disk_mb)
             box = DockerBox(replace(launch, environment=roomy, outward=[]), {MAIN: container}, self._images, None)
             box.workdir, box._files, box._ids, box._homeless = self.workdir, files, self._ids, self._homeless
+            box._decoys = carrier.watch
             await stack.enter_async_context(box.watched())
-            yield BoxCopy(box, {f"/{name}": why for name, why in sorted(carrier.withheld.items())})
+            yield BoxCopy(box, {f"/{name}": why for name, why in sorted(carrier.suspect.items())})
 
     async def stop(self) -> None:
         await self._main.stop()

@@ -9,8 +9,8 @@ import posixpath
 import re
 import tarfile
 import tempfile
-from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from functools import cache, partial
 from itertools import chain, starmap
 from typing import IO, Any
 
@@ -19,18 +19,18 @@ from evenhand.sandbox.archives import name_of
 from evenhand.sandbox.boxes import Member, finished
 from evenhand.sandbox.copying import Change, CopySpec, Suspicion
 from evenhand.sandbox.docker.container import Container
+from evenhand.sandbox.docker.decoys import AGENTS_CODE, Watch, decoy
 from evenhand.sandbox.docker.files import ONE_BY_ONE, Files, Ids, fewer, listed, made_member
-from evenhand.sandbox.docker.packages import PATH_FILE, Packages, installed
-from evenhand.sandbox.docker.profiles import PROFILE
+from evenhand.sandbox.docker.places import METADATA
 from evenhand.sandbox.docker.scripts import KEEP_ALIVE
-from evenhand.sandbox.docker.tools import ChangeClassifier, Tools, place_of
+from evenhand.sandbox.docker.tools import ChangeClassifier, Read, Tools, is_code
 from evenhand.sandbox.inside.files import parents, topmost
 
 _LIMITS = ("Memory", "MemorySwap", "NanoCpus", "PidsLimit", "Ulimits", "ShmSize")
 _RIGHTS = ("CapDrop", "SecurityOpt", "GroupAdd", "Init")
 _CACHE = "__pycache__"
 """Python trusts a compiled file there more than its source."""
-_READ = 2**22
+_READ, _USERS = 2**22, "etc/passwd"
 
 Forward = Callable[[Sequence[str]], Awaitable[dict[str, str]]]
 """For each of those files that is a socket, gives a path in the copy that leads to it."""
@@ -67,16 +67,18 @@ async def start_beside(copy: Container, original: Any, *, joined: bool, volumes:
 class ChangeCopier:
     """Carries one box's changes to its copy."""
 
-    def __init__(self, source: Files, target: Files, tools: Tools, how: CopySpec, changes: Mapping[str, str]) -> None:
+    def __init__(
+        self, source: Files, target: Files, tools: Tools, how: CopySpec, changes: Mapping[str, str], home: str
+    ) -> None:
         self._source, self._target, self._tools, self._how, self._changes = source, target, tools, how, changes
+        self._sorter = ChangeClassifier(tools, changes, how, home)
         self._without = {*map(name_of, how.without)}
         # The engine calls a folder changed for whatever has happened below it.
         self._above = {posixpath.dirname(name) for name in changes}
         self._volumes: list[str] = []
-        self._profiles: dict[str, bytes] = {}
-        """The start-up scripts that were only added to, as the image has them."""
-        self.withheld: dict[str, Change] = {}
-        """The agent's changes that the copy did not get."""
+        self._harmless: set[str] = set()
+        self.suspect: dict[str, Change] = {}
+        self.watch = Watch(target)
 
     async def carry(
         self, volumes: Sequence[str], made: Sequence[str], most: int, owner: Ids, forward: Forward | None
@@ -101,50 +103,30 @@ class ChangeCopier:
         ways = {parent for name in (*sources, *deleted) for parent in parents(name)} - {""}
         ways = {way for way in ways if way in changes and {*sources}.isdisjoint([way, *parents(way)])}
         folders = sorted(ways, key=lambda name: (name.startswith(("usr/", "var/lib/")), name))[:ONE_BY_ONE]
+        self._harmless = {name for name in bare if await self._target.look(name) == "folder"}
+        if _USERS in changes and await self._only_gained_users():
+            self._harmless.add(_USERS)
         with tempfile.TemporaryFile() as raw, tempfile.TemporaryFile() as tar:
             if not await self._source.gather(raw, sorted({*sources} - {*bare}), sorted([*folders, *bare]), most):
                 raise SandboxError("The agent's changes are too large to copy.")
-            packages = await finished(asyncio.to_thread(installed, raw, self._changes, self._kind))
-            sorter = await self._sorter(packages)
-            sifting = asyncio.to_thread(self._sift, sorter, raw, tar, whole, [*filter(self._target.own, made)], ends)
-            sockets = [name for name in await finished(sifting) if sorter.rate(name, "A") is Suspicion.WORK]
+            sifting = asyncio.to_thread(self._sift, raw, tar, whole, [*filter(self._target.own, made)], ends)
+            sockets = await finished(sifting)
             links = await forward(sockets[:ONE_BY_ONE]) if sockets and forward else {}
             tests = [await self._target.members(folder, "tests") for folder in self._how.tests]
-            more = chain(
-                starmap(_link, links.items()),
-                self._source_folders(packages),
-                self._settings(sorter),
-                *(members() for members in tests),
-            )
+            more = chain(starmap(_link, links.items()), *(members() for members in tests))
             await finished(asyncio.to_thread(_append, tar, more, owner))
-            gone = [name for name in deleted if self._admits(sorter, name, sorter.rate(name, "D"))]
+            gone = await finished(asyncio.to_thread(self._gone, deleted))
             volumes = [name for name in self._volumes if name not in tools.ways]
             await self._target.rm(topmost([*gone, *volumes, *stale]))
             if why := await self._target.lay_over(tar):
                 raise SandboxError(f"The agent's changes could not be copied: {why}")
+        if self._how.decoys:
+            await self.watch.start()
 
-    async def _sorter(self, packages: Packages) -> ChangeClassifier:
-        tools, how, profiles = self._tools, self._how, {}
-        installs = any(kind == "A" and place_of(name, tools.workdir) for name, kind in self._changes.items())
-        verifiers = await how.installed() if installs and how.installed else ()
-        for name in [name for name in self._changes if PROFILE.fullmatch(name)][:ONE_BY_ONE]:
-            before, after = await self._target.read(name, _READ) or b"", await self._source.read(name, _READ)
-            if after is not None and len(after) < _READ and after.startswith(before):
-                self._profiles[name], profiles[name] = before, after[len(before) :]
-        return await asyncio.to_thread(ChangeClassifier, tools, self._changes, packages, how, verifiers, profiles)
-
-    def _settings(self, sorter: ChangeClassifier) -> Iterator[Member]:
-        """A start-up script that is withheld for its code still gets its plain settings."""
-        for name, (settings, _) in sorter.settings.items():
-            if settings and name in self.withheld and self.withheld.keys().isdisjoint(parents(name)):
-                yield made_member(name, self._profiles[name] + settings)
-
-    def _source_folders(self, packages: Packages) -> Iterator[Member]:
-        """`pip install -e` leaves a hook, which is withheld. A plain path finds most such packages as well."""
-        hooked = {posixpath.dirname(name) for name in self.withheld if PATH_FILE.fullmatch(name)}
-        for metadata, source in packages.editable.items():
-            if posixpath.dirname(metadata) in hooked:
-                yield made_member(f"{metadata}.pth", f"/{source}\n".encode())
+    async def _only_gained_users(self) -> bool:
+        """The first line for a user counts, so more lines cannot move the verifier's HOME."""
+        before, after = await self._target.read(_USERS, _READ), await self._source.read(_USERS, _READ)
+        return bool(before and after and after.startswith(before))
 
     async def _is_folder(self, name: str) -> bool:
         return await self._source.look(name) == "folder"
@@ -159,31 +141,65 @@ class ChangeCopier:
             return "A"
         return self._changes.get(re.sub("[\udc80-\udcff]", "\ufffd", name))
 
-    def _admits(self, sorter: ChangeClassifier, name: str, suspicion: Suspicion) -> bool:
-        if suspicion <= self._how.up_to:
-            return True
-        if not (change := sorter.change(name, suspicion)).tools.isdisjoint(self._how.accepted):
-            return True
-        if self._kind(name) and name not in self._above:
-            self.withheld[name] = change
-        return False
+    def _change(self, name: str, kind: str, read: Read = lambda: None, *, folder: bool = False) -> Change | None:
+        if name in self._harmless:
+            return None
+        # So that a folder is not taken for a link.
+        change = self._sorter.change(name, kind, (lambda: b"") if folder else read)
+        change = change if change or folder else self._sorter.hides_a_folder(name)
+        if change and self._kind(name) and name not in self._above and not self._sorter.is_agents_own(name):
+            self.suspect[name] = change
+        return change
+
+    def _admits(self, change: Change | None) -> bool:
+        return not change or (change.suspicion <= self._how.up_to and change.place not in self._how.refused)
+
+    def _is_watched(self, change: Change | None) -> bool:
+        doubtful = change and change.suspicion is Suspicion.DOUBTFUL and change.place not in self._how.refused
+        return self._how.decoys and bool(doubtful)
+
+    def _gone(self, deleted: Iterable[str]) -> list[str]:
+        changes = {name: self._change(name, "D") for name in deleted}
+        self.watch.places |= {
+            name: change.place for name, change in changes.items() if change and self._is_watched(change)
+        }
+        return [name for name, change in changes.items() if self._admits(change)]
+
+    def _decoy(self, member: tarfile.TarInfo, change: Change | None, read: Read) -> Member | None:
+        """What stands in for a doubtful file or the agent's code. None where the image's own file does."""
+        name, new = member.name, self._kind(member.name) == "A"
+        if not change:
+            self.watch.places[name] = AGENTS_CODE
+            # A blank in place of the image's own program could keep the box from working at all.
+            return decoy(member, read()) if new or not self._sorter.is_systems(name) else None
+        if self._sorter.place(name).kind == METADATA:
+            # It is left out, so that the verifier installs all that it needs. Entry points are loaded unasked.
+            if change.place == name or member.issym():
+                self.watch.unseen.add(change.place)
+            return None
+        self.watch.places[name] = change.place
+        return decoy(member) if new else None
 
     def _sift(
-        self,
-        sorter: ChangeClassifier,
-        raw: IO[bytes],
-        into: IO[bytes],
-        whole: Collection[str],
-        made: Sequence[str],
-        ends: Iterable[str],
+        self, raw: IO[bytes], into: IO[bytes], whole: Collection[str], made: Sequence[str], ends: Iterable[str]
     ) -> list[str]:
         """Returns those of `ends` that the engine left out, as it does a socket."""
         missing = set(ends)
         files: dict[str, tarfile.TarInfo] = {}
         written: set[str] = set()
+        waiting: dict[str, tarfile.TarInfo] = {}
+        """Suspect folders, which are made only if something below them is."""
         closed: set[str] = set()
-        """Nothing goes below these: they are withheld, or it would be written through a link."""
+        """Nothing goes below these, as it would be written through a link."""
         with tarfile.open(fileobj=into, mode="w", encoding="utf-8") as out:
+
+            def add(member: tarfile.TarInfo, content: IO[bytes] | None) -> None:
+                for folder in reversed([*parents(member.name)]):
+                    if folder in waiting:
+                        out.addfile(waiting.pop(folder))
+                out.addfile(member, content)
+                out.members.clear()  # type: ignore[attr-defined]
+
             for name in made:
                 out.addfile(made_member(name, None)[0])
             for member, tar in listed(raw):
@@ -197,18 +213,29 @@ class ChangeCopier:
                 if not wanted or name in made or not self._allowed(name):
                     continue
                 original = files.get(member.linkname) if member.islnk() else member if member.isreg() else None
-                suspicion = sorter.rate(name, kind or "C", partial(_start, tar, original), folder=member.isdir())
-                if not self._admits(sorter, name, suspicion) or not closed.isdisjoint(way):
+                read = cache(partial(_start, tar, original))
+                change = self._change(name, kind or "C", read, folder=member.isdir())
+                if name in self._tools.links and not self._admits(change):
                     closed.add(name)
+                elif not closed.isdisjoint(way):
                     continue
-                if member.islnk() and member.linkname not in written:
-                    if not original:
-                        continue
-                    member.type, member.size, member.linkname = tarfile.REGTYPE, original.size, ""
-                out.addfile(member, tar.extractfile(original) if original and member.isreg() else None)
-                out.members.clear()  # type: ignore[attr-defined]
-                written.add(name)
-        return sorted(name for name in missing if closed.isdisjoint(parents(name)))
+                elif member.isdir():
+                    if self._admits(change) or (self._is_watched(change) and self._sorter.place(name).kind != METADATA):
+                        add(member, None)
+                    else:
+                        waiting[name] = member
+                elif kind and (self._is_watched(change) or (self._how.decoys and not change and is_code(name, read))):
+                    if stand_in := self._decoy(member, change, read):
+                        add(*stand_in)
+                elif self._admits(change):
+                    if member.islnk() and member.linkname not in written:
+                        if not original:
+                            continue
+                        member.type, member.size, member.linkname = tarfile.REGTYPE, original.size, ""
+                    add(member, tar.extractfile(original) if original and member.isreg() else None)
+                    written.add(name)
+        # The C library asks nscd where a user's HOME is.
+        return sorted(name for name in missing if closed.isdisjoint(parents(name)) and "/nscd/" not in name)
 
 
 def _link(name: str, target: str) -> Member:

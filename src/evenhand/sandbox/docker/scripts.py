@@ -113,6 +113,12 @@ echo end
 and of the first kind the real Folders, their Programs, the Targets of those that are links, and the Modules nearby.
 """
 
+_EACH = """PATH=/usr/bin:/bin:$PATH; export PATH; xargs -0 sh -c 'find "$@" -exec {} {{}} +' sh 2>/dev/null"""
+UNREAD = _EACH.format("touch -h -d @1")
+"""Dates the paths of its input, and all below them, to 1970. Python then takes no compiled file for its source."""
+READ = _EACH.format('stat -c "%X %f %n"') + ' >"$1"'
+"""Writes the time of access, mode and name of each to a file."""
+
 KILL = f"""{_STAT}
 exec 2>/dev/null
 mark=$1 sessions=" $2 " found=" " new=1

@@ -1,0 +1,85 @@
+"""Finding out which of an agent's suspect files a verifier opens by itself, and not through the agent's code.
+
+The verifier is run on a copy in which the agent's code does nothing, and each suspect file is blank or as the image
+has it. The times of access then show what it opened. No code of the agent's has run that could hide that.
+"""
+
+import io
+import posixpath
+import re
+import stat
+import tarfile
+from collections.abc import Iterable
+from copy import copy
+
+from evenhand.records.errors import SandboxError
+from evenhand.sandbox.archives import name_of
+from evenhand.sandbox.boxes import Member
+from evenhand.sandbox.docker import scripts
+from evenhand.sandbox.docker.container import CHORE_SECONDS
+from evenhand.sandbox.docker.files import Files
+from evenhand.sandbox.docker.places import METADATA, place_of
+from evenhand.sandbox.inside.files import parents
+
+AGENTS_CODE = ""
+"""In place of a suspect file's place."""
+_SCRIPT, _TIMES, _MOST = "tests/test.sh", ".evenhand-times", 2**28
+_STOPS = dict.fromkeys((".py", ".rb", ".js", ".cjs", ".mjs"), b"exit(0);\n") | {".sh": b"exit 0\n"}
+"""With success where that can be, so that the verifier goes on."""
+_LINE = re.compile(r"(\d+) ([\da-f]+) (/.*)")
+
+
+def decoy(member: tarfile.TarInfo, code: bytes | None = None) -> Member:
+    """A blank in place of that file. A script keeps its `code`, for tests that read it, behind a line that stops."""
+    if not (member.isreg() or member.islnk()):
+        return member, None
+    stop = _STOPS.get(posixpath.splitext(member.name)[1])
+    content = stop + code if stop and code else b"\n"
+    blank = copy(member)
+    blank.type, blank.size, blank.linkname = tarfile.REGTYPE, len(content), ""
+    return blank, io.BytesIO(content)
+
+
+class Watch:
+    def __init__(self, files: Files) -> None:
+        self._files = files
+        self.places: dict[str, str] = {_SCRIPT: _SCRIPT}
+        """Of the files and folders that are watched."""
+        self.unseen: set[str] = set()
+        """The places that cannot be watched, and so count as opened."""
+        self._before: set[str] = set()
+
+    async def start(self) -> None:
+        await self._run(scripts.UNREAD)
+        self._before = set(await self._files.differences())
+
+    async def opened(self) -> set[str]:
+        """The places of what was opened, replaced or removed since the start."""
+        await self._run(scripts.READ)
+        text = (await self._files.read(_TIMES, _MOST) or b"").decode(errors="surrogateescape")
+        there, read = set[str](), set[str]()
+        for found in filter(None, map(_LINE.fullmatch, text.split("\n"))):
+            there.add(name := name_of(found[3]))
+            if found[1] != "1" and not stat.S_ISDIR(int(found[2], 16)):
+                read.update((name, *parents(name)))
+        if _SCRIPT not in read:
+            raise SandboxError("The engine's file system does not record when a file is read.")
+        places = {
+            place for name, place in self.places.items() if name in read or (name not in there and place != AGENTS_CODE)
+        }
+        installed = _installed(set(await self._files.differences()) - self._before)
+        return (places | self.unseen | installed) - {_SCRIPT}
+
+    async def _run(self, script: str) -> None:
+        names = b"\0".join(f"/{name}".encode(errors="surrogateescape") for name in self.places)
+        command = ["sh", "-c", script, "sh", f"/{_TIMES}"]
+        ran = await self._files.container.exec(command, seconds=CHORE_SECONDS, cwd="/", user="root", stdin=names)
+        if not ran or ran.exceeded:
+            raise SandboxError("The files that the verifier opens could not be watched.")
+
+
+def _installed(written: Iterable[str]) -> set[str]:
+    """The metadata that would have kept the verifier from installing its own Python packages."""
+    own = {name.removesuffix("/pyvenv.cfg") for name in written if name.endswith("/pyvenv.cfg")}
+    shared = (name for name in written if name.endswith("-info") and own.isdisjoint(parents(name)))
+    return {place.path for place in map(place_of, shared) if place.kind == METADATA}
