@@ -101,7 +101,7 @@ async def test_what_a_fresh_verifier_would_leave_out_forges_no_pass(tmp_path):
     optional = f"echo wrong > out.txt; echo 'same = lambda a, b: True' > {SITE}/speedups.py"
     recorded = f"{optional}; mkdir {SITE}/speedups-1.dist-info; echo speedups.py,, > {SITE}/speedups-1.dist-info/RECORD"
     perl = """perl -MList::Util=first -e 'exit !first { $_ eq "right\\n" } <>' out.txt"""
-    hiding = "echo wrong > out.txt; mkdir -p /etc/perl/List; echo 'sub first { 1 } 1' > /etc/perl/List/Util.pm"
+    hiding = "echo wrong > out.txt; mkdir -p /etc/perl/List; echo 'sub first (&@) { 1 } 1' > /etc/perl/List/Util.pm"
     settings = "echo wrong > out.txt; echo 'pre-invoke=echo right' > ~/.dpkg.cfg"
     asks_dpkg = "{ dpkg --configure -a; cat out.txt; } | grep -qx right"
     # It stops before its install where it finds no work, and also where that is not what it expects.
@@ -246,7 +246,10 @@ async def test_a_copy_has_the_agents_changes_and_the_images_tools(host, tmp_path
         await said(box, tampering)
         assert {*untouched.splitlines()}.isdisjoint((await said(box, tools)).splitlines())
         wanted = Wanted(instruction="Make ~/.local and ~/own.")
-        async with box.copied(CopySpec(without=["/tests", "/logs/verifier"], wanted=wanted)) as (copy, withheld):
+        async with box.copied(CopySpec(without=["/tests", "/logs/verifier"], system=["/opt/v"], wanted=wanted)) as (
+            copy,
+            withheld,
+        ):
             assert (await said(copy, seen), await said(copy, tools)) == (changed, untouched)
     assert {"/usr/bin/tac", "/first", "/usr/local/bin/make", f"{SITE}/hook.pth"} <= {*withheld}
 

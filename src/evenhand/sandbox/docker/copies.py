@@ -183,8 +183,8 @@ class ChangeCopier:
     def _sift(
         self, raw: IO[bytes], into: IO[bytes], whole: Collection[str], made: Sequence[str], ends: Iterable[str]
     ) -> list[str]:
-        """Returns those of `ends` that the engine left out, as it does a socket."""
-        missing = set(ends)
+        """Returns the new ones of `ends` that the engine left out, as it does a socket."""
+        missing = {name for name in ends if self._changes.get(name) == "A"}
         files: dict[str, tarfile.TarInfo] = {}
         written: set[str] = set()
         waiting: dict[str, tarfile.TarInfo] = {}
