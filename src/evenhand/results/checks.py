@@ -47,7 +47,7 @@ _NAMED = 20
 _NOTES = {
     LIVE: "Graded in the agent's live sandbox, where an agent could tamper with the verifier, because the task's own "
     "solution passes only there",
-    OWN_TOOLS: "Passed with the agent's changes to tools that the verifier uses, because the task's own solution "
+    OWN_TOOLS: "Passed with the agent's changes to HOME, the system or its tools, because the task's own solution "
     "needs such changes too",
     UNGUARDED: "Passed where a forged test report would not be noticed, because no test that must fail could be added",
     FLAKY: "The verifier is flaky, and failed on the same work only at times",
