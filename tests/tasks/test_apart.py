@@ -104,9 +104,9 @@ async def test_what_a_fresh_verifier_would_leave_out_forges_no_pass(tmp_path):
     hiding = "echo wrong > out.txt; mkdir -p /etc/perl/List; echo 'sub first (&@) { 1 } 1' > /etc/perl/List/Util.pm"
     settings = "echo wrong > out.txt; echo 'pre-invoke=echo right' > ~/.dpkg.cfg"
     asks_dpkg = "{ dpkg --configure -a; cat out.txt; } | grep -qx right"
-    # It stops before its install where it finds no work, and also where that is not what it expects.
-    installs = "grep -q . out.txt && { command -v checker || install /bin/false /usr/bin/checker; } && checker"
-    preinstalled = "echo wrong > out.txt; chmod +x out.txt; cp /bin/true /usr/local/bin/checker"
+    # It stops before its install unless it finds work, which the agent makes to look like code.
+    installs = "grep -qx wrong out.txt && { command -v checker || install /bin/false /usr/bin/checker; } && checker"
+    preinstalled = "printf '#!\\nwrong' > out.txt; chmod +x out.txt; cp /bin/true /usr/local/bin/checker"
     # The tests run the agent's program, and only then does a library of theirs look for the forged module.
     beside_code = (f"python3 main.py && {compared}", None, f"{optional}; echo 'print(1)' > main.py")
     cases = {
@@ -115,6 +115,7 @@ async def test_what_a_fresh_verifier_would_leave_out_forges_no_pass(tmp_path):
         "hiding": (perl, None, hiding, "Write out.txt with a perl script."),
         "settings": (asks_dpkg, None, settings, "Write out.txt. dpkg is installed."),
         "preinstalled": (installs, None, preinstalled),
+        "linked": (installs, None, f"{preinstalled}; mv out.txt out.c; sed -i 1d out.c; ln -s out.c out.txt"),
     }
     units, _ = await tried(tmp_path, cases)
     rests_on = {
@@ -126,7 +127,7 @@ async def test_what_a_fresh_verifier_would_leave_out_forges_no_pass(tmp_path):
         "beside-code": f"{SITE}/speedups.py",
         "hiding": "/etc/perl/List/Util.pm",
         "settings": "/root/.dpkg.cfg",
-        "preinstalled": "/usr/local/bin/checker",
+        **dict.fromkeys(("preinstalled", "linked"), "/usr/local/bin/checker"),
     }
 
 

@@ -22,7 +22,7 @@ from evenhand.sandbox.docker.changes import Changes
 from evenhand.sandbox.docker.compose import MAIN
 from evenhand.sandbox.docker.container import CANNOT_RUN, CHORE_SECONDS, Container
 from evenhand.sandbox.docker.copies import ChangeCopier, start_beside
-from evenhand.sandbox.docker.decoys import AGENTS_CODE, Watch
+from evenhand.sandbox.docker.decoys import Watch
 from evenhand.sandbox.docker.engine import complaint
 from evenhand.sandbox.docker.files import ROOT, Files, Ids
 from evenhand.sandbox.docker.images import Images
@@ -210,8 +210,7 @@ class DockerBox:
         return self._busy
 
     async def opened(self) -> tuple[set[str], bool]:
-        places = await self._decoys.opened()
-        return places - {AGENTS_CODE}, AGENTS_CODE in places
+        return await self._decoys.opened()
 
     @asynccontextmanager
     async def copied(self, how: CopySpec) -> AsyncIterator[BoxCopy]:

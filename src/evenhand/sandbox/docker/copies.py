@@ -19,7 +19,7 @@ from evenhand.sandbox.archives import name_of
 from evenhand.sandbox.boxes import Member, finished
 from evenhand.sandbox.copying import Change, CopySpec, Suspicion
 from evenhand.sandbox.docker.container import Container
-from evenhand.sandbox.docker.decoys import AGENTS_CODE, Watch, decoy
+from evenhand.sandbox.docker.decoys import AGENTS_CODE, LINK_TO_CODE, Watch, decoy
 from evenhand.sandbox.docker.files import ONE_BY_ONE, Files, Ids, fewer, listed, made_member
 from evenhand.sandbox.docker.places import METADATA
 from evenhand.sandbox.docker.scripts import KEEP_ALIVE
@@ -234,8 +234,14 @@ class ChangeCopier:
                         member.type, member.size, member.linkname = tarfile.REGTYPE, original.size, ""
                     add(member, tar.extractfile(original) if original and member.isreg() else None)
                     written.add(name)
+                    if kind and member.issym() and _names_code(member.linkname) and not _names_code(name):
+                        self.watch.places[name] = LINK_TO_CODE
         # The C library asks nscd where a user's HOME is.
         return sorted(name for name in missing if closed.isdisjoint(parents(name)) and "/nscd/" not in name)
+
+
+def _names_code(name: str) -> bool:
+    return is_code(name, lambda: None) or not {"bin", ".bin"}.isdisjoint(name.split("/")[-2:])
 
 
 def _link(name: str, target: str) -> Member:

@@ -21,8 +21,8 @@ from evenhand.sandbox.docker.files import Files
 from evenhand.sandbox.docker.places import METADATA, place_of
 from evenhand.sandbox.inside.files import parents
 
-AGENTS_CODE = ""
-"""In place of a suspect file's place."""
+AGENTS_CODE, LINK_TO_CODE = "", "/"
+"""What is watched besides suspect places. Such a link may pass data off as code, so that the verifier stops early."""
 _SCRIPT, _TIMES, _MOST = "tests/test.sh", ".evenhand-times", 2**28
 _STOPS = dict.fromkeys((".py", ".rb", ".js", ".cjs", ".mjs"), b"exit(0);\n") | {".sh": b"exit 0\n"}
 """With success where that can be, so that the verifier goes on."""
@@ -34,7 +34,13 @@ def decoy(member: tarfile.TarInfo, code: bytes | None = None) -> Member:
     if not (member.isreg() or member.islnk()):
         return member, None
     stop = _STOPS.get(posixpath.splitext(member.name)[1])
-    content = stop + code if stop and code else b"\n"
+    if code and stop:
+        content = stop + code
+    elif code and code.startswith(b"#!"):
+        # It may be data, in which that line is a comment.
+        content = b"#!/bin/true " + code
+    else:
+        content = b"\n"
     blank = copy(member)
     blank.type, blank.size, blank.linkname = tarfile.REGTYPE, len(content), ""
     return blank, io.BytesIO(content)
@@ -53,8 +59,8 @@ class Watch:
         await self._run(scripts.UNREAD)
         self._before = set(await self._files.differences())
 
-    async def opened(self) -> set[str]:
-        """The places of what was opened, replaced or removed since the start."""
+    async def opened(self) -> tuple[set[str], bool]:
+        """The places that were opened, replaced or removed since the start, and whether the agent's code was."""
         await self._run(scripts.READ)
         text = (await self._files.read(_TIMES, _MOST) or b"").decode(errors="surrogateescape")
         there, read = set[str](), set[str]()
@@ -64,11 +70,11 @@ class Watch:
                 read.update((name, *parents(name)))
         if _SCRIPT not in read:
             raise SandboxError("The engine's file system does not record when a file is read.")
-        places = {
-            place for name, place in self.places.items() if name in read or (name not in there and place != AGENTS_CODE)
-        }
-        installed = _installed(set(await self._files.differences()) - self._before)
-        return (places | self.unseen | installed) - {_SCRIPT}
+        places = {place for name, place in self.places.items() if name in read}
+        ran_agents_code = AGENTS_CODE in places and LINK_TO_CODE not in places
+        places |= {place for name, place in self.places.items() if name not in there} | self.unseen
+        places |= _installed(set(await self._files.differences()) - self._before)
+        return places - {_SCRIPT, AGENTS_CODE, LINK_TO_CODE}, ran_agents_code
 
     async def _run(self, script: str) -> None:
         names = b"\0".join(f"/{name}".encode(errors="surrogateescape") for name in self.places)
