@@ -246,12 +246,14 @@ async def test_a_copy_has_the_agents_changes_and_the_images_tools(host, tmp_path
         changed = await said(box, seen)
         await said(box, tampering)
         assert {*untouched.splitlines()}.isdisjoint((await said(box, tools)).splitlines())
-        wanted = Wanted(instruction="Make ~/.local and ~/own.")
-        async with box.copied(CopySpec(without=["/tests", "/logs/verifier"], system=["/opt/v"], wanted=wanted)) as (
-            copy,
-            withheld,
-        ):
-            assert (await said(copy, seen), await said(copy, tools)) == (changed, untouched)
+        system, wanted = (
+            ["/opt/v", *(await said(box, "ls -d /usr/lib/*-linux-*")).split()],
+            Wanted(instruction="~/.local, ~/own"),
+        )
+        how = CopySpec(without=["/tests", "/logs/verifier"], system=system, wanted=wanted)
+        async with box.copied(how) as (copy, withheld):
+            assert await said(copy, seen) == changed
+            assert (await said(copy, tools)).splitlines() == untouched.splitlines()
     assert {"/usr/bin/tac", "/first", "/usr/local/bin/make", f"{SITE}/hook.pth"} <= {*withheld}
 
 
