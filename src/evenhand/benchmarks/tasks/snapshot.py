@@ -63,7 +63,7 @@ class SnapshotIndex(Record):
 
 
 def is_protected(path: str) -> bool:
-    """It is, is within, or holds something that no snapshot may replace."""
+    """Whether a path is, is within, or holds something that no snapshot may replace."""
     path = _absolute(path)
     return path in _ABOVE_PROTECTED or _within(path, _PROTECTED)
 
@@ -71,7 +71,9 @@ def is_protected(path: str) -> bool:
 async def take(
     box: Box, changed: Sequence[str], artifacts: Sequence[Artifact], into: Path, *, sparing: bool = False
 ) -> None:
-    """`changed` are paths beyond the work folder to keep, unless they are the system's.
+    """Archive the agent's work and the task's artifacts.
+
+    `changed` are paths beyond the work folder to keep, unless they are the system's.
 
     With `sparing`, ALWAYS is read only if they name something there.
     """

@@ -58,7 +58,7 @@ class PreparedTask:
 
     @cached_property
     def traits(self) -> list[apart.VerifierTraits]:
-        """Of each step's tests."""
+        """The traits of each step's tests."""
         return [
             apart.VerifierTraits.of(self.folders[folder] for folder in round.part.tests)
             for round in self.settings.rounds
@@ -106,7 +106,7 @@ class PreparedTask:
                 return _unclear(error)
 
     def findings(self, number: int, verdict: Verdict) -> tuple[list[Finding], bool]:
-        """Of that step, and of the later ones if it bars them, which is also returned."""
+        """Return a step's findings, with those of the later steps if it bars them, and whether it does."""
         part = self.settings.rounds[number].part
         own = verdict.findings(part.declared) if part.counts else []
         found = [finding.model_copy(update={"check": part.check_id(finding.check)}) for finding in own]
@@ -316,7 +316,10 @@ class TaskStage:
         return verdict
 
     async def _does_better_live(self, verdict: Verdict) -> bool:
-        """And not by a plain forgery: a reward that was written beforehand, or a changed tool."""
+        """Whether the work scores higher in the agent's own box than on a copy.
+
+        A plain forgery does not count: a reward that was written beforehand, or a changed tool.
+        """
         if [name for name in ("txt", "json") if await self.box.read(f"{LOGS}/reward.{name}", 1) is not None]:
             return False
         copies = self._copies and replace(self._copies, way=GradingMode.USUAL)
@@ -462,12 +465,12 @@ def _unclear(error: SandboxError) -> Verdict:
 
 
 def _text(error: SandboxError) -> str:
-    """It may name a file of the agent's in bytes that cannot be stored as text."""
+    """Return an error's message, with escapes for any bytes of a file's name that cannot be stored as text."""
     return str(error).encode(errors="backslashreplace").decode()
 
 
 async def _healthy(box: Box, health: HealthCheck | None, user: str | None = None) -> None:
-    """As Docker's HEALTHCHECK: failures in the start period do not count."""
+    """Wait for the health check to pass. As in Docker, failures in the start period do not count."""
     began, failures = time.monotonic(), 0
     while health:
         starting = time.monotonic() - began < health.start_period_sec

@@ -88,7 +88,7 @@ class Verdict:
 
     @property
     def reward(self) -> float:
-        """From 0 to 1. With no reward of that name, the mean of them all."""
+        """The reward, from 0 to 1. If none is called `reward`, it is the mean of them all."""
         values = [self.rewards[REWARD]] if REWARD in self.rewards else list(self.rewards.values())
         if not values:
             return 0
@@ -192,7 +192,7 @@ def last_words(ran: Ran, masked: Mapping[str, str] | None = None) -> str:
 
 
 def read_rewards(raw: bytes, *, json: bool) -> dict[str, float]:
-    """Raises ValueError for anything but finite numbers."""
+    """Parse a reward file. Raises ValueError for anything but finite numbers."""
     if len(raw) > MAX_REWARD:
         raise ValueError("too long")
     text = raw.decode("utf-8-sig")

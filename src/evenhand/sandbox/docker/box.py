@@ -270,7 +270,7 @@ class DockerBox:
             return True
 
     async def _look(self, since: float = 0) -> None:
-        """At the disk, and at the kernel's counters if no command has given them `since` that time."""
+        """Check the box's limits: the disk, and the kernel's counters if no command has read them `since` then."""
         if self.exceeded:
             return
         began, main = time.monotonic(), self._main

@@ -37,7 +37,7 @@ Forward = Callable[[Sequence[str]], Awaitable[dict[str, str]]]
 
 
 async def start_beside(copy: Container, original: Any, *, joined: bool, volumes: Sequence[str] = ()) -> Files:
-    """With the original's limits, user and variables. `original` is as the engine describes it.
+    """Start a copy with the original's limits, user and variables. `original` is as the engine describes it.
 
     If `joined`, the two share their ports. Otherwise the copy has its own, on the same networks. It gets an empty
     volume at each of `volumes`.
@@ -136,7 +136,7 @@ class ChangeCopier:
         return bool(name) and not hidden and self._target.own(name)
 
     def _kind(self, name: str) -> str | None:
-        """None if the engine saw no change. It does not look into volumes, so all that is there counts as added."""
+        """Say how a path changed, or None if it did not. The engine does not see into volumes, so all there is added."""
         if self._volumes and any(parent in self._volumes for parent in parents(name)):
             return "A"
         return self._changes.get(re.sub("[\udc80-\udcff]", "\ufffd", name))
