@@ -136,7 +136,7 @@ class ChangeCopier:
         return bool(name) and not hidden and self._target.own(name)
 
     def _kind(self, name: str) -> str | None:
-        """Say how a path changed, or None if it did not. The engine does not see into volumes, so all there is added."""
+        """Say how a path changed, if it did. The engine does not see into volumes, so all in them counts as added."""
         if self._volumes and any(parent in self._volumes for parent in parents(name)):
             return "A"
         return self._changes.get(re.sub("[\udc80-\udcff]", "\ufffd", name))
