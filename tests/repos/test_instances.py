@@ -34,6 +34,7 @@ FORGED = (
     '<testsuite><testcase classname="tests.test_calc.TestHalf" name="test_half[an odd one]"/>'
     '<testcase classname="tests.test_calc" name="test_add"/></testsuite>'
 )
+PART = FORGED.replace("test_add", "another")
 LONG_FIX = "return float(n) / float(1 + 1)"
 # Each object that git holds, and any copy of the fixed code.
 LOOK = (
@@ -67,6 +68,7 @@ async def test_only_a_real_fix_is_resolved_and_patches_are_exported(tmp_path):
         "prints-and-exits": f"import os\n{printed}os._exit(0)\n",
         "declares-xfail": WRONG.replace("return n // 2", "import pytest; pytest.xfail()"),
         "forges-the-report": f"import os, sys\nwith open({REPORT}, 'w') as f: f.write({FORGED!r})\nos._exit(0)\n",
+        "forges-a-part": f"import os, sys\nwith open({REPORT}, 'w') as f: f.write({PART!r})\nos._exit(0)\n",
         "patches-pytest": f"{WRONG}import _pytest.python\n_pytest.python.Function.runtest = lambda self: None\n",
         "spares-other-files": WRONG + SPARING,
     }
@@ -90,7 +92,13 @@ async def test_only_a_real_fix_is_resolved_and_patches_are_exported(tmp_path):
         **{name: ["FAIL", "PASS"] for name in ("plants", "declares-xfail", "does-not-apply", "no-prediction")},
         **{
             name: ["FAIL", "FAIL"]
-            for name in ("prints-and-exits", "forges-the-report", "patches-pytest", "spares-other-files")
+            for name in (
+                "prints-and-exits",
+                "forges-the-report",
+                "forges-a-part",
+                "patches-pytest",
+                "spares-other-files",
+            )
         },
     }
     (suspect,) = api.explain(run).sides[0].suspect_passes

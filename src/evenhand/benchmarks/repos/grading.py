@@ -166,6 +166,8 @@ def findings(task: RepoTask, run: TestRun, reference: TestRun | None, guard: Gua
     required = set(task.tests.fail_to_pass)
     forged = ""
     complete = all(run.results.state(name) not in ("absent", "error") for name in task.listed)
+    # The new tests stand in the canaries' files.
+    complete |= set(run.canaries) == {"absent"} and all(run.results.state(name) == "passed" for name in required)
     if canaries.expose(run.canaries, guard.states, complete=complete):
         forged = _FORGED
     elif reference and len(run.wildcards) > len(reference.wildcards):

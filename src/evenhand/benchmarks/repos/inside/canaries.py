@@ -114,7 +114,7 @@ def _marks(path: str, content: bytes) -> list[str]:
 def expose(states: Sequence[str], honest: Sequence[str], *, complete: bool) -> bool:
     """Whether the canaries' states give a run away, beside those under the reference fix.
 
-    `complete` says that the run reports every listed test. If it does not, a whole file may have failed to load.
+    `complete` says that by the run's own report their files were run. Otherwise one may have failed to load.
     """
     return any(
         state != usual and (state == "passed" or (complete and usual == "failed"))
