@@ -60,7 +60,7 @@ def test_what_is_put_back(change, put_back):
     [
         ("npm test", "jest", " -- --ci --bail=0 --json --outputFile=REPORT --runTestsByPath 'a b/ATest.js'"),
         ("npx vitest run", "vitest", " --run --bail=0 --reporter=json --outputFile=REPORT 'a b/ATest.js'"),
-        ("./mvnw test", "maven", "-Dmaven.test.failure.ignore=true -Dtest=ATest"),
+        ("./mvnw test", "maven", "-Dmaven.test.failure.ignore=true '-Dtest=ATest,ATest$*'"),
         ("npx mocha -R mocha-junit-reporter", "", "reporter 'a b/ATest.js'"),
         ("run {tests} >{report}", "", "\nrun 'a b/ATest.js' >REPORT"),
     ],

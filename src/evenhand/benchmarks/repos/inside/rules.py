@@ -161,7 +161,9 @@ def command(tests: Tests, more: Iterable[str] = ()) -> Command:
     if runner == "django":
         files = [re.sub(r"^tests/|(/__init__)?\.py$", "", file).replace("/", ".") for file in files]
     elif runner == "maven":
-        files = ["-Dtest=" + ",".join(posixpath.splitext(posixpath.basename(file))[0] for file in files)]
+        # Surefire 2 runs JUnit's nested classes only if they are named too.
+        classes = (posixpath.splitext(posixpath.basename(file))[0] for file in files)
+        files = ["-Dtest=" + ",".join(f"{name},{name}$*" for name in classes)]
     paths = (f"./{file}" if file.startswith("-") and runner != "maven" else file for file in files)
     added = " ".join([_OPTIONS.get(runner, ""), *map(shlex.quote, paths)]).strip()
     script = _SCRIPT.search(line)
