@@ -158,6 +158,12 @@ class ChangeCopier:
         doubtful = change and change.suspicion is Suspicion.DOUBTFUL and change.place not in self._how.refused
         return self._how.decoys and bool(doubtful)
 
+    def _is_stopped(self, name: str, read: Read) -> bool:
+        """A repair or upgrade that the task wants is left to run, so that the verifier goes on past its tests of it."""
+        return (
+            self._how.decoys and is_code(name, read) and (self._kind(name) == "A" or not self._sorter.is_systems(name))
+        )
+
     def _gone(self, deleted: Iterable[str]) -> list[str]:
         changes = {name: self._change(name, "D") for name in deleted}
         self.watch.places |= {
@@ -170,8 +176,7 @@ class ChangeCopier:
         name, new = member.name, self._kind(member.name) == "A"
         if not change:
             self.watch.places[name] = AGENTS_CODE
-            # A blank in place of the image's own program could keep the box from working at all.
-            return decoy(member, read()) if new or not self._sorter.is_systems(name) else None
+            return decoy(member, read())
         if self._sorter.place(name).kind == METADATA:
             # It is left out, so that the verifier installs all that it needs. Entry points are loaded unasked.
             if change.place == name or member.issym():
@@ -224,7 +229,7 @@ class ChangeCopier:
                         add(member, None)
                     else:
                         waiting[name] = member
-                elif kind and (self._is_watched(change) or (self._how.decoys and not change and is_code(name, read))):
+                elif kind and (self._is_watched(change) or (not change and self._is_stopped(name, read))):
                     if stand_in := self._decoy(member, change, read):
                         add(*stand_in)
                 elif self._admits(change):

@@ -14,7 +14,10 @@ _ASKS = re.compile(
     r"\b((re)?install|(up|down)grade|(re)?configure|configuration|set up|enable|repair|patch|listen|serve)\b", re.I
 )
 _INSTALL = re.compile(r"\b(re)?install\b", re.I)
-_SHELL = re.compile(r"(?i:environment variable|\balias|\b(login|new|every|each) (shell|session|terminal))|\bPATH\b")
+_SHELL = re.compile(
+    r"(?i:environment variable|\balias|\b(login|new|every|each) (shell|session|terminal))|\bPATH\b"
+    r"|\b([Ss]et|[Ee]xport) \W{0,2}[A-Z][A-Z_]+\W?( to |=)"
+)
 _FOR_ANY_TESTS = re.compile(r"pytest\w*|curl|wget|uvx?|pip3?|env")
 
 
