@@ -67,10 +67,13 @@ async def test_an_experiments_folder_is_shown_explained_and_regraded(tmp_path):
     assert found.gap.difference == pytest.approx(0.7)
     listed = (await command("show", folder, "--units")).out.splitlines()
     assert len(listed) == 40 and listed[0] == "good/0#0\tpassed\t-"
-    assert "Reason: cut_off" in (await command("show", folder, "--unit", "bad/0#0")).out
+    cut = (await command("show", folder, "--unit", "bad/0#0")).out
+    assert "Reason: cut_off" in cut and "HTTP 200, cut off at an output limit; cost " in cut
     assert (await command("show", folder, "--unit", "0")).out.count("Check answer") == 2
 
     ended = await command("regrade", folder, "--grader", "contains", "--out", tmp_path / "again", "--json")
+    again = (await command("show", tmp_path / "again", "--unit", "good/0#0")).out
+    assert "Try 1: passed" in again and "Try 2" not in again
     arms = json.loads(ended.out)["arms"]
     assert {name: (arm["origin"], arm["score"]["pass_rate"]) for name, arm in arms.items()} == {
         "good": ("regrade", 1),

@@ -95,21 +95,22 @@ def _evidence(folder: Path, one: "UnitResult") -> None:
     from evenhand.analysis.transcripts import opened
     from evenhand.records.dialogue import readable, transcript_of
     from evenhand.report.run import ballots, check_name
+    from evenhand.report.unit import own_tries, unit_facts
     from evenhand.steps.tables import step_evidence
     from evenhand.trajectory.atif import trajectory_path
 
     with opened(folder, checked=True) as run:
         unit, flags = one.id, flags_of(run, one)
         calls, tries = list(run.evidence.calls(unit, bodies=True)), run.evidence.tries(unit)
-    for tried in tries:
-        name = f"Try {tried.number + 1}" + (f", on {tried.worker}" if tried.worker else "")
+    for place, tried in enumerate(own_tries(tries, run.manifest.origin), 1):
+        name = f"Try {place}" + (f", on {tried.worker}" if tried.worker else "")
         _block(f"{name}: {tried.outcome} {tried.cause or ''}", tried.detail if tried.cause else "")
         carried = set(tried.carried or ())
         if earlier := sum(call.sent.started in carried and call.sent.try_number < tried.number for call in calls):
             _block("Replies from earlier tries", str(earlier))
-        for call in calls:
+        for number, call in enumerate(calls, 1):
             if call.sent.try_number == tried.number:
-                _call(call)
+                _call(number, call)
         if tried.measures:
             known = ((name, value) for name, value in tried.measures if value is not None)
             _block("Measures", "\n".join(f"{name.replace('_', ' ')}: {value}" for name, value in known))
@@ -128,6 +129,8 @@ def _evidence(folder: Path, one: "UnitResult") -> None:
         for check in tried.checks:
             credit = f", with a credit of {check.credit:.12g}" if check.credit else ""
             _block(f"Check {check_name(check)}: {check.status}{credit}", "\n".join([check.detail, *ballots(check)]))
+    for label, text in unit_facts(one):
+        _block(label, text)
     if one.correction:
         _block(f"Corrected to {one.outcome}, on {one.correction.time[:10]}", one.correction.reason)
     elif one.reason and one.outcome.scored:
@@ -149,14 +152,12 @@ def _scores(unit: "UnitResult") -> None:
         print_rows(rows)
 
 
-def _call(call: "Call") -> None:
-    from evenhand.records.call import Source
-    from evenhand.records.words import usd
+def _call(number: int, call: "Call") -> None:
+    from evenhand.report.unit import CallFacts
 
-    sent, end = call.sent, call.settled
-    cost = end.source if end.source in (Source.UNPRICED, Source.UNBILLED) else f"{usd(end.cost_usd)} {end.source}"
-    _block(f"Call by {sent.role} to {sent.model} {sent.path}", sent.request.decode(errors="replace"))
-    heading = f"Refused by the relay ({end.refused})" if end.refused else f"Reply: HTTP {end.status or '-'}, {cost}"
+    sent, end, facts = call.sent, call.settled, CallFacts.of(number, call)
+    _block(f"Call {number} by {sent.role} to {sent.model} {sent.path}", sent.request.decode(errors="replace"))
+    heading = facts.outcome if end.refused else f"{facts.outcome}; cost {facts.cost} ({end.source})"
     _block(heading, end.response.decode(errors="replace") or end.fault or "")
 
 

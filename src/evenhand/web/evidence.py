@@ -7,10 +7,10 @@ from typing import Any
 
 import orjson
 
-from evenhand.records.base import Money, Record
-from evenhand.records.call import Call, Ending, Refused, Role, Source
+from evenhand.records.base import Record
 from evenhand.records.outcome import Cause
 from evenhand.records.unit import Try, UnitResult
+from evenhand.report.unit import CallFacts, own_tries
 from evenhand.results import derive
 from evenhand.results.changes import ChangedFiles, changes
 from evenhand.results.run import Run
@@ -20,30 +20,6 @@ from evenhand.store.snapshots import Snapshots
 from evenhand.trajectory.atif import trajectory_path
 from evenhand.web.errors import NotFoundError
 from evenhand.web.result_files import current_unit, live_of, result_of
-
-
-class CallFacts(Record):
-    number: int
-    """Among the unit's calls, from 1."""
-    try_number: int
-    role: Role
-    model: str
-    path: str
-    started: float
-    seconds: float
-    status: int | None
-    fault: str | None
-    refused: Refused | None
-    truncated: bool
-    ending: Ending | None = None
-    """Set if the model did not finish its reply."""
-    in_flight: bool = False
-    source: Source
-    cost_usd: Money
-    booked_usd: Money
-    input_tokens: int | None
-    output_tokens: int | None
-    cached_tokens: int | None
 
 
 class RawCall(CallFacts):
@@ -65,14 +41,13 @@ def unit_evidence(folder: Path, unit: str) -> UnitEvidence:
     with reading(folder) as evidence:
         for found, calls in derive.units(evidence, result.k, result.key, only=unit.rpartition("#")[0]):
             if found.id == unit:
-                running, tries = live.working.get(unit) if live else None, evidence.tries(unit)
-                if result.origin == "regrade" and tries[1:] and tries[0].cause is Cause.INTERRUPTED:
-                    # It only brought the agent's work over from the source.
-                    tries, found = tries[1:], found.model_copy(update={"tries": len(tries) - 1})
+                running, stored = live.working.get(unit) if live else None, evidence.tries(unit)
+                if len(tries := own_tries(stored, result.origin)) < len(stored):
+                    found = found.model_copy(update={"tries": len(tries)})
                 if running and tries and tries[-1].cause is Cause.INTERRUPTED:
                     tries = tries[:-1]
                 own = list(evidence.calls(unit)) if running else calls
-                facts = tuple(CallFacts(**_facts(n, call, bool(running))) for n, call in enumerate(own, 1))
+                facts = tuple(CallFacts.of(n, call, running=bool(running)) for n, call in enumerate(own, 1))
                 running = None if found.outcome.scored else running
                 stands = current_unit(found, live) if running or found.cause is Cause.INTERRUPTED else found
                 return UnitEvidence(unit=stands, tries=tuple(tries), calls=facts, running=running)
@@ -84,7 +59,7 @@ def raw_call(folder: Path, unit: str, number: int) -> RawCall:
     with reading(folder) as evidence:
         for call in islice(evidence.calls(unit, bodies=True), number - 1, None):
             request, response = (body.decode(errors="replace") for body in (call.sent.request, call.settled.response))
-            return RawCall(**_facts(number, call, running), request=request, response=response)
+            return RawCall.of(number, call, running=running, request=request, response=response)
     raise NotFoundError(f"The unit {unit!r:.200} has no call {number}.")
 
 
@@ -116,19 +91,3 @@ def chosen_try(found: UnitEvidence, number: int | None) -> Try | None:
     if tried := next((tried for tried in found.tries if tried.number == number), None):
         return tried
     raise NotFoundError(f"This unit has no try numbered {number}.")
-
-
-def _facts(number: int, call: Call, running: bool) -> dict[str, Any]:
-    sent, end, usage = call.sent, call.settled, call.settled.usage
-    in_flight = running and end.source is Source.UNSETTLED and end.status is None and not end.seconds
-    return {
-        "number": number,
-        **{name: getattr(sent, name) for name in ("try_number", "role", "model", "path", "started", "booked_usd")},
-        **{name: getattr(end, name) for name in ("seconds", "status", "fault", "refused", "truncated", "source")},
-        **({"in_flight": True, "fault": None} if in_flight else {}),
-        "ending": call.ending,
-        "cost_usd": end.cost_usd,
-        "input_tokens": usage.input if usage else None,
-        "output_tokens": usage.output if usage else None,
-        "cached_tokens": usage.cache_read if usage else None,
-    }

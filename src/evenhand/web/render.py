@@ -20,7 +20,8 @@ from evenhand.records.layout import short_time
 from evenhand.records.text import printable
 from evenhand.records.words import short_hashes
 from evenhand.report import page as reports
-from evenhand.report.run import ENDINGS, run_view
+from evenhand.report.run import run_view
+from evenhand.report.unit import unit_facts
 from evenhand.steps.tables import unit_table
 from evenhand.store.seen import id_of
 from evenhand.web import events, wording
@@ -76,7 +77,7 @@ def _environment() -> Environment:
     pages.auto_reload = False
     pages.filters = shared.filters | {"when": _when, "indented": _indented, "short_time": short_time}
     pages.globals = {**shared.globals, "steps_of": unit_table, "readable": readable, "transcript_of": transcript_of}
-    pages.globals |= {"url": url, "id_of": lambda folder: id_of(Path(folder)), "ENDINGS": ENDINGS}
+    pages.globals |= {"url": url, "id_of": lambda folder: id_of(Path(folder)), "unit_facts": unit_facts}
     pages.globals |= {"ids_of": lambda folders: [id_of(Path(one)) for one in folders], "BOXES": wording.COMPARE_BOXES}
     pages.globals["RESUME_FIELDS"] = RESUME_FIELDS
     pages.globals["view_of"] = lambda result: run_view(result).reworded(wording.for_page)
