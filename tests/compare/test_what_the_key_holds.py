@@ -124,7 +124,7 @@ async def test_a_version_is_held_only_against_runs_that_use_that_part(tmp_path, 
     assert api.compare([await run("control", agent="solution"), before]).varied
     with pytest.raises(KeyMismatchError, match=r"Evenhand's relay: 2 for A; 1 for B\n.*--vary runner"):
         api.compare([await run("after", model="scripted/good"), before])
-    with pytest.raises(KeyMismatchError, match=r"runs a unit differently \(runner.relay: was 1, is now 2\)"):
+    with pytest.raises(KeyMismatchError, match="The version of Evenhand's relay was 1, and is now 2"):
         await api.resume(before.folder)
 
 

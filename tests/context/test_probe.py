@@ -111,7 +111,7 @@ async def test_a_resumed_run_keeps_its_window_once_a_result_rests_on_it(tmp_path
         run = await api.resume(run.folder)
         assert (outcomes(run.result)["passed"], run.result.key.context_window) == (1, 4096) and "4,096" in notes(run)
         provider.window = Window(8192, "drop_oldest", "ollama")
-        with pytest.raises(KeyMismatchError, match="context_window: was 4096, is now 8192"):
+        with pytest.raises(KeyMismatchError, match="--context-window was 4096, and is now 8192"):
             await api.resume(run.folder)
 
 

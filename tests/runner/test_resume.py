@@ -172,15 +172,10 @@ def third_call_fails(request):
             "Say 3 now,3",
             r"What the agent is given has changed in 1 problem.*\n.*evenhand run",
         ),
-        ("system.txt", "brief", "long", r"The agent or its prompts have changed \(agent.prompts"),
-        (
-            "run/recipe.toml",
-            "temperature = 0.5",
-            "temperature = 0.7",
-            r"A pinned setting has changed \(sampler.temperature: was 0.5, is now 0.7",
-        ),
-        ("run/recipe.toml", 'model = "m"', 'model = "other"', r"A model has changed \(models.agent"),
-        ("run/recipe.toml", "k = 2", "k = 3", "The number of attempts has changed"),
+        ("system.txt", "brief", "long", "The system prompt's text changed"),
+        ("run/recipe.toml", "temperature = 0.5", "temperature = 0.7", "--temperature was 0.5, and is now 0.7"),
+        ("run/recipe.toml", 'model = "m"', 'model = "other"', "Model was custom/m, and is now custom/other.\nPut"),
+        ("run/recipe.toml", "k = 2", "k = 3", "-k was 2, and is now 3"),
     ],
 )
 async def test_resume_refuses_a_changed_key(tmp_path, file, old, new, field):

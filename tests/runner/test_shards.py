@@ -307,7 +307,7 @@ async def test_what_is_not_one_run_is_refused(tmp_path, monkeypatch):
 
     file = first.folder / "recipe.toml"
     file.write_text(file.read_text().replace('shard = "1/2"', ""))
-    with pytest.raises(KeyMismatchError, match="shard: was 1/2"):
+    with pytest.raises(KeyMismatchError, match="--shard was 1/2"):
         await evenhand.resume(first.folder)
 
 

@@ -42,7 +42,7 @@ _FIELDS = {
     "budgets.usd": "spending cap per problem (USD)",
     **{f"budgets.{name}": f"{name} per problem" for name in ("calls", "tokens", "turns", "seconds")},
 }
-_FLAGGED = ("context_window", "cap_mode", "sandbox")
+_FLAGGED = ("context_window", "cap_mode", "sandbox", "k", "shard")
 _PARTS = {
     "agent.prompts": "the agent's {} prompt",
     "agent": "the agent's {}",

@@ -4,14 +4,17 @@ import asyncio
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, starmap
 from pathlib import Path
+from typing import Any
 
+from evenhand.comparison.key_fields import flag_or_name
 from evenhand.comparison.keys import grading_change, written
 from evenhand.records.call import Role
 from evenhand.records.errors import KeyMismatchError
 from evenhand.records.key import Key
 from evenhand.records.problem import Problem
-from evenhand.records.words import counted
+from evenhand.records.words import counted, short_hashes
 from evenhand.runner.planning.keys import without_windows
 from evenhand.runner.planning.plan import Plan
 from evenhand.store.evidence import Evidence, ProblemHashes
@@ -20,20 +23,6 @@ from evenhand.store.folder import RECIPE
 from evenhand.store.manifest import RunManifest
 
 _OF_GRADING = ("benchmark", "oracle", "columns", "models.judge", "models.benchmark")
-_IN_WORDS = {
-    "problems": "Other problems are chosen",
-    "agent": "The agent or its prompts have changed",
-    "models": "A model has changed",
-    "sampler": "A pinned setting has changed",
-    "context_window": "The context window has changed",
-    "harness": "A setting for long tasks has changed",
-    "budgets": "A unit's budget has changed",
-    "toolchain": "A tool in the sandbox has changed",
-    "images": "An image has changed",
-    "labels": "A problem's conditions have changed",
-    "runner": "This Evenhand runs a unit differently",
-    "k": "The number of attempts has changed",
-}
 
 Difference = tuple[str, object, object]
 
@@ -128,13 +117,24 @@ def _some(problems: Sequence[str]) -> str:
 
 
 def in_words(differences: Sequence[Difference]) -> Iterator[str]:
-    for name, was, now in differences:
-        field = name.partition(".")[0]
-        words = _IN_WORDS.get(field, f"The {field.replace('_', ' ')} has changed")
+    for name, was, now in chain.from_iterable(starmap(_by_model, differences)):
+        label = flag_or_name(name)
         hashes = all(re.fullmatch(r"[0-9a-f]{64}", str(value)) for value in (was, now))
-        yield f"{words} ({name})." if hashes else f"{words} ({name}: was {written(was)}, is now {written(now)})."
+        yield short_hashes(f"{label} changed." if hashes else f"{label} was {written(was)}, and is now {written(now)}.")
         if name == "context_window" and now is None:
             yield "The model's server reports no context window now. Is it running?"
+
+
+def _by_model(name: str, was: Any, now: Any) -> Iterator[Difference]:
+    """Split a difference in a role's models into one for each of their facts. Any other is left as it is."""
+    if not name.startswith("models."):
+        yield name, was, now
+    elif len(was or ()) != len(now or ()):
+        yield f"{name}.name", [one["name"] for one in was or ()], [one["name"] for one in now or ()]
+    else:
+        for place, (old, new) in enumerate(zip(was, now, strict=True)):
+            model = f"{name}.{place}" if place else name
+            yield from ((f"{model}.{fact}", old[fact], new[fact]) for fact in old if old[fact] != new[fact])
 
 
 def refusal(folder: Path, reasons: Sequence[str]) -> KeyMismatchError:
