@@ -38,7 +38,7 @@ from evenhand.relay.session import BudgetUse, LastReply, SessionState, UnitSessi
 from evenhand.runner import hooks
 from evenhand.runner.checkpoints import Checkpoints
 from evenhand.runner.connection import AnyConnection, SessionHandle
-from evenhand.runner.planning.abilities import HasOwnSolver, Rescuable
+from evenhand.runner.planning.abilities import HasBuiltInLoop, HasOwnSolver
 from evenhand.runner.planning.plan import Plan
 from evenhand.runner.planning.sandboxes import HOW_TO_ANSWER, empty_stage
 from evenhand.store.snapshots import Snapshots
@@ -375,7 +375,7 @@ class AgentRun:
 
     async def _start(self, work: Work, report: str | None) -> asyncio.Task[str]:
         if report is not None:
-            assert isinstance(self._agent, Rescuable)
+            assert isinstance(self._agent, HasBuiltInLoop)
             return asyncio.create_task(self._agent.rescue(work, report))
         await self._agent.set_up(work)
         if work.box and work.box.exceeded and not self._has_acted:

@@ -69,6 +69,8 @@ class HasOwnSolver(Protocol):
 
 
 @runtime_checkable
-class Rescuable(Protocol):
+class HasBuiltInLoop(Protocol):
+    """An agent whose tool loop Evenhand runs itself, so that compaction, checkpoints and rescues apply to it."""
+
     async def rescue(self, work: Work, report: str) -> str:
         """As `act`, but continue from the latest turns in `work.remains`, with the harness's report on the work."""

@@ -6,7 +6,7 @@ from typing import Any
 from evenhand.options.effect import is_on
 from evenhand.options.recipe import OPTIONS, Recipe, in_key
 from evenhand.records import versions
-from evenhand.records.agent import Agent, AgentInfo
+from evenhand.records.agent import Agent
 from evenhand.records.base import digest
 from evenhand.records.benchmark import Benchmark
 from evenhand.records.call import Role
@@ -16,6 +16,7 @@ from evenhand.records.sandbox import Sandbox
 from evenhand.records.stage import Conditions, Staged
 from evenhand.relay.rules import Rules
 from evenhand.runner import hooks
+from evenhand.runner.planning.abilities import HasBuiltInLoop
 from evenhand.runner.planning.models import Model
 
 
@@ -25,7 +26,7 @@ async def make_key(
     modules: Mapping[str, str],
     chosen: Sequence[Problem],
     columns: Sequence[str],
-    agent: AgentInfo,
+    agent: Agent,
     models: Sequence[Model],
     sandbox: Sandbox | None,
     conditions: Conditions,
@@ -36,9 +37,9 @@ async def make_key(
         benchmark=benchmark_hash(benchmark, modules),
         oracle=digest([benchmark.info.oracle, modules or ""]),
         problems=digest(sorted(problem.id for problem in chosen)),
-        agent=agent,
+        agent=agent.info,
         **models_part(recipe, models),
-        sampler=Rules.of(recipe).pins if agent.apis else {},
+        sampler=Rules.of(recipe).pins if agent.info.apis else {},
         harness=_harness(recipe, agent, models, hashes, staged=isinstance(benchmark, Staged)),
         budgets=_budgets(recipe, benchmark),
         cap_mode=recipe.cap_mode,
@@ -77,7 +78,7 @@ def _budgets(recipe: Recipe, benchmark: Benchmark) -> Budgets:
 
 
 def _harness(
-    recipe: Recipe, agent: AgentInfo, models: Sequence[Model], hashes: Mapping[str, str | None], *, staged: bool
+    recipe: Recipe, agent: Agent, models: Sequence[Model], hashes: Mapping[str, str | None], *, staged: bool
 ) -> dict[str, Any]:
     routed = {model.given: model.route.name for model in models}
     values = recipe.model_dump(mode="json", include=set(in_key("harness")))
@@ -93,7 +94,7 @@ def _harness(
             if name in routed and name != recipe.model
         },
     }
-    on = {"benchmark": staged, "agent": agent.name == "reference"}
+    on = {"benchmark": staged, "agent": isinstance(agent, HasBuiltInLoop)}
 
     def counts(name: str) -> bool:
         leaders = OPTIONS[name].option.always_with

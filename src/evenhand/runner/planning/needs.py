@@ -13,7 +13,7 @@ from evenhand.records.benchmark import Benchmark
 from evenhand.records.call import Role
 from evenhand.records.stage import Staged, TakesPatches
 from evenhand.records.steps import Verifiable
-from evenhand.runner.planning.abilities import Rescuable
+from evenhand.runner.planning.abilities import HasBuiltInLoop
 from evenhand.runner.planning.plugins import BenchmarkSource, reads_recipe, source_of
 
 
@@ -74,7 +74,7 @@ def fit_to_benchmark(recipe: Recipe, given: Collection[str], benchmark: Benchmar
 def fit_to_agent(recipe: Recipe, given: Collection[str], benchmark: Benchmark, agent: Agent) -> Recipe:
     # A control stands in for whichever agent the recipe was written for.
     boxed = isinstance(benchmark, Staged) or agent.needs_box or agent.info.control
-    lacking = {Need.SANDBOX: not boxed, Need.LOOP: not isinstance(agent, Rescuable)}
+    lacking = {Need.SANDBOX: not boxed, Need.LOOP: not isinstance(agent, HasBuiltInLoop)}
     if not agent.info.control:
         lacking[Need.APPLICATION] = not agent.application
         lacking[Need.FUNCTION] = agent.application != "sandboxed"

@@ -38,7 +38,7 @@ from evenhand.relay.pins import ignores_temperature, require_pins
 from evenhand.relay.rules import Rules
 from evenhand.results.slices import slices
 from evenhand.runner import hooks
-from evenhand.runner.planning.abilities import Conversational, HasOwnSolver, QuickToGrade
+from evenhand.runner.planning.abilities import Conversational, HasBuiltInLoop, HasOwnSolver, QuickToGrade
 from evenhand.runner.planning.agents import load_agent
 from evenhand.runner.planning.keys import make_key, models_part, renamed_since_format_1
 from evenhand.runner.planning.models import Model, models_called, unused_models
@@ -268,7 +268,7 @@ async def planned(
             outline.modules,
             problems,
             sorted({*outline.prompts.columns, *map(plain_name, agent.columns)}),
-            agent.info,
+            agent,
             models,
             sandbox,
             conditions,
@@ -284,10 +284,9 @@ async def planned(
 def may_use_sandbox(outline: Outline) -> bool:
     """Say whether a sandbox's options can matter. A control stands for any agent, and a plugin may read them."""
     agent, benchmark = outline.agent, outline.benchmark
+    # A benchmark with its own solver may bring a sandbox of its own, to which --sandbox gives consent.
     needed = outline.staged or benchmark.info.limits or isinstance(benchmark, HasOwnSolver)
-    # An Inspect task may bring a sandbox of its own, to which --sandbox gives consent.
-    reads = outline.recipe.benchmark.lower().startswith("inspect:") or reads_recipe(outline.recipe.benchmark)
-    return bool(needed or agent.needs_box or agent.info.control or reads)
+    return bool(needed or agent.needs_box or agent.info.control or reads_recipe(outline.recipe.benchmark))
 
 
 def require_sandbox_used(outlines: Collection[Outline]) -> None:
@@ -318,7 +317,7 @@ def _with_windows(outline: Outline, offers: ServerWindows) -> tuple[list[Model],
     recipe, info = outline.recipe, outline.agent.info
     models = with_windows(recipe, outline.models, offers)
     outline.steps.require_room(models)
-    needed = info.name == "reference" or recipe.follows_plan
+    needed = isinstance(outline.agent, HasBuiltInLoop) or recipe.follows_plan
     reviews: ReviewChecks = hooks.load("reviews")
     on_reviews = reviews.check_recipe(recipe, outline.benchmark, outline.problems, info, models)
     return models, [*window_notes(recipe, models, offers, needed=needed), *on_reviews]

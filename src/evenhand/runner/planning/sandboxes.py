@@ -53,7 +53,7 @@ async def open_sandbox(
         host = sandbox if isinstance(sandbox, Host) else None
         if environments and host is None:
             raise InputError(f"The sandbox {sandbox.name} runs single commands, and this run needs one kept open.")
-        if recipe.agent_docker and sandbox.name != "docker":
+        if recipe.agent_docker and not getattr(sandbox, "gives_docker", False):
             raise InputError("--agent-docker needs --sandbox docker.")
         try:
             if load_images:

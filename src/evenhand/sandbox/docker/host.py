@@ -38,6 +38,8 @@ class Docker:
     isolated = True
     images = True
     copies = True
+    gives_docker = True
+    """It can give the agent Docker itself, as --agent-docker asks."""
 
     def __init__(self) -> None:
         self._engine = Engine()
