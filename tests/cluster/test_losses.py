@@ -130,7 +130,7 @@ async def test_an_unfit_worker_is_refused_and_a_run_outlives_its_scheduler(
     async with cluster(tmp_path, workers=0) as dask, ScriptedProvider(slow_on_the_second) as provider:
         odd = await dask.add_worker(env={"PATH": f"{another_bwrap}:{os.environ['PATH']}"})
         boxed = recipe(tmp_path, provider, cluster=dask.address, agent="command:true", sandbox="bubblewrap")
-        with pytest.raises(evenhand.InputError, match=f"{odd.address} was refused: toolchain.bubblewrap is 99 there"):
+        with pytest.raises(evenhand.InputError, match=f"{odd.address} was refused: .* of bubblewrap is 99 there"):
             await evenhand.run(boxed)
         assert (provider.requests, (tmp_path / "run").exists()) == ([], False)
 

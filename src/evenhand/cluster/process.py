@@ -20,6 +20,7 @@ from evenhand.cluster.arms import MODULES, ArmSettings
 from evenhand.cluster.plugin import ProcessConfig
 from evenhand.cluster.remote import Coordinator, RemoteConnection
 from evenhand.cluster.transport import BEAT_SECONDS, CHUNK, Comm, RpcClient, rpc_server, splice
+from evenhand.records.collector import spare_the_collector
 from evenhand.records.errors import OutageError
 from evenhand.records.key import Key
 from evenhand.records.sandbox import Sandbox
@@ -171,6 +172,7 @@ async def _work_until_told(config: ProcessConfig, root: Path, report: Callable[[
 
 
 def main() -> None:
+    spare_the_collector()
     root, config = Path(sys.argv[1]), ProcessConfig(**json.loads(sys.stdin.readline()))
     logging.getLogger("distributed").setLevel(logging.ERROR)
     # What a user's module prints goes to the worker's log, and not to the plugin that reads this.

@@ -12,6 +12,7 @@ from evenhand.cluster import plugin
 from evenhand.cluster.arms import SharedArm
 from evenhand.cluster.scheduler import Client, require_same, require_same_versions
 from evenhand.cluster.transport import Comm, ConnectionLostError, dask
+from evenhand.comparison.key_fields import flag_or_name
 from evenhand.records.errors import EvenhandError
 from evenhand.records.words import sentence
 
@@ -42,7 +43,8 @@ class Worker:
             raise EvenhandError("it does not use TLS")
         starting = asyncio.create_task(self._start(plugin.ProcessConfig(self.plugin, coordinator, certificate)))
         try:
-            await asyncio.wait([starting, self.lost], return_when=asyncio.FIRST_COMPLETED)
+            either: list[asyncio.Future[Any]] = [starting, self.lost]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             # Dask cannot call a running task off, so a start that was overtaken would install its plugin after `stop`.
             await asyncio.wait([starting], timeout=_END_SECONDS)
         finally:
@@ -194,7 +196,8 @@ class Workers:
             await worker.start(coordinator, certificate)
             while not worker.lost.done():
                 if (arm := worker.prepared) < len(self._arms):
-                    require_same(self._arms[arm].key.differences(await worker.submit(("prepare",), "prepare", arm)))
+                    differences = self._arms[arm].key.differences(await worker.submit(("prepare",), "prepare", arm))
+                    require_same([(flag_or_name(path), ours, theirs) for path, ours, theirs in differences])
                     worker.prepared += 1
                 else:
                     await asyncio.wait([worker.lost], timeout=None if self.begun else 0.02)
