@@ -205,9 +205,8 @@ class TableOptions(OptionGroup):
         Option(
             "Grader",
             "NAME",
-            "How replies are graded: exact, numeric, math, choice, contains, regex, f1, json, json-schema, tool-call, "
-            "judge, similarity, or your own module:function. By default, the final answer is compared as a number, a "
-            "formula or text.",
+            "How replies are graded: by a built-in grader such as exact, f1, json or judge, or your own "
+            "module:function. By default, the final answer is compared as a number, a formula or text.",
             key="oracle",
             commands=("regrade", "audit"),
             needs=(Need.ANSWERS,),
