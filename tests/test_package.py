@@ -41,9 +41,10 @@ DOCUMENTED = {
     ".benchmarks.brokerage": "Brokerage",
     ".benchmarks.functions": "Functions function_problem",
     ".conversation": "Conversations Table Task ToolError Transcript call",
-    ".providers.scripted": "Reply ScriptedProvider",
+    ".providers.scripted": "Reply ScriptedProvider ToolCall Window",
     ".records.box": "Box Host",
-    ".records.sandbox": "Sandbox",
+    ".records.errors": "SandboxError",
+    ".records.sandbox": "Ran Sandbox",
     ".records.steps": "Planned Verifiable",
     ".sandbox.choose": "working",
     ".service": "AbsentError Build Client Compose Contract Dockerfile Java Level Mutation NoReplyError Python Reply "
