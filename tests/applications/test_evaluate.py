@@ -84,6 +84,20 @@ def test_a_crash_and_a_hang_are_misses_only_if_the_function_ever_answers():
     assert [unit.cause for unit in run.units()] == ["AgentTimeoutError", "AgentCrashError", None]
 
 
+def test_a_pass_shows_that_the_set_up_works_though_the_first_units_crash():
+    went_on = threading.Event()
+
+    def solve(task):
+        if (n := int(task.question.split()[1])) == 7:
+            went_on.set()
+        if n == 0:
+            went_on.wait()
+        return str(n) if n > 4 else 1 / 0
+
+    rows = [{"question": f"Say {n}", "answer": n} for n in range(8)]
+    assert outcomes(evenhand.evaluate(rows, solve, concurrency=2).result) == {"agent_error": 5, "passed": 3}
+
+
 def test_an_interrupted_run_is_returned_and_finished_by_the_same_call():
     interrupted = threading.Event()
 

@@ -40,6 +40,13 @@ async def test_an_empty_or_cut_off_reply_is_not_done(tmp_path):
     assert "From c: See c.txt." in walked.prompt("integration")
 
 
+async def test_a_crash_after_real_work_keeps_its_credit_though_it_is_the_only_unit(tmp_path):
+    line = f"command:{CALL}; touch $EVENHAND_STEP.txt; test $EVENHAND_STEP != c"
+    walked = await walk(tmp_path, lambda request: Reply("Done."), agent=line, max_turns=20)
+    assert walked.ending == ("agent_error", "AgentCrashError")
+    assert walked.run.result.score.weighted_score_pct >= 50
+
+
 async def test_a_command_that_crashes_on_its_spent_share_goes_on_but_any_other_crash_counts(tmp_path):
     line = f"command:case $EVENHAND_STEP in a) while {CALL}; do :; done; exit 1;; b) touch b.txt;; c) exit 3;; esac"
     walked = await walk(tmp_path, lambda request: Reply("More."), agent=line, max_turns=8, setup_check=False)

@@ -15,7 +15,8 @@ _UNSCORED = {"outcome": Outcome.INFRASTRUCTURE, "cause": Cause.SETUP, "gradable"
 class SetupCheck:
     """Looks for set-up errors in the plan's first units.
 
-    It does not take the first to end, since those would be the quick failures, however well the rest do.
+    It does not take the first to end, since those would be the quick failures, however well the rest do. Any unit
+    that passes meanwhile shows that the set-up works.
     """
 
     def __init__(self, plan: Plan, evidence: Evidence) -> None:
@@ -39,7 +40,7 @@ class SetupCheck:
             return {}
         if fault := self._agent.setup_fault(unit.problem, tried):
             self._faulty[unit.id] = tried, fault
-        elif unit.id in self._first and not self.stop:
+        elif (unit.id in self._first or tried.outcome is Outcome.PASSED) and not self.stop:
             self._watching, self._faulty = False, {}
         self.stop = self.stop or self._reason_to_stop()
         if not self.stop:

@@ -52,6 +52,8 @@ _FIXES = {
     "model": "Ask for the run's model, $EVENHAND_MODEL, or list the other under side_models in an agent.toml.",
     "start": "",
 }
+_TURNS_OF_WORK = 3
+"""An agent that crashes in a task after this many turns was set up well, and what it left may have earned credit."""
 _SEE_LOG = "Its output, with any traceback, is in each unit's log."
 _FOR_APPLICATIONS = {"model": "Ask for the run's model, task.model, or allow the other with --side-model PROVIDER/ID."}
 
@@ -79,6 +81,8 @@ class SetupFaults:
         if tried.cause is Cause.SETUP:
             return SetupFault(tried.detail, "")
         if tried.cause in (Cause.AGENT_CRASH, Cause.INVALID_REQUEST):
+            if self._staged and tried.measures and tried.measures.turns >= _TURNS_OF_WORK:
+                return None
             return self.named(tried) or SetupFault(sentence(tried.detail), _SEE_LOG)
         return None if self._staged else self._in_answer(problem, tried)
 
