@@ -132,7 +132,7 @@ def test_a_reworded_or_partial_copy_is_not_given_and_a_document_that_states_the_
     } | {f"What does part {n} weigh?": f"{n}7 g" for n in range(30)}
     save(tmp_path, rows=[{"id": f"q-{n}", "question": q, "answer": a} for n, (q, a) in enumerate(asked.items())])
     own = {
-        "app.py": "[*Path().rglob('*')]",
+        "app.py": "",
         "facts.txt": "Standard delivery takes 4 working days. Parcels are sent from the warehouse in Tilburg.",
         "other.md": "How many days does express delivery take? 1. Where is the workshop? In Tilburg.",
         "parts.csv": "part,weight\n" + "".join(f"part {n},{n}7 g\n" for n in range(0, 30, 3)),
@@ -145,6 +145,12 @@ def test_a_reworded_or_partial_copy_is_not_given_and_a_document_that_states_the_
     }
     write(tmp_path, own | copies)
     assert names(survey(tmp_path).given) == set(own)
+    # One that reads its whole folder may need such a document, and would score less without it.
+    write(tmp_path, {"app.py": "[*Path().rglob('*')]"})
+    with pytest.raises(InputError, match=r"table in draft\.md"):
+        survey(tmp_path)
+    chosen = ["draft.md", "!old.csv", "!one.json", "!few.yaml"]
+    assert names(survey(tmp_path, agent_files=chosen).given) == {*own, "draft.md"}
 
 
 async def test_a_change_to_a_document_makes_another_agent(tmp_path):

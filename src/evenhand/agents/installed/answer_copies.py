@@ -21,6 +21,8 @@ from evenhand.records.problem import Problem
 READ_BYTES, MOST_PROBLEMS, MANY = 4 * 2**20, 50_000, 20
 _TABLES = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xlsx", ".ods", ".parquet", ".arrow", ".feather", ".ipynb"}
 _COLUMNAR = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")
+# Pictures, sound, video and fonts. Searching them, or a compressed PDF, is slow and can find no text.
+_MEDIA = re.compile(rb"(?s)\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....(?:WEBP|WAVE)|\0...ftyp|ID3[\2-\4]|OggS\0|wOF[F2]\0")
 # What formats put between cells, or escape inside them. The pieces between these are written alike in all.
 _BREAKS = re.compile(r"""\\+[nrt]?|[\x00-\x1f,;:|"'<>&/]""")
 _ESCAPES = re.compile(r"\\u([0-9a-fA-F]{4})|&#([0-9]{3,5});")
@@ -130,6 +132,8 @@ class AnswerCopies:
 
     def overlap(self, file: Path, content: bytes) -> Overlap:
         """Measure how much of the questions and answers a file holds. `content` is what `unpacked` gives."""
+        if _MEDIA.match(content) or (content.startswith(b"%PDF-") and b"/FlateDecode" in content):
+            return Overlap(0, is_much=False, is_table=False, has_answers=False, is_key=False, has_rows=False)
         text = _text(content)
         pieces = _pieces(text)
         found, known = len(self._questions & pieces), len(self._questions)

@@ -242,7 +242,9 @@ class _Survey:
         if _OF_A_RUN.search(content) or (not named and file.suffix in _UNREADABLE):
             return False
         overlap = self._copies.overlap(file, content)
-        if named and (not overlap.is_table if overlap.is_much else overlap.is_copy):
+        # Leaving out a document of the application's own would lower its score, so the user has to say which it is.
+        may_be_own = not overlap.is_table if overlap.is_much else overlap.is_copy
+        if may_be_own and (named or (reached and not (overlap.is_much or overlap.is_key))):
             self._doubtful.append(file.relative_to(self._root))
             return False
         if overlap.is_copy or (not reached and (overlap.questions or overlap.has_answers)):
