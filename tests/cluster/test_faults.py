@@ -217,8 +217,13 @@ async def test_a_unit_that_kills_its_workers_is_given_up(tmp_path, workers):
 
 async def test_a_process_that_hangs_in_a_sound_worker_is_lost_and_a_slow_one_is_not(tmp_path, workers, monkeypatch):
     monkeypatch.setattr("evenhand.cluster.workers.SILENT_SECONDS", 1)
-    monkeypatch.setattr(process, "BEAT_SECONDS", 0.02)
-    save_try, hung = RemoteConnection.save_try, []
+    monkeypatch.setattr(process, "BEAT_SECONDS", 2)
+    save_try, at_once, hung = RemoteConnection.save_try, process.RunProcess.prepare, []
+
+    async def prepare(self, arm):
+        process.BEAT_SECONDS = 0.02
+        await asyncio.sleep(0 if hung else 2)
+        return await at_once(self, arm)
 
     async def hanging(self, *args):
         if hung:
@@ -231,6 +236,7 @@ async def test_a_process_that_hangs_in_a_sound_worker_is_lost_and_a_slow_one_is_
         return await asyncio.Future()
 
     monkeypatch.setattr(RemoteConnection, "save_try", hanging)
+    monkeypatch.setattr(process.RunProcess, "prepare", prepare)
     done, _ = await run(tmp_path)
     assert (hung, endings(done)) == (["after a wait"], [("infrastructure", "WorkerLostError"), ("passed", None)])
     assert "silent for 1 s" in done.tries("0#0")[0].detail

@@ -17,6 +17,8 @@ from evenhand.records.errors import EvenhandError
 from evenhand.records.words import sentence
 
 SILENT_SECONDS = 120.0
+_LOADING_FACTOR = 15
+"""A process sends no beat while it imports, downloads or reads a benchmark, so it may then be silent for longer."""
 _POLL_SECONDS, _ANSWER_SECONDS, _START_SECONDS, _END_SECONDS = 0.5, 60, 120, 30
 
 
@@ -156,10 +158,11 @@ class Workers:
         """Listen to a process's beats. When either end closes the connection, the other knows that it is gone."""
         for worker in [one for one in self._workers.values() if one.plugin == name]:
             while not worker.lost.done():
-                beat, polls = asyncio.create_task(worker.unless_lost(comm.read())), 0
+                beat, silence = asyncio.create_task(worker.unless_lost(comm.read())), 0.0
                 # Counted in polls, so that a pause of the coordinator's own is not held against the worker.
                 while not (await asyncio.wait([beat], timeout=_POLL_SECONDS))[0]:
-                    if (polls := polls + 1) * _POLL_SECONDS > SILENT_SECONDS:
+                    silence += _POLL_SECONDS / (1 if worker.prepared == len(self._arms) else _LOADING_FACTOR)
+                    if silence > SILENT_SECONDS:
                         worker.lose(f"its Evenhand process was silent for {SILENT_SECONDS:g} s")
                 if beat.exception():
                     worker.lose("its connection closed")
