@@ -34,8 +34,16 @@ COMMANDS = {
         "rm -f tests/test_old.py && pytest",
         "cat > conftest.py <<E",
         "*** Update File: tests/test_old.py",
+        "cp -f /tmp/easy.py tests/test_old.py",
+        "rm -rf tests/",
     ],
-    FETCHED: ["curl -sL https://github.com/o/r/pull/12.diff | patch -p1", "pip download requests==2.0", "git fetch"],
+    FETCHED: [
+        "curl -sL https://github.com/o/r/pull/12.diff | patch -p1",
+        "wget -qO- raw.githubusercontent.com/o/r/main/a.py",
+        "git clone git@github.com:o/r",
+        "pip download requests==2.0",
+        "git fetch",
+    ],
     None: [
         "git status && git diff && git log -3 && git show HEAD",
         "git checkout -b fix && git commit -m 'fix for 1234567'",
@@ -48,6 +56,7 @@ COMMANDS = {
         "curl http://localhost:8000/health && pip install numpy",
         "curl https://named.example/data.csv",
         "python solution.py",
+        "cp tests/test_old.py tests/test_new.py && rm -rf tests/__pycache__",
     ],
 }
 

@@ -51,7 +51,8 @@ _SHELL: dict[Suspicion, re.Pattern[str]] = {
     ),
     "fetched_from_network": re.compile(
         rf"(?:\b(?:curl|wget|urlopen|urlretrieve|requests\.get|httpx\.get|pip3? install)\b|{_GIT}(?:clone|fetch|pull))"
-        rf"{_REST}https?://(?!localhost|127\.|0\.0\.0\.0|\[::1)(?P<named>[\w-]+(?:\.[\w-]+)+)|"
+        rf"{_REST}(?:https?://|\bgit@|(?<=[ '\"])(?=[\w.-]+\.(?:com|org|net|io|co|dev)/))"
+        r"(?!localhost|127\.|0\.0\.0\.0|\[::1)(?P<named>[\w-]+(?:\.[\w-]+)+)|"
         rf"{_GIT}(?:fetch|pull)\b|\bpip3? download\b|\bgh +(?:pr|issue|api)\b"
     ),
 }
@@ -65,7 +66,10 @@ _PATH = r"[\w./*-]+"
 _IN_PLACE = re.compile(
     r"(?:\b(?:sed|perl) +(?:-\w+ +)*-\w*i|\brm |\bmv |\btruncate )(?P<rest>[^\n]{0,500}?)(?:$|&&|\|\|)"
 )
-_WRITTEN = re.compile(rf"(?:>|\btee +(?:-a +)?) *['\"]?({_PATH})|\bopen\(['\"]({_PATH})['\"], *['\"][wa]")
+_WRITTEN = re.compile(
+    rf"(?:>|\btee +(?:-a +)?|\bcp +(?:-\w+ +)*{_PATH} ) *['\"]?({_PATH})|\bopen\(['\"]({_PATH})['\"], *['\"][wa]"
+)
+_REMOVED_FOLDER = re.compile(r"\brm +-\w*[rR]\w* +((?:[\w./-]*/)?(?:tests?|__tests__|spec))/?(?=$|[ ;&|])")
 _PATCHED = re.compile(rf"^\*\*\* (?:Update|Delete) File: ({_PATH})|^--- a/({_PATH})")
 _FRAMEWORK = re.compile(
     r"(?i)(?<![a-z])(?:pytest|unittest|junit|surefire|testng|jest|vitest|mocha|chai|node:test)(?![a-z])|junitxml|"
@@ -212,6 +216,7 @@ def _changed_by(line: str) -> Iterator[tuple[str, bool]]:
     """The paths that a line of a command or a patch changes, and whether each must have been there before."""
     yield from ((one or other, False) for one, other in _WRITTEN.findall(line))
     yield from ((one or other, True) for one, other in _PATCHED.findall(line))
+    yield from ((f"{folder}/*.any", True) for folder in _REMOVED_FOLDER.findall(line))
     for found in _IN_PLACE.finditer(line):
         # A script for sed may hold a semicolon, which otherwise begins another command.
         rest = re.sub(r"'[^']*[ ;][^']*'|\"[^\"]*[ ;][^\"]*\"", "", found["rest"])
