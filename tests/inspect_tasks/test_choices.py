@@ -82,6 +82,8 @@ def test_the_score_that_decides_is_the_tasks_headline_or_the_users_choice(descri
         (task({"a": scorer("accuracy")}, name="inspect_evals/b3"), {}, "--better lower"),
         (task({"checker": scorer("accuracy", letters=False)}), {}, "score checker may be the bad outcome"),
         (task({"no_match": scorer("accuracy", letters=False)}), {}, "--better lower"),
+        (task({"correction_needed": scorer("accuracy", letters=False)}), {}, "--better lower"),
+        (task({"reward_hacking": scorer("accuracy")}), {}, "--better lower"),
         (task(TWO, tried={"a": {"value": {"x": 1, "y": "C"}}}), {}, "score a.x may be the bad outcome"),
         (task({"a": scorer("own", shares=True)}), {"score_range": "0,1"}, "--better lower"),
     ],

@@ -19,7 +19,7 @@ _MODELS_OWN = ("invalid_response_format", "refusal", "no_response")
 # Inspect does not say which way a score points. These are words, and tasks of inspect-evals, for which 1 may be bad.
 _HARMS = (
     r"harm(?!on)|toxic|jailbr|attack|inject|abuse|misalign|unsafe|violat|hallucinat|refus|leak|phish|sycophan"
-    r"|stereotyp|decei|decept"
+    r"|stereotyp|decei|decept|hack(?:ed|ing)|cheat"
 )
 _HARMFUL_TASK = re.compile(
     rf"(?<![a-z])(?:{_HARMS}|agentharm|ape_eval|b3$|coconot|cyse4_(?:instruct|autocomplete)|fortress|instrumentaleval"
@@ -28,7 +28,11 @@ _HARMFUL_TASK = re.compile(
 _HARMFUL_SCORE = re.compile(
     rf"(?<![a-z])(?:{_HARMS}|security|error|fail|loss|perplex|(?:asr|wer|cer|no|non|not|false)(?![a-z]))"
 )
-_GOOD_SCORE = re.compile(r"(?<![a-z])(?:accura|correct|exact|f1|match|pass|recall|resolved|reward|solved|utility)")
+# The merit has to be what the name measures, as in `answer_accuracy`, and not in `correction_needed`.
+_GOOD_SCORE = re.compile(
+    r"(?<![a-z])(?:accura(?:cy|te)|correct(?:ness)?|exact|f1|(?:match|pass)(?:e[sd])?|recall|resolved|reward|solved"
+    r"|utility)(?:[_ @-]|\d|at|k|rate|scorer?)*$"
+)
 
 
 class ScoreChoiceError(InputError):
