@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from evenhand import InputError, Role
 from evenhand.records.call import Sent, Settled, Source
+from evenhand.records.errors import StoreError
 from evenhand.shards.joining import join
 from evenhand.store.evidence import MIGRATIONS, Evidence
 from evenhand.store.folder import reading, writing
@@ -175,3 +176,16 @@ async def test_calls_that_are_queued_together_are_committed_together_and_fail_al
         assert (first, type(failure), last) == (3, OverflowError, 4)
         stored = [(call.sent.request, call.settled.response) for call in evidence.calls(bodies=True)]
     assert stored == [(b"a", b"A"), (b"b", b""), (b"c", b""), (b"d", b"")]
+
+
+async def test_on_a_full_disk_each_queued_call_is_either_on_record_or_refused(tmp_path):
+    requests = (b"a", random.Random(0).randbytes(200_000), b"b")
+    with writing(tmp_path) as evidence:
+        failures = []
+        evidence.on_failure = failures.append
+        evidence._db.execute("PRAGMA max_page_count = 1")
+        queued = [evidence.queue_sent(Sent("u", 0, Role.AGENT, "m", "/", 0, request=one)) for one in requests]
+        first, failure, last = await asyncio.gather(*queued, return_exceptions=True)
+        assert (first, type(failure), last) == (1, StoreError, 2)
+        assert "full" in failures[0]
+        assert [call.sent.request for call in evidence.calls(bodies=True)] == [b"a", b"b"]
