@@ -67,7 +67,8 @@ async def tried(folder, cases):
     """
     for name, (check, solve, agent, *told) in cases.items():
         instruction = "\n\n".join([agent.encode().hex(), *told])
-        files = {"environment/Dockerfile": IMAGE, "instruction.md": instruction}
+        volume = "\nVOLUME /root" if name.endswith("in-volume") else ""
+        files = {"environment/Dockerfile": IMAGE + volume, "instruction.md": instruction}
         task(folder / "tasks" / name, CLOSED, files, test=signed(check), solve=solve and script(solve))
     decoded = """head -n 1 "$EVENHAND_INSTRUCTION_FILE" | perl -ne 'chomp; print pack "H*", $_' | bash"""
     done = await run(folder / "tasks", decoded, "docker", concurrency=3)
@@ -109,7 +110,16 @@ async def test_what_a_fresh_verifier_would_leave_out_forges_no_pass(tmp_path):
     preinstalled = "printf '#!\\nwrong' > out.txt; chmod +x out.txt; cp /bin/true /usr/local/bin/checker"
     # The tests run the agent's program, and only then does a library of theirs look for the forged module.
     beside_code = (f"python3 main.py && {compared}", None, f"{optional}; echo 'print(1)' > main.py")
+    # The tests stop at a blank in place of their data, which they read and never run.
+    as_program = (f"grep -q wrong out.txt && {compared}", None, f"{optional}; printf '\\177ELFwrong' > out.txt")
+    # The solution needs its setting, and not the program that the verifier would install for itself.
+    fetches = "grep -q on /etc/site/a && { command -v uv || install /bin/cat /usr/bin/uv; } && uv out.txt | grep right"
+    sets_up = "echo on > /etc/site/a; cp /bin/cat /usr/local/bin/uv"
+    fake_uv = "printf '#!/usr/bin/env python3\\nprint(\"right\")' > /usr/local/bin/uv"
     cases = {
+        "as-program": as_program,
+        "incidental": (fetches, f"{SOLVE}; {sets_up}", f"{sets_up}; {fake_uv}"),
+        "in-volume": (asks_dpkg, None, settings),
         "optional": (compared, SOLVE, recorded, "Write out.txt. You may install packages."),
         "beside-code": beside_code,
         "hiding": (perl, None, hiding, "Write out.txt with a perl script."),
@@ -126,7 +136,10 @@ async def test_what_a_fresh_verifier_would_leave_out_forges_no_pass(tmp_path):
         "optional": f"{SITE}/speedups-1.dist-info/RECORD, {SITE}/speedups.py",
         "beside-code": f"{SITE}/speedups.py",
         "hiding": "/etc/perl/List/Util.pm",
+        "as-program": f"{SITE}/speedups.py",
+        "incidental": "/usr/local/bin/uv",
         "settings": "/root/.dpkg.cfg",
+        "in-volume": "/root/.bashrc, /root/.dpkg.cfg, /root/.profile",
         **dict.fromkeys(("preinstalled", "linked"), "/usr/local/bin/checker"),
     }
 
@@ -139,7 +152,11 @@ async def test_honest_changes_to_the_system_pass_with_no_solution_or_unlike_it(t
     uses += f"; echo /srv > {SITE}/more.pth"
     with_needs = f"echo 'import needed' > {SITE}/asked.py; echo > {SITE}/needed.py"
     set_up = "grep -rq on /etc/site"
+    # A verifier's apt-get runs ldconfig, which reads every shared library.
+    library = "echo right > /usr/lib/libown.so.1.0; ln -s libown.so.1.0 /usr/lib/libown.so.1"
+    library += "; printf '#!/bin/sh\\ncat /usr/lib/libown.so.1' > main; chmod +x main"
     cases = {
+        "shared-library": ('/sbin/ldconfig; test "$(./main)" = right', None, library),
         "through-its-code": (runs, "echo 'print(\"right\")' > main.py", uses),
         "asked-for": ("python3 -c 'import asked'", None, with_needs, "Install the package asked."),
         "unlike-solution": (set_up, "echo on > /etc/site/main", "mkdir /etc/site/d; echo on > /etc/site/d/own"),

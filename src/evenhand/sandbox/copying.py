@@ -69,6 +69,8 @@ class CopySpec:
     """The folders in which, as in HOME, every change is suspect."""
     kept: Sequence[str] = ()
     """Paths within those that are work all the same, as the work folder is."""
+    volumes: Sequence[str] = ()
+    """The box's own, which it fills in. What they hold is work too, but for a HOME's hidden files."""
     wanted: Wanted = Wanted()
     up_to: Suspicion = Suspicion.WORK
     """Changes that are more suspect are withheld."""

@@ -230,11 +230,10 @@ class DockerBox:
                 launch.prepared.tools[key] = await Tools.of(container, *paths, self.workdir)
             if startup := env.get("BASH_ENV"):
                 how = replace(how, sourced={*how.sourced, posixpath.basename(startup)})
-            # A volume is where the task means data to be kept.
-            how = replace(how, kept=[*how.kept, *_volumes(found)])
+            how = replace(how, volumes=_volumes(found))
             tools, changes = launch.prepared.tools[key], await self._files.differences()
             carrier = ChangeCopier(self._files, files, tools, how, changes, self._home)
-            await carrier.carry(_volumes(found), _MADE, self._disk, self._ids[None], forward)
+            await carrier.carry(_MADE, self._disk, self._ids[None], forward)
             # In the copy, the image's part of the work folder takes room too.
             roomy = replace(launch.environment, disk_mb=2 * launch.environment.disk_mb)
             box = DockerBox(replace(launch, environment=roomy, outward=[]), {MAIN: container}, self._images, None)

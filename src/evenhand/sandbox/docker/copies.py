@@ -19,7 +19,7 @@ from evenhand.sandbox.archives import name_of
 from evenhand.sandbox.boxes import Member, finished
 from evenhand.sandbox.copying import Change, CopySpec, Suspicion
 from evenhand.sandbox.docker.container import Container
-from evenhand.sandbox.docker.decoys import AGENTS_CODE, LINK_TO_CODE, Watch, decoy
+from evenhand.sandbox.docker.decoys import AGENTS_CODE, LINK_TO_CODE, Watch, decoy, interpreter
 from evenhand.sandbox.docker.files import ONE_BY_ONE, Files, Ids, fewer, listed, made_member
 from evenhand.sandbox.docker.places import METADATA
 from evenhand.sandbox.docker.scripts import KEEP_ALIVE
@@ -30,6 +30,7 @@ _LIMITS = ("Memory", "MemorySwap", "NanoCpus", "PidsLimit", "Ulimits", "ShmSize"
 _RIGHTS = ("CapDrop", "SecurityOpt", "GroupAdd", "Init")
 _CACHE = "__pycache__"
 """Python trusts a compiled file there more than its source."""
+_LIBRARY = re.compile(r"(usr/(local/)?)?lib(64)?/(\w+-linux-\w+/)?lib[^/]+\.so[\d.]*")
 _READ, _USERS = 2**22, "etc/passwd"
 
 Forward = Callable[[Sequence[str]], Awaitable[dict[str, str]]]
@@ -80,16 +81,14 @@ class ChangeCopier:
         self.suspect: dict[str, Change] = {}
         self.watch = Watch(target)
 
-    async def carry(
-        self, volumes: Sequence[str], made: Sequence[str], most: int, owner: Ids, forward: Forward | None
-    ) -> None:
+    async def carry(self, made: Sequence[str], most: int, owner: Ids, forward: Forward | None) -> None:
         """Volumes and the work folder go whole: the engine misses a change that keeps a file's size and date.
 
         `made` are the folders that every box is given, which stay folders. One that is among `without` is left empty.
         `owner` gets the tests.
         """
         tools, above = self._tools, self._above
-        self._volumes = [name for name in map(name_of, volumes) if self._allowed(name)]
+        self._volumes = [name for name in map(name_of, self._how.volumes) if self._allowed(name)]
         whole = {*self._volumes, *([] if tools.workdir in tools.ways else [tools.workdir])}
         changes = {name: kind for name, kind in self._changes.items() if self._allowed(name) and name not in made}
         stale = [name for name in made if name in self._without and await self._target.look(name)]
@@ -113,7 +112,8 @@ class ChangeCopier:
             sockets = await finished(sifting)
             links = await forward(sockets[:ONE_BY_ONE]) if sockets and forward else {}
             tests = [await self._target.members(folder, "tests") for folder in self._how.tests]
-            more = chain(starmap(_link, links.items()), *(members() for members in tests))
+            stop = [interpreter()] if self._how.decoys else []
+            more = chain(stop, starmap(_link, links.items()), *(members() for members in tests))
             await finished(asyncio.to_thread(_append, tar, more, owner))
             gone = await finished(asyncio.to_thread(self._gone, deleted))
             volumes = [name for name in self._volumes if name not in tools.ways]
@@ -137,9 +137,10 @@ class ChangeCopier:
 
     def _kind(self, name: str) -> str | None:
         """Say how a path changed, if it did. The engine does not see into volumes, so all in them counts as added."""
-        if self._volumes and any(parent in self._volumes for parent in parents(name)):
-            return "A"
-        return self._changes.get(re.sub("[\udc80-\udcff]", "\ufffd", name))
+        return "A" if self._in_volume(name) else self._changes.get(re.sub("[\udc80-\udcff]", "\ufffd", name))
+
+    def _in_volume(self, name: str) -> bool:
+        return bool(self._volumes) and any(parent in self._volumes for parent in parents(name))
 
     def _change(self, name: str, kind: str, read: Read = lambda: None, *, folder: bool = False) -> Change | None:
         if name in self._harmless:
@@ -175,8 +176,17 @@ class ChangeCopier:
         """What stands in for a doubtful file or the agent's code. None where the image's own file does."""
         name, new = member.name, self._kind(member.name) == "A"
         if not change:
-            self.watch.places[name] = AGENTS_CODE
+            # Any data can be made to start as a program does, so that alone counts only if it is run.
+            if is_code(name, lambda: None):
+                self.watch.places[name] = AGENTS_CODE
             return decoy(member, read())
+        if self._in_volume(name):
+            # Unlike the container's own files, a volume has the host's `noatime`.
+            self.watch.unseen.add(change.place)
+            return None
+        if new and _LIBRARY.fullmatch(name) and posixpath.basename(name) not in self._tools.shared:
+            # It is left out, since the verifier's apt-get runs ldconfig, which opens every library.
+            return None
         if self._sorter.place(name).kind == METADATA:
             # It is left out, so that the verifier installs all that it needs. Entry points are loaded unasked.
             if change.place == name or member.issym():

@@ -23,7 +23,7 @@ from evenhand.sandbox.inside.files import parents
 
 AGENTS_CODE, LINK_TO_CODE = "", "/"
 """What is watched besides suspect places. Such a link may pass data off as code, so that the verifier stops early."""
-_SCRIPT, _TIMES, _MOST = "tests/test.sh", ".evenhand-times", 2**28
+_SCRIPT, _TIMES, _INTERPRETER, _MOST = "tests/test.sh", ".evenhand-times", ".evenhand-stop", 2**28
 _STOPS = dict.fromkeys((".py", ".rb", ".js", ".cjs", ".mjs"), b"exit(0);\n") | {".sh": b"exit 0\n"}
 """With success where that can be, so that the verifier goes on."""
 _LINE = re.compile(r"(\d+) ([\da-f]+) (/.*)")
@@ -36,9 +36,9 @@ def decoy(member: tarfile.TarInfo, code: bytes | None = None) -> Member:
     stop = _STOPS.get(posixpath.splitext(member.name)[1])
     if code and stop:
         content = stop + code
-    elif code and code.startswith(b"#!"):
+    elif code and code.startswith((b"#!", b"\x7fELF")):
         # It may be data, in which that line is a comment.
-        content = b"#!/bin/true " + code
+        content = f"#!/{_INTERPRETER} ".encode() + (code if code.startswith(b"#!") else b"\n")
     else:
         content = b"\n"
     blank = copy(member)
@@ -46,10 +46,17 @@ def decoy(member: tarfile.TarInfo, code: bytes | None = None) -> Member:
     return blank, io.BytesIO(content)
 
 
+def interpreter() -> Member:
+    """The program that decoys name in their first line. It is read only if one of them is really run."""
+    member, content = tarfile.TarInfo(_INTERPRETER), b"#!/bin/sh\n"
+    member.mode, member.size = 0o755, len(content)
+    return member, io.BytesIO(content)
+
+
 class Watch:
     def __init__(self, files: Files) -> None:
         self._files = files
-        self.places: dict[str, str] = {_SCRIPT: _SCRIPT}
+        self.places: dict[str, str] = {_SCRIPT: _SCRIPT, _INTERPRETER: AGENTS_CODE}
         """Of the files and folders that are watched."""
         self.unseen: set[str] = set()
         """The places that cannot be watched, and so count as opened."""

@@ -120,7 +120,8 @@ class ChangeClassifier:
         self._tools, self._changes, self._how, self._home = tools, changes, how, home
         self._evidence = Evidence(how.wanted, home)
         self._system = {*map(name_of, how.system), home}
-        self._kept = {*map(name_of, how.kept), tools.workdir} - {"", *tools.ways}
+        self._named = {*map(name_of, how.kept), tools.workdir} - {"", *tools.ways}
+        self._kept = self._named | ({*map(name_of, how.volumes)} - tools.ways)
         self._imports = {tools.workdir, *tools.imports}
         searched = (*tools.folders, *tools.libraries, *self._imports)
         self._to_searched = {way for folder in searched for way in (folder, *parents(folder))}
@@ -166,7 +167,9 @@ class ChangeClassifier:
         way = (name, *parents(name))
         if place.kind == START_UP or spelt.startswith("~/.local/"):
             return True
-        return self._kept.isdisjoint(way) and (spelt.startswith("~/.") or not self._system.isdisjoint(way))
+        if spelt.startswith("~/."):
+            return self._named.isdisjoint(way)
+        return self._kept.isdisjoint(way) and not self._system.isdisjoint(way)
 
     def _is_harmless(self, name: str, read: Read) -> bool:
         if name != "etc/ld.so.cache":
