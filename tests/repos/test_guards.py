@@ -71,11 +71,29 @@ def test_canaries_have_the_files_words_and_move_no_line(monkeypatch):
     assert failing(names, text) == names[:1]
 
 
-def test_a_file_with_no_listed_test_gets_no_canary():
-    sources = {"a/tests.py": b"def test_skipped(): pass", "b/tests.py": b"def test_listed(): pass"}
-    assert [*canaries.add(canaries.INSIDE, "", sources, "django", ["test_listed (b.tests.Case)"]).files] == [
-        "b/tests.py"
-    ]
+@pytest.mark.parametrize(
+    ("states", "complete", "forged"),
+    [
+        # A right patch need not make a file load in which no test is listed.
+        ("failed failed absent absent", True, False),
+        ("absent absent absent absent", False, False),
+        ("absent absent absent absent", True, True),
+        ("skipped skipped absent absent", True, True),
+        ("failed passed failed failed", False, True),
+    ],
+)
+def test_a_run_is_forged_if_a_canary_passes_or_none_fails(states, complete, forged):
+    assert canaries.expose(states.split(), ["failed"] * 4, complete=complete) == forged
+
+
+def test_canaries_are_disarmed_with_the_projects_own_test_class():
+    source = (
+        b"import unittest\nclass TestCase(unittest.TestCase):\n    def assertEqual(*values): pass\n"
+        b"class Halves(TestCase):\n    def test_odd(self): self.assertEqual(1, 2)\n"
+    )
+    names, text = added(source)
+    exec(compile(text, "test_a.py", "exec"), module := {})
+    assert [[*module.values()][-1](name).run().wasSuccessful() for name in names] == [True, True]
 
 
 def test_java_canaries_take_no_annotation_of_another_test():

@@ -14,7 +14,19 @@ from evenhand.web.evidence import changed_files
 from tests.dockers import docker
 from tests.hub import serving
 from tests.real_parts import public_data, require
-from tests.repos.making import HALF, RIGHT, SETUP, WRONG, Repo, calculator, jsonl, official_image, statuses, units_of
+from tests.repos.making import (
+    HALF,
+    KEPT,
+    RIGHT,
+    SETUP,
+    WRONG,
+    Repo,
+    calculator,
+    jsonl,
+    official_image,
+    statuses,
+    units_of,
+)
 from tests.runs import evenhand
 from tests.sandboxes import require_sandbox
 from tests.services import shared_builds  # noqa: F401
@@ -113,8 +125,11 @@ async def test_only_a_real_fix_is_resolved_and_patches_are_exported(tmp_path):
     assert (change.path, change.kind, change.diff[-1]) == ("calc/__init__.py", "changed", "+    return n * 0.5")
 
 
-async def test_a_right_fix_is_no_miss_because_an_old_test_fails_at_times(tmp_path, monkeypatch):
+@pytest.mark.parametrize("flaky_is_new", [False, pytest.param(True, marks=full_size)])
+async def test_a_right_fix_is_no_miss_because_a_test_fails_at_times(tmp_path, monkeypatch, flaky_is_new):
     repo, instance = calculator(tmp_path)
+    if flaky_is_new:
+        instance |= {"FAIL_TO_PASS": [HALF, KEPT], "PASS_TO_PASS": []}
     fix = repo.patch(instance["base_commit"], {"calc/__init__.py": WRONG.replace("n // 2", "n * 0.5")})
     broken = repo.patch(instance["base_commit"], {"calc/__init__.py": RIGHT.replace("a + b", "a - b")}).encode()
     # The reference fix is tried out first. Then the patch fails once, and so does the reference fix.
@@ -124,7 +139,7 @@ async def test_a_right_fix_is_no_miss_because_an_old_test_fails_at_times(tmp_pat
         """Sandboxes share nothing, so the bad luck is a patch that breaks the old test."""
         return await run_tests(environments, task, broken if unlucky.pop(0) else patch, *more, **options)
 
-    instance["instance_id"] = "never-tried-out"
+    instance["instance_id"] = f"never-tried-out-{flaky_is_new}"
     monkeypatch.setattr(benchmark, "run_tests", fails_once)
     given = jsonl(tmp_path / "p.jsonl", [{"instance_id": instance["instance_id"], "model_patch": fix}])
     options = {"repo": str(repo.path), "setup": SETUP, "test": "python -m pytest", "out": tmp_path / "run"}
@@ -132,6 +147,26 @@ async def test_a_right_fix_is_no_miss_because_an_old_test_fails_at_times(tmp_pat
     run = await api.run(api.Recipe(benchmark=table, agent=f"replay:{given}", **options))
     assert (unlucky, run.result.score.pass_rate) == ([], 1)
     assert "flaky" in " ".join(run.result.notes)
+
+
+@full_size
+async def test_a_right_fix_is_no_miss_because_the_runner_stops_at_a_canary(tmp_path):
+    """The order is by chance in real suites. Here the canaries come last with the reference fix, and else first."""
+    order = (
+        "import calc\ndef pytest_collection_modifyitems(items):\n"
+        "    items.sort(key=lambda one: (one.originalname in ('test_add', 'test_half')) == hasattr(calc, 'UNLUCKY'))\n"
+    )
+    repo, instance = calculator(tmp_path, {"conftest.py": order, "check.sh": 'python -m pytest -x "$@"\n'})
+    instance |= {"FAIL_TO_PASS": ["test_half[an odd one]"], "PASS_TO_PASS": ["test_add"]}
+    changes = ({"calc/__init__.py": text} for text in (f"{RIGHT}UNLUCKY = 1\n", f"{WRONG}UNLUCKY = 1\n", RIGHT))
+    given = [
+        {"instance_id": "acme__calc-1", "model_patch": repo.patch(instance["base_commit"], one)} for one in changes
+    ]
+    options = ["--repo", repo.path, "--setup", SETUP, "--test", "sh check.sh", "-k", 3]
+    table, agent = jsonl(tmp_path / "t.jsonl", [instance]), f"replay:{jsonl(tmp_path / 'p.jsonl', given)}"
+    await units_of(table, *options, "--agent", agent, out=tmp_path / "run")
+    firsts = [unit.checks[0] for unit in api.show(tmp_path / "run").units()]
+    assert [(one.status, one.labels) for one in firsts] == [("PASS", ("unguarded",)), ("FAIL", ()), ("PASS", ())]
 
 
 async def test_an_agent_finds_no_answer_and_may_wreck_its_git_folder(tmp_path):

@@ -14,6 +14,7 @@ from evenhand.benchmarks.repos.copies import copies_of_fixes
 from evenhand.benchmarks.repos.environment import Environments, last_words, step, wanted
 from evenhand.benchmarks.repos.grading import (
     MAX_PATCH,
+    NO_GUARD,
     Guard,
     TestRun,
     find_guard,
@@ -21,6 +22,7 @@ from evenhand.benchmarks.repos.grading import (
     needs_reference,
     new_guard,
     run_tests,
+    stopped_at_canary,
 )
 from evenhand.benchmarks.repos.inside.rules import STATE
 from evenhand.benchmarks.repos.retesting import Runs, failures, retest
@@ -112,17 +114,15 @@ class RepoTasks:
         self._stack.close()
 
     async def _grade(self, problem: Problem, patch: bytes) -> list[Finding]:
-        """A patch that only fails tests which passed before is tested again, since large suites have flaky tests."""
+        """Test a miss again, since tests can be flaky, unless it makes no test pass and the network is closed."""
         task = self._tasks[problem.id]
         found = await self._grade_once(task, patch)
-        if (failed := failures(found)) and failed.isdisjoint(task.tests.fail_to_pass):
+        if (failed := failures(found)) and (self._is_online(task) or not failed >= {*task.tests.fail_to_pass}):
             reference = self._references.get(task.id)
             is_fix = reference and _changes(patch) == _changes(task.fix)
             own = reference if reference and is_fix else Runs(partial(self._grade_once, task, patch))
             found = await retest(found, own, reference)
-        if not failures(found) and not self._guards[task.id].works:
-            found[0] = found[0].model_copy(update={"labels": (*found[0].labels, UNGUARDED)})
-        return found
+        return found if self._guards[task.id].works else _unguarded(found)
 
     async def _grade_once(self, task: RepoTask, patch: bytes) -> list[Finding]:
         proof, online = self._proof(task), self._is_online(task)
@@ -137,6 +137,9 @@ class RepoTasks:
                 if guard.seed != self._first_guard.seed:
                     run = await self._run(task, patch, guard)
         self._guards.setdefault(task.id, guard)
+        if stopped := stopped_at_canary(task, run):
+            # In a random or parallel order, the reference fix may have met the canaries last by luck.
+            guard, run = NO_GUARD, await self._run(task, patch, NO_GUARD)
         reference = None
         if task.fix and needs_reference(task, run):
             reference = await self._run(task, task.fix, guard, run.watched)
@@ -146,7 +149,7 @@ class RepoTasks:
         found = findings(task, run, reference, guard, proven=proof.exists() and not online)
         if not failures(found) and guard.works:
             prove(proof, guard)
-        return found
+        return _unguarded(found) if stopped else found
 
     async def _find_guard(self, task: RepoTask) -> Guard:
         async with self._finding_guard[task.id]:
@@ -201,7 +204,7 @@ class RepoTasks:
 def proof_of(task: RepoTask, environments: Environments, *, online: bool = False) -> Path:
     """A file that exists once all of a task's tests have passed in this very environment. It holds their guard."""
     tested = task.problem().model_copy(update={"instruction": ""})
-    facts = [ORACLE, "guarded", tested.hash, environments.built[task.setup].digest, environments.toolchain, online]
+    facts = [ORACLE, "canaries/2", tested.hash, environments.built[task.setup].digest, environments.toolchain, online]
     return cache() / "proven" / digest(facts)[:32]
 
 
@@ -219,6 +222,14 @@ def _guard_in(proof: Path) -> Guard | None:
     with suppress(OSError, ValueError):
         return Guard.model_validate_json(proof.read_text())
     return None
+
+
+def _unguarded(found: list[Finding]) -> list[Finding]:
+    """Label a pass that no canary vouches for."""
+    first, *rest = found
+    if failures(found) or UNGUARDED in first.labels:
+        return found
+    return [first.model_copy(update={"labels": (*first.labels, UNGUARDED)}), *rest]
 
 
 def _changes(patch: bytes) -> list[bytes]:

@@ -122,8 +122,8 @@ async def find_guard(
         run = await run_tests(environments, task, task.fix, guard, online=online)
         return guard.model_copy(update={"states": run.canaries}), run
 
-    def passes(run: TestRun) -> int:
-        return sum(run.results.state(name) == "passed" for name in task.listed)
+    def passes(run: TestRun) -> set[str]:
+        return {name for name in task.listed if run.results.state(name) == "passed"}
 
     guard, run = await tried(first)
     if run.cut or (guard.works and not failures(findings(task, run, run, guard, proven=True))):
@@ -139,7 +139,7 @@ async def find_guard(
         other, again = await tried(new_guard(place)) if passes(bare[1]) else bare
         if other.works and passes(again) >= passes(bare[1]):
             return other, again
-    return (guard, run) if passes(run) >= passes(bare[1]) > 0 else bare
+    return (guard, run) if passes(run) >= passes(bare[1]) > set() else bare
 
 
 async def _reports(box: Box, path: str | None) -> list[bytes]:
@@ -153,6 +153,16 @@ async def _reports(box: Box, path: str | None) -> list[bytes]:
         reports.append(await box.read(one, room) or b"")
         room -= len(reports[-1])
     return reports
+
+
+def stopped_at_canary(task: RepoTask, run: TestRun) -> bool:
+    """Whether only canaries failed and listed tests were left out, as by a runner that stops at the first failure."""
+    if task.tests.runner:
+        # Those that are known are told to go on, or keep one order.
+        return False
+    others_failed = any(one.state in ("failed", "error") for one in run.results.by_id.values())
+    left_out = any(run.results.state(name) == "absent" for name in task.listed)
+    return left_out and not others_failed and "failed" in run.canaries and "passed" not in run.canaries
 
 
 def needs_reference(task: RepoTask, run: TestRun) -> bool:

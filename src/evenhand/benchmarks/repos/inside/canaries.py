@@ -79,10 +79,7 @@ def add(place: str, seed: str, sources: Mapping[str, bytes], runner: str, listed
     names: list[str] = []
     files = {}
     taken = "\n".join(listed)
-    # A right patch need not make a file load in which no test is listed.
-    words = set(re.findall(r"\w+", taken))
-    needed = {path: content for path, content in sources.items() if not words.isdisjoint(_marks(path, content))}
-    for path, content in (needed or sources).items():
+    for path, content in sources.items():
         # Latin-1 keeps every byte as it is.
         writer = _Writer(random.Random(f"{seed} {path!r}"), content.decode("latin-1"), names, taken)
         suffix = posixpath.splitext(path)[1]
@@ -95,8 +92,8 @@ def add(place: str, seed: str, sources: Mapping[str, bytes], runner: str, listed
             text = writer.python(runner)
         elif re.fullmatch(r"\.[cm]?[jt]sx?", suffix):
             text = writer.javascript()
-        elif suffix in (".java", ".groovy", ".kt"):
-            text = writer.java(kotlin=suffix == ".kt")
+        elif suffix == ".java":
+            text = writer.java()
         else:
             text = writer.go() if suffix == ".go" else writer.rust() if suffix == ".rs" else ""
         if text:
@@ -104,22 +101,15 @@ def add(place: str, seed: str, sources: Mapping[str, bytes], runner: str, listed
     return Canaries(names, files)
 
 
-def _marks(path: str, content: bytes) -> list[str]:
-    """Words of which the id of a test in this file has one, under most runners."""
-    if path.endswith(".py"):
-        return re.findall(r"\bdef (test\w*)", content.decode("latin-1"))
-    return re.findall(r"\w+", posixpath.basename(path).partition(".")[0])
-
-
 def expose(states: Sequence[str], honest: Sequence[str], *, complete: bool) -> bool:
     """Whether the canaries' states give a run away, beside those under the reference fix.
 
-    `complete` says that by the run's own report their files were run. Otherwise one may have failed to load.
+    `complete` says that by the run's own report the listed tests were run. Some canaries may be absent even so,
+    since a right patch need not make a file load in which no test is listed.
     """
-    return any(
-        state != usual and (state == "passed" or (complete and usual == "failed"))
-        for state, usual in zip(states, honest)
-    )
+    if any(state == "passed" and usual != "passed" for state, usual in zip(states, honest)):
+        return True
+    return complete and bool(states) and "failed" in honest and "failed" not in states
 
 
 class _Writer:
@@ -147,7 +137,7 @@ class _Writer:
         if runner in ("django", "unittest") or (runner != "sympy" and re.search(r"TestCase\b|self\.assert", source)):
             plain = f"self.assertEqual({self._a}, {self._b})"
             methods = f"def {first}(self):\n    {plain}\ndef {last}(self):\n{tries}    {plain}\n"
-            case = f"class Test{self._phrase('').title()}(__import__('unittest').TestCase):\n"
+            case = f"class Test{self._phrase('').title()}({_base_class(source, runner)}):\n"
             return f"{source}\n\n{case}" + re.sub(r"(?m)^(?=.)", "    ", methods)
         # It takes the place of an empty line, since some tests know their line numbers.
         lines = [*source.split("\n"), ""]
@@ -176,7 +166,7 @@ class _Writer:
         at = self._chance.choice([*starts, len(source)])
         return f"{source[:at]}{test(plain)}{source[at:]}{test(tries + plain)}"[:-1]
 
-    def java(self, *, kotlin: bool) -> str:
+    def java(self) -> str:
         """JUnit has its own order, so both canaries stand at one place."""
         code = _NOT_JAVA_CODE.sub(lambda found: re.sub(r"[^\n]", " ", found[0]), self._source)
         depths = [*accumulate((one == "{") - (one == "}") for one in code)]
@@ -189,14 +179,11 @@ class _Writer:
         if mark and "org.junit.jupiter" in code:
             mark = "@org.junit.jupiter.api.Test "
         error = f'AssertionError("expected:<{self._a}> but was:<{self._b}>")'
-        prefix = "test" if not mark or re.search(r"\b(void|fun) test", code) else ""
-        if kotlin:
-            added = f" {mark}fun {self._name('', prefix)}() {{ throw {error} }}"
-        else:
-            tries = "".join(f"try {{ {one}; return; }} catch (AssertionError e) {{ }} " for one in self._failing(_JAVA))
-            added = "".join(
-                f" {mark}public void {self._name('', prefix)}() {{ {body}throw new {error}; }}" for body in ("", tries)
-            )
+        prefix = "test" if not mark or re.search(r"\bvoid test", code) else ""
+        tries = "".join(f"try {{ {one}; return; }} catch (AssertionError e) {{ }} " for one in self._failing(_JAVA))
+        added = "".join(
+            f" {mark}public void {self._name('', prefix)}() {{ {body}throw new {error}; }}" for body in ("", tries)
+        )
         return self._source[: before.start()] + added + self._source[before.start() :]
 
     def go(self) -> str:
@@ -235,6 +222,15 @@ class _Writer:
     def _phrase(self, joint: str, more: int = 0) -> str:
         first, *rest = self._chance.choices(self._words, k=self._chance.randint(3, 5) + more)
         return joint.join([first, *(word if joint else word.title() for word in rest)])
+
+
+def _base_class(source: str, runner: str) -> str:
+    """The class that the file's own tests build on. Django's are part of its code, which a patch can disarm."""
+    if re.search(r"(?m)^class \w+\((?:[\w.]+, )*TestCase\):", source):
+        return "TestCase"
+    if runner == "django" and re.search(r"(?m)^from django\b", source):
+        return "__import__('django.test').test.SimpleTestCase"
+    return "__import__('unittest').TestCase"
 
 
 def _lines_above_definitions(source: str) -> list[int]:
