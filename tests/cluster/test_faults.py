@@ -19,6 +19,8 @@ import evenhand
 from evenhand.cli.show import show
 from evenhand.cluster import certificates, plugin, pool, process, remote, transport
 from evenhand.cluster.remote import RemoteConnection
+from evenhand.cluster.scheduler import connected
+from evenhand.cluster.workers import Worker
 from evenhand.providers.registry import Registry
 from evenhand.providers.scripted import Reply, ScriptedProvider
 from evenhand.records.provider import Provider
@@ -240,6 +242,29 @@ async def test_a_process_that_hangs_in_a_sound_worker_is_lost_and_a_slow_one_is_
     done, _ = await run(tmp_path)
     assert (hung, endings(done)) == (["after a wait"], [("infrastructure", "WorkerLostError"), ("passed", None)])
     assert "silent for 1 s" in done.tries("0#0")[0].detail
+
+
+async def test_a_lost_worker_takes_no_other_workers_result_with_it(workers, monkeypatch):
+    fetch, asked = distributed.Client._gather_remote, asyncio.Event()
+
+    async def slowly(*args):
+        asked.set()
+        await asyncio.sleep(0.5)
+        return await fetch(*args)
+
+    async def add(number, dask_worker):
+        return number + 1
+
+    monkeypatch.setattr(distributed.Client, "_gather_remote", slowly)
+    async with connected(ADDRESS) as client:
+        lost, sound = (Worker(client, workers.workers[0].address, 1) for _ in range(2))
+        first, second = (asyncio.create_task(one.unless_lost(one._submit(("t",), add, 1))) for one in (lost, sound))
+        await asked.wait()
+        await asyncio.sleep(0.2)
+        lost.lose("it was killed")
+        with pytest.raises(transport.ConnectionLostError):
+            await first
+        assert await second == 2
 
 
 async def test_a_worker_that_dask_gives_up_is_lost_and_with_none_left_the_run_stops(tmp_path, workers, monkeypatch):

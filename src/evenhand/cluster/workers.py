@@ -99,8 +99,12 @@ class Worker:
         if self._client.status != "running":
             raise ConnectionLostError("the scheduler was lost")
         future = self._client.submit(plugin.task, *call, key=(*key, secrets.token_hex(8)), workers=[self.address])
+        # Dask fetches several results in one call, so this is never cancelled. Releasing the future ends it.
+        fetching = asyncio.ensure_future(future)
+        fetching.add_done_callback(lambda done: done.cancelled() or done.exception())
         try:
-            return await future
+            await asyncio.wait([fetching])
+            return fetching.result()
         except (dask.KilledWorker, dask.client.FutureCancelledError, OSError) as error:
             raise ConnectionLostError("Dask gave its task up") from error
         finally:
