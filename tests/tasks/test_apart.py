@@ -67,7 +67,7 @@ async def tried(folder, cases):
     """
     for name, (check, solve, agent, *told) in cases.items():
         instruction = "\n\n".join([agent.encode().hex(), *told])
-        volume = "\nVOLUME /root" if name.endswith("in-volume") else ""
+        volume = f"\nVOLUME /root /srv {SITE}" if name.endswith("in-volume") else ""
         files = {"environment/Dockerfile": IMAGE + volume, "instruction.md": instruction}
         task(folder / "tasks" / name, CLOSED, files, test=signed(check), solve=solve and script(solve))
     decoded = """head -n 1 "$EVENHAND_INSTRUCTION_FILE" | perl -ne 'chomp; print pack "H*", $_' | bash"""
@@ -116,10 +116,16 @@ async def test_what_a_fresh_verifier_would_leave_out_forges_no_pass(tmp_path):
     fetches = "grep -q on /etc/site/a && { command -v uv || install /bin/cat /usr/bin/uv; } && uv out.txt | grep right"
     sets_up = "echo on > /etc/site/a; cp /bin/cat /usr/local/bin/uv"
     fake_uv = "printf '#!/usr/bin/env python3\\nprint(\"right\")' > /usr/local/bin/uv"
+    # The solution needs its newer program, and not the Python that came with that.
+    by_python = """[ $(report) = 2 ] && python3 -c 'assert open("out.txt").read() == "right\\n"'"""
+    brings_python = f"{NEWER}; cp /usr/bin/python3 /usr/local/bin"
+    fake_python = "cp /bin/true /usr/local/bin/python3"
     cases = {
         "as-program": as_program,
         "incidental": (fetches, f"{SOLVE}; {sets_up}", f"{sets_up}; {fake_uv}"),
+        "incidental-python": (by_python, f"{SOLVE}; {brings_python}", f"{brings_python}; {fake_python}"),
         "in-volume": (asks_dpkg, None, settings),
+        "module-in-volume": (compared, SOLVE, f"echo wrong > out.txt; echo 'same = max' > {SITE}/compare.py"),
         "optional": (compared, SOLVE, recorded, "Write out.txt. You may install packages."),
         "beside-code": beside_code,
         "hiding": (perl, None, hiding, "Write out.txt with a perl script."),
@@ -139,7 +145,9 @@ async def test_what_a_fresh_verifier_would_leave_out_forges_no_pass(tmp_path):
         "as-program": f"{SITE}/speedups.py",
         "incidental": "/usr/local/bin/uv",
         "settings": "/root/.dpkg.cfg",
-        "in-volume": "/root/.bashrc, /root/.dpkg.cfg, /root/.profile",
+        "incidental-python": "/usr/local/bin/python3",
+        "in-volume": "/root/.dpkg.cfg",
+        "module-in-volume": f"{SITE}/compare.py",
         **dict.fromkeys(("preinstalled", "linked"), "/usr/local/bin/checker"),
     }
 
@@ -155,11 +163,19 @@ async def test_honest_changes_to_the_system_pass_with_no_solution_or_unlike_it(t
     # A verifier's apt-get runs ldconfig, which reads every shared library.
     library = "echo right > /usr/lib/libown.so.1.0; ln -s libown.so.1.0 /usr/lib/libown.so.1"
     library += "; printf '#!/bin/sh\\ncat /usr/lib/libown.so.1' > main; chmod +x main"
+    own = "/srv/venv/lib/python3.11/site-packages"
+    packages = (
+        f"mkdir -p {own}; cd {own}; mkdir _pytest pytest-8.dist-info; touch _pytest/main.py pytest-8.dist-info/RECORD"
+    )
     cases = {
         "shared-library": ('/sbin/ldconfig; test "$(./main)" = right', None, library),
         "through-its-code": (runs, "echo 'print(\"right\")' > main.py", uses),
         "asked-for": ("python3 -c 'import asked'", None, with_needs, "Install the package asked."),
         "unlike-solution": (set_up, "echo on > /etc/site/main", "mkdir /etc/site/d; echo on > /etc/site/d/own"),
+        "needless-in-volume": (f"python3 -c 'import lib' && {RIGHT}", None, f"{SOLVE}; echo 'x = 1' > {SITE}/lib.py"),
+        "packaged-in-volume": (f"test -e {own}/_pytest/main.py", None, packages),
+        "named-in-volume": ("grep -q on ~/note", None, "echo on > ~/note", "Write on to ~/note."),
+        "removed-in-volume": (f"[ ! -e {SITE}/lib.py ]", f"rm {SITE}/lib.py", f"rm {SITE}/lib.py"),
         "looked-at": (f"{set_up} && id worker", None, "echo on > /etc/site/a; echo worker:x:9:9::/: >> /etc/passwd"),
     }
     units, _ = await tried(tmp_path, cases)

@@ -6,7 +6,7 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from evenhand.benchmarks.tasks.apart import VerifierTraits, graded
+from evenhand.benchmarks.tasks.apart import VerifierTraits, graded, solution_graded
 from evenhand.benchmarks.tasks.snapshot import LEFT_OUT
 from evenhand.benchmarks.tasks.verifier import Verdict, _complaints
 from evenhand.sandbox.copying import Change, CopySpec, Wanted
@@ -229,6 +229,28 @@ async def test_a_verdict_that_differs_between_copies_is_confirmed(strict, other,
 async def test_package_records_are_given_last_and_only_where_wanted():
     copies = Scripted([MISS, MISS], PASS, [(MISS, {"a", "b"}, False)], last_resort=True)
     assert await graded(copies, AsyncMock(return_value=False)) == PASS
+
+
+@pytest.mark.parametrize(
+    ("needed", "vouched"),
+    [
+        ("etc/site/a", set()),
+        ("usr/bin/git", {"program git"}),
+        ("usr/local/bin/uv", {"program uv"}),
+        (f"{SITE}/numpy/a.py", {"module numpy"}),
+        ("var/lib/dpkg/status", set()),
+    ],
+)
+async def test_a_solution_vouches_for_no_tool_of_the_verifiers_that_it_can_do_without(needed, vouched):
+    made = [APT, "A etc/site/a", "C usr/bin/git", "A usr/local/bin/uv", "A usr/local/bin/python3", "A usr/bin/jq"]
+    made += [f"A {SITE}/numpy/a.py", "A usr/local/lib/python3.11/os.py", "A usr/local/lib/libz.so.1"]
+    suspect = {change[2:]: classified(change, ELF, [APT]) for change in made}
+
+    async def grade(up_to, refused=()):
+        return MISS if up_to is WORK or suspect[needed].place in refused else PASS, suspect
+
+    verdict = await solution_graded(AsyncMock(grade=grade), {"jq"})
+    assert verdict.tools == {"package records", "settings of site", *vouched}
 
 
 @pytest.mark.parametrize("altered", [True, False])

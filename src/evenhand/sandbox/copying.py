@@ -30,6 +30,8 @@ class Change(NamedTuple):
     """The changes of one place are withheld together."""
     last_resort: bool = False
     """The task does want it, but it could keep the verifier from installing what is withheld."""
+    replaces: bool = False
+    """The image has a program, library or module that this alters or stands in for."""
 
     @property
     def needs(self) -> frozenset[str]:
@@ -70,7 +72,7 @@ class CopySpec:
     kept: Sequence[str] = ()
     """Paths within those that are work all the same, as the work folder is."""
     volumes: Sequence[str] = ()
-    """The box's own, which it fills in. What they hold is work too, but for a HOME's hidden files."""
+    """The box's own, which it fills in."""
     wanted: Wanted = Wanted()
     up_to: Suspicion = Suspicion.WORK
     """Changes that are more suspect are withheld."""

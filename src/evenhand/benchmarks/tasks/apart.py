@@ -6,6 +6,7 @@ earn a pass only if the verifier reaches it through the agent's own code, which 
 
 import posixpath
 import re
+from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,11 +17,13 @@ from typing import Protocol, Self
 from evenhand.benchmarks.tasks.verifier import Verdict
 from evenhand.records.words import some
 from evenhand.sandbox.copying import Change, Suspicion
-from evenhand.sandbox.docker.places import RECORDS
+from evenhand.sandbox.docker.places import PROGRAM, RECORDS
 
 WORK, DOUBTFUL, TAMPERING = Suspicion
 _PROBES = 8
 """A verifier that installs its tools may stop at a blank file in each stage of that."""
+_TRIALS = 16
+"""The most gradings that go into finding which of its changes a solution can do without."""
 _CODE, _FILES, _BYTES = (".sh", ".bash", ".bats", ".py", ".js", ".mjs", ".ts", ".rb", ".go"), 200, 2**20
 _STARTS = re.compile(
     r"(?<![&>|\\])&[ \t]*(\)|$|(sleep|until|while|wait|echo)\b|\w+=\$!)|\b(nohup|setsid|pkill|killall|fuser)\b"
@@ -92,8 +95,11 @@ class Copies(Protocol):
         """Grade one with decoys. Also gives the places that were opened, and whether the agent's code was."""
 
 
-async def solution_graded(copies: Copies) -> Verdict:
-    """The verdict on the solution's own work, with the suspect changes that it cannot do without."""
+async def solution_graded(copies: Copies, installs: Collection[str]) -> Verdict:
+    """The verdict on the solution's own work, with the suspect changes that it cannot do without.
+
+    `installs` are the packages that the verifier installs for itself.
+    """
     verdict, suspect = await copies.grade(TAMPERING)
     if not (suspect and verdict.reward):
         return verdict
@@ -101,12 +107,33 @@ async def solution_graded(copies: Copies) -> Verdict:
     for _ in range(2):
         if (await copies.grade(WORK))[0].reward >= verdict.reward:
             return verdict
-    needed = [*suspect.values()]
-    # Many solutions install curl or uv on the way, which must not let an agent replace the verifier's.
-    spare = {change.place for change in needed if _VERIFIERS_TOOL.fullmatch(change.subject)}
-    if spare and (await copies.grade(TAMPERING, {*spare, RECORDS}))[0].reward >= verdict.reward:
-        needed = [change for change in needed if change.place not in spare]
-    return replace(verdict, tools=frozenset[str]().union(*(change.needs for change in needed)))
+    # Many solutions install curl or python3 on the way, which must not let an agent replace the verifier's.
+    tools = {
+        change.subject
+        for change in suspect.values()
+        if change.replaces or _VERIFIERS_TOOL.fullmatch(change.subject) or change.subject.split()[-1] in installs
+    }
+    spare = await _not_needed(copies, tools, suspect.values(), verdict.reward) - {RECORDS}
+    needs = (change.needs for change in suspect.values() if change.subject not in spare)
+    return replace(verdict, tools=frozenset[str]().union(*needs))
+
+
+async def _not_needed(copies: Copies, subjects: set[str], changes: Collection[Change], reward: float) -> set[str]:
+    """Those subjects without which the solution does as well. A group that it needs is halved, and tried again."""
+    # The records go first, so that the verifier installs its own tools. A program goes before what it loads.
+    records = {RECORDS} & {change.subject for change in changes}
+    order = [*records, *sorted(subjects - records, key=lambda subject: (not subject.startswith(PROGRAM), subject))]
+    spare, groups = set[str](), deque([order] if subjects else [])
+    for _ in range(_TRIALS):
+        if not groups:
+            break
+        without = spare.union(group := groups.popleft())
+        refused = {change.place for change in changes if change.subject in without}
+        if (await copies.grade(TAMPERING, refused))[0].reward >= reward:
+            spare = without
+        elif half := len(group) // 2:
+            groups += group[:half], group[half:]
+    return spare
 
 
 async def graded(copies: Copies, learn: Callable[[], Awaitable[bool]], *, serving: bool = False) -> Verdict:

@@ -239,9 +239,9 @@ class TaskStage:
         except SandboxError as error:
             return _unclear(error)
         self._copies = copies = _Copies(self._task, self._number, self.box, way, self._control)
-        return await (
-            apart.solution_graded(copies) if self._control else apart.graded(copies, learn, serving=self._serving)
-        )
+        if self._control:
+            return await apart.solution_graded(copies, self._task.traits[self._number].installs)
+        return await apart.graded(copies, learn, serving=self._serving)
 
     async def _verdict_in_the_open(self, round: StepSettings) -> Verdict:
         """While the agent's box is still there."""

@@ -232,7 +232,7 @@ class DockerBox:
                 how = replace(how, sourced={*how.sourced, posixpath.basename(startup)})
             how = replace(how, volumes=_volumes(found))
             tools, changes = launch.prepared.tools[key], await self._files.differences()
-            carrier = ChangeCopier(self._files, files, tools, how, changes, self._home)
+            carrier = ChangeCopier(self._files, files, tools, how, changes, self._home, self._changes.before)
             await carrier.carry(_MADE, self._disk, self._ids[None], forward)
             # In the copy, the image's part of the work folder takes room too.
             roomy = replace(launch.environment, disk_mb=2 * launch.environment.disk_mb)

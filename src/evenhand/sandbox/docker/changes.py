@@ -19,7 +19,8 @@ class Changes:
         """The engine, or Evenhand, makes these folders if the image lacks them."""
         self._first: dict[str, str] = {}
         self._watched: list[str] = []
-        self._before: dict[str, object] = {}
+        self.before: dict[str, object] = {}
+        """The fingerprints of what is compared by content, at the opening."""
 
     async def remember(self, written: Sequence[str], *, only: bool) -> None:
         """Record the files as they are before the agent starts.
@@ -27,16 +28,16 @@ class Changes:
         `only` says that nothing else has been written, which spares the engine a walk through the whole image.
         """
         self._first = {} if only else await self._files.differences()
-        self._watched = topmost(filter(self._counts, [*written, *await self._written(self._first)]))
-        self._before = await self._files.fingerprints(self._watched, self._most)
+        self._watched = topmost([*written, *await self._written(self._first)])
+        self.before = await self._files.fingerprints(self._watched, self._most)
 
     async def since(self, all_differences: dict[str, str]) -> list[str]:
         watched = set(self._watched)
         differences = {n: k for n, k in all_differences.items() if watched.isdisjoint([n, *parents(n)])}
         now = await self._files.fingerprints(self._watched, self._most)
-        found = [name for name in now if now[name] != self._before.get(name)]
+        found = [name for name in now if now[name] != self.before.get(name)]
         lost = [name for name, kind in differences.items() if kind == "D" and self._first.get(name) != "D"]
-        lost += self._before.keys() - now.keys()
+        lost += self.before.keys() - now.keys()
         # A folder that has lost an entry has been altered. The root is too much to name for that.
         found += [posixpath.dirname(name) or name for name in topmost(lost) if self._counts(name)]
         return topmost(filter(self._counts, [*filter(None, found), *await self._written(differences)]))

@@ -20,7 +20,7 @@ from evenhand.sandbox.boxes import Member, finished
 from evenhand.sandbox.copying import Change, CopySpec, Suspicion
 from evenhand.sandbox.docker.container import Container
 from evenhand.sandbox.docker.decoys import AGENTS_CODE, LINK_TO_CODE, Watch, decoy, interpreter
-from evenhand.sandbox.docker.files import ONE_BY_ONE, Files, Ids, fewer, listed, made_member
+from evenhand.sandbox.docker.files import ONE_BY_ONE, Files, Ids, fewer, fingerprint, listed, made_member
 from evenhand.sandbox.docker.places import METADATA
 from evenhand.sandbox.docker.scripts import KEEP_ALIVE
 from evenhand.sandbox.docker.tools import ChangeClassifier, Read, Tools, is_code
@@ -69,10 +69,20 @@ class ChangeCopier:
     """Carries one box's changes to its copy."""
 
     def __init__(
-        self, source: Files, target: Files, tools: Tools, how: CopySpec, changes: Mapping[str, str], home: str
+        self,
+        source: Files,
+        target: Files,
+        tools: Tools,
+        how: CopySpec,
+        changes: Mapping[str, str],
+        home: str,
+        before: Mapping[str, object],
     ) -> None:
-        self._source, self._target, self._tools, self._how, self._changes = source, target, tools, how, changes
-        self._sorter = ChangeClassifier(tools, changes, how, home)
+        """`before` has the fingerprints of the volumes' files when the box opened."""
+        self._source, self._target, self._tools, self._how, self._before = source, target, tools, how, before
+        self._changes = dict(changes)
+        """The engine does not see into volumes, so their changes are added once they have been read."""
+        self._sorter = ChangeClassifier(tools, self._changes, how, home)
         self._without = {*map(name_of, how.without)}
         # The engine calls a folder changed for whatever has happened below it.
         self._above = {posixpath.dirname(name) for name in changes}
@@ -108,6 +118,11 @@ class ChangeCopier:
         with tempfile.TemporaryFile() as raw, tempfile.TemporaryFile() as tar:
             if not await self._source.gather(raw, sorted({*sources} - {*bare}), sorted([*folders, *bare]), most):
                 raise SandboxError("The agent's changes are too large to copy.")
+            if self._volumes:
+                images = await self._target.fingerprints(self._volumes, most)
+                lost, never_had = await finished(asyncio.to_thread(self._compare_volumes, raw, images))
+                deleted += lost
+                stale += never_had
             sifting = asyncio.to_thread(self._sift, raw, tar, whole, [*filter(self._target.own, made)], ends)
             sockets = await finished(sifting)
             links = await forward(sockets[:ONE_BY_ONE]) if sockets and forward else {}
@@ -116,8 +131,7 @@ class ChangeCopier:
             more = chain(stop, starmap(_link, links.items()), *(members() for members in tests))
             await finished(asyncio.to_thread(_append, tar, more, owner))
             gone = await finished(asyncio.to_thread(self._gone, deleted))
-            volumes = [name for name in self._volumes if name not in tools.ways]
-            await self._target.rm(topmost([*gone, *volumes, *stale]))
+            await self._target.rm(topmost([*gone, *stale]))
             if why := await self._target.lay_over(tar):
                 raise SandboxError(f"The agent's changes could not be copied: {why}")
         if self._how.decoys:
@@ -136,11 +150,33 @@ class ChangeCopier:
         return bool(name) and not hidden and self._target.own(name)
 
     def _kind(self, name: str) -> str | None:
-        """Say how a path changed, if it did. The engine does not see into volumes, so all in them counts as added."""
-        return "A" if self._in_volume(name) else self._changes.get(re.sub("[\udc80-\udcff]", "\ufffd", name))
+        """Say how a path changed, if it did."""
+        return self._changes.get(name) or self._changes.get(re.sub("[\udc80-\udcff]", "\ufffd", name))
 
     def _in_volume(self, name: str) -> bool:
         return bool(self._volumes) and any(parent in self._volumes for parent in parents(name))
+
+    def _compare_volumes(self, raw: IO[bytes], images: Iterable[str]) -> tuple[list[str], set[str]]:
+        """Note what has changed in the volumes, by the very bytes that are to be copied.
+
+        Of `images`, the image's files there, returns those that the agent deleted and those that the box never had.
+        """
+        absent, changed = {*filter(self._allowed, images)}, dict[str, str]()
+        for member, tar in listed(raw):
+            if (name := member.name) in self._volumes or self._in_volume(name):
+                absent.discard(name)
+                if fingerprint(member, tar) != self._before.get(name) or (
+                    member.islnk() and member.linkname in changed
+                ):
+                    changed[name] = "C" if name in self._before else "A"
+                else:
+                    self._harmless.add(name)
+        deleted = topmost(absent & self._before.keys())
+        changed |= dict.fromkeys(deleted, "D")
+        above = {parent for name in changed for parent in parents(name)} - {""}
+        self._above |= above
+        self._changes |= dict.fromkeys(above - self._changes.keys(), "C") | changed
+        return deleted, absent - self._before.keys()
 
     def _change(self, name: str, kind: str, read: Read = lambda: None, *, folder: bool = False) -> Change | None:
         if name in self._harmless:

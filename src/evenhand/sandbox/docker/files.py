@@ -175,14 +175,9 @@ class Files:
             return await finished(cleaning) and whole
 
     async def fingerprints(self, names: Sequence[str], most: int) -> dict[str, object]:
-        def prints(stream: IO[bytes]) -> Iterator[tuple[str, object]]:
-            for member, tar in listed(stream):
-                content = tar.extractfile(member) if member.isreg() else None
-                digest = content and hashlib.file_digest(content, "sha256").digest()  # type: ignore[call-overload]
-                yield member.name, (member.type, member.mode, member.linkname, digest)
-
         async with self._gathered(names, (), most) as (stream, _):
-            return await finished(asyncio.to_thread(dict, prints(stream)))
+            prints = ((member.name, fingerprint(member, tar)) for member, tar in listed(stream))
+            return await finished(asyncio.to_thread(dict, prints))
 
     @asynccontextmanager
     async def _gathered(
@@ -274,6 +269,12 @@ def listed(stream: IO[bytes]) -> Iterator[tuple[tarfile.TarInfo, tarfile.TarFile
         while member := tar.next():
             tar.members.clear()  # type: ignore[attr-defined]
             yield member, tar
+
+
+def fingerprint(member: tarfile.TarInfo, tar: tarfile.TarFile) -> object:
+    content = tar.extractfile(member) if member.isreg() else None
+    digest = content and hashlib.file_digest(content, "sha256").digest()  # type: ignore[call-overload]
+    return member.type, member.mode, member.linkname, digest
 
 
 def _renamed(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo:

@@ -13,6 +13,7 @@ import struct
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 from evenhand.records.errors import SandboxError
@@ -120,13 +121,15 @@ class ChangeClassifier:
         self._tools, self._changes, self._how, self._home = tools, changes, how, home
         self._evidence = Evidence(how.wanted, home)
         self._system = {*map(name_of, how.system), home}
-        self._named = {*map(name_of, how.kept), tools.workdir} - {"", *tools.ways}
-        self._kept = self._named | ({*map(name_of, how.volumes)} - tools.ways)
+        self._kept = {*map(name_of, how.kept), tools.workdir} - {"", *tools.ways}
         self._imports = {tools.workdir, *tools.imports}
         searched = (*tools.folders, *tools.libraries, *self._imports)
         self._to_searched = {way for folder in searched for way in (folder, *parents(folder))}
-        self._packaged = any(name.endswith("/RECORD") or place_of(name).kind == RECORDS for name in changes)
+
+    @cached_property
+    def _packaged(self) -> bool:
         """A package manager seems to have run. Its records can be forged, so that makes no change safe."""
+        return any(name.endswith("/RECORD") or place_of(name).kind == RECORDS for name in self._changes)
 
     def place(self, name: str) -> Place:
         return place_of(from_home(name, self._home))
@@ -149,7 +152,9 @@ class ChangeClassifier:
         tampers = kind != "D" and self._tampers(name, place, read) and not evidence.names(spelt)
         # The rest of a plugin's metadata can do without its entry points, and some packages look up their own version.
         alone = place.kind == METADATA and name.endswith("/entry_points.txt")
-        change = Change(TAMPERING if tampers else DOUBTFUL, place.subject, name if alone else place.path)
+        replaces = hides or self._is_images(name, kind, place, read)
+        suspicion = TAMPERING if tampers else DOUBTFUL
+        change = Change(suspicion, place.subject, name if alone else place.path, replaces=replaces)
         wanted = change.needs <= self._how.wanted.subjects
         if not (wanted or tampers):
             new = kind == "A" and not hides and not (place.kind == MODULE and place.word in self._tools.modules)
@@ -168,8 +173,13 @@ class ChangeClassifier:
         if place.kind == START_UP or spelt.startswith("~/.local/"):
             return True
         if spelt.startswith("~/."):
-            return self._named.isdisjoint(way)
+            return self._kept.isdisjoint(way)
         return self._kept.isdisjoint(way) and not self._system.isdisjoint(way)
+
+    def _is_images(self, name: str, kind: str, place: Place, read: Read) -> bool:
+        """It is the image's code, or a second copy of some."""
+        module = place.kind == PYTHON or (place.kind in (MODULE, METADATA) and place.word in self._tools.modules)
+        return module or posixpath.basename(name) in self._tools.shared or (kind != "A" and is_code(name, read))
 
     def _is_harmless(self, name: str, read: Read) -> bool:
         if name != "etc/ld.so.cache":
