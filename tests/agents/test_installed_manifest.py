@@ -90,4 +90,5 @@ def test_another_programs_template_is_left_alone():
     ],
 )
 def test_the_settings_that_a_run_in_format_1_goes_on_with_are_as_released(name, released):
-    assert digest(read_manifest(SHIPPED[f"{name}@config-1"]).model_dump(mode="json")) == released
+    # The release had no `keep`, which the comparison key leaves out.
+    assert digest(read_manifest(SHIPPED[f"{name}@config-1"]).model_dump(mode="json", exclude={"keep"})) == released
