@@ -187,7 +187,7 @@ class LimitSource(Enum):
     RUN = auto()
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Booking:
     """Money that is set aside for a call until it is settled."""
 

@@ -246,16 +246,18 @@ PROTOCOL, _COMPLETIONS = ChatProtocol(), CompletionsProtocol()
 
 def choices(body: Json) -> int:
     """Return how many replies a request asks for. `n_cmpl` is llama.cpp's field."""
-    return max(1, *(token_count(body.get(name)) for name in ("n", "best_of", "n_cmpl")))
+    return max(1, *map(token_count, map(body.get, ("n", "best_of", "n_cmpl"))))
 
 
 def read_usage(usage: Json, tier: str | None) -> Usage:
     prompt = required_count(usage.get("prompt_tokens"))
     given, made = usage.get("prompt_tokens_details") or {}, usage.get("completion_tokens_details") or {}
     media = {
-        f"{side}_{kind}": token_count(details.get(f"{kind}_tokens"))
+        f"{side}_{kind}": tokens
         for side, details in (("input", given), ("output", made))
+        if details
         for kind in ("audio", "image")
+        if (tokens := token_count(details.get(f"{kind}_tokens")))
     }
     return Usage(
         input=prompt,
@@ -266,7 +268,7 @@ def read_usage(usage: Json, tier: str | None) -> Usage:
         ),
         cache_write=token_count(given.get("cache_write_tokens")),
         reasoning=token_count(made.get("reasoning_tokens")),
-        media={kind: tokens for kind, tokens in media.items() if tokens},
+        media=media,
         tier=tier,
     )
 

@@ -52,7 +52,7 @@ def checked_query(given: str, option: str) -> str:
 
 
 def query_of(url: str) -> list[tuple[str, str]]:
-    return parse_qsl(url.partition("?")[2], keep_blank_values=True)
+    return parse_qsl(url.partition("?")[2], keep_blank_values=True) if "?" in url else []
 
 
 def names_in(provider: Provider) -> set[str]:

@@ -93,7 +93,8 @@ class Endpoint:
     """The relay itself, for a built-in agent in its process. HTTP to it would be a fifth of a short unit's CPU."""
 
 
-@dataclass(frozen=True, slots=True)
+# The records that every call makes are not frozen, which would make them three times as slow to build.
+@dataclass(slots=True)
 class Usage:
     """Token counts in one convention, whatever the protocol's."""
 
@@ -113,7 +114,7 @@ class Usage:
     us_only: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Sent:
     """A call as it left, or as it came in if it was refused."""
 
@@ -130,7 +131,7 @@ class Sent:
     request: bytes = b""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Settled:
     """How a call ended."""
 
@@ -151,7 +152,7 @@ class Settled:
     """Any but a cut, which `truncated` tells of."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Call:
     sent: Sent
     settled: Settled

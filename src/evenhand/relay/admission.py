@@ -51,7 +51,7 @@ class HttpRequest:
     @property
     def gone(self) -> bool:
         """Whether the caller has closed the connection."""
-        return self.http.transport is None or self.http.transport.is_closing()
+        return (transport := self.http.transport) is None or transport.is_closing()
 
     def tokens(self) -> Iterable[str]:
         """Yield what stands in each place where an SDK may put its API key."""
@@ -120,6 +120,7 @@ class AdmittedRequest:
     raw: bytes
     """The body as it would go out now."""
     factors: CostFactors
+    streams: bool = False
     pinned: tuple[str, ...] = ()
     """The words by which a provider's error would name what the recipe set."""
     hides_usage: bool = False
@@ -131,10 +132,6 @@ class AdmittedRequest:
         protocol = self.to.protocol
         fields = body | protocol.settings(body) if self.pinned_fields else {}
         return protocol.sampler(body) | {name: fields[name] for name in self.pinned_fields if name in fields}
-
-    @property
-    def streams(self) -> bool:
-        return self.to.protocol.is_streamed(self.path, self.body)
 
 
 def admit(role: Role, find: FindModel, to: Destination, raw: bytes, rules: Rules) -> AdmittedRequest:
@@ -171,6 +168,7 @@ def _admit(role: Role, find: FindModel, to: Destination, raw: bytes, rules: Rule
     request.hides_usage = to.protocol.ask_for_usage(body)
     pinned = _pin(request, rules) if role is Role.AGENT and to.protocol.limit_fields else pins.AppliedPins()
     request.pinned, request.pinned_fields = tuple(pinned.words), tuple(pinned.fields)
+    request.streams = to.protocol.is_streamed(request.path, body)
     uncut = route.name in rules.told_not_to_cut and not to.free and _forbid_cutting(body)
     if renamed or request.hides_usage or request.pinned or uncut:
         request.raw = orjson.dumps(body)

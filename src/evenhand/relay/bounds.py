@@ -46,11 +46,11 @@ INFLATED_IMAGE, INFLATION = 48_200, 34
 # The costliest patch, which is gpt-4.1-nano's.
 _A_PATCH = 2.5
 # A router may choose that model.
-_INFLATING = r"4o-mini|(^|/)auto\b|router\b(?!/)"
-_BY_MODEL = ((_INFLATING, INFLATED_IMAGE), ("claude", CLAUDE_IMAGE), (r"gemini-[3-9]", GEMINI_IMAGE))
+_INFLATING = re.compile(r"4o-mini|(^|/)auto\b|router\b(?!/)", re.I)
+_BY_MODEL = ((_INFLATING.pattern, INFLATED_IMAGE), ("claude", CLAUDE_IMAGE), (r"gemini-[3-9]", GEMINI_IMAGE))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Prompt:
     """A request's input as bytes, in a form that shows whether it extends an earlier one."""
 
@@ -105,7 +105,7 @@ class PromptCounts:
     def start_of(self, prompt: Prompt) -> tuple[Prompt, CountedInput] | None:
         """Return the latest prompt that this one extends, with its count."""
         for earlier, counted in self._prompts:
-            if earlier.head == prompt.head and prompt.turns.startswith(earlier.turns):
+            if prompt.turns.startswith(earlier.turns) and earlier.head == prompt.head:
                 return earlier, counted
         return None
 
@@ -132,9 +132,10 @@ def input_size(request: AdmittedRequest, prompt: Prompt, memory: PromptCounts, w
     size += len(rest)
     most = known.tokens + size + FRAMING
     # Few images are larger than the largest that Claude reads.
-    pictured = sum(images if inflates(route) else (min(tokens, CLAUDE_IMAGE) for tokens in images))
+    inflating = inflates(route)
+    pictured = sum(images if inflating else (min(tokens, CLAUDE_IMAGE) for tokens in images))
     likely = known.tokens + -(-size // LIKELY_BYTES_A_TOKEN) + pictured
-    full = window and window * (INFLATION if inflates(route) else 1)
+    full = window and window * (INFLATION if inflating else 1)
     if stored is not None and not factors.stored_input and not (media and holds_media(protocol, rest)):
         # The images that a provider accepts fit in the window.
         most += min(sum(images), full) if full else sum(images)
@@ -220,7 +221,7 @@ def estimate_call(
 
 def inflates(route: Route) -> bool:
     """Return whether the model may bill an image at many times the tokens that it takes in the window."""
-    return bool(re.search(_INFLATING, route.model, re.I))
+    return bool(_INFLATING.search(route.model))
 
 
 def without_images(protocol: ApiProtocol, value: Any, route: Route, found: list[int]) -> Any:

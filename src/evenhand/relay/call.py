@@ -166,7 +166,7 @@ class RelayedCall:
         if self._waiting and not self._waiting.expired():
             self._waiting.reschedule(0)
 
-    @cached_property
+    @property
     def _hides_errors(self) -> bool:
         """Whether the server is Ollama, whose streams leave out the error for a tool call that it cannot parse."""
         route = self._target.route
@@ -291,7 +291,8 @@ class RelayedCall:
         request, protocol, route, meter = self._request, self._request.to.protocol, self._target.route, self._meter
         limit, notes, raw, body = meter.limit_to_send(booking), {}, request.raw, request.body
         # A long reply that is not streamed is silent until it ends, which looks like a dead connection.
-        path, plain = request.path, self._hides_errors or not self._target.streams
+        path, hides_errors = request.path, self._hides_errors
+        plain = hides_errors or not self._target.streams
         gathers = self._built_in and not plain and "stream" not in body
         if limit and limit != meter.asked:
             notes["x-evenhand-output-limit"] = str(limit)
@@ -317,7 +318,7 @@ class RelayedCall:
         exchange.limit = sent.limit_sent
         if gathers and isinstance(protocol, ConversationProtocol):
             exchange.gather = protocol.gather
-        exchange.may_be_silent, exchange.hides_errors = self._built_in and plain, self._hides_errors
+        exchange.may_be_silent, exchange.hides_errors = self._built_in and plain, hides_errors
         exchange.on_headers = partial(self._target.pace.quotas.read_headers, quota_use)
         if request.streams and watch and watch.doubtful:
             exchange.held = True

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import operator
 import re
 import time
 from collections import deque
@@ -212,7 +213,7 @@ class Quotas:
                         await self._updated.wait()
         for bucket in self._buckets.values():
             bucket.level -= cost[bucket.kind]
-        self.waiting_until, self._taken = 0, tuple(map(sum, zip(self._taken, cost, strict=True)))
+        self.waiting_until, self._taken = 0, tuple(map(operator.add, self._taken, cost))
         return QuotaUse(now, self._taken, cost[TOKENS], limit)
 
     def read_headers(self, use: QuotaUse, status: int, headers: Mapping[str, str]) -> None:
@@ -239,7 +240,9 @@ class Quotas:
 
 def _announced(headers: Mapping[str, str]) -> Iterator[tuple[str, int, int, int, float]]:
     for limit, remaining, reset, kind in _NAMES:
-        size, left = headers.get(limit, "")[:18], headers.get(remaining, "")[:18]
+        if limit not in headers:
+            continue
+        size, left = headers[limit][:18], headers.get(remaining, "")[:18]
         if size.isdecimal() and left.isdecimal() and int(size):
             yield limit, kind, int(size), int(left), _seconds_until(headers.get(reset, ""))
 

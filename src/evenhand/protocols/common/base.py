@@ -247,9 +247,8 @@ class ApiProtocol(ABC):
 
     def limit(self, body: Json) -> int | None:
         """Return the lowest output limit that the request names."""
-        settings = self.settings(body)
-        named = [settings.get(name) for name in self.limit_fields]
-        return min((value for value in named if type(value) is int and value > 0), default=None)
+        named = map(self.settings(body).get, self.limit_fields)
+        return min([value for value in named if type(value) is int and value > 0], default=None)
 
     def limit_field(self, provider: Provider) -> str:
         """Return the name under which this provider is sent an output limit."""
