@@ -48,7 +48,7 @@ async def test_a_rating_counts_only_with_a_weight_and_the_oracles_score_stands_a
         evenhand.compare([free, weighted])
 
     out = (await command("show", weighted.folder)).out
-    assert re.search(r"Weighted +62.5% \(", out) and re.search(r"Blended +68.0% \(0.8 of the oracle's", out)
+    assert re.search(r"Weighted +62.5% \(", out) and re.search(r"Blended +68.0% \(0.8 of the grader's", out)
 
     calls = [call for call in free.calls() if call.sent.model == "custom/r"]
     assert [call.sent.role for call in calls] == [Role.JUDGE] * 2

@@ -130,7 +130,7 @@ def demo(**flags: Any) -> None:
     """Compare two scripted models, with no API key and no download."""
     status = _experiment(_design("starter", DEMO | flags), as_json=False)
     print(
-        "\nThe agent, the relay, the sandbox and the oracle were real. To measure a real model, set OPENAI_API_KEY"
+        "\nThe agent, the relay, the sandbox and the grader were real. To measure a real model, set OPENAI_API_KEY"
         "\n(or see `evenhand providers`), and run:"
         f"\n\n  evenhand run starter --model {SMALL} --max-usd 1"
     )

@@ -13,7 +13,7 @@ from evenhand.records.words import counted, percent, points, some
 from evenhand.results.derive import ENOUGH_ATTEMPTS, TOO_FEW
 from evenhand.statistics.groups import Groups
 
-FAILED_AUDIT = "This benchmark failed its audit, so its oracle may pass wrong work or fail right work."
+FAILED_AUDIT = "This benchmark failed its audit, so its grader may pass wrong work or fail right work."
 
 PROVISIONAL, SCRIPTED_SIDES = "Provisional:", "come from a scripted model"
 """The words by which a report knows these two sentences."""

@@ -217,7 +217,7 @@ def _rating_rows(found: Ratings, again: str) -> Iterator[Fact]:
     if found.blended_bounds_pct:
         low, high = (percent(bound / 100) for bound in found.blended_bounds_pct)
         figure = f"withheld, between {low} and {high}" if found.blended_pct is None else low
-        parts = f"{1 - found.weight:g} of the oracle's weighted score, {found.weight:g} of the reviewer's rating"
+        parts = f"{1 - found.weight:g} of the grader's weighted score, {found.weight:g} of the reviewer's rating"
         yield "Blended", f"{figure} ({parts})"
 
 

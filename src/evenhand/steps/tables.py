@@ -181,7 +181,7 @@ def _remarks(step: StepSummary, *, whole: bool, models: bool) -> Iterator[str]:
     if step.models and models:
         yield f"by {', '.join(step.models)}"
     if step.ungraded:
-        yield f"{listed({'not wholly graded': step.ungraded})}, so in no figure of the oracle's: {step.fault[:200]}"
+        yield f"{listed({'not wholly graded': step.ungraded})}, so in no figure of the grader's: {step.fault[:200]}"
 
 
 def _side_by_side(problem: ProblemSteps, matching: str | None) -> Block:
