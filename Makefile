@@ -26,7 +26,7 @@ lint: .venv/.dev
 docs: .venv/.runtime
 	$(BIN)/python -m evenhand.cli.reference > docs/reference/options.md
 
-perf: .venv/.runtime
+perf: .venv/.dev
 	$(BIN)/python -m perf $(ONLY)
 
 pin: .venv/.dev
