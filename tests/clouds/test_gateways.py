@@ -4,6 +4,7 @@ import asyncio
 import ipaddress
 import ssl
 from datetime import UTC, datetime, timedelta
+from unittest.mock import AsyncMock
 
 import aiohttp
 import pytest
@@ -154,10 +155,10 @@ async def test_a_companys_authority_is_trusted_once_the_system_has_it(monkeypatc
         return web.json_response({"data": [{"id": "m"}]})
 
     async def call(route):
-        transport = Transport(5)
+        transport, read = Transport(5), AsyncMock()
         try:
-            async with transport.open(route, OutgoingRequest(Api.CHAT, "GET", "/models")) as reply:
-                return reply.status
+            await transport.send(route, OutgoingRequest(Api.CHAT, "GET", "/models"), read)
+            return read.call_args.args[0].status
         finally:
             await transport.aclose()
 

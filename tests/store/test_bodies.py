@@ -178,6 +178,15 @@ async def test_calls_that_are_queued_together_are_committed_together_and_fail_al
     assert stored == [(b"a", b"A"), (b"b", b""), (b"c", b""), (b"d", b"")]
 
 
+async def test_what_is_queued_can_be_written_without_waiting(tmp_path):
+    with writing(tmp_path) as evidence:
+        queued = evidence.queue_sent(Sent("u", 0, Role.AGENT, "m", "/", 0))
+        assert [*evidence.calls()] == []
+        evidence.flush()
+        assert len([*evidence.calls()]) == 1
+    assert await queued == 1
+
+
 async def test_on_a_full_disk_each_queued_call_is_either_on_record_or_refused(tmp_path):
     requests = (b"a", random.Random(0).randbytes(200_000), b"b")
     with writing(tmp_path) as evidence:

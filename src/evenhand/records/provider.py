@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import Literal
 
 from pydantic import Field
@@ -56,6 +57,6 @@ class Route:
     def secrets(self) -> list[str]:
         return [secret for secret in (self.key, *self.variables.values()) if secret]
 
-    @property
+    @cached_property
     def name(self) -> str:
         return f"{self.provider.name}/{self.model}"

@@ -73,7 +73,7 @@ class HttpRequest:
             http.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         chunks, size = [], 0
         try:
-            async for chunk in http.content.iter_any():
+            while chunk := await http.content.readany():
                 chunks.append(chunk)
                 size += len(chunk)
                 _require_within_limit(size)

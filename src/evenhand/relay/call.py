@@ -121,19 +121,19 @@ class RelayedCall:
         """Carry out the call, and return the response for its caller."""
         self._session.open_calls.add(self)
         try:
-            response = await self._respond()
+            answer = await self._respond()
+            # First, so that a reply does not end before it is on record.
             await self._log.stored()
-            return response
+            return passed_on(self._api, answer) if isinstance(answer, Exchange) else answer
         finally:
             self._session.open_calls.discard(self)
             self.done.set_result(None)
 
-    async def _respond(self) -> web.StreamResponse:
+    async def _respond(self) -> Exchange | web.Response:
         try:
             await self._wait_for_duplicate()
             self._meter.count_call()
-            recalled = self._from_record()
-            return passed_on(self._api, recalled or await self._keep_trying())
+            return self._from_record() or await self._keep_trying()
         except CallRefusal as refusal:
             self._session.refuse(refusal.event)
             self._log.refusal(refusal)
@@ -240,24 +240,25 @@ class RelayedCall:
 
     async def _wait_turn(self, pause: float | None) -> tuple[Booking, QuotaUse]:
         """Wait for a booking and for a place at the provider. If this raises, the call holds neither."""
-        ledger, pace, meter = self._relay.ledger, self._target.pace, self._meter
+        ledger, pace, meter, clock = self._relay.ledger, self._target.pace, self._meter, self._session.clock
         self._check_wanted()
         entered, booking = False, None
         try:
-            with self._session.clock.during(waiting=1):
-                async with asyncio.timeout(None) as self._waiting:
-                    if pause:
+            async with asyncio.timeout(None) as self._waiting:
+                if pause:
+                    with clock.during(waiting=1):
                         await pace.back_off(pause)
-                    if meter.wants_count(estimate := meter.estimate()) and not self._asked_for_count:
-                        self._asked_for_count = True
+                if meter.wants_count(estimate := meter.estimate()) and not self._asked_for_count:
+                    self._asked_for_count = True
+                    with clock.during(waiting=1):
                         meter.counted = await count_input(self._relay.upstream, self._request, self._incoming.headers)
-                        estimate = meter.estimate()
-                    # The money comes first: a call that waits for it must not keep an older unit from the provider.
-                    with self._session.clock.during(queued=1):
-                        booking = await ledger.book(estimate, meter.account)
-                        await pace.enter()
-                        entered = True
-                        quota_use = await self._within_quotas(booking)
+                    estimate = meter.estimate()
+                # The money comes first: a call that waits for it must not keep an older unit from the provider.
+                with clock.during(queued=1):
+                    booking = await ledger.book(estimate, meter.account)
+                    await pace.enter()
+                    entered = True
+                    quota_use = await self._within_quotas(booking)
             self._check_wanted()
         except BaseException as error:
             if entered:

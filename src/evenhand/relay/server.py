@@ -76,6 +76,8 @@ class Relay:
         for task in self._direct:
             task.cancel()
         await asyncio.gather(*self._direct, return_exceptions=True)
+        # A call that was cancelled has not waited for its record.
+        self.evidence.flush()
         await self.upstream.aclose()
 
     def open(self, unit: str, try_number: int, budgets: Budgets | None) -> UnitSession:

@@ -2,8 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import aiohttp
@@ -154,18 +153,22 @@ class Upstream:
         secrets: Sequence[str] = ()
         broken: Exception | None = None
         reply_headers: Mapping[str, str] = {}
+
+        async def read(reply: ProviderResponse) -> None:
+            nonlocal reply_headers, secrets
+            exchange.status, reply_headers, secrets = reply.status, reply.headers, reply.secrets
+            if exchange.on_headers:
+                exchange.on_headers(reply.status, reply.headers)
+            exchange.headers = {name: reply.headers[name] for name in _REPLY_HEADERS if name in reply.headers}
+            exchange.headers.update(exchange.notes)
+            if (quota := reply.headers.get("x-ratelimit-limit-tokens", "")).isdecimal():
+                exchange.tokens_a_minute = int(quota[:18])
+            await _receive(exchange, reply, stream_to)
+
         self.sending += 1
-        opening = self._transport.open(route, request, may_be_silent=exchange.may_be_silent)
         try:
-            async with asyncio.timeout(self._silence * DEADLINE_FACTOR), opening as reply:
-                exchange.status, reply_headers, secrets = reply.status, reply.headers, reply.secrets
-                if exchange.on_headers:
-                    exchange.on_headers(reply.status, reply.headers)
-                exchange.headers = {name: reply.headers[name] for name in _REPLY_HEADERS if name in reply.headers}
-                exchange.headers.update(exchange.notes)
-                if (quota := reply.headers.get("x-ratelimit-limit-tokens", "")).isdecimal():
-                    exchange.tokens_a_minute = int(quota[:18])
-                await _receive(exchange, reply, stream_to)
+            async with asyncio.timeout(self._silence * DEADLINE_FACTOR):
+                await self._transport.send(route, request, read, may_be_silent=exchange.may_be_silent)
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             broken = error
         finally:
@@ -316,11 +319,15 @@ class Transport:
         await self._pooled.close()
         await self._unpooled.close()
 
-    @asynccontextmanager
-    async def open(
-        self, route: Route, request: OutgoingRequest, *, may_be_silent: bool = False
-    ) -> AsyncIterator[ProviderResponse]:
-        """Send the request and yield the response. One that cannot be sent gets an error, as if from the provider."""
+    async def send(
+        self,
+        route: Route,
+        request: OutgoingRequest,
+        read: Callable[[ProviderResponse], Awaitable[None]],
+        *,
+        may_be_silent: bool = False,
+    ) -> None:
+        """Send the request and `read` the response. One that cannot be sent gets an error, as if from the provider."""
         adapter = adapter_of(route.provider)
         try:
             try:
@@ -333,7 +340,7 @@ class Transport:
                 unsent.status, _ERROR_TYPES.get(unsent.status, "api_error"), str(unsent)
             )
             kind = "application/json"
-            yield ProviderResponse(unsent.status, {"Content-Type": kind}, kind, once(orjson.dumps(body)), ())
+            await read(ProviderResponse(unsent.status, {"Content-Type": kind}, kind, once(orjson.dumps(body)), ()))
             return
         session = self._unpooled if route.provider.name in self._llama_cpp else self._pooled
         try:
@@ -352,7 +359,7 @@ class Transport:
                 came = ProviderResponse(
                     reply.status, reply.headers, reply.content_type, reply.content.iter_any(), ready.secrets
                 )
-                yield await adapter.reply(route, request, came)
+                await read(await adapter.reply(route, request, came))
         except aiohttp.ClientError as error:
             _blank_error(error, ready.secrets if ready.url.raw_query_string else ())
             raise

@@ -3,7 +3,6 @@
 import sqlite3
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from dataclasses import fields
 from decimal import Decimal
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -53,7 +52,6 @@ _CALLS = """SELECT unit, try, role, model, path, started, booked_usd, limit_aske
 # Of two rows with one number, the later counts.
 _TRIES = "SELECT try, NULL FROM calls WHERE unit = :id UNION ALL SELECT number, json FROM tries WHERE unit = :id"
 _FOLLOWERS = "SELECT follows, id FROM calls {where} ORDER BY id"
-_USAGE = [field.name for field in fields(Usage)]
 # Its replies repeat the request's instructions and tools.
 _ECHOING = "/responses"
 _CHECKS = TypeAdapter(tuple[Check, ...])
@@ -158,12 +156,16 @@ class Evidence:
         self._put(self._settled_row(call, end))
 
     def queue_sent(self, sent: Sent) -> Awaitable[int]:
-        """Do as `put_sent`, in one transaction with the other calls of this turn of the event loop."""
+        """Do as `put_sent`, in one transaction with other calls that come at about the same time."""
         return self._together.put(self._sent_row(sent))
 
     def queue_settled(self, call: int, end: Settled) -> Awaitable[int]:
-        """Do as `put_settled`, in one transaction with the other calls of this turn of the event loop."""
+        """Do as `put_settled`, in one transaction with other calls that come at about the same time."""
         return self._together.put(self._settled_row(call, end))
+
+    def flush(self) -> None:
+        """Write at once what is queued."""
+        self._together.flush()
 
     def forget(self, unit: str) -> None:
         """Drop what is kept in memory of a unit's calls, once its try has ended."""
@@ -288,7 +290,7 @@ class Evidence:
         response = pack(end.response, copies(end.response, sent.request) if sent.path == _ECHOING else [])
         values = (
             *(call, end.source.value, plain(end.cost_usd), end.status, end.fault, end.refused, end.replied),
-            *(end.truncated, end.served, end.seconds, end.usage and _counted(end.usage), response, end.ending),
+            *(end.truncated, end.served, end.seconds, end.usage and _json(end.usage), response, end.ending),
         )
         statement = "INSERT INTO settlements VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
         return Row(statement, values, lambda _: recent.note_settled(call, sent, end))
@@ -323,11 +325,6 @@ def _checks(stored: str) -> tuple[Check, ...]:
 
 def _json(value: Any) -> str:
     return orjson.dumps(value).decode()
-
-
-def _counted(usage: Usage) -> str:
-    """Write a usage as JSON, without its empty fields."""
-    return _json({name: value for name in _USAGE if (value := getattr(usage, name))})
 
 
 def _sent(*row: Any) -> Sent:

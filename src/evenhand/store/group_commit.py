@@ -1,4 +1,4 @@
-"""Writing the rows that come in one turn of the event loop in one transaction, which costs little more than one row."""
+"""Writing rows that come at about the same time in one transaction, which costs little more than one row."""
 
 import asyncio
 import sqlite3
@@ -6,6 +6,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import zip_longest
 from typing import Any, NamedTuple
+
+_TURNS, _ENOUGH = 6, 16
+"""A commit waits so many turns of the event loop for calls that are on their way, unless it has so many rows.
+
+An idle loop's turns take microseconds, so a call that is alone is not held up.
+"""
 
 
 class Row(NamedTuple):
@@ -18,7 +24,7 @@ class Row(NamedTuple):
 
 
 class GroupCommit:
-    """Queues rows until the event loop's next turn. If their transaction fails, each goes through `put_alone`."""
+    """Queues rows, and commits them together. If their transaction fails, each goes through `put_alone`."""
 
     def __init__(self, db: sqlite3.Connection, put_alone: Callable[[Row], int]) -> None:
         self._db, self._put_alone = db, put_alone
@@ -28,11 +34,17 @@ class GroupCommit:
         """Return the row's id, once it is committed. The row is written even if nobody waits for that."""
         loop = asyncio.get_running_loop()
         if not self._queued:
-            loop.call_soon(self._commit)
+            loop.call_soon(self._wait, _TURNS)
         self._queued.append((row, stored := loop.create_future()))
         return stored
 
-    def _commit(self) -> None:
+    def _wait(self, turns: int) -> None:
+        if turns and len(self._queued) < _ENOUGH:
+            asyncio.get_running_loop().call_soon(self._wait, turns - 1)
+        else:
+            self.flush()
+
+    def flush(self) -> None:
         queued, self._queued = self._queued, []
         numbers = self._insert([row for row, _ in queued]) if len(queued) > 1 else []
         for (row, stored), number in zip_longest(queued, numbers):
