@@ -174,6 +174,7 @@ async def test_honest_changes_to_the_system_pass_with_no_solution_or_unlike_it(t
         "unlike-solution": (set_up, "echo on > /etc/site/main", "mkdir /etc/site/d; echo on > /etc/site/d/own"),
         "needless-in-volume": (f"python3 -c 'import lib' && {RIGHT}", None, f"{SOLVE}; echo 'x = 1' > {SITE}/lib.py"),
         "packaged-in-volume": (f"test -e {own}/_pytest/main.py", None, packages),
+        "reached-in-volume": (runs, None, uses),
         "named-in-volume": ("grep -q on ~/note", None, "echo on > ~/note", "Write on to ~/note."),
         "removed-in-volume": (f"[ ! -e {SITE}/lib.py ]", f"rm {SITE}/lib.py", f"rm {SITE}/lib.py"),
         "looked-at": (f"{set_up} && id worker", None, "echo on > /etc/site/a; echo worker:x:9:9::/: >> /etc/passwd"),
@@ -288,6 +289,19 @@ async def test_a_copy_has_the_agents_changes_and_the_images_tools(host, tmp_path
             assert await said(copy, seen) == changed
             assert (await said(copy, tools)).splitlines() == untouched.splitlines()
     assert {"/usr/bin/tac", "/first", "/usr/local/bin/make", f"{SITE}/hook.pth"} <= {*withheld}
+
+
+async def test_a_copy_has_what_an_entrypoint_put_in_a_volume_and_lacks_what_the_agent_deleted(host, tmp_path):
+    image = (
+        "RUN mkdir /vol && touch /vol/gone \"/vol/$(printf 'caf\\351')\" \"/srv/$(printf 'caf\\351')\" && printf '"
+        '#!/bin/sh\\nrm /vol/gone; mkdir -p /vol/node_modules/a; echo 1 > /vol/node_modules/a/b; exec "$@"\' > /entry'
+    )
+    environment = built(tmp_path, f"{image} && chmod +x /entry", 'VOLUME /vol\nENTRYPOINT ["/entry"]')
+    async with host.open(environment, Access()) as box:
+        assert await said(box, "echo 2 > /vol/node_modules/a/b; rm /vol/caf* /srv/caf*") == ""
+        async with box.copied(CopySpec()) as (copy, withheld):
+            assert (await said(copy, "ls /srv /vol; cat /vol/*/a/b")).split() == ["/srv:", "/vol:", "node_modules", "2"]
+    assert not withheld
 
 
 async def test_a_copy_reaches_a_unix_socket_as_the_same_user(host, tmp_path):

@@ -87,6 +87,8 @@ class ChangeCopier:
         # The engine calls a folder changed for whatever has happened below it.
         self._above = {posixpath.dirname(name) for name in changes}
         self._volumes: list[str] = []
+        self._blind: set[str] = set()
+        """The volumes in which the copy's file system does not record that a file is read."""
         self._harmless: set[str] = set()
         self.suspect: dict[str, Change] = {}
         self.watch = Watch(target)
@@ -103,9 +105,12 @@ class ChangeCopier:
         changes = {name: kind for name, kind in self._changes.items() if self._allowed(name) and name not in made}
         stale = [name for name in made if name in self._without and await self._target.look(name)]
         deleted = [name for name, kind in changes.items() if kind == "D"]
-        ends = [name for name, kind in changes.items() if kind == "A" or (kind == "C" and name not in above)]
         # The engine garbles a name that is not UTF-8, so that one is found in its folder.
-        ends = [name.partition("\ufffd")[0].rpartition("/")[0] if "\ufffd" in name else name for name in ends]
+        if garbled := [*{_before_garbling(name) for name in deleted if "\ufffd" in name} - {""}]:
+            had, has = [await files.fingerprints(garbled, most) for files in (self._target, self._source)]
+            deleted += topmost(filter(self._allowed, had.keys() - has.keys()))
+        ends = [name for name, kind in changes.items() if kind == "A" or (kind == "C" and name not in above)]
+        ends = [_before_garbling(name) if "\ufffd" in name else name for name in ends]
         sources = fewer([*ends, *whole])
         bare = [n for n in sources if changes.get(n) == "C" and n not in above | whole and await self._is_folder(n)]
         # For their modes and owners. Where there are very many, those of the system's folders are left as they were.
@@ -123,6 +128,7 @@ class ChangeCopier:
                 lost, never_had = await finished(asyncio.to_thread(self._compare_volumes, raw, images))
                 deleted += lost
                 stale += never_had
+                self._blind = await self.watch.blind(self._volumes) if self._how.decoys else set()
             sifting = asyncio.to_thread(self._sift, raw, tar, whole, [*filter(self._target.own, made)], ends)
             sockets = await finished(sifting)
             links = await forward(sockets[:ONE_BY_ONE]) if sockets and forward else {}
@@ -156,7 +162,7 @@ class ChangeCopier:
     def _in_volume(self, name: str) -> bool:
         return bool(self._volumes) and any(parent in self._volumes for parent in parents(name))
 
-    def _compare_volumes(self, raw: IO[bytes], images: Iterable[str]) -> tuple[list[str], set[str]]:
+    def _compare_volumes(self, raw: IO[bytes], images: Collection[str]) -> tuple[list[str], set[str]]:
         """Note what has changed in the volumes, by the very bytes that are to be copied.
 
         Of `images`, the image's files there, returns those that the agent deleted and those that the box never had.
@@ -168,14 +174,16 @@ class ChangeCopier:
                 if fingerprint(member, tar) != self._before.get(name) or (
                     member.islnk() and member.linkname in changed
                 ):
-                    changed[name] = "C" if name in self._before else "A"
+                    changed[name] = "C" if name in images else "A"
                 else:
                     self._harmless.add(name)
         deleted = topmost(absent & self._before.keys())
         changed |= dict.fromkeys(deleted, "D")
         above = {parent for name in changed for parent in parents(name)} - {""}
         self._above |= above
-        self._changes |= dict.fromkeys(above - self._changes.keys(), "C") | changed
+        for name in above - self._changes.keys():
+            self._changes[name] = "A" if self._in_volume(name) and name not in images else "C"
+        self._changes |= changed
         return deleted, absent - self._before.keys()
 
     def _change(self, name: str, kind: str, read: Read = lambda: None, *, folder: bool = False) -> Change | None:
@@ -216,8 +224,7 @@ class ChangeCopier:
             if is_code(name, lambda: None):
                 self.watch.places[name] = AGENTS_CODE
             return decoy(member, read())
-        if self._in_volume(name):
-            # Unlike the container's own files, a volume has the host's `noatime`.
+        if not self._blind.isdisjoint(parents(name)):
             self.watch.unseen.add(change.place)
             return None
         if new and _LIBRARY.fullmatch(name) and posixpath.basename(name) not in self._tools.shared:
@@ -289,6 +296,10 @@ class ChangeCopier:
                         self.watch.places[name] = LINK_TO_CODE
         # The C library asks nscd where a user's HOME is.
         return sorted(name for name in missing if closed.isdisjoint(parents(name)) and "/nscd/" not in name)
+
+
+def _before_garbling(name: str) -> str:
+    return name.partition("\ufffd")[0].rpartition("/")[0]
 
 
 def _names_code(name: str) -> bool:

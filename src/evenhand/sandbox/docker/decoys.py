@@ -62,6 +62,12 @@ class Watch:
         """The places that cannot be watched, and so count as opened."""
         self._before: set[str] = set()
 
+    async def blind(self, volumes: Iterable[str]) -> set[str]:
+        """Those that cannot be watched. Unlike the container's own files, a volume has the host's `noatime`."""
+        mounts = [line.split() for line in await self._files.container.shell("cat /proc/self/mounts")]
+        records = {name_of(at.replace(r"\040", " ")): "relatime" in options for _, at, _, options, *_ in mounts}
+        return {name for name in volumes if not records.get(name, bool(records))}
+
     async def start(self) -> None:
         await self._run(scripts.UNREAD)
         self._before = set(await self._files.differences())
