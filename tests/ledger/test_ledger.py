@@ -93,6 +93,19 @@ async def test_lost_calls_leave_a_part_of_the_cap_however_many_there_are(slots):
     assert ledger.run.left > 200_000
 
 
+@pytest.mark.parametrize(("held", "flying"), [(0, 7), (100_000, 5), (200_000, 2), (10**7, 2)])
+async def test_the_more_that_lost_calls_hold_the_fewer_a_kill_can_catch(held, flying):
+    ledger = Ledger(Decimal(100_000 + held), "strict", 16)
+    for _ in range(16):
+        ledger.settle(await ledger.book(estimate(), None), Decimal(0), 2_500)
+    ledger.run.unsettled = Decimal(held)
+    calls = [await queued(ledger, estimate(), None) for _ in range(16)]
+    assert [call.result().limit for call in calls if call.done()] == [10_000] * flying
+    for call in calls:
+        call.cancel()
+    await asyncio.wait(calls)
+
+
 async def test_a_cancelled_waiter_leaves_nothing_booked():
     ledger = Ledger(Decimal(100), "strict", 4)
     first = await ledger.book(estimate(limit=60), None)

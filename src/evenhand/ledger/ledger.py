@@ -33,8 +33,6 @@ HEADROOM = 4
 """A limit is at least this many times the longest reply so far."""
 FIRST_REPLY = 4_096
 """The tokens that a reply is assumed to have until one has been seen."""
-MOST_BOOKED = Decimal("0.75")
-"""The share of the money left that may be booked, unless a call is alone. A kill can leave no more unsettled."""
 
 
 @dataclass(eq=False)
@@ -222,7 +220,7 @@ class Ledger:
         if plentiful:
             return wanted
         tokens = shared_limit(spare(run, self.order), slots, estimate, wanted, replies)
-        return None if run.booked and run.booked + estimate.cost(tokens) > MOST_BOOKED * run.left else tokens
+        return None if run.booked and run.booked + estimate.cost(tokens) > most_booked(run) else tokens
 
     def _refuse(self, account: Account, unit: Account | None, estimate: CallEstimate, tokens: int) -> CallRefusal:
         """Build the refusal of a call that this account cannot pay for, and close the accounts that it ends."""
@@ -324,6 +322,14 @@ def spare(run: Account, order: UnitOrder) -> Decimal:
         return run.left
     needed = order.outlook()
     return run.left - max(needed if needed < run.left else ZERO, (run.left + run.unsettled) / 4)
+
+
+def most_booked(run: Account) -> Decimal:
+    """Return what may be booked at a time, unless a call is alone. A kill leaves all of it unsettled.
+
+    It is three quarters of the money left, and falls to one quarter as lost calls hold more of the cap.
+    """
+    return max(3 * run.left - run.unsettled, run.left) / 4
 
 
 def shared_limit(money: Decimal, slots: int, estimate: CallEstimate, wanted: int, replies: ReplyStats) -> int:
