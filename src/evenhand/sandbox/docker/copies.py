@@ -20,7 +20,7 @@ from evenhand.sandbox.boxes import Member, finished
 from evenhand.sandbox.copying import Change, CopySpec, Suspicion
 from evenhand.sandbox.docker.container import Container
 from evenhand.sandbox.docker.decoys import AGENTS_CODE, LINK_TO_CODE, Watch, decoy, interpreter
-from evenhand.sandbox.docker.files import ONE_BY_ONE, Files, Ids, fewer, fingerprint, listed, made_member
+from evenhand.sandbox.docker.files import NOT_UTF_8, ONE_BY_ONE, Files, Ids, fewer, fingerprint, listed, made_member
 from evenhand.sandbox.docker.places import METADATA
 from evenhand.sandbox.docker.scripts import KEEP_ALIVE
 from evenhand.sandbox.docker.tools import ChangeClassifier, Read, Tools, is_code
@@ -157,7 +157,7 @@ class ChangeCopier:
 
     def _kind(self, name: str) -> str | None:
         """Say how a path changed, if it did."""
-        return self._changes.get(name) or self._changes.get(re.sub("[\udc80-\udcff]", "\ufffd", name))
+        return self._changes.get(name) or self._changes.get(NOT_UTF_8.sub("\ufffd", name))
 
     def _in_volume(self, name: str) -> bool:
         return bool(self._volumes) and any(parent in self._volumes for parent in parents(name))

@@ -31,7 +31,7 @@ ROOT: Ids = (0, 0)
 ONE_BY_ONE = 100
 """Past this many paths, a call for each takes longer than reading all."""
 _GO_FOLDER = 1 << 31
-_NOT_UTF_8 = re.compile("[\udc80-\udcff]")
+NOT_UTF_8 = re.compile("[\udc80-\udcff]")
 _HEADER, _ARGUMENT_BYTES, _FEW = 2**14, 2**19, 50
 
 
@@ -132,7 +132,7 @@ class Files:
         for some in self._batches(names):
             await self.container.shell('rm -rf -- "$@"', *(f"/{name}" for name in some), user="root")
         # The engine takes a command only in UTF-8.
-        for name in filter(_NOT_UTF_8.search, filter(self.own, names)):
+        for name in filter(NOT_UTF_8.search, filter(self.own, names)):
             escaped = "".join(f"\\{byte:03o}" for byte in f"/{name}".encode(errors="surrogateescape"))
             await self.container.shell('rm -rf -- "$(printf "$1")"', escaped, user="root")
 
