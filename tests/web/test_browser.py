@@ -256,6 +256,27 @@ async def test_review_catches_a_wrong_key_and_an_unlisted_model_and_the_keyboard
     assert provider.requests == []
 
 
+async def test_a_form_that_is_sent_before_the_scripts_load_takes_effect_and_puts_no_key_in_a_url(tab, page):
+    arrives, urls = asyncio.Event(), []
+
+    async def slowly(route):
+        urls.append(route.request.url)
+        if route.request.url.endswith("/app.js"):
+            await arrives.wait()
+        await route.continue_()
+
+    async with await page.route("**/*", slowly):
+        await page.goto(f"{tab.client.url}/providers", wait_until="commit")
+        form = page.locator("form", has_text="Add a provider")
+        for name, text in (("name", "mine"), ("url", "http://127.0.0.1:1/v1"), ("key", KEY)):
+            await form.locator(f"[name={name}]").fill(text)
+        await form.get_by_role("button", name="Add", exact=True).press("Enter")
+        arrives.set()
+        await page.wait_for_url(re.compile(r"\?"))
+        assert [url for url in urls if KEY in url] == []
+        await tab.sees("#provider-mine", "Saved.")
+
+
 async def test_a_provider_keeps_its_order_of_protocols_and_its_prices(tab, page):
     def order():
         with Registry.open() as registry:
